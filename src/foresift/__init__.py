@@ -1,0 +1,56 @@
+"""Sort photos, video, sound and feature rows into your own taxonomy, at the least cost of mistakes."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from foresift.errors import ForesiftError, UsageError
+    from foresift.model.estimator import ConceptTreeClassifier
+    from foresift.model.model import Model, load
+    from foresift.model.training import train
+    from foresift.model.verdict import Verdict
+    from foresift.svm.estimator import MultiplexSVC
+    from foresift.tuning import Problem, Solution, solve
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConceptTreeClassifier",
+    "ForesiftError",
+    "Model",
+    "MultiplexSVC",
+    "Problem",
+    "Solution",
+    "UsageError",
+    "Verdict",
+    "load",
+    "solve",
+    "train",
+]
+
+# Each name is imported on first use, so that `foresift --help` and `solve` load nothing heavy.
+_HOMES = {
+    "ConceptTreeClassifier": "model.estimator",
+    "ForesiftError": "errors",
+    "Model": "model.model",
+    "MultiplexSVC": "svm.estimator",
+    "Problem": "tuning",
+    "Solution": "tuning",
+    "UsageError": "errors",
+    "Verdict": "model.verdict",
+    "load": "model.model",
+    "solve": "tuning",
+    "train": "model.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'foresift' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"foresift.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Translate commands and HTTP requests into library calls."""

@@ -1,0 +1,69 @@
+"""The `foresift` command. Each command's module imports the library only when it runs, to keep --help quick."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import os
+import sys
+
+import typer
+
+from foresift import __version__
+from foresift.errors import ForesiftError, UsageError
+
+COMMANDS = ("demo", "init", "train", "tune", "eval", "run", "solve", "serve", "info")
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"foresift {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(False, "--version", callback=_print_version, help="Print the version."),
+) -> None:
+    """Sort photos, video, sound and feature rows into your own taxonomy, at the least cost of mistakes."""
+
+
+for _name in COMMANDS:
+    try:
+        app.command(_name)(importlib.import_module(f"foresift.app.commands.{_name}").command)
+    except ModuleNotFoundError:
+        continue
+
+
+class _ToStandardError(logging.Handler):
+    """Looks up standard error at each record, because a progress bar replaces it while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(f"{prefix}{record.getMessage()}", file=sys.stderr)
+
+
+def main() -> None:
+    """Run the command line, and turn expected errors into a message and an exit status."""
+    logger = logging.getLogger("foresift")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(_ToStandardError())
+    logger.propagate = False
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            app(prog_name="foresift")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (ForesiftError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except MemoryError:
+        sys.exit("error: out of memory. docs/limits.md says what each step needs.")

@@ -1,0 +1,38 @@
+"""The errors that foresift raises on purpose. Each names the place, the value seen and the mend."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class ForesiftError(Exception):
+    """The work failed for a reason that the user can act on (exit status 1)."""
+
+
+class UsageError(ForesiftError, ValueError):
+    """A call, a project file or a problem file is wrong (exit status 2)."""
+
+
+class ItemError(ForesiftError):
+    """One item cannot be read or scored. It becomes an error verdict and the run goes on."""
+
+
+def suggest(word: str, valid: Iterable[str]) -> str:
+    """Return a sentence that offers the valid name nearest to `word`, with a leading space."""
+    names = {name.casefold(): name for name in valid}
+    nearest = difflib.get_close_matches(word[:200].casefold(), names, n=1, cutoff=0.0)
+    return f" The nearest valid name is {names[nearest[0]]!r}." if nearest else ""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ForesiftError(
+            f"This needs the {extra!r} extra ({error}). Install it with: pip install 'foresift[{extra}]' "
+            f"(from a checkout: pip install '.[{extra}]')"
+        ) from error

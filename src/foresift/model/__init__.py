@@ -1,0 +1,1 @@
+"""A trained tree: train, calibrate, stage, classify, evaluate, save and load."""

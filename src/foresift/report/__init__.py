@@ -1,0 +1,1 @@
+"""Draw results that are already computed."""

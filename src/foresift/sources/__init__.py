@@ -1,0 +1,1 @@
+"""Turn folders, tables, video, sound and brokers into items."""

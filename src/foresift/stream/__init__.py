@@ -1,0 +1,1 @@
+"""Keep a model running: the loop, engines, sinks, the checkpoint and drift."""

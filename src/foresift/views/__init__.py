@@ -1,0 +1,1 @@
+"""Turn a decoded item into feature vectors."""

@@ -1,0 +1,64 @@
+"""The seam between decoded items and the classifiers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from foresift.sources.item import Kind
+
+
+class View(Protocol):
+    """One kind of feature. Views of one `family` are computed together and enter at the same stage."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def kind(self) -> Kind: ...
+
+    @property
+    def family(self) -> str: ...
+
+    @property
+    def price(self) -> float:
+        """Milliseconds for one item on one core, fixed in the source so that models do not depend on load."""
+
+    @property
+    def size(self) -> int:
+        """The least width and height at which a picture must be decoded; 0 for other kinds."""
+
+    @property
+    def standardize(self) -> bool:
+        """Whether the columns are on different scales, and so need scaling before a kernel."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes whenever the features would, so that neither a cache nor a model mixes two versions."""
+
+    def extract(self, decoded: Any) -> np.ndarray:
+        """Give the float32 feature vector of one decoded item, or raise `ItemError`."""
+
+
+@dataclass(frozen=True)
+class PlainView:
+    """A view that is one function of the decoded item. Raise `version` when that function changes."""
+
+    name: str
+    kind: Kind
+    family: str
+    price: float
+    function: Callable[[Any], np.ndarray]
+    size: int = 0
+    standardize: bool = False
+    version: int = 1
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.name}/{self.version}"
+
+    def extract(self, decoded: Any) -> np.ndarray:
+        return np.asarray(self.function(decoded), dtype=np.float32)
