@@ -1,0 +1,120 @@
+"""Walk a folder tree lazily, in one fixed order, passing over what is no item."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from foresift.sources.formats import identify_file, printable
+from foresift.sources.item import Item, Kind
+
+_SYSTEM_NAMES = frozenset(
+    {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "zbthumbnail.info", "__macosx", "__pycache__"}
+    | {
+        "@eadir",
+        "@recycle",
+        "#recycle",
+        "#snapshot",
+        "$recycle.bin",
+        "system volume information",
+        "lost+found",
+    }
+)
+_NEVER_ITEMS = (".thm", ".lrv", ".lrf", ".part", ".partial", ".crdownload", ".download", ":zone.identifier")
+"""Previews that cameras write beside a video, and files still on their way. They may well hold a picture."""
+_TABLE_ENDINGS = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".jsonl", ".ndjson")
+_NOTE_ENDINGS = tuple(
+    f".{ending}"
+    for endings in (
+        "xmp aae pp3 dop on1 srt vtt gpx kml wld jgw tfw nfo cue lrc pkf asd reapeaks",
+        "txt md rst rtf pdf doc docx odt html htm xml json yaml yml toml ini cfg log lnk url",
+        "db sqlite ddb tdb md5 sha1 sha256 sfv zip gz tar 7z py ipynb r sh bat sift checkpoint lock tmp",
+    )
+    for ending in endings.split()
+)
+_NOTE_NAMES = ("readme", "license", "licence", "copying", "notice", "authors", "credits", "changelog")
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a file or folder of this name belongs to the system, and so is never looked at."""
+    return name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES
+
+
+def is_passed_over(path: str, kind: Kind | None = None) -> bool:
+    """Whether a file found in a folder is no item: hidden, a sidecar, a note, or a table beside photos.
+
+    A picture, video or sound counts even under the name of a note. Tables count only for the kind "row".
+    """
+    name = os.path.basename(path).lower()
+    if is_hidden(name) or name.endswith(_NEVER_ITEMS):
+        return True
+    if name.endswith(_TABLE_ENDINGS):
+        return kind != "row" and identify_file(path) is None
+    if name.endswith(_NOTE_ENDINGS) or (name.startswith(_NOTE_NAMES) and "." not in name):
+        return identify_file(path) is None
+    return False
+
+
+def walk(folder: str, kind: Kind | None = None) -> Iterator[Item]:
+    """Give each file below `folder` as an undecoded item, depth first, sorted by name.
+
+    Links are followed, but no folder is read twice. A folder that cannot be read is an error item.
+    """
+    return (item for item, _ in walk_with_folders(folder, kind))
+
+
+def walk_with_folders(folder: str, kind: Kind | None = None) -> Iterator[tuple[Item, tuple[str, ...]]]:
+    """Walk as `walk` does, and give with each item the names of the folders between `folder` and it."""
+    top = os.path.realpath(folder)
+    roots = {top}  # The real paths of the top and of every folder entered through a link.
+    stack: list[tuple[str, str, tuple[str, ...], Iterator[tuple[str, bool]] | None]]
+    stack = [(folder, top, (), None)]
+    while stack:
+        path, real, names, entries = stack.pop()
+        try:
+            entries = entries or iter(_entries(path))
+        except OSError as error:
+            yield Item(printable(path), error=f"Cannot read the folder: {error.strerror or error}."), names
+            continue
+        for name, is_folder in entries:
+            child = os.path.join(path, name)
+            if not is_folder:
+                if not is_passed_over(child, kind):
+                    yield _file_item(child), names
+            elif (target := _enter(os.path.join(real, name), real, roots)) is not None:
+                stack += [(path, real, names, entries), (child, target, (*names, printable(name)), None)]
+                break
+
+
+def _entries(path: str) -> list[tuple[str, bool]]:
+    with os.scandir(path) as found:
+        return sorted((entry.name, _is_folder(entry)) for entry in found if not is_hidden(entry.name))
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+
+
+def _file_item(path: str) -> Item:
+    if os.path.islink(path) and not os.path.exists(path):
+        return Item(printable(path), error="This link leads nowhere. Mend it or remove it.")
+    return Item(printable(path), path)
+
+
+def _enter(path: str, parent: str, roots: set[str]) -> str | None:
+    """Give the real path of a folder to descend into, or None if the walk reaches it by another way."""
+    target = os.path.realpath(path)
+    if target in roots:
+        return None
+    if target == path:
+        return target
+    if PurePath(parent).is_relative_to(target):
+        return None
+    for above in (PurePath(target), *PurePath(target).parents):
+        if str(above) in roots:
+            return None
+        if is_hidden(above.name):
+            break
+    roots.add(target)
+    return target

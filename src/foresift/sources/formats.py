@@ -1,0 +1,126 @@
+"""Tell pictures, videos and sounds apart by their first bytes, without loading a decoder."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from dataclasses import dataclass
+from typing import BinaryIO, Literal
+
+from foresift.errors import ItemError
+
+HEAD_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Format:
+    """What a file holds, and the name of the Pillow plugin or FFmpeg demuxer that reads it."""
+
+    medium: Literal["image", "video", "sound"]
+    reader: str
+
+
+_BOX = rb".{4}ftyp"
+_SIGNATURES: tuple[tuple[bytes, Format], ...] = (
+    (rb"\xff\xd8\xff", Format("image", "JPEG")),
+    (rb"\x89PNG\r\n\x1a\n", Format("image", "PNG")),
+    (rb"GIF8[79]a", Format("image", "GIF")),
+    (rb"RIFF.{4}WEBP", Format("image", "WEBP")),
+    (rb"II[*+]\0|MM\0[*+]", Format("image", "TIFF")),
+    (rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0", Format("image", "BMP")),
+    (_BOX + rb"(?:avi[fs]|m[is]f1(?:.{4}){1,6}avi[fs])", Format("image", "AVIF")),
+    (_BOX + rb"(?:hei[cxms]|hev[cxms]|m[is]f1)", Format("image", "HEIF")),
+    (rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51", Format("image", "JPEG2000")),
+    (rb"P[1-6f]\s+(?:#|\d+\s+\d)", Format("image", "PPM")),
+    (rb"8BPS\0\x01", Format("image", "PSD")),
+    (rb"qoif\0", Format("image", "QOI")),
+    (rb"\0\0\x01\0[\x01-\x40]\0(?!yp)", Format("image", "ICO")),
+    (_BOX + rb"M4[ABP] ", Format("sound", "mov")),
+    (rb".{4}(?:ftyp(?!crx )|moov|styp|moof)|\0.{3}(?:mdat|wide|free|skip|pnot)", Format("video", "mov")),
+    (rb"\x1a\x45\xdf\xa3", Format("video", "matroska")),
+    (rb"RIFF.{4}AVI[ X]", Format("video", "avi")),
+    (rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11", Format("video", "asf")),
+    (rb"FLV\x01", Format("video", "flv")),
+    (rb"\0\0\x01\xba", Format("video", "mpeg")),
+    (rb"\0\0\x01\xb3", Format("video", "mpegvideo")),
+    (rb"(?=.{0,900}\0)(?:(?:G.{187}){3}G|(?:.{4}G.{187}){3}.{4}G)", Format("video", "mpegts")),
+    (rb"\x06\x0e\x2b\x34\x02\x05\x01\x01", Format("video", "mxf")),
+    (rb"\x1f\x07\0[\x3f\xbf]", Format("video", "dv")),
+    (rb"DHAV[\xf0-\xfd]", Format("video", "dhav")),
+    (rb"YUV4MPEG2 ", Format("video", "yuv4mpegpipe")),
+    (rb"\0\0\0?\x01[\x09\x27\x47\x67]", Format("video", "h264")),
+    (rb"\0\0\0?\x01[\x40\x46]\x01", Format("video", "hevc")),
+    (rb"OggS.{0,300}\x80theora", Format("video", "ogg")),
+    (rb"OggS\0", Format("sound", "ogg")),
+    (rb"(?:RIF[FX]|RF64|BW64).{4}WAVE", Format("sound", "wav")),
+    (rb"riff\x2e\x91\xcf\x11", Format("sound", "w64")),
+    (rb"fLaC", Format("sound", "flac")),
+    (rb"FORM.{4}AIF[FC]", Format("sound", "aiff")),
+    (rb"caff\0", Format("sound", "caf")),
+    (rb"\.snd\0", Format("sound", "au")),
+    (rb"wvpk", Format("sound", "wv")),
+    (rb"#!AMR", Format("sound", "amr")),
+    (rb"\x0b\x77", Format("sound", "ac3")),
+    (rb"\xff[\xf0\xf1\xf8\xf9]", Format("sound", "aac")),
+    (rb"ID3[\x02-\x04]|\xff[\xe2\xe3\xf2-\xf5\xfa-\xfd]", Format("sound", "mp3")),
+)
+_PATTERN = re.compile(b"|".join(b"(" + signature + b")" for signature, _ in _SIGNATURES), re.DOTALL)
+
+DEMUXERS = frozenset(found.reader for _, found in _SIGNATURES if found.medium != "image")
+"""The only demuxers that may see a file. None of them is a playlist."""
+
+
+def identify(head: bytes) -> Format | None:
+    """Name the format of a file that starts with `head`, or give None."""
+    match = _PATTERN.match(head)
+    return _SIGNATURES[match.lastindex - 1][1] if match and match.lastindex else None
+
+
+def identify_file(path: str) -> Format | None:
+    """Name the format of a file, or give None if it has none of ours or cannot be read."""
+    try:
+        with open_file(path) as file:
+            return identify(file.read(HEAD_BYTES))
+    except (ItemError, OSError):
+        return None
+
+
+def open_file(path: str) -> BinaryIO:
+    """Open a regular file for reading. Opening a pipe or a device could wait for ever, so it is refused."""
+    try:
+        mode = os.stat(path).st_mode
+        if not stat.S_ISREG(mode):
+            what = "a folder" if stat.S_ISDIR(mode) else "a pipe, a socket or a device"
+            raise ItemError(f"This is {what}, not a file.")
+        return open(path, "rb")
+    except FileNotFoundError as error:
+        if os.path.islink(path):
+            raise ItemError("This link points to a file that does not exist.") from error
+        raise ItemError(f"There is no file {printable(path)}.") from error
+    except (OSError, ValueError) as error:
+        raise ItemError(f"Cannot open the file: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def refusal(head: bytes, wanted: str) -> str:
+    """Say why a file that starts with `head` is not what is `wanted`, such as "an image"."""
+    if not head:
+        return "The file is empty."
+    if found := identify(head):
+        seen = {"image": "an image", "video": "a video", "sound": "a sound file"}[found.medium]
+        return f"This is {seen}, not {wanted}."
+    if re.search(rb"<(?:!doctype html|html|head|body|script)", head, re.IGNORECASE):
+        return f"This is a web page, not {wanted}. Download the file again."
+    if head.startswith(b"version https://git-lfs"):
+        return f"This is a Git LFS pointer, not {wanted}. Run: git lfs pull"
+    return f"This is not {wanted} in a format that foresift reads: it starts with {repr(head[:16])[1:]}."
+
+
+def printable(name: str) -> str:
+    r"""Spell the bytes of a file name that are not UTF-8 as \xNN, so that every output can hold it."""
+    if name.isascii():
+        return name
+    try:
+        return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+    except UnicodeEncodeError:  # Windows allows half a surrogate pair in a name.
+        return name.encode("utf-8", "backslashreplace").decode()
