@@ -1,0 +1,213 @@
+"""The landmark (Nystrom) solver, whose time and memory grow in step with the rows.
+
+Each view becomes explicit centred features Z, with Z Z' close to its kernel. With L a Laplacian, a base is
+Z P Z' for P = (I + strength Z'LZ)^-1, and a linear SVM is trained on all views side by side. Its bias is the
+weight of a constant feature, and so is regularised.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import blas, cholesky, inv, lapack
+
+from foresift.svm.descent import sweep_features
+from foresift.svm.graphs import Laplacian
+from foresift.svm.kernels import Kernel, row_blocks, unit_factor
+from foresift.svm.problem import Base, Problem, Solution
+from foresift.svm.scorer import snap
+
+_KMEANS_STEPS = 2
+# A landmark is left out if the others explain all but this many roundings of it.
+_REDUNDANT = 200
+# The approximation itself is coarse, so the SVMs stop at this multiple of the problem's tolerance.
+_LOOSENESS = 50
+_LAPLACIAN_COLUMNS = 256
+
+
+class LandmarkSpace:
+    """A view whose anchors are at most `count` landmarks. A base's matrix is its P."""
+
+    def __init__(self, kernel: Kernel, rows: np.ndarray, labelled: int, count: int, seed: int) -> None:
+        self.kernel = kernel
+        self.labelled = labelled
+        self._rows = rows
+        chosen = np.sort(np.random.default_rng(seed).permutation(len(rows))[:count])
+        landmarks = kernel.anchors(rows, chosen)
+        members = sparse.eye_array(len(rows), dtype=rows.dtype, format="csr")[chosen]
+        if kernel.kind == "rbf" and count < len(rows):
+            landmarks, members = _kmeans(rows, landmarks)
+        among = kernel.between(rows[chosen] if kernel.kind == "precomputed" else landmarks, landmarks)
+        kept, self._whitening = _inverse_root(among)
+        self.anchors, self._members = landmarks[kept], members[kept]
+        self.features = self._whitened(rows)
+        self._mean = self.features.mean(axis=0, dtype=np.float64)
+        self.features -= self._mean.astype(rows.dtype)
+        spread = _mean_square(self.features)
+        self._factor = unit_factor(spread, spread + self._mean @ self._mean, rows.dtype) ** 0.5
+        self.features *= self._factor
+
+    def _whitened(self, rows: np.ndarray) -> np.ndarray:
+        multiply = blas.get_blas_funcs("trmm", (self._whitening,))
+        features = np.empty((len(rows), len(self.anchors)), rows.dtype)
+        for block in row_blocks(len(rows)):
+            values = self.kernel.between(rows[block], self.anchors)
+            features[block] = multiply(1.0, self._whitening, values.T, lower=True, overwrite_b=True).T
+        return features
+
+    def plain(self) -> float:
+        features = self.features[: self.labelled]
+        size, mean = _mean_square(features), features.mean(axis=0, dtype=np.float64)
+        return unit_factor(size - mean @ mean, size, features.dtype)
+
+    def regularised(self, laplacian: Laplacian, strength: float) -> tuple[np.ndarray, float] | None:
+        count, width = self.features.shape
+        scatter = np.empty((width, width))
+        for start in range(0, width, _LAPLACIAN_COLUMNS):
+            block = slice(start, start + _LAPLACIAN_COLUMNS)
+            smoothed = laplacian(np.ascontiguousarray(self.features[:, block]))
+            scatter[start:, block] = self.features[:, start:].T @ smoothed
+        scatter = np.tril(scatter) + np.tril(scatter, -1).T
+        factor = unit_factor(np.trace(scatter) / count, 1.0, self.features.dtype)
+        if not factor:
+            return None
+        matrix = inv(np.eye(width) + strength * factor * scatter)
+        features = self.features[: self.labelled]
+        mean = features.mean(axis=0, dtype=np.float64)
+        size = np.vdot(matrix, features.T @ features) / self.labelled
+        return matrix, unit_factor(size - mean @ matrix @ mean, size, features.dtype)
+
+    def write_mixed(self, bases: Sequence[Base], weights: np.ndarray, out: np.ndarray) -> None:
+        """Write features of the labelled rows whose inner products are the weighted sum of the bases."""
+        features = self.features[: self.labelled]
+        mixed = self._mixed(bases, weights)
+        if isinstance(mixed, float):
+            np.multiply(features, mixed**0.5, out=out)
+        else:
+            np.matmul(features, cholesky(mixed, lower=True).astype(features.dtype), out=out)
+
+    def _mixed(self, bases: Sequence[Base], weights: np.ndarray) -> np.ndarray | float:
+        """Return the weighted sum of the bases' P; a number stands for that multiple of the identity."""
+        terms = [
+            (float(weight * base.scale), base.matrix) for base, weight in zip(bases, weights, strict=True)
+        ]
+        plain = float(sum(weight for weight, matrix in terms if matrix is None))
+        graphs = [weight * matrix for weight, matrix in terms if matrix is not None and weight]
+        return sum(graphs, plain * np.eye(len(self.anchors))) if graphs else plain
+
+    def _primal(self, duals: np.ndarray) -> np.ndarray:
+        return (self.features[: self.labelled].T @ duals.astype(self.features.dtype)).astype(np.float64)
+
+    def energies(self, bases: Sequence[Base], duals: np.ndarray) -> list[float]:
+        primal = self._primal(duals)
+        return [
+            base.scale * np.vdot(primal, primal if base.matrix is None else base.matrix @ primal)
+            for base in bases
+        ]
+
+    def collapse(
+        self, bases: Sequence[Base], weights: np.ndarray, duals: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        direction = self._factor * np.dot(self._mixed(bases, weights), self._primal(duals))
+        return self._whitening.T @ direction, -self._mean @ direction
+
+    def anchors_without(self, held_out: np.ndarray) -> np.ndarray:
+        members = self._members @ sparse.diags_array((~held_out).astype(self._rows.dtype))
+        return _centres(members[members.sum(axis=1) > 0], self._rows)
+
+
+class LandmarkMixture:
+    """The weighted sum of the bases, as explicit features of the labelled rows."""
+
+    def __init__(self, spaces: Sequence[LandmarkSpace], bases: Sequence[Base], weights: np.ndarray) -> None:
+        edges = np.cumsum([0, *(len(space.anchors) for space in spaces)])
+        self.features = np.empty((spaces[0].labelled, edges[-1] + 1), spaces[0].features.dtype)
+        self.features[:, -1] = 1
+        for view, space in enumerate(spaces):
+            own = [number for number, base in enumerate(bases) if base.view == view]
+            out = self.features[:, edges[view] : edges[view + 1]]
+            space.write_mixed([bases[number] for number in own], weights[own], out)
+        self._norms = np.einsum("ij,ij->i", self.features, self.features)
+
+    def solve(self, problem: Problem, start: Solution | None) -> Solution:
+        """Descend on the pairs that matter, then check all pairs with one product, until none is amiss."""
+        targets, constants = problem.split_off_one_sided()
+        targets = np.ascontiguousarray(targets)
+        dtype = self.features.dtype
+        duals = np.zeros(targets.shape, dtype) if start is None else start.duals * (targets != 0)
+        weights = duals.T @ self.features
+        ridge, ceiling = problem.ridge.astype(dtype), problem.ceiling.astype(dtype)
+        tolerance = _LOOSENESS * problem.tolerance
+        random = np.random.default_rng(problem.seed)
+        passes = 0
+        while True:
+            scores = self.features @ weights.T
+            active, worst = _check(scores, targets, duals, ridge, ceiling, tolerance)
+            if worst.max() <= tolerance or passes >= problem.max_passes:
+                break
+            while worst.max() > 0 and passes < problem.max_passes:
+                active[:, worst == 0] = False
+                order = random.permutation(np.flatnonzero(active.any(axis=1)))
+                slack, worst = np.minimum(worst, 0.2), np.zeros_like(worst)
+                state = (duals, weights, active, order, worst, slack)
+                sweep_features(self.features, self._norms, targets, ridge, ceiling, *state)
+                worst[worst <= tolerance / 2] = 0
+                passes += 1
+        scores += constants.astype(dtype)
+        return Solution(duals, weights[:, -1] + constants, scores, bool(worst.max() <= tolerance))
+
+
+def _check(
+    scores: np.ndarray,
+    targets: np.ndarray,
+    duals: np.ndarray,
+    ridge: np.ndarray,
+    ceiling: np.ndarray,
+    tolerance: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the (row, task) pairs that may yet move, and each task's largest projected gradient."""
+    active = np.empty(targets.shape, bool)
+    worst = np.zeros(targets.shape[1])
+    for block in row_blocks(len(targets)):
+        alphas = duals[block] * targets[block]
+        slopes = targets[block] * scores[block] - 1 + ridge[block, None] * alphas
+        resting = ((alphas <= 0) & (slopes > 0)) | ((alphas >= ceiling[block, None]) & (slopes < 0))
+        slopes = np.abs(slopes)
+        active[block] = (targets[block] != 0) & (~resting | (slopes < tolerance))
+        worst = np.maximum(worst, (slopes * (active[block] & ~resting)).max(axis=0))
+    active[:, worst <= tolerance] = False
+    return active, worst
+
+
+def _kmeans(rows: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
+    """Move the centres a few k-means steps. Return them, and which rows each is the mean of."""
+    for _ in range(_KMEANS_STEPS):
+        half_norms = np.einsum("ij,ij->i", centres, centres) / 2
+        nearest = np.concatenate(
+            [(rows[block] @ centres.T - half_norms).argmax(axis=1) for block in row_blocks(len(rows))]
+        )
+        clusters = np.unique(nearest, return_inverse=True)[1]
+        members = sparse.csr_array((np.ones(len(rows), rows.dtype), (clusters, np.arange(len(rows)))))
+        centres = _centres(members, rows)
+    return centres, members
+
+
+def _centres(members: sparse.csr_array, rows: np.ndarray) -> np.ndarray:
+    # Snapped before training, so that the scorer holds the very landmarks that were trained on.
+    return snap((members @ rows) / members.sum(axis=1)[:, None]).astype(rows.dtype, copy=False)
+
+
+def _inverse_root(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Choose independent landmarks by pivoted Cholesky. Return them, and the inverse of their factor."""
+    floor = _REDUNDANT * np.finfo(gram.dtype).eps * float(gram.diagonal().mean())
+    factor, pivots, rank, _ = lapack.dpstrf(gram.astype(np.float64), tol=floor, lower=True)
+    if rank == 0:
+        return np.zeros(1, np.intp), np.zeros((1, 1), gram.dtype)
+    inverse = lapack.dtrtri(np.tril(factor[:rank, :rank]), lower=True)[0]
+    return pivots[:rank] - 1, np.asfortranarray(inverse, dtype=gram.dtype)
+
+
+def _mean_square(features: np.ndarray) -> float:
+    return float(np.einsum("ij,ij->i", features, features).mean(dtype=np.float64))

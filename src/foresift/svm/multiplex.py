@@ -1,0 +1,184 @@
+"""Put views and graphs together as base kernels, train on them, and collapse the result."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from foresift.svm import graphs
+from foresift.svm.exact import ExactMixture, ExactSpace
+from foresift.svm.graphs import LABEL_GRAPHS, PLAIN, Laplacian
+from foresift.svm.kernels import Kernel
+from foresift.svm.landmark import LandmarkMixture, LandmarkSpace
+from foresift.svm.problem import Base, Mixture, Problem, Solution, Space
+from foresift.svm.weighting import Weighted, learn_weights
+
+Solver = Literal["exact", "landmark"]
+
+DEFAULT_COST = 3.0
+_EXACT_ROWS = 4000
+_EXACT_ENTRIES = 150e6
+_LANDMARKS_PER_VIEW = (250, 2000)
+_LANDMARKS_IN_ALL = 4000
+_LABEL_GRAPH_ROWS = 500
+_SEARCH_DIRECTIONS = 32
+# The approximation is coarse, so the landmark solver's weights stop at this multiple of the tolerance.
+_LANDMARK_GAP = 10
+
+
+def default_graphs(labelled: int, unlabelled: int) -> tuple[str, ...]:
+    """Name the bases to use: graphs pay for their time only with few labels or with unlabelled rows."""
+    if unlabelled:
+        return (PLAIN, "knn")
+    return (PLAIN, "knn", "within_class") if labelled <= _LABEL_GRAPH_ROWS else (PLAIN,)
+
+
+def default_strength(unlabelled: int) -> float:
+    """Return how strongly a graph regularises its base."""
+    return 10.0 if unlabelled else 1.0
+
+
+def default_landmarks(views: int) -> int:
+    """Return the number of landmarks for each view."""
+    return int(np.clip(_LANDMARKS_IN_ALL // views, *_LANDMARKS_PER_VIEW))
+
+
+def default_solver(rows: int, labelled: int, views: int, graph_count: int) -> Solver:
+    """Choose the exact solver unless its matrices would be slow or large."""
+    entries = views * (rows**2 + graph_count * labelled * (rows + labelled))
+    small = rows <= _EXACT_ROWS and entries <= _EXACT_ENTRIES
+    return "exact" if small or rows <= default_landmarks(views) else "landmark"
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Which bases to build, and with which solver."""
+
+    solver: Solver
+    graphs: tuple[str, ...]
+    strength: float
+    landmarks: int
+    seed: int
+    neighbours: int = 5
+    own_graphs: Mapping[str, Laplacian] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A view's scaled rows, labelled ones first, with the space that the plan's solver builds on them."""
+
+    rows: np.ndarray
+    space: Space
+
+    @classmethod
+    def build(cls, kernel: Kernel, rows: np.ndarray, labelled: int, plan: Plan) -> View:
+        if plan.solver == "exact":
+            return cls(rows, ExactSpace(kernel, rows, labelled))
+        return cls(rows, LandmarkSpace(kernel, rows, labelled, plan.landmarks, plan.seed))
+
+
+class Multiplex:
+    """The base kernels of some views: one for each view and graph."""
+
+    def __init__(self, views: Sequence[View], shares: np.ndarray, classes: np.ndarray, plan: Plan) -> None:
+        """`shares` are above zero and sum to 1. `classes` covers the labelled rows, with -1 for no class."""
+        self._views, self._shares, self._plan = views, shares, plan
+        self._classes = np.concatenate([classes, np.full(len(views[0].rows) - len(classes), -1)])
+        self.spaces = [view.space for view in views]
+        laplacians = {name: self._laplacian(name) for name in plan.graphs if name != PLAIN}
+        self.bases: list[Base] = []
+        for view in range(len(views)):
+            built = [self._base(view, name, laplacians.get(name)) for name in plan.graphs]
+            # A graph without effect leaves the plain kernel, which is not worth having twice.
+            effective = [base for base in built if base.graph == PLAIN or base.matrix is not None]
+            self.bases += effective or built[:1]
+
+    def fit(self, problem: Problem, p: float) -> Weighted:
+        """Learn the bases' weights and the SVMs of all tasks."""
+        owners = np.array([base.view for base in self.bases])
+        priors = (self._shares / np.bincount(owners))[owners]
+        gap = problem.tolerance * (1 if self._plan.solver == "exact" else _LANDMARK_GAP)
+        return learn_weights(self.mix, self.energies, priors, p, problem, gap)
+
+    def mix(self, weights: np.ndarray) -> Mixture:
+        """Return the weighted sum of the bases."""
+        mixture: Any = ExactMixture if self._plan.solver == "exact" else LandmarkMixture
+        return mixture(self.spaces, self.bases, weights)
+
+    def energies(self, duals: np.ndarray) -> np.ndarray:
+        """Return, for each base kernel K, the sum over tasks of duals' K duals."""
+        return np.concatenate(
+            [space.energies(self.bases[self._own(view)], duals) for view, space in enumerate(self.spaces)]
+        )
+
+    def refit_without(self, held_out: np.ndarray, problem: Problem, fitted: Weighted) -> Solution:
+        """Train again as if the marked rows had no labels, keeping the weights and the label-free bases."""
+        mixture = fitted.mixture
+        if any(name in LABEL_GRAPHS for name in self._plan.graphs):
+            mixture = self._without_labels(np.flatnonzero(held_out)).mix(fitted.weights)
+        return mixture.solve(replace(problem, targets=problem.targets * ~held_out[:, None]), fitted.solution)
+
+    def collapse(self, fitted: Weighted) -> tuple[list[np.ndarray], np.ndarray]:
+        """Return each view's (anchors, tasks) coefficients, and the bias. No graph is needed after this."""
+        parts = [
+            space.collapse(
+                self.bases[self._own(view)], fitted.weights[self._own(view)], fitted.solution.duals
+            )
+            for view, space in enumerate(self.spaces)
+        ]
+        return [part[0] for part in parts], sum((part[1] for part in parts), fitted.solution.bias)
+
+    def weights_by_graph(self, fitted: Weighted) -> list[dict[str, float]]:
+        """Return, for each view, each base's part of the whole kernel. The parts sum to 1."""
+        table: list[dict[str, float]] = [{} for _ in self.spaces]
+        for base, weight in zip(self.bases, fitted.weights / fitted.weights.sum(), strict=True):
+            table[base.view][base.graph] = float(weight)
+        return table
+
+    def _own(self, view: int) -> slice:
+        numbers = [number for number, base in enumerate(self.bases) if base.view == view]
+        return slice(numbers[0], numbers[-1] + 1)
+
+    def _without_labels(self, rows: np.ndarray) -> Multiplex:
+        other = copy.copy(self)
+        other._classes = self._classes.copy()
+        other._classes[rows] = -1
+        rebuilt = {name: other._laplacian(name) for name in self._plan.graphs if name in LABEL_GRAPHS}
+        other.bases = [
+            self._base(base.view, base.graph, rebuilt[base.graph]) if base.graph in rebuilt else base
+            for base in self.bases
+        ]
+        return other
+
+    def _base(self, view: int, name: str, laplacian: Laplacian | None) -> Base:
+        space = self.spaces[view]
+        regularised = space.regularised(laplacian, self._plan.strength) if laplacian else None
+        return Base(view, name, *(regularised or (None, space.plain())))
+
+    def _laplacian(self, name: str) -> Laplacian:
+        match name:
+            case "knn":
+                return graphs.nearest_neighbours(self._points, self._plan.neighbours)
+            case "within_class":
+                return graphs.within_groups(self._classes)
+            case "subclass":
+                return graphs.within_groups(graphs.subclasses(self._points, self._classes, self._plan.seed))
+            case "full":
+                return graphs.fully_connected(self._points)
+        return self._plan.own_graphs[name]
+
+    @cached_property
+    def _points(self) -> np.ndarray:
+        """The rows in a space whose squared distance is the mean of the views' own, weighted by their shares."""
+        parts = []
+        for view, share in zip(self._views, self._shares, strict=True):
+            points = view.space.kernel.coordinates(view.rows)
+            if self._plan.solver == "landmark":
+                points = graphs.leading_directions(points, _SEARCH_DIRECTIONS, self._plan.seed)
+            parts.append(float(share) ** 0.5 * points)
+        return np.hstack(parts)

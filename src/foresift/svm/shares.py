@@ -1,0 +1,182 @@
+"""Decide from held-out loss how much say each view gets, so that a weak view does no harm.
+
+The judge is kernel ridge regression on a sample of the rows. Its held-out predictions come from one matrix
+inverse, and their softmax log loss has a cheap gradient in the views' shares.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve, lapack
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from foresift.svm.kernels import Kernel, fit_kernel, normalise
+
+_SAMPLE_ROWS = 1000
+_SAMPLE_CLASSES = 50
+_FEWEST_ROWS = 12
+_RIDGE = 1 / 6  # what the squared hinge adds to the diagonal at C = 3
+# Losses are sums over rows, in nats. A difference below this may well be luck.
+_EVIDENCE = 3.0
+# The standard deviation of the prior on log shares: few rows leave the shares near equal.
+_PRIOR_SPREAD = 1.0
+_SMALL_SHARE = 0.05
+
+
+class Referee:
+    """Measures the held-out loss of kernels on a sample of the labelled rows."""
+
+    def __init__(self, classes: np.ndarray, folds: np.ndarray, seed: int) -> None:
+        rows = _sample(classes, folds, np.random.default_rng(seed))
+        self.rows = rows[np.argsort(folds[rows], kind="stable")]
+        edges = [*np.unique(folds[self.rows], return_index=True)[1], len(rows)]
+        self._folds = [slice(edges[number], edges[number + 1]) for number in range(len(edges) - 1)]
+        labels, numbers = np.unique(classes[self.rows], return_inverse=True)
+        self._truth = np.eye(len(labels))[numbers]
+        self.can_judge = len(rows) >= _FEWEST_ROWS and len(labels) > 1 and len(self._folds) > 1
+
+    def gram(self, kernel: Kernel, raw: np.ndarray) -> np.ndarray:
+        """Return a view's normalised kernel on the sample."""
+        rows = kernel.scaled(raw[self.rows], np.float32)
+        gram = kernel.between(rows, self.rows if kernel.kind == "precomputed" else rows)
+        normalise(gram)
+        return gram
+
+    def choose_kernel(
+        self, kind: str, raw: np.ndarray, standardize: bool | None, gamma: float = 1.0, degree: int = 3
+    ) -> Kernel:
+        """Fit a view's kernel. With `standardize=None`, columns are standardised unless that clearly loses."""
+        kernel = fit_kernel(kind, raw, standardize is not False, gamma, degree)
+        if standardize is not None or not self.can_judge or kind in ("chi2", "precomputed"):
+            return kernel
+        unscaled = fit_kernel(kind, raw, False, gamma, degree)
+        gain = self._loss(self.gram(kernel, raw)) - self._loss(self.gram(unscaled, raw))
+        return unscaled if gain > _EVIDENCE else kernel
+
+    def shares(
+        self, kernels: Sequence[Kernel], raws: Sequence[np.ndarray], families: Sequence[str]
+    ) -> np.ndarray:
+        """Return each view's share, summing to 1. The views of a family get equal shares, or none."""
+        useful = np.array([np.ptp(raw, axis=0).any() for raw in raws])
+        useful[0] |= not useful.any()
+        if not self.can_judge or useful.sum() == 1:
+            return useful / useful.sum()
+        grams = [self.gram(kernel, raw) for kernel, raw in zip(kernels, raws, strict=True)]
+        useful = self._without_noise(grams, useful)
+        names = np.array(families)
+        members = np.array([useful & (names == name) for name in dict.fromkeys(names[useful])], dtype=float)
+        members /= members.sum(axis=1, keepdims=True)
+        if len(members) == 1:
+            return members[0]
+        return self._balance([_mix(grams, row) for row in members]) @ members
+
+    def _without_noise(self, grams: Sequence[np.ndarray], useful: np.ndarray) -> np.ndarray:
+        """Leave out each view that neither beats guessing by itself nor helps those that do."""
+        guessing = -np.sum(self._truth @ np.log(self._truth.mean(axis=0)))
+        alone = np.array([self._loss(gram) < guessing - _EVIDENCE for gram in grams]) & useful
+        if not alone.any() or (alone == useful).all():
+            return useful
+        others = _mix(grams, alone / alone.sum())
+        # Noise in many columns acts like a larger ridge, which is no reason to keep it.
+        to_beat = min(self._loss(others), self._loss(others, _RIDGE + 0.5)) - 2 * _EVIDENCE
+        for view in np.flatnonzero(useful & ~alone):
+            alone[view] = self._loss(others + 0.5 * grams[view]) < to_beat
+        return alone
+
+    def _balance(self, grams: Sequence[np.ndarray]) -> np.ndarray:
+        """Find the shares of least loss under a prior, then drop small ones that do not pay."""
+
+        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+            shares, ridge = np.exp(log_softmax(point[1:])), _RIDGE * np.exp(point[0])
+            loss, left, right = self._held_out(_mix(grams, shares), ridge)
+            slopes = np.array([np.vdot(left, gram @ right) for gram in grams], dtype=np.float64)
+            gradient = np.array([ridge * np.vdot(left, right), *(shares * (slopes - shares @ slopes))])
+            return loss + point @ point / (2 * _PRIOR_SPREAD**2), gradient + point / _PRIOR_SPREAD**2
+
+        start = np.zeros(len(grams) + 1)
+        bounds = [(-2.0, 4.0)] + [(-6.0, 6.0)] * len(grams)
+        options = {"maxfun": 15, "gtol": 0.3}
+        point = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+        shares, ridge = np.exp(log_softmax(point[1:])), _RIDGE * np.exp(point[0])
+        loss = self._loss(_mix(grams, shares), ridge)
+        for family in np.argsort(shares)[:-1]:
+            fewer = np.where(np.arange(len(shares)) == family, 0, shares / (1 - shares[family]))
+            without = self._loss(_mix(grams, fewer), ridge)
+            if without < loss - (0 if shares[family] < _SMALL_SHARE else _EVIDENCE):
+                shares, loss = fewer, without
+        return shares
+
+    def _loss(self, gram: np.ndarray, ridge: float = _RIDGE) -> float:
+        return self._held_out(gram, ridge)[0]
+
+    def _held_out(self, gram: np.ndarray, ridge: float) -> tuple[float, np.ndarray, np.ndarray]:
+        """Return the held-out loss, and two thin matrices: left @ right.T is its gradient in the kernel.
+
+        With H the inverse of the ridged kernel, fold F's held-out residuals are H[F, F]^-1 (H targets)[F].
+        """
+        inverse = _inverse(gram, ridge)
+        prior = self._truth.mean(axis=0)
+        targets = (self._truth - prior).astype(np.float32)
+        duals = inverse @ targets
+        factors = [(fold, cho_factor(inverse[fold, fold], check_finite=False)) for fold in self._folds]
+        residuals = np.vstack(
+            [cho_solve(factor, duals[fold], check_finite=False) for fold, factor in factors]
+        )
+        loss, slopes = _softmax_loss(targets - residuals, np.log(prior), self._truth)
+        slopes = slopes.astype(np.float32)
+        left = [
+            inverse[:, fold] @ cho_solve(factor, slopes[fold], check_finite=False) for fold, factor in factors
+        ]
+        right = [duals - inverse[:, fold] @ residuals[fold] for fold in self._folds]
+        return loss, np.hstack(left), np.hstack(right)
+
+
+def _sample(classes: np.ndarray, folds: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Draw rows evenly from some of the classes that lie in more than one fold."""
+    groups = [
+        np.flatnonzero(classes == label) for label in random.permutation(np.unique(classes[classes >= 0]))
+    ]
+    groups = [random.permutation(rows) for rows in groups if np.ptp(folds[rows])][:_SAMPLE_CLASSES]
+    if not groups:
+        return np.zeros(0, np.intp)
+    turns = np.concatenate([np.arange(len(rows)) for rows in groups])
+    return np.concatenate(groups)[np.argsort(turns, kind="stable")[:_SAMPLE_ROWS]]
+
+
+def _mix(grams: Sequence[np.ndarray], shares: np.ndarray) -> np.ndarray:
+    mixed = np.zeros_like(grams[0])
+    for gram, share in zip(grams, shares, strict=True):
+        if share:
+            mixed += float(share) * gram
+    return mixed
+
+
+def _inverse(gram: np.ndarray, ridge: float) -> np.ndarray:
+    system = gram.copy().T
+    system[np.diag_indices(len(gram))] += ridge
+    factor = cho_factor(system, lower=True, overwrite_a=True, check_finite=False)[0]
+    lower = np.tril(lapack.spotri(factor, lower=True, overwrite_c=True)[0])
+    return lower + np.tril(lower, -1).T
+
+
+def _softmax_loss(scores: np.ndarray, log_prior: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return the log loss of softmax(log prior + sharpness * scores) at the best sharpness, and its gradient.
+
+    A prior on the sharpness keeps it finite where the scores separate the classes.
+    """
+    stiffness = 0.01
+    sharpness = 0.0
+    for _ in range(30):
+        logs = log_softmax(log_prior + sharpness * scores, axis=1)
+        chances = np.exp(logs)
+        means = np.sum(chances * scores, axis=1)
+        slope = means.sum() - np.vdot(truth, scores) + stiffness * sharpness
+        curvature = np.vdot(chances, scores**2) - means @ means + stiffness
+        step = max(np.clip(-slope / curvature, -0.5 * sharpness, 3 + sharpness), -sharpness)
+        if abs(step) < 1e-3:
+            break
+        sharpness += step
+    return float(stiffness * sharpness**2 / 2 - np.vdot(truth, logs)), sharpness * (chances - truth)
