@@ -1,0 +1,146 @@
+"""The least cost of a subtree as a function of the purity of its input: the heart of `exact`.
+
+Each choice of actions in a subtree is a line (see `rates`), so the least cost of a unit flow is the lower
+envelope of lines: concave and piecewise linear in the purity, goodput / throughput. An envelope is sampled at
+some purities. The lines found there can all be reached, and the chords between the samples lie below the
+true function, which certifies the answer. It is whole when the samples include every corner.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from foresift.tuning.rates import pull
+
+MAX_LINES = 8192
+"""A whole envelope that grows past this many lines is thinned to the samples found so far."""
+
+_BLOCK = 256  # Purities priced at once, which bounds memory for gates with many actions.
+_TINY = 1e-300
+
+Sampler = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True, eq=False)
+class Envelope:
+    """At each of `purities`, from 0 to 1: a `floor` under the least cost, and one of `lines` (2 x purities)."""
+
+    purities: np.ndarray
+    floor: np.ndarray
+    lines: np.ndarray
+    whole: bool
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Envelope) and all(
+            np.array_equal(mine, theirs)
+            for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)
+        )
+
+    def least(self, throughput: np.ndarray, goodput: np.ndarray) -> np.ndarray:
+        """A bound under the cost of each flow, which is its least cost if the envelope is whole."""
+        return np.interp(goodput / (throughput + _TINY), self.purities, self.floor) * throughput
+
+    def best_lines(self, strays: np.ndarray, goodput: np.ndarray) -> np.ndarray:
+        """The better of the two lines around each flow's purity."""
+        index = self.purities[1:-1].searchsorted(goodput / (strays + goodput + _TINY))
+        left, right = self.lines.take(index, axis=1), self.lines.take(index + 1, axis=1)
+        step = right - left
+        return np.where(step[0] * strays + step[1] * goodput < 0, right, left)
+
+
+Outlet = tuple[np.ndarray, Envelope | tuple[float, float]]
+"""A gate's matrix, and what its output costs: the envelope of the node below, or a leaf's line."""
+
+
+def node_envelope(outlets: Sequence[Outlet], work: float, resolution: int, whole: bool) -> Envelope:
+    """The envelope of a node: its work plus the best of each gate, at `resolution` purities or `whole`."""
+
+    def sample(purities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if len(purities) > _BLOCK:
+            floors, lines = zip(*map(sample, np.array_split(purities, 2)), strict=True)
+            return np.concatenate(floors), np.concatenate(lines, axis=1)
+        flows = np.array([1 - purities, purities]).T
+        (yes_floor, yes_lines), (no_floor, no_lines) = (sample_gate(outlet, flows) for outlet in outlets)
+        return yes_floor + no_floor + work, yes_lines + no_lines + work
+
+    purities = _grid(resolution)
+    envelope = Envelope(purities, *sample(purities), whole=False)
+    if whole and all(isinstance(below, tuple) or below.whole for _, below in outlets):
+        return _complete(envelope, sample)
+    return envelope
+
+
+def sample_gate(outlet: Outlet, flows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each flow into a gate (flows x 2): a floor under its cost, and the line of its best action."""
+    matrix, below = outlet
+    rows = np.arange(len(flows))
+    if isinstance(below, tuple):
+        lines = pull(matrix, below)
+        costs = flows @ lines
+        best = costs.argmin(axis=1)
+        return costs[rows, best], lines.take(best, axis=1)
+    throughput = flows @ np.array([matrix[0], matrix[1] + matrix[2]])
+    goodput = flows[:, 1:] @ matrix[2:]
+    costs = below.least(throughput, goodput)
+    best = costs.argmin(axis=1)
+    right = goodput[rows, best]
+    lines = below.best_lines(throughput[rows, best] - right, right)
+    return costs[rows, best], pull(matrix.take(best, axis=1), lines)
+
+
+@cache
+def _grid(resolution: int) -> np.ndarray:
+    """Purities that crowd toward 0 and 1, where envelopes bend most."""
+    return np.sin(np.linspace(0, np.pi / 2, resolution)) ** 2
+
+
+def _complete(start: Envelope, sample: Sampler) -> Envelope:
+    """Sample wherever two neighbouring lines cross, until no crossing hides a lower line."""
+    found = [(start.purities, start.floor, start.lines)]
+    gaps = np.concatenate(
+        [start.lines[:, :-1], start.lines[:, 1:]]
+    )  # A column holds a left and a right line.
+    count = 0
+    while count <= MAX_LINES:
+        gaps, crossings = _crossings(gaps)
+        floor, lines = sample(crossings)
+        strays, goodput = gaps[0] * (1 - crossings), gaps[1] * crossings
+        saved = strays + goodput - (lines[0] * (1 - crossings) + lines[1] * crossings)
+        lower = np.flatnonzero(saved > 1e-14 * (strays + np.abs(goodput)))
+        if not len(lower):
+            break
+        gaps, lines = gaps.take(lower, axis=1), lines.take(lower, axis=1)
+        found.append((crossings[lower], floor[lower], lines))
+        gaps = np.concatenate([np.concatenate([gaps[:2], lines]), np.concatenate([lines, gaps[2:]])], axis=1)
+        count += len(lower)
+    purities, floor, lines = (np.concatenate(part, axis=-1) for part in zip(*found, strict=True))
+    order = purities.argsort(kind="stable")
+    if count > MAX_LINES:
+        return Envelope(purities[order], floor[order], lines[:, order], whole=False)
+    return _through_corners(lines[:, order])
+
+
+def _crossings(gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Keep the pairs of lines that differ, and give the purity at which each pair crosses."""
+    rise, fall = gaps[2] - gaps[0], gaps[1] - gaps[3]
+    differ = np.flatnonzero(rise + fall > 0)
+    rise, fall = rise[differ], fall[differ]
+    return gaps.take(differ, axis=1), np.minimum(np.maximum(rise / (rise + fall), 0), 1)
+
+
+def _through_corners(lines: np.ndarray) -> Envelope:
+    """The whole envelope of lines that are each lowest somewhere, in order of purity."""
+    while True:  # A line that only touches the envelope, within rounding, would put its corners out of order.
+        gaps, corners = _crossings(np.concatenate([lines[:, :-1], lines[:, 1:]]))
+        lines = np.concatenate([lines[:, :1], gaps[2:]], axis=1)
+        touching = np.flatnonzero(corners[1:] <= corners[:-1])
+        if not len(touching):
+            break
+        lines = np.delete(lines, touching[np.diff(touching, prepend=-2) > 1] + 1, axis=1)
+    lines = np.concatenate([lines, lines[:, -1:]], axis=1)
+    purities = np.concatenate([[0.0], corners, [1.0]])
+    return Envelope(purities, lines[0] * (1 - purities) + lines[1] * purities, lines, whole=True)

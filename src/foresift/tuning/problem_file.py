@@ -1,0 +1,107 @@
+"""Read a problem file. The shape of the JSON is checked here; its values are checked by `Problem`."""
+
+from __future__ import annotations
+
+import json
+import os
+import reprlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foresift.errors import UsageError, suggest
+from foresift.tuning.problem import SIDES, Gate, Node, Problem
+
+MAX_BYTES = 256 * 2**20
+
+_KINDS = {float: "a number", str: "a name in quotes", list: "a list", np.ndarray: "a list of numbers"}
+_PROBLEM: dict[str, type] = {"nodes": list, "rate": float}
+_NODE: dict[str, type] = {"name": str, "phi": float, "yes": object, "no": object, "work": float}
+_GATE: dict[str, type] = {
+    **dict.fromkeys(("pf", "pd", "ps", "threshold"), np.ndarray),
+    **dict.fromkeys(("next", "leaf"), str),
+    **dict.fromkeys(("miss", "false_alarm"), float),
+}
+
+
+class _Object(dict[str, Any]):
+    """A JSON object. Lists of numbers become arrays as they are parsed, in a quarter of the memory."""
+
+    repeated: str | None = None
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        for key, value in pairs:
+            if key in self:
+                self.repeated = key
+            numbers = (
+                _GATE.get(key) is np.ndarray and type(value) is list and set(map(type, value)) <= {float}
+            )
+            self[key] = np.array(value, dtype=float) if numbers else value
+
+
+def read_problem(path: str | os.PathLike[str]) -> Problem:
+    """Read and check the problem at `path`."""
+    try:
+        fields = _fields("The problem", _parse(Path(path)), _PROBLEM, required=("nodes",))
+        fields["nodes"] = tuple(_node(number, entry) for number, entry in enumerate(fields["nodes"], 1))
+        return Problem(**fields)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _parse(path: Path) -> object:
+    try:
+        with path.open("rb") as file:  # A pipe has no size, so the read is bounded too.
+            if path.stat().st_size > MAX_BYTES or len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+                raise UsageError(f"The file is over the limit of {MAX_BYTES >> 20} MiB. Use fewer actions.")
+        return json.loads(content, object_pairs_hook=_Object, parse_int=float)
+    except OSError as error:
+        raise UsageError(f"Cannot read the problem file: {error.strerror or error}.") from None
+    except UnicodeDecodeError as error:
+        raise UsageError(
+            f"Byte {error.start:,} is not valid {error.encoding}. Save the file as UTF-8."
+        ) from None
+    except json.JSONDecodeError as error:
+        seen = error.doc[error.pos : error.pos + 20]
+        raise UsageError(
+            f"Not valid JSON at line {error.lineno}, column {error.colno} ({seen!r}): {error.msg}."
+        ) from None
+    except RecursionError:
+        raise UsageError("The JSON is nested too deeply. List the nodes side by side in 'nodes'.") from None
+
+
+def _node(number: int, entry: object) -> Node:
+    name = entry.get("name") if isinstance(entry, dict) else None
+    place = f"Node {name!r}" if isinstance(name, str) else f"Node number {number}"
+    fields = _fields(place, entry, _NODE, required=("name", "phi", *SIDES))
+    for side in SIDES:
+        place = f"Gate {f'{name}.{side}'!r}"
+        gate = _fields(place, fields[side], _GATE, required=("pf", "pd"))
+        if "next" in gate and "leaf" not in gate and (costs := sorted(gate.keys() & {"miss", "false_alarm"})):
+            raise UsageError(f"{place} feeds a node, so its costs come from the leaves. Remove {costs[0]!r}.")
+        fields[side] = Gate(**gate)
+    return Node(**fields)
+
+
+def _fields(place: str, entry: object, kinds: dict[str, type], required: tuple[str, ...]) -> dict[str, Any]:
+    """Check an object's keys and the kinds of their values. A key whose value is null counts as left out."""
+    if not isinstance(entry, _Object):
+        raise UsageError(
+            f"{place} is {reprlib.repr(entry)}. It must be an object with {', '.join(required)}."
+        )
+    if entry.repeated is not None:
+        raise UsageError(f"{place} has the key {entry.repeated!r} twice. Remove one.")
+    for key, value in entry.items():
+        if key not in kinds:
+            raise UsageError(f"{place} has an unknown key {reprlib.repr(key)}.{suggest(key, kinds)}")
+        if value is None or isinstance(value, kinds[key]):
+            continue
+        if kinds[key] is np.ndarray and isinstance(value, list):
+            index = next(index for index, item in enumerate(value) if type(item) is not float)
+            raise UsageError(f"{place}: {key}[{index}] is {reprlib.repr(value[index])}. It must be a number.")
+        raise UsageError(f"{place}: {key!r} is {reprlib.repr(value)}. It must be {_KINDS[kinds[key]]}.")
+    for key in required:
+        if entry.get(key) is None:
+            raise UsageError(f"{place} lacks {key!r}. Add it.")
+    return {key: value for key, value in entry.items() if value is not None}
