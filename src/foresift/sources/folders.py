@@ -23,11 +23,11 @@ _SYSTEM_NAMES = frozenset(
 )
 _NEVER_ITEMS = (".thm", ".lrv", ".lrf", ".part", ".partial", ".crdownload", ".download", ":zone.identifier")
 """Previews that cameras write beside a video, and files still on their way. They may well hold a picture."""
-_TABLE_ENDINGS = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".jsonl", ".ndjson")
+TABLE_ENDINGS = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".jsonl", ".ndjson")
 _NOTE_ENDINGS = tuple(
     f".{ending}"
     for endings in (
-        "xmp aae pp3 dop on1 srt vtt gpx kml wld jgw tfw nfo cue lrc pkf asd reapeaks",
+        "xmp aae pp3 dop on1 srt vtt gpx kml wld jgw tfw nfo cue lrc readme license pkf asd reapeaks",
         "txt md rst rtf pdf doc docx odt html htm xml json yaml yml toml ini cfg log lnk url",
         "db sqlite ddb tdb md5 sha1 sha256 sfv zip gz tar 7z py ipynb r sh bat sift checkpoint lock tmp",
     )
@@ -49,7 +49,7 @@ def is_passed_over(path: str, kind: Kind | None = None) -> bool:
     name = os.path.basename(path).lower()
     if is_hidden(name) or name.endswith(_NEVER_ITEMS):
         return True
-    if name.endswith(_TABLE_ENDINGS):
+    if name.endswith(TABLE_ENDINGS):
         return kind != "row" and identify_file(path) is None
     if name.endswith(_NOTE_ENDINGS) or (name.startswith(_NOTE_NAMES) and "." not in name):
         return identify_file(path) is None

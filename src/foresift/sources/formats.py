@@ -21,7 +21,7 @@ class Format:
     reader: str
 
 
-_BOX = rb".{4}ftyp"
+_BOX = rb"\0.{3}ftyp"
 _SIGNATURES: tuple[tuple[bytes, Format], ...] = (
     (rb"\xff\xd8\xff", Format("image", "JPEG")),
     (rb"\x89PNG\r\n\x1a\n", Format("image", "PNG")),
@@ -37,7 +37,7 @@ _SIGNATURES: tuple[tuple[bytes, Format], ...] = (
     (rb"qoif\0", Format("image", "QOI")),
     (rb"\0\0\x01\0[\x01-\x40]\0(?!yp)", Format("image", "ICO")),
     (_BOX + rb"M4[ABP] ", Format("sound", "mov")),
-    (rb".{4}(?:ftyp(?!crx )|moov|styp|moof)|\0.{3}(?:mdat|wide|free|skip|pnot)", Format("video", "mov")),
+    (rb"\0.{3}(?:ftyp(?!crx )|moov|styp|moof|mdat|wide|free|skip|pnot)", Format("video", "mov")),
     (rb"\x1a\x45\xdf\xa3", Format("video", "matroska")),
     (rb"RIFF.{4}AVI[ X]", Format("video", "avi")),
     (rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11", Format("video", "asf")),

@@ -4,18 +4,28 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
 
 from foresift.errors import ForesiftError
 from foresift.sources.folders import walk_with_folders
 from foresift.sources.formats import identify_file, printable
-from foresift.sources.item import Example, Kind
+from foresift.sources.item import Example, Item, Kind, Row
+from foresift.sources.tables import Table, TableRow, open_table
 
 log = logging.getLogger(__name__)
 
-_KIND_SAMPLE = 500
+_KIND_SAMPLE = 200
+_INDEX_NAME = re.compile(
+    r"(?:row|line|record|sample|item|case|obs|observation|serial|entry|seq|sl?|sr|lfd)?[ ._]*"
+    r"(?:#|№|n[or°º]?|num|number|index|idx|id)?\.?|i|level_0|column1",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +46,18 @@ def read_labelled(
     path = os.fspath(data)
     if not os.path.exists(path):
         raise ForesiftError(f"There is no file or folder {printable(path)}.")
-    examples = _from_folders(path, need_labels)
+    if os.path.isdir(path):
+        if kind == "row":
+            raise ForesiftError(f"{printable(path)} is a folder, but the model takes a table of features.")
+        examples = _from_folders(path, need_labels)
+    elif not need_labels and kind != "row" and identify_file(path):
+        examples = [Example(Item(printable(path), path), (), printable(path))]
+    else:
+        with open_table(path) as table:
+            if kind == "row" or (kind is None and "path" not in table.header.reserved):
+                examples = _from_rows(table, table.features(), need_labels)
+                return Labelled("row", _only_features(table, examples))
+            examples = _from_rows(table, table.files(), need_labels)
     return Labelled(kind or _commonest_kind(examples), examples)
 
 
@@ -57,12 +78,78 @@ def _from_folders(folder: str, need_labels: bool) -> list[Example]:
     return examples
 
 
+def _from_rows(table: Table, rows: Iterable[TableRow], need_labels: bool) -> list[Example]:
+    if need_labels:
+        table.require("label", "each item's concept")
+    examples, unlabelled = [], []
+    for row in rows:
+        if row.broken:
+            raise ForesiftError(row.item.error)
+        label = tuple(name for part in row.label.split("/") if (name := part.strip())) if need_labels else ()
+        if need_labels and not label:
+            unlabelled.append(str(row.number))
+        else:
+            examples.append(Example(row.item, label, f"{table.name}, row {row.number}", row.group or None))
+    if not examples:
+        lacking = "no row with a label" if unlabelled else "no rows below its header"
+        raise ForesiftError(f"{table.name} has {lacking}.")
+    if unlabelled:
+        rows_word = "row" if len(unlabelled) == 1 else "rows"
+        log.warning(
+            "%s: left out, because the label is empty: %s %s.", table.name, rows_word, _some(unlabelled)
+        )
+    return examples
+
+
+def _only_features(table: Table, examples: list[Example]) -> list[Example]:
+    """Take out the columns that only number the rows. In a table sorted by label, they would give it away."""
+    rows = [cast(Row, example.item.content) for example in examples]
+    columns = table.header.features
+    if all(len(row.faults) == len(columns) for row in rows):
+        raise ForesiftError(
+            f"{next(iter(rows[0].faults.values()))} If the column holds the paths of files, name it 'path'."
+        )
+    kept = [place for place, name in enumerate(columns) if not _numbers_rows(table.name, name, place, rows)]
+    if 0 < len(kept) < len(columns):
+        columns, places = tuple(columns[place] for place in kept), np.array(kept)
+        rows.clear()  # So that each old row is freed as its new one is made.
+        for index, example in enumerate(examples):
+            row = cast(Row, example.item.content)
+            item = replace(example.item, content=Row(columns, row.values[places], row.faults))
+            examples[index] = replace(example, item=item)
+    return examples
+
+
+def _numbers_rows(table: str, name: str, place: int, rows: Sequence[Row]) -> bool:
+    if len(rows) < 3:
+        return False
+    if _INDEX_NAME.fullmatch(name):
+        values = np.array([row.values[place] for row in rows])
+        distinct = bool((values % 1 == 0).all()) and len(np.unique(values)) == len(values)
+        # Rows that were left out, sorted or split off leave gaps, but far fewer than a measurement has.
+        if distinct and np.ptp(values) < len(values) * (10 if len(values) >= 10 else 1):
+            log.info("%s: the column %r only numbers the rows, so it is no feature.", table, name)
+            return True
+    elif len(rows) >= 10 and all(
+        row.values[place] - rows[0].values[place] == i for i, row in enumerate(rows)
+    ):
+        log.warning("%s: the column %r counts up by one. If it is no feature, name it 'id'.", table, name)
+    return False
+
+
 def _commonest_kind(examples: Sequence[Example]) -> Kind:
     paths = (example.item.content for example in examples[:: len(examples) // _KIND_SAMPLE + 1])
-    media = Counter(
-        found.medium for path in paths if isinstance(path, str) and (found := identify_file(path))
-    )
+    media = Counter(_medium(path) for path in paths if isinstance(path, str))
     return "sound" if media["sound"] > media["image"] + media["video"] else "image"
+
+
+def _medium(path: str) -> str | None:
+    found = identify_file(path)
+    if found and found.medium == "video":
+        from foresift.sources.containers import has_pictures
+
+        return "video" if has_pictures(path) else "sound"
+    return found.medium if found else None
 
 
 def _some(names: Sequence[str], most: int = 10) -> str:

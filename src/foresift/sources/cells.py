@@ -1,0 +1,143 @@
+"""Read a table's cells as text or as numbers, in the spellings that spreadsheets give them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+_GUARDED = re.compile(r"'+[=+\-@\t\r]")
+_EDGES = re.compile(
+    r"^[\s\u200b\u200e\u200f\ufeff]+|(?<![\s\u200b\u200e\u200f\ufeff])[\s\u200b\u200e\u200f\ufeff]+$"
+)
+_GROUPING = " '\u2019\xa0\u202f\u2009"
+_SPELLINGS = {
+    mark: re.compile(
+        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:(?:[{group}{_GROUPING}]\d{{3}})+|(?:{indian}\d\d)+,\d{{3}}))"
+        rf"(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
+    )
+    for mark, group, indian in ((".", ",", ","), (",", ".", "(?!)"))
+}
+"""How a number may be written, for each decimal mark."""
+_TRUTH = {"true": 1.0, "false": 0.0}
+
+
+def as_text(cell: Any) -> str:
+    """Give what the user wrote: 3.0 in a workbook is "3", and an apostrophe that guards a formula goes."""
+    if isinstance(cell, str):
+        text = cell.strip() if cell.isascii() else _EDGES.sub("", cell).encode(errors="replace").decode()
+        return text[1:] if _GUARDED.match(text) else text
+    if isinstance(cell, float):
+        return "" if math.isnan(cell) else str(int(cell)) if cell.is_integer() else repr(cell)
+    return "" if cell is None else str(cell)
+
+
+def is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def looks_numeric(cell: Any) -> bool:
+    return bool(_readings(cell)) if isinstance(cell, str) else isinstance(cell, int | float | Decimal)
+
+
+def _readings(cell: str) -> dict[str, float]:
+    """Give the value of a text under each decimal mark that it could be written with."""
+    text = as_text(cell).replace("\u2212", "-")
+    return {
+        mark: float(re.sub(rf"[^\d{mark}eE+-]", "", text).replace(",", "."))
+        for mark, spelling in _SPELLINGS.items()
+        if spelling.fullmatch(text)
+    }
+
+
+class NumberReader:
+    """Reads the feature cells of one table.
+
+    Most numbers show their own decimal mark. One such as 1,234 does not: it follows the other numbers of its
+    column in `sample`, or else those of the whole sample, and is a fault if they do not settle it.
+    """
+
+    def __init__(self, sample: Sequence[Sequence[Any]], separator: str) -> None:
+        self._sample = sample
+        self._column_marks: dict[int, set[str]] = {}
+        self._expects_commas = separator == ";"
+        self._mark = "."
+        texts = (cell for cells in sample for cell in cells if isinstance(cell, str))
+        if self._expects_commas or any("," in cell for cell in texts):
+            self._mark = "".join(self._table_marks) if len(self._table_marks) == 1 else ""
+
+    def read(self, cells: Sequence[Any]) -> tuple[np.ndarray, dict[int, str]]:
+        """Give a row's values, with NaN for each cell that is no finite number, and what is wrong there."""
+        values = self._read_at_once(cells)
+        if values is not None:
+            return values, {}
+        values, faults = np.full(len(cells), np.nan), {}
+        for column, cell in enumerate(cells):
+            value = self._read_cell(cell, column)
+            if isinstance(value, str):
+                faults[column] = value
+            else:
+                values[column] = value
+        return values, faults
+
+    def _read_at_once(self, cells: Sequence[Any]) -> np.ndarray | None:
+        try:
+            text = "\n".join(cells)
+        except TypeError:
+            text = "\n".join([cell for cell in cells if isinstance(cell, str)])
+        if "_" in text or ("." in text and self._mark != "."):
+            return None
+        try:
+            plain = [cell.replace(",", ".") for cell in cells] if self._mark == "," else cells
+            values = np.fromiter(map(float, plain), np.float64, len(cells))
+        except (ValueError, TypeError, AttributeError, OverflowError):
+            return None
+        return values if np.isfinite(values).all() else None
+
+    def _read_cell(self, cell: Any, column: int) -> float | str:
+        if is_blank(cell):
+            return "the cell is empty. Put a number in it, or delete the row."
+        if isinstance(cell, int | float | Decimal):
+            readings = {".": float(Decimal(cell))}
+        elif isinstance(cell, str) and self._mark == "." and _is_plain(cell):
+            readings = {".": float(cell)}
+        elif (word := as_text(cell).lower()) in _TRUTH:
+            return _TRUTH[word]
+        else:
+            readings = _readings(cell) if isinstance(cell, str) else {}
+        seen = repr(str(cell)[:60])
+        if not readings or not all(map(math.isfinite, readings.values())):
+            return f"{seen} is not a number. Put a number there, or delete the row or the column."
+        if len(set(readings.values())) == 1:
+            return next(iter(readings.values()))
+        marks = self._marks_of(column) or self._table_marks
+        if not marks and "." in cell and not self._expects_commas:
+            return readings["."]
+        if len(marks) == 1:
+            return readings[next(iter(marks))]
+        low, high = sorted(readings.values())
+        return (
+            f"{seen} could be {low:g} or {high:g}. Write it without a thousands mark, or with four decimals."
+        )
+
+    def _marks_of(self, column: int) -> set[str]:
+        if column not in self._column_marks:
+            texts = {cell for cells in self._sample if isinstance(cell := cells[column], str)}
+            found = (_readings(text) for text in texts if "," in text or "." in text)
+            self._column_marks[column] = {
+                mark for readings in found if len(readings) == 1 for mark in readings
+            }
+        return self._column_marks[column]
+
+    @cached_property
+    def _table_marks(self) -> set[str]:
+        return set().union(*map(self._marks_of, range(len(self._sample[0]) if self._sample else 0)))
+
+
+def _is_plain(text: str) -> bool:
+    return text.strip().removeprefix("-").replace(".", "", 1).isdecimal()
