@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,6 +18,8 @@ from foresift.svm.kernels import Kernel
 from foresift.svm.landmark import LandmarkMixture, LandmarkSpace
 from foresift.svm.problem import Base, Mixture, Problem, Solution, Space
 from foresift.svm.weighting import Weighted, learn_weights
+
+logger = logging.getLogger(__name__)
 
 Solver = Literal["exact", "landmark"]
 
@@ -48,11 +51,16 @@ def default_landmarks(views: int) -> int:
     return int(np.clip(_LANDMARKS_IN_ALL // views, *_LANDMARKS_PER_VIEW))
 
 
-def default_solver(rows: int, labelled: int, views: int, graph_count: int) -> Solver:
-    """Choose the exact solver unless its matrices would be slow or large."""
-    entries = views * (rows**2 + graph_count * labelled * (rows + labelled))
-    small = rows <= _EXACT_ROWS and entries <= _EXACT_ENTRIES
-    return "exact" if small or rows <= default_landmarks(views) else "landmark"
+def choose_solver(asked: str, rows: int, labelled: int, views: int, names: Sequence[str]) -> Solver:
+    """Return the solver asked for. "auto" is the exact one, unless its matrices would be slow or large."""
+    if asked != "auto":
+        return "exact" if asked == "exact" else "landmark"
+    with_graphs = sum(name != PLAIN for name in names)
+    entries = views * (rows**2 + with_graphs * labelled * (rows + labelled))
+    if (rows <= _EXACT_ROWS and entries <= _EXACT_ENTRIES) or rows <= default_landmarks(views):
+        return "exact"
+    logger.info("Using the landmark solver, as exact kernels of %s rows would be slow or large.", f"{rows:,}")
+    return "landmark"
 
 
 @dataclass(frozen=True, eq=False)

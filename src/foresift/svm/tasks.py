@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,8 +17,6 @@ from foresift.svm.multiplex import Multiplex, Plan, Solver, View
 from foresift.svm.problem import Problem
 from foresift.svm.scorer import Scorer, ViewScorer, mean_of_nearest, snap, squared_distances
 from foresift.svm.shares import Referee
-
-logger = logging.getLogger(__name__)
 
 _MAX_THREADS = 5  # Each holds a fold's scores and duals.
 
@@ -126,10 +123,8 @@ def _check_finite(views: Sequence[ViewData]) -> None:
 
 def _plan(rows: int, labelled: int, views: int, seed: int) -> Plan:
     graphs = multiplex.default_graphs(labelled, rows - labelled)
-    solver = multiplex.default_solver(rows, labelled, views, len(graphs) - 1)
+    solver = multiplex.choose_solver("auto", rows, labelled, views, graphs)
     landmarks = multiplex.default_landmarks(views)
-    if solver == "landmark":
-        logger.info("Using the landmark solver for %d rows, with up to %d landmarks a view.", rows, landmarks)
     return Plan(solver, graphs, multiplex.default_strength(rows - labelled), landmarks, seed)
 
 
