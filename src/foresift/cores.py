@@ -1,6 +1,14 @@
-"""How many workers the machine has room for."""
+"""How many workers the machine has room for, and an ordered map over threads."""
 
 from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def usable_cores() -> int:
@@ -8,3 +16,21 @@ def usable_cores() -> int:
     from loky import cpu_count
 
     return int(cpu_count())
+
+
+def map_on_threads(
+    function: Callable[[T], R], inputs: Iterable[T], workers: int | None = None
+) -> Iterator[R]:
+    """Map lazily and in order, reading only a little ahead. Decoders and networks release the GIL."""
+    workers = workers or usable_cores()
+    pool = ThreadPoolExecutor(workers)
+    waiting: deque[Future[R]] = deque()
+    try:
+        for value in inputs:
+            waiting.append(pool.submit(function, value))
+            while waiting and (len(waiting) > 3 * workers or waiting[0].done()):
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

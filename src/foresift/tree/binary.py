@@ -61,7 +61,9 @@ class BinaryTree:
         values = np.zeros((*leaf_values.shape[:-1], len(self.feeds)), dtype=leaf_values.dtype)
         values[..., self.leaf_gates] = leaf_values
         for nodes in reversed(self._levels):
-            values[..., self.parent_gates[nodes]] = combine(values[..., 2 * nodes], values[..., 2 * nodes + 1])
+            values[..., self.parent_gates[nodes]] = combine(
+                values[..., 2 * nodes], values[..., 2 * nodes + 1]
+            )
         return values
 
     def accumulate(self, gate_values: np.ndarray, combine: np.ufunc = np.add) -> np.ndarray:
@@ -79,7 +81,9 @@ class BinaryTree:
         return self.gather(np.eye(len(self.leaves), dtype=bool), np.logical_or)
 
 
-def build_tree(taxonomy: Taxonomy, leaves: Sequence[Concept], centres: np.ndarray | None = None) -> BinaryTree:
+def build_tree(
+    taxonomy: Taxonomy, leaves: Sequence[Concept], centres: np.ndarray | None = None
+) -> BinaryTree:
     """Make balanced binary nodes over `leaves`, two or more leaves of the taxonomy.
 
     `centres` holds a mean feature vector for each leaf; children of a wide concept whose centres are alike

@@ -38,3 +38,7 @@ class Costs:
     def expected(self, probabilities: np.ndarray) -> np.ndarray:
         """Least expected cost of each item, from its leaf probabilities (items x leaves)."""
         return np.minimum(self.false_alarm * (1 - probabilities), self.miss * probabilities).sum(axis=1)
+
+    def saving(self, probabilities: np.ndarray) -> np.ndarray:
+        """The expected cost that giving each label saves; negative where it would add cost."""
+        return self.miss * probabilities - self.false_alarm * (1 - probabilities)

@@ -39,12 +39,16 @@ class Taxonomy:
 
     def __post_init__(self) -> None:
         if len(self.concepts) > MAX_CONCEPTS:
-            raise UsageError(f"The taxonomy has {len(self.concepts):,} concepts; the limit is {MAX_CONCEPTS:,}.")
+            raise UsageError(
+                f"The taxonomy has {len(self.concepts):,} concepts; the limit is {MAX_CONCEPTS:,}."
+            )
         seen: set[Concept] = {()}
         for concept in self.concepts:
             key = tuple(map(fold, concept))
             if len(concept) > MAX_DEPTH:
-                raise UsageError(f"Concept {concept[-1]!r} lies more than {MAX_DEPTH} levels deep, the limit.")
+                raise UsageError(
+                    f"Concept {concept[-1]!r} lies more than {MAX_DEPTH} levels deep, the limit."
+                )
             if key in seen:
                 raise UsageError(f"Concept {'/'.join(concept)!r} is listed twice. Remove or rename one.")
             if not _key(concept[-1:]) or key[:-1] not in seen:

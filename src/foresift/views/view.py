@@ -32,8 +32,8 @@ class View(Protocol):
         """The least width and height at which a picture must be decoded; 0 for other kinds."""
 
     @property
-    def standardize(self) -> bool:
-        """Whether the columns are on different scales, and so need scaling before a kernel."""
+    def standardize(self) -> bool | None:
+        """Whether the columns are on different scales, and so need scaling; None if that is not known."""
 
     @property
     def fingerprint(self) -> str:

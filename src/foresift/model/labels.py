@@ -1,0 +1,99 @@
+"""Match the labels of the data to the taxonomy, and say what each label teaches each classifier."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from foresift.errors import ForesiftError
+from foresift.sources.item import Example
+from foresift.tree import BinaryTree, Concept, Taxonomy
+
+log = logging.getLogger(__name__)
+
+MAX_LEAVES = 5_000
+MAX_ITEMS_BY_LEAVES = 100_000_000
+
+
+def match_labels(examples: Sequence[Example], taxonomy: Taxonomy) -> list[Concept]:
+    """Find each example's concept, or raise an error with its place and the nearest valid name."""
+    found: dict[Concept, Concept] = {}
+    for example in examples:
+        if example.label not in found:
+            found[example.label] = taxonomy.find(example.label, example.place)
+    return [found[example.label] for example in examples]
+
+
+def taught_leaves(taxonomy: Taxonomy, concepts: Sequence[Concept]) -> tuple[Concept, ...]:
+    """The leaves that have examples. There must be two at least, and not too many."""
+    seen = set(concepts)
+    leaves = tuple(leaf for leaf in taxonomy.leaves if leaf in seen)
+    if len(leaves) < 2:
+        only = f"only of {taxonomy.name(leaves[0])!r}" if leaves else "of no leaf"
+        raise ForesiftError(
+            f"The data has examples {only}. Telling things apart takes at least two leaves: "
+            "add examples of another, such as 'other'."
+        )
+    if len(leaves) > MAX_LEAVES or len(leaves) * len(concepts) > MAX_ITEMS_BY_LEAVES:
+        raise ForesiftError(
+            f"The data has {len(concepts):,} items in {len(leaves):,} leaves. The limits are {MAX_LEAVES:,} "
+            f"leaves, and {MAX_ITEMS_BY_LEAVES:,} for items times leaves. Check the labels, or use fewer items."
+        )
+    return leaves
+
+
+def task_targets(
+    tree: BinaryTree, taxonomy: Taxonomy, leaves: Sequence[Concept], concepts: Sequence[Concept]
+) -> np.ndarray:
+    """+1, -1 or 0 (undecided) for each item at each node, then at each leaf."""
+    numbers = {concept: number for number, concept in enumerate(dict.fromkeys(concepts))}
+    possible = np.zeros((len(numbers), len(leaves)), dtype=np.int64)
+    for column, leaf in enumerate(leaves):
+        for depth in range(1, len(leaf) + 1):
+            if leaf[:depth] in numbers:
+                possible[numbers[leaf[:depth]], column] = 1
+    total = possible.sum(axis=1, keepdims=True)
+    certain = ((tree.gather(possible) == total) & (total > 0)).astype(np.int8)
+    at_leaves = np.where(possible, certain[:, tree.leaf_gates], -1)
+    for untaught in set(taxonomy.leaves) - set(leaves):  # A label above one of these might mean that one.
+        for depth in range(1, len(untaught)):
+            if untaught[:depth] in numbers:
+                row = at_leaves[numbers[untaught[:depth]]]
+                row[row > 0] = 0
+    by_concept = np.c_[certain[:, 0::2] - certain[:, 1::2], at_leaves].astype(np.int8)
+    return by_concept[[numbers[concept] for concept in concepts]]
+
+
+def report_conflicts(
+    examples: Sequence[Example],
+    concepts: Sequence[Concept],
+    digests: Sequence[bytes | None],
+    taxonomy: Taxonomy,
+) -> None:
+    """Warn of identical items under labels that contradict each other."""
+    copies: dict[bytes, dict[Concept, Example]] = defaultdict(dict)
+    for example, concept, digest in zip(examples, concepts, digests, strict=True):
+        if digest is not None:
+            copies[digest].setdefault(concept, example)
+    conflicts = [
+        labels
+        for labels in copies.values()
+        if any(max(labels, key=len)[: len(each)] != each for each in labels)
+    ]
+    for labels in conflicts[:20]:
+        places = [
+            f"{example.place if ', row ' in example.place else example.item.id} ({taxonomy.name(concept)})"
+            for concept, example in labels.items()
+        ]
+        log.warning("The same item has different labels: %s. Remove the wrong one.", " and ".join(places[:5]))
+    if len(conflicts) > 20:
+        log.warning("%s more items have different labels.", f"{len(conflicts) - 20:,}")
+
+
+def name_some(taxonomy: Taxonomy, concepts: Sequence[Concept], most: int = 10) -> str:
+    """List concepts for a message."""
+    more = f" and {len(concepts) - most:,} more" if len(concepts) > most else ""
+    return ", ".join(map(taxonomy.name, concepts[:most])) + more

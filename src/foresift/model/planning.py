@@ -1,0 +1,183 @@
+"""From held-out scores and a project to a policy, with a forecast of what it will cost."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from foresift.errors import UsageError
+from foresift.model.ladder import Ladder, exit_stages
+from foresift.model.novelty import with_limits
+from foresift.model.policy import SUSPECT_RISK, Policy
+from foresift.model.scoring import Scored, keep_best_label, leaf_rates
+from foresift.model.trained import Trained
+from foresift.tree import Costs, route
+from foresift.tuning.evidence import Evidence
+from foresift.tuning.targets import Target, meet_targets
+from foresift.tuning.thresholds import Tuned, choose_thresholds
+
+if TYPE_CHECKING:
+    from foresift.project.schema import Project
+
+log = logging.getLogger(__name__)
+
+_CURVE_BUDGETS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.35, 0.45, 0.6, 0.8, 1.0)
+
+
+def check_budget(project: Project, prices: Sequence[float]) -> None:
+    """Refuse a budget that even the first stage would break."""
+    if project.budget is not None and len(prices) > 1 and project.budget < prices[0] - 1e-9:
+        raise UsageError(
+            f"{project.origin.place('budget')}: {project.budget:g} is below the price of the first stage. "
+            f"Give at least {np.ceil(prices[0] * 1000) / 1000:g}, or train with cheaper views."
+        )
+
+
+def held_out_weights(trained: Trained, shares: np.ndarray) -> np.ndarray:
+    """Weights of mean 1 that make the held-out items stand for a stream with these shares."""
+    weights = (shares / trained.counts)[trained.truth]
+    return weights / weights.mean()
+
+
+def held_out(trained: Trained, costs: Costs, shares: np.ndarray) -> Scored:
+    """The training items, as scored by classifiers that had not seen them."""
+    scores = [stage.held_out for stage in trained.stages]
+    strangeness = [stage.strangeness for stage in trained.stages]
+    weights = held_out_weights(trained, shares)
+    return Scored(trained, costs, scores, strangeness, trained.truth, weights, trained.folds)
+
+
+def tune_thresholds(evidence: Evidence, project: Project, seed: int) -> Tuned:
+    """Choose thresholds by the project's strategy."""
+    coalitions: dict[str, Any] = dict(project.coalitions)
+    depth = coalitions.pop("default", None)
+    if isinstance(depth, list):
+        raise UsageError(
+            f"{project.origin.place('coalitions', 'default')}: give a depth, not names of nodes."
+        )
+    return choose_thresholds(
+        evidence,
+        project.strategy,
+        depth=depth,
+        coalitions=coalitions or None,
+        capacities=project.capacities or None,
+        seed=seed,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A policy, and the steps that led to it."""
+
+    policy: Policy
+    tuned: Tuned
+    evidence: Evidence
+    ladder: Ladder
+    scored: Scored
+
+
+def make_plan(
+    trained: Trained,
+    project: Project,
+    costs: Costs,
+    shares: np.ndarray,
+    targets: Sequence[Target],
+    *,
+    sharpness: float = 1.0,
+    bias: np.ndarray | float = 0.0,
+) -> Plan:
+    """Choose limits, cut-offs and thresholds, in that order, each on the pipeline as the ones before left it."""
+    stages, leaves = len(trained.stages), len(trained.tree.leaves)
+    check_budget(project, [stage.price for stage in trained.stages])
+    scored = held_out(trained, costs, shares)
+    never = np.full(stages, np.inf)
+    policy = Policy(
+        thresholds=np.zeros(len(trained.tree.gates)),
+        cutoffs=np.full(stages - 1, -np.inf),
+        limits=np.full((stages, leaves), np.inf),
+        suspect=never,
+        far=never,
+        shift=np.log(shares * trained.counts.sum() / trained.counts) + bias,
+        sharpness=sharpness,
+        local=project.scoring == "local",
+        one_label=project.one_label,
+    )
+    probabilities = scored.probabilities(policy)
+    if project.unfamiliar:
+        protected = np.zeros(leaves, dtype=bool)
+        protected[[leaf for target in targets if target.measure == "recall" for leaf in target.leaves]] = True
+        policy = with_limits(
+            policy, scored.strangeness, probabilities[-1], scored.truth, scored.weights, costs, protected
+        )
+    ladder = _ladder(scored, policy, probabilities)
+    if project.budget is not None and project.budget < 1:
+        policy = replace(policy, cutoffs=ladder.within(project.budget))
+    elif not (
+        policy.local or targets
+    ):  # What costs nothing measurable may still matter to a target or a node.
+        policy = replace(policy, cutoffs=ladder.free())
+    evidence = scored.evidence(policy)
+    tuned = tune_thresholds(evidence, project, trained.seed)
+    thresholds = meet_targets(evidence, tuned.thresholds, targets) if targets else tuned.thresholds
+    return Plan(replace(policy, thresholds=thresholds), tuned, evidence, ladder, scored)
+
+
+def _ladder(scored: Scored, policy: Policy, probabilities: Sequence[np.ndarray]) -> Ladder:
+    """An item's loss is half its real cost and half what the last stage expects, which is far less noisy."""
+    costs, best = scored.costs, probabilities[-1]
+    risk = scored.risk(policy, probabilities)
+    loss = np.empty((len(best), len(probabilities)))
+    for number, own in enumerate(probabilities):
+        labels = own > costs.break_even
+        expected = np.where(labels, costs.false_alarm * (1 - best), costs.miss * best).sum(axis=1)
+        loss[:, number] = (costs.charge(labels, scored.truth) + expected) / 2
+    # The held-out items hold nothing off-topic, so a strange one that leaves early is charged for the chance.
+    loss[:, :-1] += (risk == SUSPECT_RISK) * costs.false_alarm[costs.wanted].mean() / 10
+    return Ladder(risk, loss, np.array([stage.price for stage in scored.trained.stages]), scored.weights)
+
+
+def forecast(plan: Plan) -> dict[str, Any]:
+    """What the plan does on the held-out items, as plain data."""
+    policy, evidence, scored = plan.policy, plan.evidence, plan.scored
+    tree, weights, truth = evidence.tree, evidence.weights, evidence.truth
+    stages = exit_stages(plan.ladder.risk, policy.cutoffs)
+    probabilities = np.choose(stages[:, None], scored.probabilities(policy))
+    labels = route(tree, evidence.scores, policy.thresholds)
+    if policy.one_label:
+        labels = keep_best_label(labels, probabilities, evidence.costs)
+    charges = weights * evidence.costs.charge(labels, truth)
+    # Thresholds fitted to these very items look better on them than they are; cross-validation says by how much.
+    optimism = 0.0 if plan.tuned.honest_cost is None else max(0.0, plan.tuned.honest_cost - plan.tuned.cost)
+    return {
+        "items": len(truth),
+        "cost": float(charges.mean() + optimism),
+        "cost_error": float(charges.std() / np.sqrt(len(truth))),
+        "accuracy": float(np.mean(weights * (probabilities.argmax(axis=1) == truth))),
+        "withheld": float(np.mean(weights * np.isneginf(evidence.scores[:, 0]))),
+        "price": plan.ladder.measure(policy.cutoffs)[1],
+        "stage_shares": (np.bincount(stages, weights, len(policy.far)) / len(truth)).tolist(),
+        "leaves": dict(zip(tree.leaves, leaf_rates(labels, truth, weights, evidence.costs), strict=True)),
+        "curve": _curve(plan),
+        "model_cost": plan.tuned.model_cost,
+        "messages": plan.tuned.messages,
+        "work": plan.tuned.work,
+    }
+
+
+def _curve(plan: Plan) -> list[dict[str, Any]]:
+    """Cost against compute, at the plan's thresholds, from the cheapest cut-offs to the dearest that pay."""
+    ladder, scored = plan.ladder, plan.scored
+    charges = scored.charges(plan.policy)
+    points: dict[float, dict[str, Any]] = {}
+    choices = [ladder.within(budget) for budget in _CURVE_BUDGETS] if ladder.risk.size else []
+    for cutoffs in (*choices, np.full(ladder.risk.shape[1], -np.inf)):
+        stages, price = exit_stages(ladder.risk, cutoffs), ladder.measure(cutoffs)[1]
+        cost = float(np.mean(scored.weights * charges[np.arange(len(stages)), stages]))
+        points.setdefault(
+            round(price, 3), {"price": price, "cost": cost, "cutoffs": cutoffs.astype(str).tolist()}
+        )
+    return [points[price] for price in sorted(points)]

@@ -1,0 +1,102 @@
+"""What a project's costs, shares and targets mean for the leaves of a tree."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from foresift.errors import UsageError
+from foresift.project.schema import Project
+from foresift.tree import Concept, Costs, Taxonomy
+from foresift.tree.taxonomy import fold
+from foresift.tuning.targets import Target
+
+T = TypeVar("T")
+
+
+def _by_concept(project: Project, key: str, stated: Mapping[str, T], taxonomy: Taxonomy) -> dict[Concept, T]:
+    found: dict[Concept, T] = {}
+    for name, value in stated.items():
+        place = project.origin.place(key, name)
+        concept = () if key == "costs" and fold(name) == "default" else taxonomy.find(name, place)
+        if concept in found:
+            raise UsageError(f"{place}: {taxonomy.name(concept)!r} is given twice. Keep one.")
+        found[concept] = value
+    return found
+
+
+def leaf_costs(project: Project, taxonomy: Taxonomy, leaves: Sequence[Concept]) -> Costs:
+    """Hand costs down the taxonomy; the nearest statement wins."""
+    rules = _by_concept(project, "costs", project.costs, taxonomy)
+    costs = Costs.uniform(len(leaves))
+    for index, leaf in enumerate(leaves):
+        ignored = False
+        for depth in range(len(leaf) + 1):
+            if (rule := rules.get(leaf[:depth])) is None:
+                continue
+            ignored = rule.ignore
+            if rule.miss is not None:
+                costs.miss[index] = rule.miss
+            if rule.false_alarm is not None:
+                costs.false_alarm[index] = rule.false_alarm
+        if ignored:
+            costs.miss[index] = costs.false_alarm[index] = 0.0
+    if not costs.wanted.any():
+        raise UsageError(f"{project.origin.place('costs')}: every leaf is ignored. Give at least one a cost.")
+    return costs
+
+
+def leaf_shares(
+    project: Project, taxonomy: Taxonomy, leaves: Sequence[Concept], counts: np.ndarray
+) -> np.ndarray:
+    """Each leaf's share of the stream. What is not stated is divided as in the training data."""
+    stated = _by_concept(project, "shares", project.shares, taxonomy)
+
+    def owner(concept: Concept) -> Concept:
+        """The nearest concept, from this one up, whose share is stated."""
+        return next(
+            (concept[:depth] for depth in range(len(concept), 0, -1) if concept[:depth] in stated), ()
+        )
+
+    owners = [owner(leaf) for leaf in leaves]
+    rest = {(): 1.0, **stated}
+    for concept, share in stated.items():
+        rest[owner(concept[:-1])] -= share
+    shares = np.zeros(len(leaves))
+    for concept, share in rest.items():
+        heirs = np.array([own == concept for own in owners])
+        if share < -1e-9 and (concept or heirs.any()):
+            limit = f"that of {taxonomy.name(concept)!r}" if concept else "1"
+            raise UsageError(
+                f"{project.origin.place('shares')}: the shares add up to more than {limit}. "
+                "Write each as a part of the whole stream, such as 0.25."
+            )
+        if heirs.any():
+            shares[heirs] = max(share, 0.0) * counts[heirs] / counts[heirs].sum()
+    if not shares.sum() > 0:
+        raise UsageError(f"{project.origin.place('shares')}: every share is zero.")
+    shares = np.maximum(shares / shares.sum(), 1e-9)
+    return shares / shares.sum()
+
+
+def leaf_targets(
+    project: Project, taxonomy: Taxonomy, leaves: Sequence[Concept], costs: Costs
+) -> list[Target]:
+    """The project's targets, each with the wanted leaves that it covers."""
+    targets = []
+    wanted = costs.wanted
+    for concept, rule in _by_concept(project, "targets", project.targets, taxonomy).items():
+        name = taxonomy.name(concept)
+        covered = tuple(i for i, leaf in enumerate(leaves) if leaf[: len(concept)] == concept and wanted[i])
+        if not covered:
+            raise UsageError(
+                f"{project.origin.place('targets', name)}: {name!r} is ignored or has no examples, "
+                "so it is never given and can meet no target."
+            )
+        if rule.precision is not None:
+            targets.append(Target(name, covered, "precision", rule.precision, rule.confidence))
+        if rule.recall is not None:
+            targets.append(Target(name, covered, "recall", rule.recall, rule.confidence))
+    return targets

@@ -1,0 +1,62 @@
+"""The commented project file that `foresift init` writes."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from foresift.tree import Concept, Taxonomy
+
+_SETTINGS = """
+# What mistakes cost. A concept hands its costs down, and the nearest statement wins.
+# `foresift tune` applies a change to any key below, but `views`, without training again.
+costs:
+  default: {{miss: 1, false_alarm: 1}}
+  # {first}: {{miss: 10}}    # missing one is ten times as bad as a false alarm
+  # {last}: ignore    # learned as background, never given as a label
+
+# A least precision or recall, held with 90% confidence.
+# targets:
+#   {first}: {{precision: 0.95}}
+
+# How common concepts are in the real stream, where that differs from the training data.
+# shares:
+#   {last}: 0.8
+
+# The features to learn from.
+# views: [{views}]
+
+# A cap on the mean compute per item, as a share of computing every view.
+# budget: 0.45
+
+# scoring: joint    # or local
+# strategy: auto    # or myopic, foresighted, centralized, exact
+# unfamiliar: true    # give no label to items unlike the training data
+# one_label: false    # give at most one label per item
+"""
+
+
+def _quoted(name: str) -> str:
+    plain = re.fullmatch(r"[^\W\d](?:[\w ./-]*\w)?", name)
+    if plain and name.lower() not in ("null", "yes", "no", "on", "off", "true", "false"):
+        return name
+    return json.dumps(name, ensure_ascii=not name.isprintable())
+
+
+def project_template(taxonomy: Taxonomy, counts: Counter[Concept], views: Sequence[str]) -> str:
+    """Write a project file for a taxonomy, with the number of examples beside each concept."""
+    lines = [
+        "# The taxonomy. Nest concepts to any depth; the data's labels are matched by name.",
+        "concepts:",
+    ]
+    for concept in taxonomy.concepts:
+        count = f"    # {counts[concept]:,} labelled" if counts[concept] else ""
+        lines.append(f"{'  ' * len(concept)}{_quoted(concept[-1])}:{count}")
+    first, last = (_quoted(taxonomy.name(taxonomy.leaves[index])) for index in (0, -1))
+    return (
+        "\n".join(lines)
+        + "\n"
+        + _SETTINGS.format(first=first, last=last, views=", ".join(map(_quoted, views)))
+    )

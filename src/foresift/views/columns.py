@@ -1,0 +1,80 @@
+"""Views of a feature table: `colour.0`, `colour.1`, ... form the view `colour`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from foresift.errors import ItemError
+from foresift.sources.item import Kind, Row
+from foresift.tree.taxonomy import fold
+
+PLAIN = "features"
+"""The view of the columns that have no dot."""
+SCORES = "score:"
+"""The view of the `score:CONCEPT` columns."""
+
+
+class ColumnView:
+    """Picks its columns by name, whatever their order or letter case."""
+
+    kind: Kind = "row"
+    size = 0
+    price = 0.0
+    standardize = None
+    fingerprint = "columns/1"
+
+    def __init__(self, name: str, columns: Sequence[str]) -> None:
+        self.name = self.family = name
+        self.columns = tuple(columns)
+        self._last: tuple[tuple[str, ...], np.ndarray] | None = None
+
+    def extract(self, decoded: Row) -> np.ndarray:
+        last = self._last
+        if last is None or last[0] is not decoded.columns:
+            last = self._last = decoded.columns, self._find(decoded.columns)
+        values = decoded.values[last[1]]
+        if not np.abs(values).max() < 1e30:
+            place = last[1][np.argmin(np.abs(values) < 1e30)]
+            column, value = decoded.columns[place], decoded.values[place]
+            raise ItemError(
+                decoded.faults.get(column, f"Column {column!r} holds {value}; the limit is 1e30.")
+            )
+        return values
+
+    def _find(self, columns: tuple[str, ...]) -> np.ndarray:
+        places = _places(columns)
+        if missing := [column for column in self.columns if _key(column) not in places]:
+            more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
+            raise ItemError(
+                f"The table lacks the column {missing[0]!r}{more}, which the model was trained on."
+            )
+        return np.array([places[_key(column)] for column in self.columns])
+
+
+@lru_cache(maxsize=100_000)
+def _key(column: str) -> str:
+    return re.sub(r"^score\s*:\s*", SCORES, fold(column))
+
+
+@lru_cache(maxsize=8)
+def _places(columns: tuple[str, ...]) -> dict[str, int]:
+    return {_key(column): place for place, column in enumerate(columns)}
+
+
+def _natural(column: str) -> list[tuple[int, str]]:
+    """Sorts `a.2` before `a.10`."""
+    return [(len(part) if part.isdecimal() else 0, part) for part in re.split(r"(\d+)", _key(column))]
+
+
+def column_views(columns: Sequence[str]) -> list[ColumnView]:
+    """Group a table's columns into views. The order of the columns does not matter."""
+    groups: dict[str, tuple[str, list[str]]] = {}
+    for column in sorted(columns, key=_natural):
+        prefix, dot, _ = column.partition(".")
+        name = SCORES if _key(column).startswith(SCORES) else (dot and prefix.strip()) or PLAIN
+        groups.setdefault(fold(name), (name, []))[1].append(column)
+    return [ColumnView(name, members) for name, members in groups.values()]

@@ -1,0 +1,24 @@
+"""A decoded picture, with the reductions that several views share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from PIL import Image
+
+T = TypeVar("T")
+
+
+class Picture:
+    """An upright RGB image. One thread uses it at a time."""
+
+    def __init__(self, image: Image.Image) -> None:
+        self.image = image
+        self._made: dict[Callable[[Picture], Any], Any] = {}
+
+    def shared(self, make: Callable[[Picture], T]) -> T:
+        """Give `make(self)`, computing it only once for this picture."""
+        if make not in self._made:
+            self._made[make] = make(self)
+        return self._made[make]
