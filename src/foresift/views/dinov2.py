@@ -16,8 +16,7 @@ from foresift.views.cache import cache_folder
 from foresift.views.picture import Picture
 from foresift.views.runtime import Network
 
-PRICES = {112: 22.0, 224: 76.0}
-MERGES: dict[int, dict[int, int]] = {112: {}, 224: {2: 24, 4: 24, 6: 24, 8: 32, 9: 24, 10: 32}}
+PRICES = {112: 22.0, 224: 95.0}
 _VERSION = 1
 _PATCH_WEIGHT = 0.6
 
@@ -54,7 +53,7 @@ def _graph(size: int) -> bytes:
     from foresift.views.transformer import build_graph
     from foresift.views.weights import load_weights
 
-    graph = build_graph(load_weights(), size, int8=True, merges=MERGES[size])
+    graph = build_graph(load_weights(), size, int8=True)
     with contextlib.suppress(ForesiftError):  # With a read-only cache, each process builds its own.
         write_atomically(path, graph + zlib.crc32(graph).to_bytes(4))
     return graph

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-_RUNTIME_OPERATORS = ("DynamicQuantizeMatMul", "FusedMatMul", "Gelu")
+_RUNTIME_OPERATORS = ("DynamicQuantizeMatMul", "Gelu", "MultiHeadAttention")
 
 Value = str | np.ndarray | np.generic | Sequence[int]
 """The name of a tensor in the graph, or a constant. A list is a constant of int64."""

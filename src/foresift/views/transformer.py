@@ -1,12 +1,8 @@
 """Build DINOv2-small as an ONNX graph from the publisher's weights.
 
 The graph takes one picture, as height x width x 3 bytes, so batch mates cannot change a result. It gives two
-rows: the class token, and the mean of the patch tokens that enter the last block. Three things make it quick:
-
-- Products with weights run in int8.
-- The last block computes only the class token.
-- Alike tokens are merged on the way (Bolya and others, "Token Merging", 2023), those that the class token
-  attends to last.
+rows: the class token, and the mean of the patch tokens that enter the last block. Products with weights run
+in int8, and the last block computes only the class token.
 """
 
 from __future__ import annotations
@@ -15,7 +11,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from foresift.views.graph import Graph, Value
+from foresift.views.graph import Graph
 
 PATCH = 14
 _WIDTH = 384
@@ -25,18 +21,16 @@ _MEAN = np.array([0.485, 0.456, 0.406], dtype=np.float32)
 _SPREAD = np.array([0.229, 0.224, 0.225], dtype=np.float32)
 
 
-def build_graph(
-    weights: Mapping[str, np.ndarray], size: int, *, int8: bool, merges: Mapping[int, int]
-) -> bytes:
-    """Build the network for pictures of `size` x `size`. `merges` maps a block to the tokens that it removes."""
+def build_graph(weights: Mapping[str, np.ndarray], size: int, *, int8: bool) -> bytes:
+    """Build the network for pictures of `size` x `size`."""
     builder = _Builder(weights, int8)
+    add = builder.graph
     builder.embed(size // PATCH)
     for block in range(_BLOCKS - 1):
-        builder.add_block(block, merges.get(block, 0))
-    patches = builder.mean_token(size // PATCH)
-    builder.add_block(_BLOCKS - 1, 0)
-    output = builder.graph("Concat", builder.final_norm(), patches, axis=0)
-    return builder.graph.serialize("picture", (size, size, 3), output)
+        builder.add_block(block)
+    patches = add("ReduceMean", add("Slice", builder.final_norm(), [1], [2**31], [0]), [0])
+    builder.add_block(_BLOCKS - 1)
+    return add.serialize("picture", (size, size, 3), add("Concat", builder.final_norm(), patches, axis=0))
 
 
 def quantize(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -67,15 +61,13 @@ def _product(subscripts: str, *operands: np.ndarray) -> np.ndarray:
 
 
 class _Builder:
-    """`tokens` names the current (count x width) tensor; `sizes`, how many patches each token stands for."""
+    """`tokens` names the current (tokens x width) tensor."""
 
     def __init__(self, weights: Mapping[str, np.ndarray], int8: bool) -> None:
         self.graph = Graph()
         self.weights = weights
         self.int8 = int8
         self.tokens = ""
-        self.count = 0
-        self.sizes: str | None = None
 
     def embed(self, grid: int) -> None:
         add = self.graph
@@ -93,46 +85,23 @@ class _Builder:
         matrix = (matrix.transpose(2, 3, 1, 0) / (_SPREAD * 255)[:, None]).reshape(-1, _WIDTH)
         embedded = add("Add", add("MatMul", patches, matrix), places + bias)
         self.tokens = add("Concat", self.weights["embeddings.cls_token"][0] + positions[:1], embedded, axis=0)
-        self.count = grid * grid + 1
 
-    def add_block(self, block: int, merged: int) -> None:
+    def add_block(self, block: int) -> None:
         add, name = self.graph, f"encoder.layer.{block}"
         parts = [self._layer(f"{name}.attention.attention.{part}") for part in ("query", "key", "value")]
-        parts[0] = (parts[0][0] / 8, parts[0][1] / 8)  # One over the root of a head's width.
         matrix, bias = (np.concatenate(stacked) for stacked in zip(*parts, strict=True))
-        heads = add(
-            "Reshape", self._norm_then_linear(f"{name}.norm1", matrix, bias), [self.count, 3 * _HEADS, -1]
-        )
-        queries, keys, values = add.several(
-            3, "Split", add("Transpose", heads, perm=[1, 0, 2]), num_outputs=3
-        )
+        joined = add("Unsqueeze", self._norm_then_linear(f"{name}.norm1", matrix, bias), [0])
+        queries, keys, values = add.several(3, "Split", joined, axis=2, num_outputs=3)
         if block == _BLOCKS - 1:
-            queries, self.tokens = (
-                add("Slice", queries, [0], [1], [1]),
-                add("Slice", self.tokens, [0], [1], [0]),
-            )
-        logits = add("FusedMatMul", queries, keys, transB=1)
-        if self.sizes:
-            logits = add("Add", logits, add("Reshape", add("Log", self.sizes), [-1]))
-        attention = add("Softmax", logits)
-        mixed = add(
-            "Reshape", add("Transpose", add("MatMul", attention, values), perm=[1, 0, 2]), [-1, _WIDTH]
-        )
+            queries = add("Slice", queries, [0], [1], [1])
+            self.tokens = add("Slice", self.tokens, [0], [1], [0])
+        mixed = add("Squeeze", add("MultiHeadAttention", queries, keys, values, num_heads=_HEADS), [0])
         self._add_branch(mixed, f"{name}.attention.output.dense", f"{name}.layer_scale1")
-        if merged:
-            self._merge(merged, keys, attention)
         hidden = add("Gelu", self._norm_then_linear(f"{name}.norm2", *self._layer(f"{name}.mlp.fc1")))
         self._add_branch(hidden, f"{name}.mlp.fc2", f"{name}.layer_scale2")
 
     def final_norm(self) -> str:
         return self.graph("LayerNormalization", self.tokens, *self._layer("layernorm"), epsilon=1e-6)
-
-    def mean_token(self, grid: int) -> str:
-        add = self.graph
-        tokens = add("Mul", self.final_norm(), self.sizes) if self.sizes else self.final_norm()
-        return add(
-            "Div", add("ReduceSum", add("Slice", tokens, [1], [self.count], [0]), [0]), np.float32(grid**2)
-        )
 
     def _layer(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         return self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
@@ -154,28 +123,3 @@ class _Builder:
     def _add_branch(self, rows: str, layer: str, scale: str) -> None:
         (matrix, bias), gain = self._layer(layer), self.weights[f"{scale}.lambda1"]
         self.tokens = self.graph("Add", self.tokens, self._linear(rows, matrix * gain[:, None], bias * gain))
-
-    def _merge(self, merged: int, keys: str, attention: str) -> None:
-        """Fold `merged` odd tokens into the even ones with the likest keys. The class token stays first."""
-        add = self.graph
-        odd, even = np.arange(1, self.count, 2), np.arange(2, self.count, 2)
-        keys = add("LpNormalization", add("Reshape", add("Transpose", keys, perm=[1, 0, 2]), [-1, _WIDTH]))
-        likeness = add("FusedMatMul", add("Gather", keys, odd), add("Gather", keys, even), transB=1)
-        interest = add("ReduceSum", add("Slice", attention, [0], [1], [1]), [0, 1], keepdims=0)
-        gap = add("Sub", np.float32(1), add("ReduceMax", likeness, [1], keepdims=0))
-        loss = add("Mul", gap, add("Sqrt", add("Gather", interest, odd)))
-        _, order = add.several(2, "TopK", loss, [len(odd)], largest=0)
-        going, staying = add("Slice", order, [0], [merged]), add("Slice", order, [merged], [len(odd)])
-        kept = add("Concat", [0], even, add("Gather", odd, staying), axis=0)
-        partners = add("Gather", add("ArgMax", likeness, axis=1), going)
-        homes, sources = add("Add", partners, [1]), add("Gather", odd, going)
-
-        def pooled(rows: Value) -> str:
-            return add(
-                "ScatterND", add("Gather", rows, kept), homes, add("Gather", rows, sources), reduction="add"
-            )
-
-        sizes = self.sizes or np.ones((self.count, 1), dtype=np.float32)
-        self.sizes = pooled(sizes)
-        self.tokens = add("Div", pooled(add("Mul", self.tokens, sizes)), self.sizes)
-        self.count -= merged
