@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 _GUARDED = re.compile(r"'+[=+\-@\t\r]")
-_EDGES = re.compile(
-    r"^[\s\u200b\u200e\u200f\ufeff]+|(?<![\s\u200b\u200e\u200f\ufeff])[\s\u200b\u200e\u200f\ufeff]+$"
-)
+_SPACE = "\0\t\n\v\f\r \xa0\u2002\u2003\u2007\u2009\u200b\u200e\u200f\u202a\u202c\u202f\u3000\ufeff"
+_QUANTITY = re.compile(r"\W{0,3}\d[\d.,' ]*(?:[eE][+-]?\d+)?\D{0,6}")
 _GROUPING = " '\u2019\xa0\u202f\u2009"
 _SPELLINGS = {
     mark: re.compile(
@@ -30,7 +29,7 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 def as_text(cell: Any) -> str:
     """Give what the user wrote: 3.0 in a workbook is "3", and an apostrophe that guards a formula goes."""
     if isinstance(cell, str):
-        text = cell.strip() if cell.isascii() else _EDGES.sub("", cell).encode(errors="replace").decode()
+        text = cell.strip(_SPACE).encode(errors="replace").decode()
         return text[1:] if _GUARDED.match(text) else text
     if isinstance(cell, float):
         return "" if math.isnan(cell) else str(int(cell)) if cell.is_integer() else repr(cell)
@@ -43,6 +42,11 @@ def is_blank(cell: Any) -> bool:
 
 def looks_numeric(cell: Any) -> bool:
     return bool(_readings(cell)) if isinstance(cell, str) else isinstance(cell, int | float | Decimal)
+
+
+def looks_like_quantity(cell: Any) -> bool:
+    """Whether a cell holds a number, even one that cannot be read as it stands, such as "12 mm" or "45%"."""
+    return looks_numeric(cell) or bool(_QUANTITY.fullmatch(as_text(cell)[:100]))
 
 
 def _readings(cell: str) -> dict[str, float]:

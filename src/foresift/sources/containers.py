@@ -19,6 +19,8 @@ MAX_FRAME_PIXELS = 70_000_000
 
 # FFmpeg gets an open file and no protocol, so nothing inside the file can name another file or an address.
 _CONFINED = {"format_whitelist": ",".join(sorted(DEMUXERS)), "protocol_whitelist": "none"}
+# Read an AVI by its index. Otherwise frames are timed by counting them, and damage shifts all that follow.
+_OPTIONS = {"avi": {"fflags": "+sortdts"}}
 
 
 @contextmanager
@@ -37,7 +39,7 @@ def open_container(content: str | bytes, wanted: str) -> Iterator[InputContainer
                 format=None
                 if head.startswith(b"ID3")
                 else found.reader,  # A tag may precede AAC or FLAC too.
-                container_options=dict(_CONFINED),
+                container_options=_CONFINED | _OPTIONS.get(found.reader, {}),
                 options={"max_pixels": str(MAX_FRAME_PIXELS)},
                 metadata_errors="replace",
             )
@@ -68,7 +70,8 @@ def has_pictures(path: str) -> bool:
 def decode(packets: Iterable[av.Packet | None]) -> Iterator[Any]:
     """Give the frames of `packets`, and None wherever a packet or a frame is missing or damaged."""
     for packet in packets:
-        if packet is None or packet.is_corrupt:
+        # A recorder that cannot go back to its header leaves a WAV whose last packet reads short.
+        if packet is None or (packet.is_corrupt and "pcm" not in packet.stream.codec_context.name):
             yield None
         if packet is None:
             continue
@@ -109,6 +112,7 @@ class _Progress:
     def __init__(self, container: InputContainer, stream: Any) -> None:
         self._container, self._stream = container, stream
         self._format = container.format.name.split(",")[0]
+        self._is_gapless = self._format in ("ogg", "flac") and stream.type == "audio"
         self._byte: int | None = None
         self._unread = 0
         self._stream_end: float | None = None
@@ -116,7 +120,7 @@ class _Progress:
 
     def jumps(self, packet: av.Packet) -> bool:
         """Whether both bytes and time were passed over before this packet. A pause skips only time."""
-        if packet.pos is not None and self._format in ("matroska", "ogg", "flv"):
+        if packet.pos is not None and self._format in ("matroska", "flv"):
             self._unread += max(packet.pos - (self._byte or packet.pos) - 64, 0)
             self._byte = max(packet.pos + packet.size, self._byte or 0)
         elif self._byte is not None:
@@ -129,9 +133,8 @@ class _Progress:
         self._end = max(self._end, end)
         if packet.stream is not self._stream:
             return False
-        jumped = (
-            self._stream_end is not None and stamp * tick - self._stream_end > 0.25 and self._unread > 512
-        )
+        late = self._stream_end is not None and stamp * tick - self._stream_end > 0.25
+        jumped = late and (self._unread > 512 or self._is_gapless)
         self._stream_end, self._unread = max(end, self._stream_end or end), 0
         return jumped
 
@@ -139,7 +142,7 @@ class _Progress:
         """Whether the file holds over a second less than its header states."""
         if self._format == "avi" and self._stream.type == "video":
             stated = float(self._stream.frames * self._stream.time_base)
-        elif self._format in ("mov", "matroska", "flac"):
+        elif self._format in ("mov", "matroska", "flac", "asf"):
             stated = (self._container.duration or 0) / av.time_base
         else:  # The other formats state no length, or an estimate.
             return False

@@ -138,7 +138,9 @@ def _table_rows(id: str, content: str | bytes) -> Iterator[Item]:
                 yield row.item if has_id else replace(row.item, id=id)
             return
         with open_table(content) if isinstance(content, str) else open_table(id, content) as table:
-            yield from (row.item for row in table.features())
+            rows = (row.item for row in table.features())
+            yield next(rows, Item(id, error=f"{id} has no rows below its header."))
+            yield from rows
     except ForesiftError as error:
         yield Item(id, error=str(error))
 

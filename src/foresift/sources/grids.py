@@ -63,7 +63,7 @@ def open_grid(name: str, content: str | bytes) -> Iterator[Grid]:
             raise ForesiftError(f"{name}: {refusal(head, 'a table')}")
         else:
             text = _as_text(name, file)
-            is_json = re.match(r'\s*(?:\[\s*)?\{\s*["}]', "".join(islice(_lines(name, text), 10)))
+            is_json = any(re.match(r'\s*\[?\s*\{\s*(?:"|$)', line) for line in islice(_lines(name, text), 5))
             yield _json_grid(name, text) if is_json else _delimited_grid(name, text)
 
 
@@ -97,9 +97,15 @@ def _lines(name: str, text: TextIO) -> Iterator[str]:
 
 def _delimited_grid(name: str, text: TextIO) -> Grid:
     """The separator is the one under which a row names our columns and the rows below it line up."""
-    top = list(islice(_lines(name, text), HEADER_ROWS))
+    top = list(islice(_uncommented(_lines(name, text)), HEADER_ROWS))
     separator = max(_SEPARATORS, key=lambda mark: header_fit([_split(line, mark) for line in top]))
-    return Grid(*_below_header(name, _records(name, _lines(name, text), separator)), separator)
+    records = _records(name, _uncommented(_lines(name, text)), separator)
+    return Grid(*_below_header(name, records), separator)
+
+
+def _uncommented(lines: Iterator[str]) -> Iterator[str]:
+    """Take off the "# " that numpy.savetxt puts before a header, but not that of "# of legs"."""
+    return chain([re.sub(r"^# (?!of )", "", next(lines, ""))], lines)
 
 
 def _split(line: str, separator: str) -> list[str]:

@@ -32,7 +32,7 @@ class Header:
 def read_header(table: str, cells: Sequence[Any]) -> Header:
     """Sort the columns by their use. One without a name, such as a saved pandas index, has none."""
     check_width(table, len(cells))
-    names = [_name(cell) for cell in cells]
+    names = [as_text(cell) for cell in cells]
     places: dict[str, int] = {}
     for place, name in enumerate(names):
         if not _UNNAMED.fullmatch(name) and places.setdefault(name.casefold(), place) != place:
@@ -86,8 +86,4 @@ def header_fit(rows: Sequence[Sequence[Any]]) -> tuple[int, int, int]:
 
 def _named(cells: Sequence[Any]) -> set[str]:
     texts = (cell for cell in cells if isinstance(cell, str) and cell.strip()[-1:] not in "0123456789")
-    return {_name(cell).casefold() for cell in texts} & _RESERVED
-
-
-def _name(cell: Any) -> str:
-    return as_text(cell).removeprefix("# ")  # numpy.savetxt starts its header so.
+    return {as_text(cell).casefold() for cell in texts} & _RESERVED

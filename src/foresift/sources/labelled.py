@@ -102,20 +102,27 @@ def _from_rows(table: Table, rows: Iterable[TableRow], need_labels: bool) -> lis
 
 
 def _only_features(table: Table, examples: list[Example]) -> list[Example]:
-    """Take out the columns that only number the rows. In a table sorted by label, they would give it away."""
+    """Take out columns of notes, and those that only number the rows, which can give a sorted label away."""
     rows = [cast(Row, example.item.content) for example in examples]
     columns = table.header.features
-    if all(len(row.faults) == len(columns) for row in rows):
-        raise ForesiftError(
-            f"{next(iter(rows[0].faults.values()))} If the column holds the paths of files, name it 'path'."
+    notes = [name for name in columns if name in table.wordy and all(name in row.faults for row in rows)]
+    dropped = set(notes)
+    dropped.update(name for place, name in enumerate(columns) if _numbers_rows(table.name, name, place, rows))
+    if notes and len(dropped) == len(columns):
+        hint = "If the column holds the paths of files, name it 'path'."
+        raise ForesiftError(f"{rows[0].faults[notes[0]]} {hint}")
+    if notes:
+        log.warning(
+            "%s: left out, because they hold no number: columns %s.", table.name, _some([*map(repr, notes)])
         )
-    kept = [place for place, name in enumerate(columns) if not _numbers_rows(table.name, name, place, rows)]
-    if 0 < len(kept) < len(columns):
-        columns, places = tuple(columns[place] for place in kept), np.array(kept)
+    if 0 < len(dropped) < len(columns):
+        places = np.array([place for place, name in enumerate(columns) if name not in dropped])
+        columns = tuple(columns[place] for place in places)
         rows.clear()  # So that each old row is freed as its new one is made.
         for index, example in enumerate(examples):
             row = cast(Row, example.item.content)
-            item = replace(example.item, content=Row(columns, row.values[places], row.faults))
+            faults = {name: fault for name, fault in row.faults.items() if name not in dropped}
+            item = replace(example.item, content=Row(columns, row.values[places], faults))
             examples[index] = replace(example, item=item)
     return examples
 

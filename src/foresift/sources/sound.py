@@ -18,6 +18,8 @@ MAX_CLIP_SECONDS = 1800
 """The longest sound that is decoded in one piece. Windows have no limit on the file's length."""
 
 _GAP_SECONDS = 0.25
+_BARE_FORMATS = ("mp3", "aac", "ac3", "wav")
+"""Tags and padding before or after these formats' samples do not decode, and are no damage."""
 _Piece = tuple[float, np.ndarray | None]
 """A start time with the samples from there on, or with None for damage."""
 
@@ -107,9 +109,21 @@ def _pieces(content: str | bytes) -> Iterator[_Piece]:
         if stream.codec_context is None:
             raise ItemError("This sound's codec cannot be decoded. Convert it to WAV or FLAC.")
         mixer = _Mixer()
-        for frame in decode(read_packets(container, stream)):
+        frames = decode(read_packets(container, stream))
+        for frame in _inner_damage(frames) if container.format.name in _BARE_FORMATS else frames:
             yield from mixer.damage() if frame is None else mixer.add(frame)
         yield from mixer.flush()
+
+
+def _inner_damage(frames: Iterator[AudioFrame | None]) -> Iterator[AudioFrame | None]:
+    started = damaged = False
+    for frame in frames:
+        if frame is not None:
+            if started and damaged:
+                yield None
+            started = True
+            yield frame
+        damaged = frame is None
 
 
 class _Mixer:

@@ -12,7 +12,7 @@ from operator import itemgetter
 from typing import Any
 
 from foresift.errors import ForesiftError
-from foresift.sources.cells import NumberReader, as_text, is_blank, looks_numeric
+from foresift.sources.cells import NumberReader, as_text, is_blank, looks_like_quantity, looks_numeric
 from foresift.sources.formats import printable
 from foresift.sources.grids import Grid, NumberedRow, open_grid, parse_object
 from foresift.sources.headers import read_header
@@ -48,11 +48,15 @@ def table_of_object(name: str, content: bytes) -> Table | None:
 
 
 class Table:
-    """An open table, whose rows can be read once: by `files` or by `features`."""
+    """An open table, whose rows can be read once: by `files` or by `features`.
+
+    `features` also fills `wordy`: the columns that hold nothing like a number in the rows at the top.
+    """
 
     def __init__(self, path: str, grid: Grid) -> None:
         self.name = printable(path)
         self.header = read_header(self.name, grid.header)
+        self.wordy: set[str] = set()
         self._folder = os.path.dirname(path)
         self._separator = grid.separator
         self._rows = self._tidy(grid)
@@ -91,6 +95,11 @@ class Table:
         top = list(islice(self._rows, max(10, min(2000, _SAMPLE_CELLS // len(columns)))))
         sample = [cells for _, cells in top if not isinstance(cells, str)]
         self._check_unnamed(sample)
+        self.wordy = {
+            name
+            for name, place in zip(columns, places, strict=True)
+            if not any(looks_like_quantity(cells[place]) for cells in sample)
+        }
         numbers = NumberReader([pick(cells) for cells in sample], self._separator)
         for count, (number, cells) in enumerate(chain(top, self._rows), 1):
             if isinstance(cells, str):
@@ -155,6 +164,7 @@ def _locate(folder: str, written: str) -> str | None:
     """Find a file whose path was written on any system: with either slash, in either Unicode form."""
     slashed = written.replace("\\", "/")
     for spelling in (written, slashed, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))):
-        if written and os.path.lexists(path := os.path.join(folder, spelling)):
+        # Names on disk are UTF-8 even where the locale says ASCII, as it may under cron.
+        if written and os.path.lexists(path := os.path.join(folder, os.fsdecode(spelling.encode()))):
             return path
     return None

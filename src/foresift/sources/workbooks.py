@@ -10,7 +10,14 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, BinaryIO
 
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    CellError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from foresift.errors import ForesiftError
 from foresift.sources.headers import HEADER_ROWS, header_fit
@@ -68,11 +75,12 @@ def _column_number(letters: bytes) -> int:
 
 
 def _choose(name: str, workbook: CalamineWorkbook) -> CalamineSheet:
-    chosen, best, rivals = None, (0, False), []
+    chosen, best = None, (0, False)
+    rivals: list[str] = []
     for about in workbook.sheets_metadata:
         if about.typ != SheetTypeEnum.WorkSheet or about.visible != SheetVisibleEnum.Visible:
             continue
-        sheet = workbook.get_sheet_by_name(about.name)
+        sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=True)
         if not sheet.height:
             continue
         named, aligned, _ = header_fit([cells for _, cells in islice(_rows(sheet), HEADER_ROWS)])
@@ -92,10 +100,11 @@ def _rows(sheet: CalamineSheet) -> Iterator[tuple[int, Sequence[Any]]]:
     left = sheet.start[1] if sheet.start else 0
     merges = {(top, column - left): bottom for (top, column), (bottom, _) in sheet.merged_cell_ranges or []}
     carried: dict[int, tuple[int, Any]] = {}
-    for index, cells in enumerate(sheet.iter_rows(preserve_errors=True)):
+    rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
+    for index, cells in enumerate(rows):
         for column in range(len(cells)) if merges else ():
             if (index, column) in merges:
                 carried[column] = merges[index, column], cells[column]
             elif column in carried and index <= carried[column][0]:
                 cells[column] = carried[column][1]
-        yield index + 1, [cell.value if hasattr(cell, "value") else cell for cell in cells]
+        yield index + 1, [cell.value if isinstance(cell, CellError) else cell for cell in cells]

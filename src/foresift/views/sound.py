@@ -17,17 +17,20 @@ from foresift.sources.item import SAMPLE_RATE, Sound
 from foresift.views.view import PlainView
 
 _FRAME, _HOP = 1024, 256
-_BLOCK = 1024
+_BLOCK = 128
 """Frames that are transformed at a time, which bounds the memory for a long clip."""
 _BANDS, _LOWEST, _HIGHEST = 48, 30.0, 10_500.0
+_MASKING = 0.7
+"""Share of a band's power that spills into the next, as in the ear. It fills the bands that a recording at
+a low sample rate leaves empty, which would otherwise make it unlike every other."""
 _FLOOR = 1e-7
 """Power this far (70 dB) below the clip's strongest counts as silence."""
 _TINY = 1e-20
 
-_OCTAVES = np.array([2, 12, 24, 48, 96, 192, 384])
-"""Edges, in frequency bins, of the bands in which tones are told from noise."""
+_OCTAVES = np.array([2, 11, 22, 44, 88, 168])
+"""Edges, in frequency bins, of the bands in which tones are told from noise: up to 3.6 kHz."""
 _TONE_LAGS = (4, 16)
-_PERIODS = np.array([3, 5, 7, 10, 14, 20, 28, 40, 56, 80])
+_PERIODS = np.array([2, 3, 5, 7, 10, 14, 19, 26, 37, 52])
 """Edges of the ranges of the cepstrum: harmonics from about 1,800 Hz apart down to 43 Hz."""
 _FLUX_LAGS = (1, 4, 16)
 _RHYTHM_FRAMES = 256
@@ -147,6 +150,8 @@ def _analyse(samples: np.ndarray) -> _Spectrogram:
         before = min(start, max(_TONE_LAGS))
         blocks.append([part[before:] for part in _analyse_frames(frames[start - before : start + _BLOCK])])
     power, contrast, persistence, harmonics = map(np.concatenate, zip(*blocks, strict=True))
+    for band in range(1, _BANDS):
+        np.maximum(power[:, band], _MASKING * power[:, band - 1], out=power[:, band])
     power /= power.max() + _TINY
     weights = np.sqrt(power.sum(axis=1, dtype=np.float64)) + _TINY
     return _Spectrogram(
@@ -170,8 +175,8 @@ def _analyse_frames(frames: np.ndarray) -> tuple[np.ndarray, ...]:
     for index, lag in enumerate(_TONE_LAGS):
         persistence[lag:, index] = _by_octave(detail[lag:] * detail[:-lag]) / (sizes[lag:] * sizes[:-lag])
 
-    low = levels[:, :256]
-    cepstrum = np.fft.rfft((low - low.mean(axis=1, keepdims=True)) * np.hanning(256).astype(np.float32))
+    taper = np.hanning(_OCTAVES[-1]).astype(np.float32)
+    cepstrum = np.fft.rfft((levels - levels.mean(axis=1, keepdims=True)) * taper)
     harmonics = np.add.reduceat(cepstrum.real**2 + cepstrum.imag**2, _PERIODS, axis=1)
     return _mel_bands(power), contrast, persistence.reshape(len(frames), -1), harmonics
 
@@ -199,6 +204,6 @@ def _decibels(power: np.ndarray) -> np.ndarray:
 
 
 SOUND_VIEWS: tuple[PlainView, ...] = tuple(
-    PlainView(function.__name__, "sound", "sound", price=2.0, function=function, standardize=True)
+    PlainView(function.__name__, "sound", "sound", price=4.0, function=function, standardize=True)
     for function in (mfcc, peaks, flux, modulation)
 )

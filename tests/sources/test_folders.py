@@ -1,0 +1,126 @@
+import os
+import sys
+
+import pytest
+from PIL import Image
+from sources.media import quarters, tone, write_sound, write_video, write_wave
+
+from foresift.errors import ForesiftError
+from foresift.sources.files import count_entries, items_from_bytes, list_entries, read_items
+from foresift.sources.folders import walk
+from foresift.sources.labelled import read_labelled
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def photos(*paths):
+    for path in paths:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        Image.fromarray(quarters(8, 8)).save(path, "JPEG")
+
+
+def write(path, content):
+    with open(path, "wb") as file:
+        file.write(content)
+
+
+def ids(items):
+    return [item.id.replace(os.sep, "/") for item in items]
+
+
+def test_ids_are_sorted_and_start_as_the_source_was_typed():
+    photos("p/b.jpg", "p/a/z.jpg", "p/c/a.jpg", "p/a.jpg")
+    for source, start in (("p", "p/"), ("p/", "p/"), ("./p", "./p/")):
+        assert ids(walk(source)) == [start + name for name in ("a/z.jpg", "a.jpg", "b.jpg", "c/a.jpg")]
+
+
+def test_sidecars_are_passed_over_and_content_wins():
+    photos("p/a.php", "p/b", "p/c.txt", "p/.hidden/a.jpg", "p/._a.jpg", "p/@eaDir/a.jpg", "p/GOPR1.THM")
+    for name in ("a.XMP", "Thumbs.db", "desktop.ini", "a.json", "README", "notes.txt", "labels.csv", "d.jpg"):
+        write(f"p/{name}", b"<html>text")
+    assert ids(walk("p")) == ["p/a.php", "p/b", "p/c.txt", "p/d.jpg"]
+    assert count_entries("p", "image") == 4
+
+
+@posix_only
+def test_links_are_followed_but_nothing_is_read_twice():
+    photos("p/cat/1.jpg", "p/dog/2.jpg", "outside/3.jpg", "other/4.jpg")
+    links = {"p/cat/a": "../dog", "p/dog/up": "../..", "p/dog/self": ".", "p/fox": "../outside"}
+    links |= {"outside/back": "../p", "p/fox2": "../outside", "p/gone.jpg": "nowhere", "p/loop": "loop"}
+    for link, target in links.items():
+        os.symlink(target, link)
+    found = list(walk("p"))
+    assert ids(found) == ["p/cat/1.jpg", "p/dog/2.jpg", "p/fox/3.jpg", "p/gone.jpg", "p/loop"]
+    assert [item.error is not None for item in found] == [False, False, False, True, True]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a file system that takes any bytes as a name")
+def test_a_name_that_is_not_utf8_can_be_printed_and_opened():
+    photos(os.fsdecode(b"p/caf\xe9/\xff.jpg"))
+    [example] = read_labelled("p").examples
+    assert (example.item.id, example.label) == (r"p/caf\xe9/\xff.jpg", (r"caf\xe9",))
+    assert os.path.isfile(example.item.content)
+
+
+def test_a_folder_that_cannot_be_read_is_one_error():
+    photos("p/a.jpg", "p/b/1.jpg", "p/c.jpg")
+    items = walk("p")
+    next(items)
+    os.rename("p/b", "moved")
+    failed, last = items
+    assert ids([failed, last]) == ["p/b", "p/c.jpg"]
+    assert "Cannot read the folder" in failed.error
+
+
+def test_folders_name_the_labels(caplog):
+    photos("p/cat/other/1.jpg", "p/007/2.jpg", "p/cat/3.jpg", "p/loose.jpg")
+    labelled = read_labelled("p")
+    assert labelled.kind == "image"
+    assert [example.label for example in labelled.examples] == [("007",), ("cat",), ("cat", "other")]
+    assert "loose.jpg" in caplog.text
+    assert [example.label for example in read_labelled("p", need_labels=False).examples] == [()] * 4
+    with pytest.raises(ForesiftError, match="no labelled files"):
+        read_labelled("p/007")
+
+
+def test_the_kind_is_that_of_most_files():
+    photos("p/owl/cover.jpg")
+    write_wave("p/owl/1.wav", tone(0.1, 8000), 8000)
+    write_sound("p/owl/2.webm", tone(0.1, 48000), 48000, "libopus")
+    assert read_labelled("p").kind == "sound"
+
+
+def test_skipping_gives_the_rest_of_a_mixed_folder():
+    photos("p/a.jpg", "p/e.jpg")
+    write_video("p/b.mp4", [index / 10 for index in range(12)])
+    write("p/c.mp4", b"\0\0\0\x18ftypisom")
+    write_wave("p/d.wav", tone(0.1, 8000), 8000)
+
+    def read(skip):
+        return [(item.id[2:], item.time, bool(item.error)) for item in read_items("p", "image", skip=skip)]
+
+    frames = [("b.mp4", time, False) for time in (0, 0.5, 1)]
+    expected = [("a.jpg", None, False), *frames, ("c.mp4", None, True), ("d.wav", None, True)]
+    expected.append(("e.jpg", None, False))
+    for skip in range(9):
+        assert read(skip) == expected[skip:]
+
+
+def test_a_file_of_the_wrong_kind_is_an_error_item():
+    photos("p/a.jpg")
+    for kind in ("sound", "row"):
+        for source in ("p", "p/a.jpg"):
+            [item] = read_items(source, kind)
+            assert "is an image" in item.error
+    [item] = items_from_bytes("upload", b"", "sound")
+    assert "empty" in item.error
+
+
+def test_a_missing_source_is_refused():
+    with pytest.raises(ForesiftError, match="no file or folder nowhere"):
+        list_entries("nowhere", "image")
