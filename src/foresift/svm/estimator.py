@@ -19,7 +19,8 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 from foresift.errors import UsageError
 from foresift.svm import inputs, multiplex
 from foresift.svm.kernels import Kernel, row_blocks
-from foresift.svm.multiplex import Multiplex, Plan, View
+from foresift.svm.multiplex import Plan
+from foresift.svm.placement import Placement
 from foresift.svm.problem import Problem
 from foresift.svm.shares import Referee
 
@@ -50,8 +51,9 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
     C : float, default=3.0
         The cost of the loss, on kernels scaled to unit variance.
     loss : {"squared_hinge", "hinge"}, default="squared_hinge"
-    gamma : float, default=1.0
+    gamma : float, default=None
         The "rbf" and "chi2" kernels are exp(-gamma * distance / mean distance).
+        None is 1, rising to 2 from 500 to 2,000 rows a class.
     degree : int, default=3
         The degree of the "poly" kernel.
     standardize : "auto" or bool, default="auto"
@@ -61,7 +63,7 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
     class_weight : dict or "balanced", default=None
     solver : {"auto", "exact", "landmark"}, default="auto"
     n_landmarks : int, default=None
-        The most landmarks for each view. None shares 4,000 among the views, from 250 to 2,000 each.
+        The most landmarks for each view. None shares 4,000 among the views, from 250 to 2,500 each.
     tol : float, default=1e-3
         The exact solver's bound on the projected gradient and on the weights' relative duality gap.
     max_iter : int, default=2000
@@ -97,7 +99,7 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
         "p": [Interval(Real, 1, np.inf, closed="both")],
         "C": [_POSITIVE],
         "loss": [StrOptions({"squared_hinge", "hinge"})],
-        "gamma": [_POSITIVE],
+        "gamma": [_POSITIVE, None],
         "degree": [_COUNT],
         "standardize": [StrOptions({"auto"}), "boolean"],
         "view_shares": [StrOptions({"auto", "equal"})],
@@ -120,7 +122,7 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
         p: float = 2.0,
         C: float = multiplex.DEFAULT_COST,
         loss: str = "squared_hinge",
-        gamma: float = 1.0,
+        gamma: float | None = None,
         degree: int = 3,
         standardize: str | bool = "auto",
         view_shares: str = "auto",
@@ -185,15 +187,17 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
         kernels, shares = self._choose_kernels(kinds, raws, classes, plan.seed)
         kept = np.flatnonzero(shares)
         dtype = np.float64 if plan.solver == "exact" else np.float32
-        views = [View.build(kernels[n], kernels[n].scaled(raws[n], dtype), len(classes), plan) for n in kept]
-        machine = Multiplex(views, shares[kept], classes, plan)
+        scaled = [kernels[number].scaled(raws[number], dtype) for number in kept]
+        machine = multiplex.assemble(
+            [kernels[number] for number in kept], scaled, shares[kept], classes, problem, plan
+        )
         fitted = machine.fit(problem, self.p)
 
         coefficients, self._bias = machine.collapse(fitted)
         self._dtype = dtype
         self._parts = [
-            (number, columns[number], kernels[number], view.space.anchors, own.astype(dtype))
-            for number, view, own in zip(kept, views, coefficients, strict=True)
+            (number, columns[number], kernels[number], space.anchors, own.astype(dtype))
+            for number, space, own in zip(kept, machine.spaces, coefficients, strict=True)
         ]
         self.graphs_, self.solver_ = plan.graphs, plan.solver
         self.weights_ = np.zeros((len(columns), len(plan.graphs)))
@@ -274,8 +278,8 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
         )
         seed = int(check_random_state(self.random_state).randint(2**31))
         solver = multiplex.choose_solver(self.solver, rows, labelled, views, graphs)
-        landmarks = self.n_landmarks or multiplex.default_landmarks(views)
-        return Plan(solver, graphs, strength, landmarks, seed, self.n_neighbors, own)
+        placement = Placement.uniform(rows, self.n_landmarks or multiplex.default_landmarks(views), seed)
+        return Plan(solver, graphs, strength, placement, seed, self.n_neighbors, own)
 
     def _problem(self, classes: np.ndarray, weights: np.ndarray, seed: int) -> Problem:
         positives = np.arange(1 if len(self.classes_) == 2 else 0, len(self.classes_))
@@ -296,8 +300,9 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
         folds[shuffled] = np.arange(len(classes)) % _REFEREE_FOLDS
         referee = Referee(classes, folds, seed)
         standardize = None if self.standardize == "auto" else bool(self.standardize)
+        gamma = self.gamma or multiplex.default_gamma(classes)
         kernels = [
-            referee.choose_kernel(kind, raw, standardize, self.gamma, self.degree)
+            referee.choose_kernel(kind, raw, standardize, gamma, self.degree)
             for kind, raw in zip(kinds, raws, strict=True)
         ]
         if self.view_shares == "equal":

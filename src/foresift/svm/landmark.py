@@ -16,29 +16,31 @@ from scipy.linalg import blas, cholesky, inv, lapack
 from foresift.svm.descent import sweep_features
 from foresift.svm.graphs import Laplacian
 from foresift.svm.kernels import Kernel, row_blocks, unit_factor
+from foresift.svm.placement import Placement, centres
 from foresift.svm.problem import Base, Problem, Solution
-from foresift.svm.scorer import snap
 
-_KMEANS_STEPS = 2
 # A landmark is left out if the others explain all but this many roundings of it.
 _REDUNDANT = 200
 # The approximation itself is coarse, so the SVMs stop at this multiple of the problem's tolerance.
-_LOOSENESS = 50
+_LOOSENESS = 100
+# The constant feature. A larger one regularises the bias less, and makes every step shorter.
+BIAS_FEATURE = 0.4
 _LAPLACIAN_COLUMNS = 256
 
 
 class LandmarkSpace:
-    """A view whose anchors are at most `count` landmarks. A base's matrix is its P."""
+    """A view whose anchors are landmarks. A base's matrix is its P."""
 
-    def __init__(self, kernel: Kernel, rows: np.ndarray, labelled: int, count: int, seed: int) -> None:
+    def __init__(self, kernel: Kernel, rows: np.ndarray, labelled: int, placement: Placement) -> None:
         self.kernel = kernel
         self.labelled = labelled
         self._rows = rows
-        chosen = np.sort(np.random.default_rng(seed).permutation(len(rows))[:count])
-        landmarks = kernel.anchors(rows, chosen)
-        members = sparse.eye_array(len(rows), dtype=rows.dtype, format="csr")[chosen]
-        if kernel.kind == "rbf" and count < len(rows):
-            landmarks, members = _kmeans(rows, landmarks)
+        chosen = placement.starts
+        if kernel.kind == "rbf" and len(chosen) < len(rows):
+            members = placement.on_clusters(rows)
+            landmarks = centres(members, rows)
+        else:
+            members, landmarks = placement.on_rows(), kernel.anchors(rows, chosen)
         among = kernel.between(rows[chosen] if kernel.kind == "precomputed" else landmarks, landmarks)
         kept, self._whitening = _inverse_root(among)
         self.anchors, self._members = landmarks[kept], members[kept]
@@ -115,7 +117,7 @@ class LandmarkSpace:
 
     def anchors_without(self, held_out: np.ndarray) -> np.ndarray:
         members = self._members @ sparse.diags_array((~held_out).astype(self._rows.dtype))
-        return _centres(members[members.sum(axis=1) > 0], self._rows)
+        return centres(members[members.sum(axis=1) > 0], self._rows)
 
 
 class LandmarkMixture:
@@ -124,7 +126,7 @@ class LandmarkMixture:
     def __init__(self, spaces: Sequence[LandmarkSpace], bases: Sequence[Base], weights: np.ndarray) -> None:
         edges = np.cumsum([0, *(len(space.anchors) for space in spaces)])
         self.features = np.empty((spaces[0].labelled, edges[-1] + 1), spaces[0].features.dtype)
-        self.features[:, -1] = 1
+        self.features[:, -1] = BIAS_FEATURE
         for view, space in enumerate(spaces):
             own = [number for number, base in enumerate(bases) if base.view == view]
             out = self.features[:, edges[view] : edges[view + 1]]
@@ -156,7 +158,9 @@ class LandmarkMixture:
                 worst[worst <= tolerance / 2] = 0
                 passes += 1
         scores += constants.astype(dtype)
-        return Solution(duals, weights[:, -1] + constants, scores, bool(worst.max() <= tolerance))
+        return Solution(
+            duals, BIAS_FEATURE * weights[:, -1] + constants, scores, bool(worst.max() <= tolerance)
+        )
 
 
 def _check(
@@ -179,24 +183,6 @@ def _check(
         worst = np.maximum(worst, (slopes * (active[block] & ~resting)).max(axis=0))
     active[:, worst <= tolerance] = False
     return active, worst
-
-
-def _kmeans(rows: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
-    """Move the centres a few k-means steps. Return them, and which rows each is the mean of."""
-    for _ in range(_KMEANS_STEPS):
-        half_norms = np.einsum("ij,ij->i", centres, centres) / 2
-        nearest = np.concatenate(
-            [(rows[block] @ centres.T - half_norms).argmax(axis=1) for block in row_blocks(len(rows))]
-        )
-        clusters = np.unique(nearest, return_inverse=True)[1]
-        members = sparse.csr_array((np.ones(len(rows), rows.dtype), (clusters, np.arange(len(rows)))))
-        centres = _centres(members, rows)
-    return centres, members
-
-
-def _centres(members: sparse.csr_array, rows: np.ndarray) -> np.ndarray:
-    # Snapped before training, so that the scorer holds the very landmarks that were trained on.
-    return snap((members @ rows) / members.sum(axis=1)[:, None]).astype(rows.dtype, copy=False)
 
 
 def _inverse_root(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

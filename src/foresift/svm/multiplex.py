@@ -16,6 +16,7 @@ from foresift.svm.exact import ExactMixture, ExactSpace
 from foresift.svm.graphs import LABEL_GRAPHS, PLAIN, Laplacian
 from foresift.svm.kernels import Kernel
 from foresift.svm.landmark import LandmarkMixture, LandmarkSpace
+from foresift.svm.placement import Placement
 from foresift.svm.problem import Base, Mixture, Problem, Solution, Space
 from foresift.svm.weighting import Weighted, learn_weights
 
@@ -26,10 +27,13 @@ Solver = Literal["exact", "landmark"]
 DEFAULT_COST = 3.0
 _EXACT_ROWS = 4000
 _EXACT_ENTRIES = 150e6
-_LANDMARKS_PER_VIEW = (250, 2000)
+_LANDMARKS_PER_VIEW = (250, 2500)
 _LANDMARKS_IN_ALL = 4000
 _LABEL_GRAPH_ROWS = 500
 _SEARCH_DIRECTIONS = 32
+_PILOT_SHRINKAGE = 6
+_PILOT_TOLERANCE = 1e-2
+_LEAST_PULL = 0.01
 # The approximation is coarse, so the landmark solver's weights stop at this multiple of the tolerance.
 _LANDMARK_GAP = 10
 
@@ -44,6 +48,11 @@ def default_graphs(labelled: int, unlabelled: int) -> tuple[str, ...]:
 def default_strength(unlabelled: int) -> float:
     """Return how strongly a graph regularises its base."""
     return 10.0 if unlabelled else 1.0
+
+
+def default_gamma(classes: np.ndarray) -> float:
+    """Return 1, rising to 2 from 500 to 2,000 rows a class: denser classes can use a narrower kernel."""
+    return float(np.clip(np.sqrt(len(classes) / len(np.unique(classes)) / 500), 1, 2))
 
 
 def default_landmarks(views: int) -> int:
@@ -70,7 +79,7 @@ class Plan:
     solver: Solver
     graphs: tuple[str, ...]
     strength: float
-    landmarks: int
+    placement: Placement
     seed: int
     neighbours: int = 5
     own_graphs: Mapping[str, Laplacian] = field(default_factory=dict)
@@ -87,7 +96,7 @@ class View:
     def build(cls, kernel: Kernel, rows: np.ndarray, labelled: int, plan: Plan) -> View:
         if plan.solver == "exact":
             return cls(rows, ExactSpace(kernel, rows, labelled))
-        return cls(rows, LandmarkSpace(kernel, rows, labelled, plan.landmarks, plan.seed))
+        return cls(rows, LandmarkSpace(kernel, rows, labelled, plan.placement))
 
 
 class Multiplex:
@@ -190,3 +199,35 @@ class Multiplex:
                 points = graphs.leading_directions(points, _SEARCH_DIRECTIONS, self._plan.seed)
             parts.append(float(share) ** 0.5 * points)
         return np.hstack(parts)
+
+
+def assemble(
+    kernels: Sequence[Kernel],
+    scaled: Sequence[np.ndarray],
+    shares: np.ndarray,
+    classes: np.ndarray,
+    problem: Problem,
+    plan: Plan,
+) -> Multiplex:
+    """Build the bases for a single fit, drawing any landmarks to the rows that a rough pilot finds hard.
+
+    Such landmarks know the labels, so `refit_without` would leak on the result.
+    """
+
+    def build(plan: Plan) -> Multiplex:
+        views = [
+            View.build(kernel, own, len(classes), plan) for kernel, own in zip(kernels, scaled, strict=True)
+        ]
+        return Multiplex(views, shares, classes, plan)
+
+    rows, count = len(scaled[0]), len(plan.placement.starts)
+    if plan.solver == "exact" or count == rows:
+        return build(plan)
+    few = Placement.uniform(rows, -(-count // _PILOT_SHRINKAGE), plan.seed)
+    rough = replace(problem, costs=problem.costs / 3, tolerance=_PILOT_TOLERANCE)
+    duals = build(replace(plan, graphs=(PLAIN,), placement=few)).fit(rough, np.inf).solution.duals
+    pull = np.abs(duals).sum(axis=1)
+    unlabelled = (0, rows - len(classes))
+    pull = np.pad(pull / (pull.mean() or 1.0) + _LEAST_PULL, unlabelled, constant_values=1)
+    groups = np.pad(classes, unlabelled, constant_values=-1)
+    return build(replace(plan, placement=Placement.weighted(groups, pull, count, plan.seed)))

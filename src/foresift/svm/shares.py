@@ -76,7 +76,7 @@ class Referee:
     def _without_noise(self, grams: Sequence[np.ndarray], useful: np.ndarray) -> np.ndarray:
         """Leave out each view that neither beats guessing by itself nor helps those that do."""
         guessing = -np.sum(self._truth @ np.log(self._truth.mean(axis=0)))
-        alone = np.array([self._loss(gram) < guessing - _EVIDENCE for gram in grams]) & useful
+        alone = np.array([self._loss(gram) < guessing - 2 * _EVIDENCE for gram in grams]) & useful
         if not alone.any() or (alone == useful).all():
             return useful
         others = _mix(grams, alone / alone.sum())

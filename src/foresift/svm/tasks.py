@@ -14,6 +14,7 @@ from foresift.errors import UsageError
 from foresift.svm import multiplex
 from foresift.svm.kernels import Kernel, row_blocks
 from foresift.svm.multiplex import Multiplex, Plan, Solver, View
+from foresift.svm.placement import Placement
 from foresift.svm.problem import Problem
 from foresift.svm.scorer import Scorer, ViewScorer, mean_of_nearest, snap, squared_distances
 from foresift.svm.shares import Referee
@@ -124,8 +125,8 @@ def _check_finite(views: Sequence[ViewData]) -> None:
 def _plan(rows: int, labelled: int, views: int, seed: int) -> Plan:
     graphs = multiplex.default_graphs(labelled, rows - labelled)
     solver = multiplex.choose_solver("auto", rows, labelled, views, graphs)
-    landmarks = multiplex.default_landmarks(views)
-    return Plan(solver, graphs, multiplex.default_strength(rows - labelled), landmarks, seed)
+    placement = Placement.uniform(rows, multiplex.default_landmarks(views), seed)
+    return Plan(solver, graphs, multiplex.default_strength(rows - labelled), placement, seed)
 
 
 def _choose_shares(
