@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from foresift.errors import ForesiftError, UsageError
-    from foresift.model.estimator import ConceptTreeClassifier
+    from foresift.model.estimator import ConceptTreeClassifier, cost_scorer
     from foresift.model.model import Model, load
     from foresift.model.training import train
     from foresift.model.verdict import Verdict
@@ -25,6 +25,7 @@ __all__ = [
     "Solution",
     "UsageError",
     "Verdict",
+    "cost_scorer",
     "load",
     "solve",
     "train",
@@ -40,6 +41,7 @@ _HOMES = {
     "Solution": "tuning",
     "UsageError": "errors",
     "Verdict": "model.verdict",
+    "cost_scorer": "model.estimator",
     "load": "model.model",
     "solve": "tuning",
     "train": "model.training",

@@ -12,7 +12,7 @@ import typer
 from foresift import __version__
 from foresift.errors import ForesiftError, UsageError
 
-COMMANDS = ("demo", "init", "train", "tune", "eval", "run", "solve", "serve", "info")
+COMMANDS = ("demo", "init", "train", "tune", "eval", "run", "review", "solve", "serve", "info")
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None

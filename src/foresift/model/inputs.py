@@ -61,7 +61,8 @@ def _row(id: str, thing: Any, columns: tuple[str, ...]) -> Item:
         id, columns, thing = str(thing.get("id", id)), tuple(map(str, thing)), list(thing.values())
     if not hasattr(thing, "__len__") or len(thing) != len(columns):
         return Item(id, error=f"A row needs {len(columns):,} numbers, in the order of the training table.")
-    values = np.array([_number(cell) for cell in thing])
+    numeric = isinstance(thing, np.ndarray) and thing.ndim == 1 and thing.dtype.kind in "biuf"
+    values = np.array(thing if numeric else [_number(cell) for cell in thing], dtype=np.float64)
     cells = list(thing) if not np.isfinite(values).all() else []
     faults = {
         columns[place]: f"Column {columns[place]!r} holds {cells[place]!r:.60}, which is no finite number."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,19 +13,24 @@ from foresift.errors import UsageError
 from foresift.model.extraction import extract
 from foresift.model.fitting import TrainingSet, fit
 from foresift.model.folds import join_groups, telling_digests
-from foresift.model.labels import match_labels, report_conflicts, taught_leaves
+from foresift.model.labels import match_labels, name_some, report_conflicts, taught_leaves
 from foresift.model.model import Model
 from foresift.model.planning import check_budget
 from foresift.model.pricing import price_views
 from foresift.model.tuning import apply_project
 from foresift.project.meaning import leaf_costs, leaf_shares, leaf_targets
 from foresift.project.schema import Project, ProjectLike, read_project
-from foresift.sources.item import SAMPLE_RATE
+from foresift.sources.item import SAMPLE_RATE, Example
 from foresift.sources.labelled import read_labelled
 from foresift.tree import Concept, Taxonomy
+from foresift.tree.taxonomy import fold
 from foresift.views.catalogue import choose_views, kind_of, table_columns
 from foresift.views.runtime import fetch_networks
 from foresift.views.view import PlainView, View
+
+log = logging.getLogger(__name__)
+
+Data = str | os.PathLike[str]
 
 _SECONDS = PlainView(
     "seconds", "sound", "seconds", 0.0, lambda sound: np.array([len(sound.samples) / SAMPLE_RATE])
@@ -32,15 +38,15 @@ _SECONDS = PlainView(
 
 
 def train(
-    data: str | os.PathLike[str],
+    data: Data | Sequence[Data],
     project: ProjectLike = None,
     *,
     views: Sequence[str] | str | None = None,
-    unlabelled: str | os.PathLike[str] | None = None,
+    unlabelled: Data | None = None,
     seed: int = 0,
     workers: int | None = None,
 ) -> Model:
-    """Train on a folder tree or a table.
+    """Train on a folder tree or a table, or on a list of them.
 
     `project` is a project file, or a dict with its keys; `views` replaces its views. `unlabelled` is more data of
     the same kind, whose labels are not needed. The same data and seed give the same model.
@@ -51,27 +57,30 @@ def train(
     folder = Path(project).parent if isinstance(project, str | os.PathLike) and views is None else Path()
     if views is not None:
         checked = checked.changed(views=views if isinstance(views, str) else list(views))
-    training_set = _gather(data, checked, folder, unlabelled, workers)
+    parts = [data] if isinstance(data, str | os.PathLike) else list(data)
+    training_set = _gather(parts, checked, folder, unlabelled, workers)
     trained, leaves = fit(training_set, price_views(training_set.views, checked), seed)
     return apply_project(trained, checked, training_set.taxonomy, leaves)
 
 
 def _gather(
-    data: str | os.PathLike[str],
+    data: Sequence[Data],
     project: Project,
     folder: Path,
-    unlabelled: str | os.PathLike[str] | None,
+    unlabelled: Data | None,
     workers: int | None,
 ) -> TrainingSet:
-    labelled = read_labelled(data, kind_of(project.views))
-    kind, columns = labelled.kind, table_columns(labelled)
+    first = read_labelled(data[0], kind_of(project.views))
+    kind, columns = first.kind, table_columns(first)
+    later = [example for part in data[1:] for example in read_labelled(part, kind).examples]
+    examples = [*first.examples, *later]
     views = choose_views(project.views, kind, columns, folder)
-    taxonomy = project.taxonomy or Taxonomy.from_labels(example.label for example in labelled.examples)
-    _check_early(project, taxonomy, match_labels(labelled.examples, taxonomy), views)
+    taxonomy = project.taxonomy or _implied_taxonomy(first.examples, later)
+    _check_early(project, taxonomy, match_labels(examples, taxonomy), views)
     extra = read_labelled(unlabelled, kind, need_labels=False).examples if unlabelled is not None else []
     fetch_networks(views)
 
-    extracted = extract(labelled.examples, kind, [*views, _SECONDS] if kind == "sound" else views, workers)
+    extracted = extract(examples, kind, [*views, _SECONDS] if kind == "sound" else views, workers)
     features = extracted.features
     window = float(np.clip(np.median(features.pop(_SECONDS.name)), 0.25, 30)) if kind == "sound" else 5.0
     if extra:
@@ -82,6 +91,18 @@ def _gather(
     report_conflicts(extracted.examples, concepts, digests, taxonomy)
     groups = join_groups(digests, [example.group for example in extracted.examples])
     return TrainingSet(kind, taxonomy, concepts, groups, tuple(views), features, columns, round(window, 2))
+
+
+def _implied_taxonomy(first: Sequence[Example], later: Sequence[Example]) -> Taxonomy:
+    """Later data, such as a review sheet, may write `tennis` for the first data's `racquet/tennis`."""
+    labels = [example.label for example in first]
+    known = Taxonomy.from_labels(labels)
+    names = {fold(concept[-1]) for concept in known.concepts}
+    new = [each.label for each in later if len(each.label) > 1 or fold(each.label[0]) not in names]
+    taxonomy = Taxonomy.from_labels([*labels, *new])
+    if added := sorted(set(taxonomy.leaves) - set(known.concepts)):
+        log.warning("New concepts, which the first data lacks: %s.", name_some(taxonomy, added))
+    return taxonomy
 
 
 def _check_early(

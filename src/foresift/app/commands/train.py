@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 
 def command(
-    data: Annotated[Path, Argument(help="A folder tree whose folders name the concepts, or a table.")],
+    data: Annotated[list[Path], Argument(help="Folder trees whose folders name the concepts, or tables.")],
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
     project: Annotated[Path | None, Option("--project", "-c", help="The project file.")] = None,
     views: Annotated[str | None, Option(help="Views to use, such as classic,dinov2:112.")] = None,
