@@ -100,47 +100,44 @@ def _grid(resolution: int) -> np.ndarray:
 
 def _complete(start: Envelope, sample: Sampler) -> Envelope:
     """Sample wherever two neighbouring lines cross, until no crossing hides a lower line."""
-    found = [(start.purities, start.floor, start.lines)]
-    gaps = np.concatenate(
-        [start.lines[:, :-1], start.lines[:, 1:]]
-    )  # A column holds a left and a right line.
+    found = [np.vstack([start.lines, start.purities, start.floor])]  # A column is one sample.
+    left, right = found[0][:, :-1], found[0][:, 1:]
     count = 0
     while count <= MAX_LINES:
-        gaps, crossings = _crossings(gaps)
+        crossings = _crossings(left, right)
+        inside = np.flatnonzero((crossings > left[2]) & (crossings < right[2]))
+        left, right, crossings = left.take(inside, axis=1), right.take(inside, axis=1), crossings[inside]
         floor, lines = sample(crossings)
-        strays, goodput = gaps[0] * (1 - crossings), gaps[1] * crossings
+        strays, goodput = left[0] * (1 - crossings), left[1] * crossings
         saved = strays + goodput - (lines[0] * (1 - crossings) + lines[1] * crossings)
         lower = np.flatnonzero(saved > 1e-14 * (strays + np.abs(goodput)))
         if not len(lower):
             break
-        gaps, lines = gaps.take(lower, axis=1), lines.take(lower, axis=1)
-        found.append((crossings[lower], floor[lower], lines))
-        gaps = np.concatenate([np.concatenate([gaps[:2], lines]), np.concatenate([lines, gaps[2:]])], axis=1)
+        found.append(new := np.array([*lines, crossings, floor]).take(lower, axis=1))
+        left = np.concatenate([left.take(lower, axis=1), new], axis=1)
+        right = np.concatenate([new, right.take(lower, axis=1)], axis=1)
         count += len(lower)
-    purities, floor, lines = (np.concatenate(part, axis=-1) for part in zip(*found, strict=True))
-    order = purities.argsort(kind="stable")
+    samples = np.concatenate(found, axis=1)
+    samples = samples.take(samples[2].argsort(), axis=1)
     if count > MAX_LINES:
-        return Envelope(purities[order], floor[order], lines[:, order], whole=False)
-    return _through_corners(lines[:, order])
+        return Envelope(samples[2], samples[3], samples[:2], whole=False)
+    return _through_corners(samples[:2])
 
 
-def _crossings(gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Keep the pairs of lines that differ, and give the purity at which each pair crosses."""
-    rise, fall = gaps[2] - gaps[0], gaps[1] - gaps[3]
-    differ = np.flatnonzero(rise + fall > 0)
-    rise, fall = rise[differ], fall[differ]
-    return gaps.take(differ, axis=1), np.minimum(np.maximum(rise / (rise + fall), 0), 1)
+def _crossings(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The purity above which each right line is lower than its left one; 1 if it never is."""
+    rise, fall = np.maximum(right[0] - left[0], 0), left[1] - right[1]
+    return np.divide(rise, rise + fall, out=np.ones(len(rise)), where=fall > 0)
 
 
 def _through_corners(lines: np.ndarray) -> Envelope:
     """The whole envelope of lines that are each lowest somewhere, in order of purity."""
+    lines = lines[:, np.concatenate([[True], (lines[:, 1:] != lines[:, :-1]).any(axis=0)])]
     while True:  # A line that only touches the envelope, within rounding, would put its corners out of order.
-        gaps, corners = _crossings(np.concatenate([lines[:, :-1], lines[:, 1:]]))
-        lines = np.concatenate([lines[:, :1], gaps[2:]], axis=1)
-        touching = np.flatnonzero(corners[1:] <= corners[:-1])
+        purities = np.concatenate([[0.0], _crossings(lines[:, :-1], lines[:, 1:]), [1.0]])
+        touching = np.flatnonzero(purities[1:] <= purities[:-1])
         if not len(touching):
             break
-        lines = np.delete(lines, touching[np.diff(touching, prepend=-2) > 1] + 1, axis=1)
+        lines = np.delete(lines, touching[np.diff(touching, prepend=-2) > 1], axis=1)
     lines = np.concatenate([lines, lines[:, -1:]], axis=1)
-    purities = np.concatenate([[0.0], corners, [1.0]])
     return Envelope(purities, lines[0] * (1 - purities) + lines[1] * purities, lines, whole=True)
