@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from numbers import Integral
 
 from foresift.errors import UsageError, suggest
@@ -11,6 +11,18 @@ from foresift.tuning.problem import Problem
 
 Coalitions = Mapping[str, int | Sequence[str]]
 """A depth or node names, by the name of a gate."""
+
+
+def parse_coalitions(texts: Iterable[str], nodes: Container[str]) -> Coalitions:
+    """Read `GATE=DEPTH` or `GATE=NODE,NODE`. A number that is the name of one of `nodes` means that node."""
+    coalitions: dict[str, int | Sequence[str]] = {}
+    for text in texts:
+        gate, _, wish = (part.strip() for part in text.partition("="))
+        if not wish or gate in coalitions:
+            raise UsageError(f"Coalition {text!r}: give each gate once, as GATE=DEPTH or GATE=NODE,NODE.")
+        is_depth = wish.isdecimal() and wish not in nodes
+        coalitions[gate] = int(wish) if is_depth else [name.strip() for name in wish.split(",")]
+    return coalitions
 
 
 def resolve_coalitions(problem: Problem, depth: int | None, asked: Coalitions | None) -> dict[str, Coalition]:

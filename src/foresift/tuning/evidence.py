@@ -71,6 +71,12 @@ def replay(evidence: Evidence, thresholds: np.ndarray) -> Replay:
     return Replay(float(weights @ item_costs), item_costs, throughput)
 
 
+def check_actions(actions: int) -> None:
+    """Refuse a number of actions that no curve can have."""
+    if not 2 <= actions <= MAX_ACTIONS:
+        raise UsageError(f"actions is {actions}. Give 2 to {MAX_ACTIONS:,}.")
+
+
 def build_problem(
     evidence: Evidence,
     actions: int = ACTIONS,
@@ -82,8 +88,7 @@ def build_problem(
     Nodes keep the tree's order. `work` prices nodes by name, and `pinned` leaves a gate only the given
     threshold. A gate with only ignored leaves below it has the one action of passing nothing.
     """
-    if not 2 <= actions <= MAX_ACTIONS:
-        raise UsageError(f"actions is {actions}. Give 2 to {MAX_ACTIONS:,}.")
+    check_actions(actions)
     tree, costs, work, pinned = evidence.tree, evidence.costs, work or {}, pinned or {}
     mass = tree.gather(np.bincount(evidence.truth, evidence.weights, len(tree.leaves)))
     # Withheld items are lost once, at the root, so they must not lower the rates below it again.

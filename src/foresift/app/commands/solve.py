@@ -1,0 +1,100 @@
+"""`foresift solve`: choose operating points for the DET curves in a problem file."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+if TYPE_CHECKING:
+    from foresift.tuning import Solution
+
+
+def command(
+    problem: Annotated[
+        Path, typer.Argument(metavar="PROBLEM.json", help="The nodes, their curves and costs.")
+    ],
+    strategy: Annotated[str, typer.Option(help="exact, myopic, foresighted or centralized.")] = "exact",
+    depth: Annotated[
+        int | None,
+        typer.Option(min=0, help="foresighted: levels to look ahead. [default: down to the leaves]"),
+    ] = None,
+    coalition: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="GATE=DEPTH|GATE=NODE,...",
+            help="foresighted: one gate's coalition, as team.yes=2 or team.yes=bat,goal. May be repeated. "
+            "The other gates take --depth, or are myopic without it.",
+        ),
+    ] = None,
+    starts: Annotated[
+        int | None, typer.Option(min=1, help="centralized: random starts. [default: 20]")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="centralized: the seed of the starts.")] = 0,
+    engine: Annotated[Literal["local", "ray"], typer.Option(help="Where the node agents run.")] = "local",
+    address: Annotated[
+        str | None, typer.Option(help="The Ray cluster to join. [default: a private one]")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+) -> None:
+    """Choose thresholds for classifiers of your own, from their DET curves."""
+    from foresift.errors import UsageError
+    from foresift.tuning import Problem, solve
+    from foresift.tuning.centralized import STARTS
+    from foresift.tuning.coalitions import parse_coalitions
+    from foresift.tuning.solver import NEGOTIATED, RATE_STRATEGIES, check_strategy
+
+    if address is not None and engine != "ray":
+        raise UsageError("--address names a Ray cluster. Add --engine ray.")
+    if starts is not None and strategy != "centralized":
+        raise UsageError(f"--starts needs --strategy centralized, not {strategy!r}.")
+    read = Problem.from_json(problem)
+    coalitions = parse_coalitions(coalition or [], read.named) or None
+    check_strategy(strategy, RATE_STRATEGIES, depth, coalitions)
+    if engine == "local":
+        solution = solve(read, strategy, depth, coalitions=coalitions, starts=starts or STARTS, seed=seed)
+    elif strategy in NEGOTIATED:
+        negotiation = importlib.import_module("foresift.stream.ray.negotiation")
+        solution = negotiation.solve_on_ray(
+            read, strategy, depth=depth, coalitions=coalitions, address=address
+        )
+    else:
+        raise UsageError(f"--engine ray runs node agents, so it needs one of {', '.join(NEGOTIATED)}.")
+    print(_as_json(solution) if as_json else _as_table(solution))
+
+
+def _as_json(solution: Solution) -> str:
+    """JSON has no infinity, so such a threshold is written as the text `Infinity` or `-Infinity`."""
+    gates = {name: dict(vars(point)) for name, point in solution.gates.items()}
+    for gate in gates.values():
+        if gate["threshold"] is not None and math.isinf(gate["threshold"]):
+            gate["threshold"] = json.dumps(gate["threshold"])
+    figures = {key: value for key, value in vars(solution).items() if key != "gates"}
+    return json.dumps({**figures, "gates": gates})
+
+
+def _as_table(solution: Solution) -> str:
+    points = solution.gates.values()
+    columns = [["gate", *(name if name.isprintable() else ascii(name) for name in solution.gates)]]
+    for key in ("action", "pf", "pd", "threshold"):
+        values = [getattr(point, key) for point in points]
+        if any(value is not None for value in values):
+            form = ".4f" if key in ("pf", "pd") else ".6g"
+            columns.append([key, *("-" if value is None else format(value, form) for value in values)])
+    widths = [min(max(map(len, column)), 60) for column in columns]
+    lines = [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        for name, *cells in zip(*columns, strict=True)
+    ]
+    figures = {
+        "cost": solution.cost,
+        "lower bound": solution.lower_bound,
+        "average start": solution.average_cost,
+        "messages": solution.messages,
+    }
+    summary = [f"{name:<14}{value:.7g}" for name, value in figures.items() if value is not None]
+    return "\n".join([*lines, "", f"{'strategy':<14}{solution.strategy}", *summary])
