@@ -6,12 +6,12 @@ import math
 import re
 from collections.abc import Sequence
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
-_GUARDED = re.compile(r"'+[=+\-@\t\r]")
+_GUARDED = re.compile(r"'+(?:\s*[=+\-@]|[\t\r])")
 _SPACE = "\0\t\n\v\f\r \xa0\u2002\u2003\u2007\u2009\u200b\u200e\u200f\u202a\u202c\u202f\u3000\ufeff"
 _QUANTITY = re.compile(r"\W{0,3}\d[\d.,' ]*(?:[eE][+-]?\d+)?\D{0,6}")
 _GROUPING = " '\u2019\xa0\u202f\u2009"
@@ -71,7 +71,9 @@ class NumberReader:
         self._column_marks: dict[int, set[str]] = {}
         self._expects_commas = separator == ";"
         self._mark = "."
-        texts = (cell for cells in sample for cell in cells if isinstance(cell, str))
+        texts = [cell for cells in sample for cell in cells if isinstance(cell, str)]
+        # Pixels and counts repeat a few values, and looking one up is several times quicker than parsing it.
+        self._parse = lru_cache(4096)(float) if len(set(texts)) < min(len(texts) / 10, 2048) else float
         if self._expects_commas or any("," in cell for cell in texts):
             self._mark = "".join(self._table_marks) if len(self._table_marks) == 1 else ""
 
@@ -98,7 +100,7 @@ class NumberReader:
             return None
         try:
             plain = [cell.replace(",", ".") for cell in cells] if self._mark == "," else cells
-            values = np.fromiter(map(float, plain), np.float64, len(cells))
+            values = np.fromiter(map(self._parse, plain), np.float64, len(cells))
         except (ValueError, TypeError, AttributeError, OverflowError):
             return None
         return values if np.isfinite(values).all() else None

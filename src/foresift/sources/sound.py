@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -37,7 +37,7 @@ def decode_sound(content: str | bytes | Sound | np.ndarray) -> Sound:
     if not isinstance(content, str | bytes | os.PathLike):
         raise ItemError(f"Expected a sound as a path, bytes or an array, not {type(content).__name__}.")
     pieces, length = [], 0
-    for time, piece in _pieces(content if isinstance(content, bytes) else os.fspath(content)):
+    for time, piece in _pieces(_frames(content if isinstance(content, bytes) else os.fspath(content))):
         if piece is None:
             raise ItemError(_damage(time))
         pieces.append(piece)
@@ -47,14 +47,19 @@ def decode_sound(content: str | bytes | Sound | np.ndarray) -> Sound:
 
 
 def read_windows(id: str, content: str | bytes, *, window: float) -> Iterator[Item]:
-    """Cut a file into windows of `window` seconds. `ItemError` if it cannot be opened or has no sound.
+    """Cut a file into windows of `window` seconds. `ItemError` if it cannot be opened or has no sound."""
+    return cut_windows(id, _frames(content), window=window)
+
+
+def cut_windows(id: str, frames: Iterable[AudioFrame | None], *, window: float) -> Iterator[Item]:
+    """Cut decoded frames, with None for damage, into windows of `window` seconds.
 
     A remainder under half a window joins the window before it. Windows start afresh after a gap or damage.
     """
     windows = _Windows(id, max(1, round(window * SAMPLE_RATE)))
     damaged_at: float | None = None
     empty = True
-    for time, piece in _pieces(content):
+    for time, piece in _pieces(frames):
         empty = False
         if piece is None:
             if damaged_at is None or time > damaged_at + 1:
@@ -99,7 +104,7 @@ class _Windows:
         return item
 
 
-def _pieces(content: str | bytes) -> Iterator[_Piece]:
+def _frames(content: str | bytes) -> Iterator[AudioFrame | None]:
     from foresift.sources.containers import decode, open_container, read_packets
 
     with open_container(content, "a sound") as container:
@@ -108,11 +113,15 @@ def _pieces(content: str | bytes) -> Iterator[_Piece]:
         stream = container.streams.audio[0]
         if stream.codec_context is None:
             raise ItemError("This sound's codec cannot be decoded. Convert it to WAV or FLAC.")
-        mixer = _Mixer()
         frames = decode(read_packets(container, stream))
-        for frame in _inner_damage(frames) if container.format.name in _BARE_FORMATS else frames:
-            yield from mixer.damage() if frame is None else mixer.add(frame)
-        yield from mixer.flush()
+        yield from _inner_damage(frames) if container.format.name in _BARE_FORMATS else frames
+
+
+def _pieces(frames: Iterable[AudioFrame | None]) -> Iterator[_Piece]:
+    mixer = _Mixer()
+    for frame in frames:
+        yield from mixer.damage() if frame is None else mixer.add(frame)
+    yield from mixer.flush()
 
 
 def _inner_damage(frames: Iterator[AudioFrame | None]) -> Iterator[AudioFrame | None]:
