@@ -120,7 +120,7 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
         graph_strength: float | None = None,
         n_neighbors: int = 5,
         p: float = 2.0,
-        C: float = multiplex.DEFAULT_COST,
+        C: float = 3.0,
         loss: str = "squared_hinge",
         gamma: float | None = None,
         degree: int = 3,
@@ -201,9 +201,7 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
         ]
         self.graphs_, self.solver_ = plan.graphs, plan.solver
         self.weights_ = np.zeros((len(columns), len(plan.graphs)))
-        self.weights_[kept] = [
-            [row.get(name, 0) for name in plan.graphs] for row in machine.weights_by_graph(fitted)
-        ]
+        self.weights_[kept] = [list(row.values()) for row in machine.weights_by_graph(fitted)]
         self.converged_, self.n_iter_ = fitted.converged, fitted.rounds
         if not self.converged_:
             message = (
@@ -269,7 +267,7 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
     def _plan(self, rows: int, labelled: int, views: int, adjacency: Any) -> Plan:
         own = inputs.own_graphs(adjacency, rows)
         automatic = isinstance(self.graphs, str) and self.graphs == "auto"
-        chosen = multiplex.default_graphs(labelled, rows - labelled) if automatic else self.graphs
+        chosen = multiplex.default_graphs(labelled, rows - labelled, views) if automatic else self.graphs
         graphs = inputs.graph_names(chosen, list(own))
         strength = (
             multiplex.default_strength(rows - labelled)

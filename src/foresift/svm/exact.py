@@ -43,11 +43,13 @@ class ExactSpace:
             return None
         system *= strength * factor
         system[np.diag_indices(count)] += 1
-        # L K is not symmetric, so this takes LU and not Cholesky.
-        columns = np.eye(count, self.labelled, dtype=system.dtype)
-        transfer = lu_solve(lu_factor(system, check_finite=False), columns, check_finite=False)
-        block = self.gram[: self.labelled] @ transfer
-        block = (block + block.T) / 2
+        # L K is not symmetric, so this takes LU. The kernel is symmetric, and equals (I + K L)^-1 K.
+        factors = lu_factor(system.T, overwrite_a=True, check_finite=False)
+        columns = np.ascontiguousarray(lu_solve(factors, self.gram[: self.labelled].T, check_finite=False))
+        block = (columns[: self.labelled] + columns[: self.labelled].T) / 2
+        transfer = laplacian(columns)  # (I + L K)^-1 = I - L K (I + L K)^-1
+        transfer *= -strength * factor
+        transfer[np.diag_indices(self.labelled)] += 1
         return np.vstack([block, transfer]), _unit_scale(block)
 
     def block(self, base: Base) -> np.ndarray:

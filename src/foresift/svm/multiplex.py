@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -24,12 +24,13 @@ logger = logging.getLogger(__name__)
 
 Solver = Literal["exact", "landmark"]
 
-DEFAULT_COST = 3.0
 _EXACT_ROWS = 4000
 _EXACT_ENTRIES = 150e6
 _LANDMARKS_PER_VIEW = (250, 2500)
 _LANDMARKS_IN_ALL = 4000
 _LABEL_GRAPH_ROWS = 500
+_KNN_ROWS = 3000
+_KNN_ENTRIES = 40e6
 _SEARCH_DIRECTIONS = 32
 _PILOT_SHRINKAGE = 6
 _PILOT_TOLERANCE = 1e-2
@@ -38,11 +39,13 @@ _LEAST_PULL = 0.01
 _LANDMARK_GAP = 10
 
 
-def default_graphs(labelled: int, unlabelled: int) -> tuple[str, ...]:
-    """Name the bases to use: graphs pay for their time only with few labels or with unlabelled rows."""
+def default_graphs(labelled: int, unlabelled: int, views: int) -> tuple[str, ...]:
+    """Name the bases to use. A graph's gain falls as the labelled rows grow, and its time rises steeply."""
     if unlabelled:
         return (PLAIN, "knn")
-    return (PLAIN, "knn", "within_class") if labelled <= _LABEL_GRAPH_ROWS else (PLAIN,)
+    if labelled > _KNN_ROWS or views * labelled**2 > _KNN_ENTRIES:
+        return (PLAIN,)
+    return (PLAIN, "knn", "within_class") if labelled <= _LABEL_GRAPH_ROWS else (PLAIN, "knn")
 
 
 def default_strength(unlabelled: int) -> float:
@@ -102,18 +105,24 @@ class View:
 class Multiplex:
     """The base kernels of some views: one for each view and graph."""
 
-    def __init__(self, views: Sequence[View], shares: np.ndarray, classes: np.ndarray, plan: Plan) -> None:
-        """`shares` are above zero and sum to 1. `classes` covers the labelled rows, with -1 for no class."""
+    def __init__(
+        self, views: Sequence[View], shares: np.ndarray, classes: np.ndarray, plan: Plan, each: Callable = map
+    ) -> None:
+        """Build the bases, one view for each call that `each` maps.
+
+        `shares` are above zero and sum to 1. `classes` covers the labelled rows, with -1 for no class.
+        """
         self._views, self._shares, self._plan = views, shares, plan
         self._classes = np.concatenate([classes, np.full(len(views[0].rows) - len(classes), -1)])
         self.spaces = [view.space for view in views]
         laplacians = {name: self._laplacian(name) for name in plan.graphs if name != PLAIN}
-        self.bases: list[Base] = []
-        for view in range(len(views)):
+
+        def build(view: int) -> list[Base]:
             built = [self._base(view, name, laplacians.get(name)) for name in plan.graphs]
             # A graph without effect leaves the plain kernel, which is not worth having twice.
-            effective = [base for base in built if base.graph == PLAIN or base.matrix is not None]
-            self.bases += effective or built[:1]
+            return [base for base in built if base.graph == PLAIN or base.matrix is not None] or built[:1]
+
+        self.bases: list[Base] = [base for own in each(build, range(len(views))) for base in own]
 
     def fit(self, problem: Problem, p: float) -> Weighted:
         """Learn the bases' weights and the SVMs of all tasks."""
@@ -152,7 +161,7 @@ class Multiplex:
 
     def weights_by_graph(self, fitted: Weighted) -> list[dict[str, float]]:
         """Return, for each view, each base's part of the whole kernel. The parts sum to 1."""
-        table: list[dict[str, float]] = [{} for _ in self.spaces]
+        table = [dict.fromkeys(self._plan.graphs, 0.0) for _ in self.spaces]
         for base, weight in zip(self.bases, fitted.weights / fitted.weights.sum(), strict=True):
             table[base.view][base.graph] = float(weight)
         return table

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, lapack
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from foresift.svm.kernels import Kernel, fit_kernel, normalise
 
@@ -21,9 +21,11 @@ _FEWEST_ROWS = 12
 _RIDGE = 1 / 6  # what the squared hinge adds to the diagonal at C = 3
 # Losses are sums over rows, in nats. A difference below this may well be luck.
 _EVIDENCE = 3.0
-# The standard deviation of the prior on log shares: few rows leave the shares near equal.
-_PRIOR_SPREAD = 1.0
-_SMALL_SHARE = 0.05
+# The standard deviation of the prior on log shares and on the log ridge, which keeps them finite.
+_PRIOR_SPREAD = 2.0
+# A share below this part of the largest must lower the loss by the fee, or it becomes zero.
+_SMALL_SHARE = 0.15
+_FEE = 1.0
 
 
 class Referee:
@@ -87,10 +89,27 @@ class Referee:
         return alone
 
     def _balance(self, grams: Sequence[np.ndarray]) -> np.ndarray:
-        """Find the shares of least loss under a prior, then drop small ones that do not pay."""
+        """Move from equal shares towards the best ones as far as the evidence goes, then drop idle ones."""
+        best, ridge, least = self._optimise(grams)
+        equal = np.full(len(grams), 1 / len(grams))
+        gain = min(self._loss(_mix(grams, equal), tried) for tried in (ridge, _RIDGE)) - least
+        luck = _EVIDENCE + len(grams) - 1
+        if gain <= luck:
+            return equal
+        shares = softmax((1 - (luck / gain) ** 2) * np.log(best))
+        loss = self._loss(_mix(grams, shares), ridge)
+        for family in np.argsort(shares)[:-1]:
+            fewer = np.where(np.arange(len(shares)) == family, 0, shares / (1 - shares[family]))
+            without = self._loss(_mix(grams, fewer), ridge)
+            if without < loss + (_FEE if shares[family] < _SMALL_SHARE * shares.max() else -_EVIDENCE):
+                shares, loss = fewer, without
+        return shares
+
+    def _optimise(self, grams: Sequence[np.ndarray]) -> tuple[np.ndarray, float, float]:
+        """Return the best shares, the best ridge and their loss. A free ridge keeps a view from posing as one."""
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-            shares, ridge = np.exp(log_softmax(point[1:])), _RIDGE * np.exp(point[0])
+            shares, ridge = softmax(point[1:]), _RIDGE * np.exp(point[0])
             loss, left, right = self._held_out(_mix(grams, shares), ridge)
             slopes = np.array([np.vdot(left, gram @ right) for gram in grams], dtype=np.float64)
             gradient = np.array([ridge * np.vdot(left, right), *(shares * (slopes - shares @ slopes))])
@@ -100,14 +119,8 @@ class Referee:
         bounds = [(-2.0, 4.0)] + [(-6.0, 6.0)] * len(grams)
         options = {"maxfun": 15, "gtol": 0.3}
         point = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
-        shares, ridge = np.exp(log_softmax(point[1:])), _RIDGE * np.exp(point[0])
-        loss = self._loss(_mix(grams, shares), ridge)
-        for family in np.argsort(shares)[:-1]:
-            fewer = np.where(np.arange(len(shares)) == family, 0, shares / (1 - shares[family]))
-            without = self._loss(_mix(grams, fewer), ridge)
-            if without < loss - (0 if shares[family] < _SMALL_SHARE else _EVIDENCE):
-                shares, loss = fewer, without
-        return shares
+        shares, ridge = softmax(point[1:]), _RIDGE * np.exp(point[0])
+        return shares, ridge, self._loss(_mix(grams, shares), ridge)
 
     def _loss(self, gram: np.ndarray, ridge: float = _RIDGE) -> float:
         return self._held_out(gram, ridge)[0]
@@ -125,7 +138,7 @@ class Referee:
         residuals = np.vstack(
             [cho_solve(factor, duals[fold], check_finite=False) for fold, factor in factors]
         )
-        loss, slopes = _softmax_loss(targets - residuals, np.log(prior), self._truth)
+        loss, slopes = softmax_loss(targets - residuals, np.log(prior), self._truth)
         slopes = slopes.astype(np.float32)
         left = [
             inverse[:, fold] @ cho_solve(factor, slopes[fold], check_finite=False) for fold, factor in factors
@@ -162,7 +175,7 @@ def _inverse(gram: np.ndarray, ridge: float) -> np.ndarray:
     return lower + np.tril(lower, -1).T
 
 
-def _softmax_loss(scores: np.ndarray, log_prior: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray]:
+def softmax_loss(scores: np.ndarray, log_prior: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray]:
     """Return the log loss of softmax(log prior + sharpness * scores) at the best sharpness, and its gradient.
 
     A prior on the sharpness keeps it finite where the scores separate the classes.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -17,9 +17,15 @@ from foresift.svm.multiplex import Multiplex, Plan, Solver, View
 from foresift.svm.placement import Placement
 from foresift.svm.problem import Problem
 from foresift.svm.scorer import Scorer, ViewScorer, mean_of_nearest, snap, squared_distances
-from foresift.svm.shares import Referee
+from foresift.svm.shares import Referee, softmax_loss
+from foresift.svm.weighting import Weighted
 
+# Half of MultiplexSVC's C: as accurate in cross-validation, and the scores calibrate to a lower log loss.
+_COST = 1.5
+_TOLERANCE = 2e-3
 _MAX_THREADS = 5  # Each holds a fold's scores and duals.
+# The parts of the progress bar for choosing shares, building the views' spaces and training the stages.
+_CHOOSING, _BUILDING, _TRAINING = 0.2, 0.1, 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +66,8 @@ def fit_tasks(
 ) -> list[FittedTasks]:
     """Train every task once for each stage.
 
+    A stage whose out-of-fold loss is above that of the stage before it takes over that stage's SVMs.
+
     Args:
         targets: (labelled rows, tasks) of +1, -1, or 0 where the row takes no part.
         classes: each labelled row's leaf, or -1 if only an inner concept is known.
@@ -69,37 +77,29 @@ def fit_tasks(
         advance: told of progress, in parts that sum to 1.
     """
     _check_finite(views)
-    seed %= 2**32
-    labelled = len(targets)
-    plan = _plan(len(views[0].features), labelled, len(views), seed)
-    problem = Problem(targets.astype(np.int8), np.full(labelled, multiplex.DEFAULT_COST), seed=seed)
+    plan = _plan(len(views[0].features), len(targets), len(views), seed % 2**32)
+    costs = np.full(len(targets), _COST)
+    problem = Problem(targets.astype(np.int8), costs, tolerance=_TOLERANCE, seed=plan.seed)
     # BLAS rounds differently on different numbers of threads, so threads take whole jobs instead.
     with threadpool_limits(1), ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS)) as pool:
-        kernels, shares = _choose_shares(views, Referee(classes, folds, seed), stages, pool)
-        advance(0.15)
-        used = np.flatnonzero(shares.any(axis=0)).tolist()
-        jobs = {number: pool.submit(_prepare, views[number], kernels[number], folds, plan) for number in used}
-        prepared = {}
-        for number, job in jobs.items():
-            prepared[number] = job.result()
-            advance(0.25 / len(jobs))
-        results = []
-        for stage, stage_shares in zip(stages, shares, strict=True):
-            kept = [prepared[number] for number in stage if stage_shares[number]]
-            kept_shares = np.array([stage_shares[number] for number in stage if stage_shares[number]])
-            machine = Multiplex([part.view for part in kept], kept_shares, classes, plan)
-            names = [views[number].name for number in stage]
-            fitted = _fit_stage(
-                machine,
-                kept,
-                names,
-                problem,
-                folds,
-                plan,
-                pool,
-                lambda part: advance(part * 0.6 / len(stages)),
-            )
-            results.append(fitted)
+        kernels, shares = _choose_shares(views, Referee(classes, folds, plan.seed), stages, pool)
+        advance(_CHOOSING)
+        used = sorted({number for stage in shares for number in stage})
+        built = pool.map(lambda number: _prepare(views[number], kernels[number], folds, plan), used)
+        prepared = dict(zip(used, built, strict=True))
+        advance(_BUILDING)
+        trainer = _Trainer(
+            problem, classes, folds, plan, pool, lambda part: advance(part * _TRAINING / len(stages))
+        )
+        results: list[FittedTasks] = []
+        for stage, own in zip(stages, shares, strict=True):
+            fitted = trainer.fit([prepared[number] for number in own], np.array(list(own.values())))
+            if results and _leaf_loss(fitted, classes, leaf_tasks) > _leaf_loss(
+                results[-1], classes, leaf_tasks
+            ):
+                fitted = results[-1]
+            zeros = {views[number].name: dict.fromkeys(plan.graphs, 0.0) for number in stage}
+            results.append(replace(fitted, weights=zeros | fitted.weights))
     return results
 
 
@@ -110,6 +110,42 @@ class _Prepared:
     name: str
     view: View
     strangeness: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class _Trainer:
+    """What all stages share of the tasks."""
+
+    problem: Problem
+    classes: np.ndarray
+    folds: np.ndarray
+    plan: Plan
+    pool: Executor
+    advance: Callable[[float], None]
+
+    def fit(self, parts: Sequence[_Prepared], shares: np.ndarray) -> FittedTasks:
+        machine = Multiplex([part.view for part in parts], shares, self.classes, self.plan, self.pool.map)
+        fitted = machine.fit(self.problem, p=2.0)
+        self.advance(0.5)
+        out_of_fold, converged = self._out_of_fold(machine, fitted)
+        weights = dict(zip((part.name for part in parts), machine.weights_by_graph(fitted), strict=True))
+        strangeness = {part.name: part.strangeness for part in parts}
+        scorer = _scorer(parts, *machine.collapse(fitted))
+        return FittedTasks(scorer, out_of_fold, strangeness, weights, self.plan.solver, converged)
+
+    def _out_of_fold(self, machine: Multiplex, fitted: Weighted) -> tuple[np.ndarray, bool]:
+        def score(held_out: np.ndarray) -> tuple[np.ndarray, bool]:
+            solution = machine.refit_without(held_out, self.problem, fitted)
+            return solution.scores[held_out], solution.converged
+
+        masks = [self.folds == fold for fold in np.unique(self.folds)]
+        out_of_fold = np.empty(self.problem.targets.shape, np.float32)
+        converged = fitted.converged
+        for held_out, (scores, done) in zip(masks, self.pool.map(score, masks), strict=True):
+            out_of_fold[held_out] = scores
+            converged &= done
+            self.advance(0.5 / len(masks))
+        return out_of_fold, converged
 
 
 def _check_finite(views: Sequence[ViewData]) -> None:
@@ -123,7 +159,7 @@ def _check_finite(views: Sequence[ViewData]) -> None:
 
 
 def _plan(rows: int, labelled: int, views: int, seed: int) -> Plan:
-    graphs = multiplex.default_graphs(labelled, rows - labelled)
+    graphs = multiplex.default_graphs(labelled, rows - labelled, views)
     solver = multiplex.choose_solver("auto", rows, labelled, views, graphs)
     placement = Placement.uniform(rows, multiplex.default_landmarks(views), seed)
     return Plan(solver, graphs, multiplex.default_strength(rows - labelled), placement, seed)
@@ -131,19 +167,21 @@ def _plan(rows: int, labelled: int, views: int, seed: int) -> Plan:
 
 def _choose_shares(
     views: Sequence[ViewData], referee: Referee, stages: Sequence[Sequence[int]], pool: Executor
-) -> tuple[list[Kernel], np.ndarray]:
-    """Return each view's kernel, and the (stages, views) shares."""
+) -> tuple[list[Kernel], list[dict[int, float]]]:
+    """Return each view's kernel, and for each stage the shares of the views that have one."""
     kernels = list(
         pool.map(lambda view: referee.choose_kernel("rbf", view.features, view.standardize), views)
     )
-    shares = np.zeros((len(stages), len(views)))
-    for row, stage in zip(shares, stages, strict=True):
-        row[list(stage)] = referee.shares(
+
+    def choose(stage: Sequence[int]) -> dict[int, float]:
+        shares = referee.shares(
             [kernels[number] for number in stage],
             [views[number].features for number in stage],
             [views[number].family for number in stage],
         )
-    return kernels, shares
+        return {number: share for number, share in zip(stage, shares, strict=True) if share}
+
+    return kernels, list(pool.map(choose, stages))
 
 
 def _prepare(data: ViewData, kernel: Kernel, folds: np.ndarray, plan: Plan) -> _Prepared:
@@ -160,36 +198,11 @@ def _prepare(data: ViewData, kernel: Kernel, folds: np.ndarray, plan: Plan) -> _
     return _Prepared(data.name, view, strangeness)
 
 
-def _fit_stage(
-    machine: Multiplex,
-    kept: Sequence[_Prepared],
-    names: Sequence[str],
-    problem: Problem,
-    folds: np.ndarray,
-    plan: Plan,
-    pool: Executor,
-    advance: Callable[[float], None],
-) -> FittedTasks:
-    fitted = machine.fit(problem, p=2.0)
-    advance(0.4)
-
-    def score(held_out: np.ndarray) -> tuple[np.ndarray, bool]:
-        solution = machine.refit_without(held_out, problem, fitted)
-        return solution.scores[held_out], solution.converged
-
-    masks = [folds == fold for fold in np.unique(folds)]
-    out_of_fold = np.empty(problem.targets.shape, np.float32)
-    converged = fitted.converged
-    for held_out, (scores, done) in zip(masks, pool.map(score, masks), strict=True):
-        out_of_fold[held_out] = scores
-        converged &= done
-        advance(0.6 / len(masks))
-    weights = {name: dict.fromkeys(plan.graphs, 0.0) for name in names}
-    for part, by_graph in zip(kept, machine.weights_by_graph(fitted), strict=True):
-        weights[part.name] |= by_graph
-    strangeness = {part.name: part.strangeness for part in kept}
-    scorer = _scorer(kept, *machine.collapse(fitted))
-    return FittedTasks(scorer, out_of_fold, strangeness, weights, plan.solver, converged)
+def _leaf_loss(fitted: FittedTasks, classes: np.ndarray, leaf_tasks: np.ndarray) -> float:
+    """Return the softmax log loss of the leaves' out-of-fold scores."""
+    known = np.flatnonzero(classes >= 0)
+    truth = classes[known, None] == np.arange(len(leaf_tasks))
+    return softmax_loss(fitted.out_of_fold[np.ix_(known, leaf_tasks)], np.zeros(1, np.float32), truth)[0]
 
 
 def _scorer(kept: Sequence[_Prepared], coefficients: Sequence[np.ndarray], bias: np.ndarray) -> Scorer:
