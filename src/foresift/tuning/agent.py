@@ -16,7 +16,6 @@ from foresift.tuning.envelope import Envelope, Outlet, node_envelope, sample_gat
 from foresift.tuning.foresight import Member, myopic_actions, own_line
 from foresift.tuning.messages import (
     Answer,
-    Changed,
     Coalition,
     Message,
     Outlook,
@@ -118,26 +117,23 @@ class Agent:
     def receive(self, message: Message) -> list[Message]:
         """Take a message from the parent or a child."""
         side = int(message.sender == self.node.no.next)
-        if isinstance(message, Report | Supply):
-            if message.stamp <= self._stamps.get(message.sender, (-1, 0)):
-                return []
-            self._stamps[message.sender] = message.stamp
+        newest = isinstance(message, Report | Supply) and self._note_stamp(message)
         match message:
-            case Report(outlook=outlook) if outlook != self._below.get(side):
+            case Report(outlook=outlook) if newest and outlook != self._below.get(side):
                 self._below[side] = outlook
                 return self._reconsider(side)
-            case Supply(flow=flow) if flow != self._flow:
+            case Report(stale=stale) if stale:
+                asked = self._choose(side) if self.role.coalitions[side] else []
+                return asked + (self._send_report(self._report.outlook, stale - 1) if self._report else [])
+            case Supply(flow=flow) if newest and flow != self._flow:
                 self._flow = flow
                 return self._choose(0) + self._choose(1)
-            case Question() if len(self._below) == 2:  # Else it has restarted, and will send `Changed`.
+            case Question() if len(self._below) == 2:  # Else it has restarted, and will be asked again.
                 return self._member.ask(self.node, (self._below[0], self._below[1]), message)
             case Answer() if message.ticket == self._tickets.get(side):
                 return self._commit(side, int(message.costs.argmin()))
             case Answer():
                 return self._member.hear(self.node, side, message)
-            case Changed():
-                asked = self._choose(side) if self.role.coalitions[side] else []
-                return asked + self._tell_changed(message.levels - 1)
             case Rejoin():
                 last = self._report if message.sender == self.role.parent else self._supplies.get(side)
                 return [] if last is None else [last]
@@ -147,6 +143,12 @@ class Agent:
         for side, gate in enumerate(self.node.gates):
             if gate.next is None:
                 self._below[side] = Outlook(gate.miss, gate.false_alarm, 0.0, None)
+
+    def _note_stamp(self, message: Report | Supply) -> bool:
+        """Whether a message is later than all others from its sender."""
+        if newest := message.stamp > self._stamps.get(message.sender, (-1, 0)):
+            self._stamps[message.sender] = message.stamp
+        return newest
 
     def _stamp(self) -> Stamp:
         self._count += 1
@@ -170,19 +172,16 @@ class Agent:
                 outlets = self._outlet(0), self._outlet(1)
                 envelope = node_envelope(outlets, self.node.work, self.role.resolution, self.role.whole)
             outlook = Outlook(*self._derived_costs(), self.node.work, envelope)
-            if self._report is None or outlook != self._report.outlook:
-                self._report = Report(self.name, self.role.parent, self._stamp(), outlook)
-                out.append(self._report)
-            if was_known:
-                out += self._tell_changed(self.role.watched)
+            out = self._send_report(outlook, self.role.watched if was_known else 0)
         for side in sides:
             out += self._choose(side)
         return out
 
-    def _tell_changed(self, levels: int) -> list[Message]:
-        return (
-            [Changed(self.name, self.role.parent, levels)] if levels and self.role.parent is not None else []
-        )
+    def _send_report(self, outlook: Outlook, stale: int) -> list[Message]:
+        if self.role.parent is None or (self._report and not stale and outlook == self._report.outlook):
+            return []
+        self._report = Report(self.name, self.role.parent, self._stamp(), outlook, stale)
+        return [self._report]
 
     def _choose(self, side: int) -> list[Message]:
         """Pick a gate's action, or ask its coalition."""

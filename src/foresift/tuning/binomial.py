@@ -19,13 +19,14 @@ _STRIDE = 4
 class Tally:
     """For each of a sequence of choices, the sums of w and of w^2 (2 x choices) over right and wrong items.
 
-    `heaviest` is the greatest weight that a wrong item could have, and `typical` the mean weight of a right one.
+    `heaviest` is the greatest weight that a wrong item could have, and `unit` that of a right one. The size
+    of a set of items is its weight in such units.
     """
 
     right: np.ndarray
     wrong: np.ndarray
     heaviest: float
-    typical: float
+    unit: float
 
     def doubts(self, least: float, copies: float = 1.0) -> np.ndarray:
         """The p-value of a rate no higher than `least` at each choice, had there been `copies` of each item."""
@@ -38,8 +39,8 @@ class Tally:
         return betainc(right / right_unit, wrong / wrong_unit, rate)
 
     def fewest(self, least: float, risk: float) -> int:
-        """How many items pass the test if all are right."""
-        rate = least * self.heaviest / (least * self.heaviest + (1 - least) * self.typical)
+        """The least size that passes the test if all its items are right."""
+        rate = least * self.heaviest / (least * self.heaviest + (1 - least) * self.unit)
         return math.ceil(math.log(risk) / math.log(rate))
 
     def last_shrinking(self, least: float, risk: float, copies: float = 1.0) -> int | None:

@@ -14,9 +14,6 @@ from foresift.tuning.ladder import Ladder, passing_costs
 RUNGS = 80
 SWEEPS = 6
 
-BLUR = 2.5
-"""Scores are blurred by this many rungs, so that a threshold follows their density and not single items."""
-
 
 def descend(
     evidence: Evidence,
@@ -43,7 +40,7 @@ def descend(
             added = sweep(2 * end, onward) + sweep(2 * end + 1, onward) + work.get(tree.nodes[end], 0.0)
         if not free[gate]:
             return added * passed
-        rungs[gate] = _best_rung(np.bincount(ranks, added * arriving, count), rungs[gate])
+        rungs[gate] = _best_rung(np.bincount(ranks, added * arriving, count), rungs[gate], ladder.blurs[gate])
         return added * (ranks > int(rungs[gate]))
 
     for _ in range(SWEEPS):
@@ -55,9 +52,9 @@ def descend(
     return np.where(free, ladder.thresholds_at(rungs), start)
 
 
-def _best_rung(by_rank: np.ndarray, current: int) -> int:
-    """The cheapest rung; of equally cheap ones, the nearest to the current."""
-    costs = passing_costs(by_rank @ _blur(len(by_rank), BLUR))
+def _best_rung(by_rank: np.ndarray, current: int, blur: float) -> int:
+    """The cheapest rung, or the nearest of several. Blurred, it follows the density and not single items."""
+    costs = passing_costs(by_rank @ _blur(len(by_rank), blur))
     cheapest = np.flatnonzero(costs <= costs.min() + 1e-9 * np.abs(by_rank).max())
     return int(cheapest[np.abs(cheapest - current).argmin()])
 

@@ -11,10 +11,15 @@ from foresift.tuning.evidence import Evidence
 
 @dataclass(frozen=True)
 class Ladder:
-    """`thresholds` (gates x rungs) rise from -inf to inf. An item passes the rungs below its entry in `ranks`."""
+    """Each gate's rungs are its row of `thresholds`, which rises from -inf to inf.
+
+    An item passes the rungs below its entry in `ranks` (gates x items). `blurs` gives, in rungs, the width of a
+    kernel that estimates the density of each gate's own items (1.3 sd / n^0.2, a little wider than Silverman's).
+    """
 
     thresholds: np.ndarray
     ranks: np.ndarray
+    blurs: np.ndarray
 
     @classmethod
     def of(cls, evidence: Evidence, rungs: int) -> Ladder:
@@ -27,6 +32,7 @@ class Ladder:
             reach = 4 + np.abs(np.log(even / (1 - even))).max(initial=2)
             thresholds[:, 1:-1] = 1 / (1 + np.exp(np.linspace(reach, -reach, rungs - 2)))
         ranks = np.empty((gates, len(evidence.truth)), dtype=np.min_scalar_type(rungs))
+        blurs = np.full(gates, 0.5)
         for gate in range(gates):
             scores = evidence.scores[:, gate].astype(float)
             if not evidence.joint:
@@ -35,7 +41,9 @@ class Ladder:
                 margin = (high - low) / 8 or 1.0
                 thresholds[gate, 1:-1] = np.linspace(low - margin, high + margin, rungs - 2)
             ranks[gate] = thresholds[gate].searchsorted(scores)
-        return cls(thresholds, ranks)
+            if len(own := ranks[gate][evidence.belongs(gate) & (ranks[gate] > 0)]):
+                blurs[gate] = max(0.5, round(2 * 1.3 * own.std() * len(own) ** -0.2) / 2)
+        return cls(thresholds, ranks, blurs)
 
     def rungs_at(self, thresholds: np.ndarray) -> np.ndarray:
         """For each gate, the highest rung that is no stricter than its threshold."""

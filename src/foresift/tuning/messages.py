@@ -47,10 +47,11 @@ class Message:
 
 @dataclass(frozen=True, eq=False)
 class Report(Message):
-    """Upward: the sender's outlook."""
+    """Upward: the sender's outlook. For `stale` edges up, answers that came through it no longer hold."""
 
     stamp: Stamp
     outlook: Outlook
+    stale: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,13 +78,6 @@ class Answer(Message):
 
     ticket: Ticket
     costs: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class Changed(Message):
-    """Upward, for `levels` edges: answers that came through the sender no longer hold."""
-
-    levels: int
 
 
 @dataclass(frozen=True, eq=False)

@@ -107,8 +107,21 @@ def _tally(evidence: Evidence, target: Target, levels: np.ndarray, cuts: np.ndar
         wrong, risky = given(~true), weights[~true]
     else:
         wrong, risky = np.maximum((powers @ true[order])[:, None] - right, 0), weights[true]
-    typical = float(weights[true].mean()) if weights[true].any() else 1.0
-    return Tally(right, wrong, float(risky.max(initial=0)) or typical, typical)
+    unit = float(weights[true].max(initial=0)) or 1.0
+    return Tally(right, wrong, float(risky.max(initial=0)) or unit, unit)
+
+
+def _sizes(evidence: Evidence, target: Target, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The items' levels, falling, and the size of the set that each gives, whether its items are right or not."""
+    true = np.isin(evidence.truth, target.leaves) & (evidence.weights > 0)
+    counts = np.ones(len(levels))
+    if true.any():
+        counts = (
+            np.where(true, evidence.weights, evidence.weights[true].mean()) / evidence.weights[true].max()
+        )
+    given = levels > -np.inf
+    cuts, index = np.unique(-levels[given], return_inverse=True)
+    return -cuts, np.bincount(index, counts[given]).cumsum()
 
 
 def _holds(evidence: Evidence, labels: np.ndarray, target: Target) -> bool:
@@ -164,22 +177,21 @@ def _precision(evidence: Evidence, base: np.ndarray, target: Target, held: np.nd
     risk = (1 - target.confidence) / len(families)
     opening = Slide(evidence, base, leaves, path if evidence.joint else own, loosening=True)
     open_levels = opening.item_levels()
-    ranked = np.sort(open_levels[open_levels > -np.inf])[::-1]
+    open_cuts, open_sizes = _sizes(evidence, target, open_levels)
     scale = _tally(evidence, target, open_levels, np.empty(0))
 
     def attempt(least: float, copies: float) -> list[np.ndarray]:
-        fewest = math.ceil(scale.fewest(least, risk) / copies - 1e-9)
-        if fewest > len(ranked):
+        # Too few items can prove nothing, so thresholds that give too few are first opened.
+        enough = (open_sizes * copies + 1e-9).searchsorted(scale.fewest(least, risk))
+        if enough == len(open_cuts):
             return []
-        start = opening.thresholds_down_to(
-            ranked[fewest - 1], open_levels
-        )  # Too few items can prove nothing.
+        start = opening.thresholds_down_to(open_cuts[enough], open_levels)
         found = []
         for moving in families:
             slide = Slide(evidence, start, leaves, moving, loosening=False)
             levels = slide.item_levels()
-            cuts, counts = (each[::-1] for each in np.unique(levels[levels > -np.inf], return_counts=True))
-            last = _tally(evidence, target, levels, cuts).last_growing(counts.cumsum(), least, risk, copies)
+            cuts, sizes = _sizes(evidence, target, levels)
+            last = _tally(evidence, target, levels, cuts).last_growing(sizes, least, risk, copies)
             if last is not None:
                 found.append(slide.thresholds_down_to(cuts[last], levels))
         return found
