@@ -230,6 +230,10 @@ def test_a_table_to_run_needs_none_of_our_columns():
         assert (item.content.columns[:2], item.content.values[:2].tolist()) == (("x", "y"), [1.5, 2.5])
 
 
+def test_a_row_that_equals_a_numeric_header_is_data():
+    assert [item.content.values.tolist() for item in read_items(table("0,1\n0,1\n"), "row")] == [[0, 1]]
+
+
 def test_a_label_sheet_finds_its_files(tmp_path, caplog):
     os.makedirs("sheets/photos")
     names = ["a b.jpg", unicodedata.normalize("NFD", "é.jpg"), "c.jpg"]

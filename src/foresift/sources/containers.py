@@ -70,11 +70,14 @@ def has_pictures(path: str) -> bool:
 def decode(packets: Iterable[av.Packet | None]) -> Iterator[Any]:
     """Give the frames of `packets`, and None wherever a packet or a frame is missing or damaged."""
     for packet in packets:
-        # A recorder that cannot go back to its header leaves a WAV whose last packet reads short.
-        if packet is None or (packet.is_corrupt and "pcm" not in packet.stream.codec_context.name):
-            yield None
         if packet is None:
+            yield None
             continue
+        # A recorder that cannot go back to its header leaves a WAV whose last packet reads short.
+        if packet.is_corrupt and "pcm" not in packet.stream.codec_context.name:
+            yield None
+            if packet.stream.type == "audio":  # Later pictures still need what is left of this one.
+                continue
         try:
             frames = packet.decode()
         except av.FFmpegError:

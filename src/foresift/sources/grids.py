@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import json
+import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ from typing import Any, BinaryIO, TextIO
 from foresift.errors import ForesiftError, ItemError
 from foresift.sources.formats import HEAD_BYTES, identify, open_file, refusal
 from foresift.sources.headers import HEADER_ROWS, MAX_COLUMNS, find_header, header_fit
+
+log = logging.getLogger(__name__)
 
 MAX_LINE_CHARACTERS = 16_000_000
 
@@ -78,6 +81,8 @@ def _as_text(name: str, file: BinaryIO) -> TextIO:
     match = from_bytes(block, cp_isolation=_ENCODINGS).best()
     if match is None:
         raise ForesiftError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8.")
+    if match.encoding == "cp1252":
+        log.info("%s is read as Windows-1252. If its names look wrong, save it as CSV UTF-8.", name)
     file.seek(0)
     return io.TextIOWrapper(file, match.encoding, newline="")
 

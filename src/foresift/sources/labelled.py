@@ -137,11 +137,13 @@ def _numbers_rows(table: str, name: str, place: int, rows: Sequence[Row]) -> boo
         if distinct and np.ptp(values) < len(values) * (10 if len(values) >= 10 else 1):
             log.info("%s: the column %r only numbers the rows, so it is no feature.", table, name)
             return True
-    elif len(rows) >= 10 and all(
-        row.values[place] - rows[0].values[place] == i for i, row in enumerate(rows)
-    ):
+    elif len(rows) >= 10 and any(_counts_up(rows, place, first) for first in (0, 1)):
         log.warning("%s: the column %r counts up by one. If it is no feature, name it 'id'.", table, name)
     return False
+
+
+def _counts_up(rows: Sequence[Row], place: int, first: int) -> bool:
+    return all(row.values[place] == number for number, row in enumerate(rows, first))
 
 
 def _commonest_kind(examples: Sequence[Example]) -> Kind:

@@ -117,10 +117,11 @@ class Table:
         """Pass over blank rows and repeats of the header, and bring each row to the header's width."""
         width = len(grid.header)
         named_width = max((place + 1 for place, name in enumerate(self.header.names) if name), default=0)
+        can_repeat = not all(is_blank(cell) or looks_numeric(cell) for cell in grid.header)
         for number, cells in grid.rows:
             if isinstance(cells, str):
                 yield number, cells
-            elif cells == grid.header or all(map(is_blank, cells)):
+            elif (can_repeat and cells == grid.header) or all(map(is_blank, cells)):
                 continue
             elif len(cells) > width and not all(map(is_blank, cells[named_width:])):
                 yield number, _too_wide(cells, named_width)
