@@ -1,0 +1,154 @@
+"""`foresift run`."""
+
+import enum
+import logging
+import signal
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from foresift.stream.run import Outcome
+
+log = logging.getLogger(__name__)
+
+
+class _Engine(enum.StrEnum):
+    local = "local"
+    ray = "ray"
+
+
+class _Placement(enum.StrEnum):
+    replicas = "replicas"
+    nodes = "nodes"
+
+
+def command(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model file from train or tune.")],
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SOURCE...",
+            help="Images, videos, sounds, folders, tables, rtsp://..., redis://HOST:PORT/STREAM or "
+            "kafka://HOST:PORT/TOPIC.",
+        ),
+    ],
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="SINK",
+            help="A .jsonl or .csv file, or a broker. Default: standard output.",
+        ),
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on where an earlier run stopped.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an output that exists.")] = False,
+    workers: Annotated[
+        int | None,
+        typer.Option(min=1, max=1024, metavar="N", help="Worker processes. Default: one per core."),
+    ] = None,
+    fps: Annotated[float, typer.Option(metavar="F", help="Frames a second to take from video.")] = 2.0,
+    no_reuse: Annotated[bool, typer.Option("--no-reuse", help="Classify even unchanged frames.")] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Keep classifying new files in the folders.")
+    ] = False,
+    events: Annotated[bool, typer.Option("--events", help="Write spans of time in place of frames.")] = False,
+    explain: Annotated[bool, typer.Option("--explain", help="Add each gate's score and threshold.")] = False,
+    one_label: Annotated[bool, typer.Option("--one-label", help="Give at most one label per item.")] = False,
+    sort_into: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Also link each file into a folder per label.")
+    ] = None,
+    copy: Annotated[bool, typer.Option("--copy", help="With --sort-into, copy in place of linking.")] = False,
+    metrics: Annotated[
+        str | None,
+        typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics, on loopback by default."),
+    ] = None,
+    engine: Annotated[_Engine, typer.Option(help="What runs the workers.")] = _Engine.local,
+    placement: Annotated[
+        _Placement, typer.Option(help="With Ray: the whole model in each worker, or an actor per node.")
+    ] = _Placement.replicas,
+    address: Annotated[
+        str | None, typer.Option(metavar="RAY", help="A Ray cluster to join. Default: a private one.")
+    ] = None,
+) -> None:
+    """Classify files, cameras or broker messages, and write one verdict per item."""
+    import os
+
+    from foresift.stream.child import ONE_THREAD
+    from foresift.stream.options import RunOptions
+
+    options = RunOptions(
+        model,
+        tuple(sources),
+        output=None if output == "-" else output,
+        resume=resume,
+        overwrite=overwrite,
+        workers=workers,
+        fps=fps,
+        reuse=not no_reuse,
+        watch=watch,
+        events=events,
+        explain=explain,
+        one_label=one_label,
+        sort_into=sort_into,
+        copy=copy,
+        metrics=metrics,
+        engine=engine.value,
+        placement=placement.value,
+        address=address,
+    )
+    os.environ.update(ONE_THREAD)  # Before NumPy loads: the cores are the workers'.
+    caught = _catch_signals()
+
+    from foresift.stream.run import run
+
+    try:
+        outcome = run(options, stopping=lambda: bool(caught))
+    except BrokenPipeError:  # As with `| head`: the reader has all that it wants.
+        return
+    _summarise(outcome)
+    if not outcome.finished and not any(lane.source.endless for lane in outcome.lanes):
+        log.info("Stopped before the end.%s", " Give --resume to go on." if options.output else "")
+        raise typer.Exit(128 + caught[0])
+
+
+def _catch_signals() -> list[int]:
+    """Note the first Ctrl-C or SIGTERM in the list. A second ends the process at once, which is safe."""
+    caught: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM)
+
+    def note(number: int, _frame: object) -> None:
+        caught.append(number)
+        for each in numbers:
+            signal.signal(each, signal.SIG_DFL)
+
+    for number in numbers:
+        signal.signal(number, note)
+    return caught
+
+
+def _summarise(outcome: "Outcome") -> None:
+    from foresift.errors import ForesiftError
+
+    if (tally := outcome.tally) is None:
+        log.info("Nothing to do: this run has finished, with %s.", _counted(outcome.count, "item"))
+        return
+    parts = [f"{_counted(outcome.count, 'item')}, {_counted(outcome.errors, 'error')}"]
+    if tally.items < outcome.count:
+        parts.append(f"{tally.items:,} since resuming")
+    if tally.reused:
+        parts.append(f"{_counted(tally.reused, 'unchanged frame')} reused")
+    log.info("%s; %.1f s.", "; ".join(parts), outcome.seconds)
+    for lane in outcome.lanes:
+        if lane.source.backlog:
+            counts = lane.received, lane.received - lane.dropped, lane.dropped
+            log.info("%s: received %d, processed %d, dropped %d.", lane.source.name, *counts)
+    if tally.first_error is not None:
+        log.info("The first error is at %s", tally.first_error)
+    if outcome.finished and outcome.count == outcome.errors:
+        raise ForesiftError("No item could be read." if outcome.count else "The sources hold no items.")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""Sources that do not end: a watched folder, cameras and brokers."""

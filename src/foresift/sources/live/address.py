@@ -1,0 +1,92 @@
+"""Addresses of cameras and brokers, and their names without passwords."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+from foresift.errors import UsageError
+
+_KINDS = {"rtsp": "rtsp", "rtsps": "rtsp", "redis": "redis", "rediss": "redis", "kafka": "kafka"}
+_FORMS = {
+    "rtsp": "rtsp://HOST:PORT/PATH",
+    "redis": "redis://HOST:PORT/STREAM",
+    "kafka": "kafka://HOST:PORT/TOPIC",
+}
+_PORTS = {"rtsp": 554, "rtsps": 322, "redis": 6379, "rediss": 6379, "kafka": 9092}
+# People paste passwords unescaped, so the credentials reach to the last @, whatever they hold. Only where
+# the address opens with a plain host and a path is an @ after an = taken as part of an option.
+_PARTS = re.compile(
+    r"([a-z][a-z0-9+.-]+)://(?:(?![\w.-]+(?::\d+)?/[^@]*=)(.*)@)?(.*)", re.IGNORECASE | re.DOTALL
+)
+_SECRET = re.compile(
+    r"((?:pass|pwd|psw|pw\b|loginpas|secret|token|key|auth|sig|jwt|credential|jaas)[\w.-]*=)"
+    r"(.*?)(?=&|_(?:channel|stream)=|$)",
+    re.IGNORECASE | re.DOTALL,
+)
+"""Some cameras take the password in the path or the query: /user=admin_password=1234_channel=1."""
+
+
+@dataclass(frozen=True)
+class Address:
+    """`name` is the only part that may be shown or stored. `url` is whole, with its credentials escaped."""
+
+    name: str
+    kind: str
+    scheme: str
+    host: str
+    port: int
+    path: str = field(repr=False)
+    options: dict[str, str] = field(repr=False)
+    user: str | None = field(repr=False)
+    password: str | None = field(repr=False)
+    url: str = field(repr=False)
+
+    @property
+    def place(self) -> tuple[object, ...]:
+        """Equal for two addresses of one stream or topic."""
+        host = "127.0.0.1" if self.host == "localhost" else self.host
+        return self.kind, host, self.port, self.path, self.options.get("db", "0")
+
+    def scrub(self, message: object) -> str:
+        """A library's message, without this address's secrets."""
+        text = str(message).replace(self.url, self.name)
+        for secret in (self.password or "", *(found[2] for found in _SECRET.finditer(self.url))):
+            if secret:
+                text = text.replace(secret, "***").replace(quote(secret, safe=""), "***")
+        return text.rstrip(".")
+
+
+def is_address(source: str) -> bool:
+    return _PARTS.fullmatch(source) is not None
+
+
+def redact(source: str) -> str:
+    """An address without its user and password, and with secret options masked. A path stays as it is."""
+    if parts := _PARTS.fullmatch(source):
+        return parts[1] + "://" + _SECRET.sub(r"\1***", parts[3])
+    return re.sub(r"(?is)^(\s*(?:rtsps?|rediss?|kafka)\W+).*@", r"\1", source)  # A mistyped address.
+
+
+def parse_address(source: str) -> Address:
+    parts, name = _PARTS.fullmatch(source), redact(source)
+    assert parts is not None
+    scheme = parts[1].lower()
+    if scheme not in _KINDS:
+        raise UsageError(f"Cannot use the address {name}. Give one like {', '.join(_FORMS.values())}.")
+    kind = _KINDS[scheme]
+    wrong = UsageError(f"The address {name} is not whole. Write it as {_FORMS[kind]}.")
+    try:
+        rest = urlsplit(f"//{parts[3]}", allow_fragments=False)
+        host, port = rest.hostname, rest.port or _PORTS[scheme]
+    except ValueError:
+        raise wrong from None
+    path = unquote(rest.path.removeprefix("/"))
+    if not host or not (path or kind == "rtsp"):
+        raise wrong
+    user, _, password = map(unquote, (parts[2] or "").partition(":"))
+    credentials = f"{quote(user, safe='')}:{quote(password, safe='')}@" if parts[2] else ""
+    url = f"{scheme}://{credentials}{parts[3]}"
+    options = dict(parse_qsl(rest.query))
+    return Address(name, kind, scheme, host, port, path, options, user or None, password or None, url)

@@ -1,0 +1,73 @@
+"""One connection to an RTSP camera: its frames or windows of sound, stamped with the time of day."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import av
+from av.container import InputContainer
+
+from foresift.errors import ItemError
+from foresift.sources.containers import decode
+from foresift.sources.item import SAMPLE_RATE, Item, Kind
+from foresift.sources.live.address import Address
+from foresift.sources.sound import _Mixer, _Windows
+from foresift.sources.video import sample_container
+
+STALL_SECONDS = 5.0
+"""A camera that sends nothing for this long is lost."""
+MOST_BEHIND = 10.0
+"""Seconds by which decoding may fall behind the camera before the connection is given up for a fresh one."""
+
+
+class CameraLost(Exception):
+    """The connection failed. The message holds no password."""
+
+
+def read_camera(address: Address, kind: Kind, fps: float, window: float, size: int) -> Iterator[Item]:
+    """Yield items until the camera closes the stream. Their `time` is in seconds since 1970."""
+    options = {
+        "rtsp_transport": "tcp",  # Over UDP, a busy moment loses packets and smears the picture.
+        "allowed_media_types": "video" if kind == "image" else "audio",
+        "timeout": str(int(STALL_SECONDS * 1e6)),
+        "analyzeduration": "500000",
+    }
+    try:
+        with av.open(address.url, format="rtsp", options=options, timeout=(15.0, STALL_SECONDS)) as container:
+            if kind == "image":
+                items = sample_container(container, address.name, fps=fps, size=size)
+            else:
+                items = _windows(container, address.name, window)
+            # Joining between two key frames looks like damage.
+            items = itertools.dropwhile(lambda item: item.error is not None, items)
+            yield from _stamped(items, 0.0 if kind == "image" else window)
+    except (av.ExitError, TimeoutError):
+        raise CameraLost("the camera stopped answering") from None
+    except (av.FFmpegError, ItemError) as error:
+        raise CameraLost(address.scrub(getattr(error, "strerror", None) or error)) from None
+
+
+def _windows(container: InputContainer, id: str, window: float) -> Iterator[Item]:
+    if not container.streams.audio:
+        raise ItemError("the camera sends no sound, and the model takes sound")
+    mixer, windows = _Mixer(), _Windows(id, round(window * SAMPLE_RATE))
+    for frame in decode(container.demux(container.streams.audio[0])):
+        for start, samples in mixer.add(frame) if frame is not None else ():
+            if samples is not None:
+                yield from windows.add(start, samples)
+
+
+def _stamped(items: Iterable[Item], length: float) -> Iterator[Item]:
+    """Tie the camera's clock to ours by the item that came soonest. Each item lasts `length` seconds."""
+    origin, last = math.inf, 0.0
+    for item in items:
+        offset = time.time() - length - (item.time or 0.0)
+        origin = min(origin, offset)
+        if offset - origin > MOST_BEHIND:
+            raise CameraLost(f"decoding fell {MOST_BEHIND:g} seconds behind, so that stretch is skipped")
+        last = round(max(origin + (item.time or 0.0), last + 0.001), 3)
+        yield replace(item, time=last)

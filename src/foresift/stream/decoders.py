@@ -1,0 +1,121 @@
+"""Decode video and sound in child processes, so a file that crashes or hangs FFmpeg costs one verdict."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from foresift.errors import ItemError
+from foresift.sources import files
+from foresift.sources.formats import HEAD_BYTES, identify
+from foresift.sources.item import Item
+from foresift.stream.child import PATIENCE, Child, ChildFailure
+from foresift.stream.reuse import signature_of
+from foresift.stream.source import Reading
+
+Piece: TypeAlias = tuple[Item, np.ndarray | None]
+"""A frame or a window of sound and, for a frame that may be reused, its signature."""
+
+
+class Decoders:
+    """Children are started as they are needed, one for each thread that is decoding, and `most` at most."""
+
+    def __init__(self, reading: Reading, most: int, patience: float = PATIENCE) -> None:
+        self.reading = reading
+        self._patience = patience
+        self._all: list[Child] = []
+        self._idle: list[Child] = []
+        self._lock = threading.Lock()
+        self._places = threading.Semaphore(most)
+        self._closed = False
+
+    def expand(self, item: Item, skip: int = 0) -> Iterator[Piece]:
+        """The pieces of a video or a sound, given as a path or as bytes, without the first `skip`."""
+        crashed_at = None
+        with self._borrowed() as child:
+            while True:
+                try:
+                    for piece in child.call(_pieces, item, skip):
+                        skip += 1
+                        yield piece
+                    return
+                except ChildFailure as failure:  # One crash may be a kill from outside: go on from there.
+                    if failure.hung or crashed_at == skip:
+                        yield (
+                            Item(item.id, error=f"The decoder {failure} on this file. It may be damaged."),
+                            None,
+                        )
+                        return
+                    crashed_at = skip
+
+    def unpack(self, id: str, data: bytes) -> Iterator[Piece]:
+        """The items in an upload or a message. A still picture stays undecoded, for the engine."""
+        found = identify(data[:HEAD_BYTES])
+        if self.reading.kind == "image" and (found is None or found.medium == "image"):
+            return iter([(Item(id, data), None)])
+        if self.reading.kind == "row" and data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+            return _pieces(self.reading, Item(id, data), 0)  # JSON needs no decoder that could crash.
+        return self.expand(Item(id, data))
+
+    def can_read(self, item: Item) -> bool:
+        """Whether a file decodes to its end without an error, as a half-written one does not."""
+        with self._borrowed() as child:
+            try:
+                return all(list(child.call(_soundness, item)))
+            except ChildFailure:
+                return False
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        for child in self._all:
+            child.close()
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[Child]:
+        self._places.acquire()
+        with self._lock:
+            if not self._idle:
+                self._idle.append(Child(partial(_perform, self.reading), self._patience))
+                self._all.append(self._idle[0])
+            child = self._idle.pop()
+            if self._closed:
+                child.close()
+        try:
+            yield child
+        finally:
+            self._idle.append(child)
+            self._places.release()
+
+
+def with_signature(reading: Reading, item: Item) -> Piece:
+    is_frame = reading.kind == "image" and item.time is not None and item.error is None
+    return item, signature_of(item.content) if reading.reuse and is_frame else None
+
+
+def _perform(reading: Reading, task: Callable[..., Iterator[Any]], *arguments: Any) -> Iterator[Any]:
+    return task(reading, *arguments)
+
+
+def _pieces(reading: Reading, item: Item, skip: int) -> Iterator[Piece]:
+    items = files.expand(
+        item, reading.kind, fps=reading.fps, window=reading.window, size=reading.size, skip=skip
+    )
+    return (with_signature(reading, piece) for piece in items)
+
+
+def _soundness(reading: Reading, item: Item) -> Iterator[bool]:
+    from foresift.sources.images import decode_image
+
+    for piece, _ in _pieces(reading, item, 0):
+        try:
+            if reading.kind == "image" and isinstance(piece.content, str):
+                decode_image(piece.content, 1)
+        except ItemError:
+            yield False
+        yield piece.error is None

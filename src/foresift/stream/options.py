@@ -1,0 +1,94 @@
+"""What a run is asked to do, checked once."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from foresift.errors import UsageError
+from foresift.sources.live.address import is_address, parse_address, redact
+
+MIN_FPS, MAX_FPS = 0.0001, 1000.0
+
+
+def check_fps(fps: float) -> None:
+    if not MIN_FPS <= fps <= MAX_FPS:
+        raise UsageError(
+            f"--fps is {fps:g}. Give frames a second from {MIN_FPS:g} to {MAX_FPS:g}, such as 2 or 0.1."
+        )
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The options of `foresift run`, by the same names. `batch_size` caps a batch, and changes no verdict."""
+
+    model: str
+    sources: tuple[str, ...]
+    output: str | None = None
+    resume: bool = False
+    overwrite: bool = False
+    workers: int | None = None
+    batch_size: int | None = None
+    fps: float = 2.0
+    reuse: bool = True
+    watch: bool = False
+    events: bool = False
+    explain: bool = False
+    one_label: bool = False
+    sort_into: str | None = None
+    copy: bool = False
+    metrics: str | None = None
+    engine: str = "local"
+    placement: str = "replicas"
+    address: str | None = None
+
+    def __post_init__(self) -> None:
+        check_fps(self.fps)
+        names = [redact(source) for source in self.sources if is_address(source)]
+        for wrong, message in (
+            (self.resume and self.overwrite, "Give --resume or --overwrite, not both."),
+            (self.resume and not self.output, "--resume needs the output to go on with. Give it with -o."),
+            (self.copy and not self.sort_into, "--copy needs --sort-into DIR, the folder to copy into."),
+            (
+                self.events and self.explain,
+                "--explain describes verdicts, which --events leaves out. Give one.",
+            ),
+            (
+                self.engine != "ray" and self.address,
+                "--address names a Ray cluster. Give --engine ray with it.",
+            ),
+            (self.engine != "ray" and self.placement != "replicas", "--placement nodes needs --engine ray."),
+            (
+                self.watch and not any(map(os.path.isdir, self.paths)),
+                "--watch needs a folder among the sources.",
+            ),
+            (
+                self.sort_into and not self.paths,
+                "--sort-into sorts files, and no source is a file or folder.",
+            ),
+            (len(set(names)) < len(names), "An address is given twice among the sources. Give it once."),
+        ):
+            if wrong:
+                raise UsageError(message)
+        for source in self.sources:
+            if is_address(source):
+                parse_address(source)
+            elif not os.path.exists(source):
+                raise UsageError(
+                    f"The source {redact(source)} does not exist. Give a file, a folder or an address."
+                )
+        if self.output is not None and is_address(self.output):
+            sink = parse_address(self.output)
+            if sink.kind == "rtsp":
+                raise UsageError(
+                    f"The output {sink.name} is a camera. Give a file, or a redis:// or kafka:// address."
+                )
+            if sink.place in [parse_address(source).place for source in self.sources if is_address(source)]:
+                raise UsageError(
+                    f"The output {sink.name} is also a source of this run. Choose another name for it."
+                )
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """The sources that are files or folders."""
+        return tuple(source for source in self.sources if not is_address(source))

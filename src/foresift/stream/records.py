@@ -1,0 +1,72 @@
+"""Verdicts and events as bytes: JSON Lines, or CSV whose cells a spreadsheet will not run."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Record = dict[str, Any]
+
+VERDICT_COLUMNS = ("id", "time", "labels", "concept", "scores", "stage", "unfamiliar", "error", "version")
+EVENT_COLUMNS = ("id", "label", "start", "end", "score", "error")
+
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def json_bytes(value: Any) -> bytes:
+    """UTF-8 JSON on one line. A stray surrogate, as from a name that is not UTF-8, becomes a JSON escape."""
+    return _to_json(value).encode(errors="backslashreplace")
+
+
+@dataclass(frozen=True)
+class JsonLines:
+    header = b""
+
+    def encode(self, records: Sequence[Record]) -> bytes:
+        return b"".join(json_bytes(record) + b"\n" for record in records)
+
+
+@dataclass(frozen=True)
+class Csv:
+    columns: tuple[str, ...]
+
+    @property
+    def header(self) -> bytes:
+        return _rows([self.columns])
+
+    def encode(self, records: Sequence[Record]) -> bytes:
+        return _rows([_cell(name, record.get(name)) for name in self.columns] for record in records)
+
+
+def is_output(first_line: bytes) -> bool:
+    """Whether a file that starts with this line was written by `foresift run`."""
+    if first_line.startswith(b'{"id": '):
+        return b'"error": ' in first_line and (b'"unfamiliar": ' in first_line or b'"start": ' in first_line)
+    return first_line.startswith(
+        tuple(",".join(names).encode() for names in (VERDICT_COLUMNS, EVENT_COLUMNS))
+    )
+
+
+def _rows(rows: Iterable[Iterable[str]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def _cell(column: str, value: Any) -> str:
+    if value is None:
+        return ""
+    if column == "labels":
+        return "; ".join(map(_as_text, value))
+    return _as_text(value) if isinstance(value, str) else _to_json(value)
+
+
+def _as_text(text: str) -> str:
+    """Put an apostrophe before what a spreadsheet would take for a formula."""
+    risky = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r"))
+    return f"'{text}" if risky else text

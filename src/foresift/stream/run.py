@@ -1,0 +1,167 @@
+"""Put a run together: the model, its sources, an engine and an output."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from foresift.cores import usable_cores
+from foresift.errors import ForesiftError
+from foresift.model.model import Model, load
+from foresift.progress import progress
+from foresift.sources.files import is_table
+from foresift.sources.live.address import is_address, parse_address, redact
+from foresift.stream.checkpoint import START_AGAIN
+from foresift.stream.decoders import Decoders
+from foresift.stream.engine import open_engine
+from foresift.stream.events import Events
+from foresift.stream.file_source import FileSource
+from foresift.stream.lane import Lane
+from foresift.stream.loop import Loop
+from foresift.stream.options import RunOptions
+from foresift.stream.output import Claim
+from foresift.stream.recorder import Recorder, Track
+from foresift.stream.sorting import Sorter
+from foresift.stream.source import Reading, Source
+from foresift.stream.steering import Fixed, Overload, Steering
+from foresift.stream.tally import Tally
+
+LARGEST_BATCH = {"image": 32, "sound": 32, "row": 512}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`count` and `errors` cover the whole run. `tally` covers this process; None if nothing was left."""
+
+    finished: bool
+    count: int
+    errors: int
+    tally: Tally | None = None
+    seconds: float = 0.0
+    lanes: tuple[Lane, ...] = ()
+
+
+def run(options: RunOptions, stopping: Callable[[], bool] = lambda: False) -> Outcome:
+    """Do what `foresift run` does. Once `stopping` is true, finish the batches in flight and return."""
+    began = time.monotonic()
+    model = load(options.model)
+    sorter = Sorter(options.sort_into, options.copy, options.paths) if options.sort_into else None
+    claim, wake = Claim(options, _settings(model, options)), threading.Event()
+    largest = options.batch_size or LARGEST_BATCH[model.kind]
+    with ExitStack() as stack:
+        stack.enter_context(claim.hold([options.model, *options.paths]))
+        sources = _open_sources(model, options, claim, stack)
+        lanes = tuple(Lane(source, 4 * largest, wake) for source in sources)
+        tracks = [Track(lane, Events() if options.events else None) for lane in lanes]
+        recorder = Recorder(tracks, _steering(model, options), Tally(model.tree.gates), sorter)
+        if claim.resumed is not None and claim.resumed.loop is not None:
+            _restore(recorder, claim.resumed.loop, claim)
+            if claim.resumed.finished:
+                return Outcome(True, recorder.count, recorder.errors)
+        overload = _overload(model, options, sources)
+        if options.metrics is not None:
+            from foresift.stream.metrics import expose, make_registry
+
+            stack.enter_context(expose(make_registry(recorder.tally, lanes, overload), options.metrics))
+        engine = open_engine(
+            model,
+            options.engine,
+            workers=options.workers,
+            explain=options.explain,
+            placement=options.placement,
+            address=options.address,
+        )
+        stack.callback(engine.close)
+        output = stack.enter_context(claim.open())
+        for lane in lanes:
+            stack.callback(lane.shut)
+            lane.start()
+        if claim.checkpoint is not None and isinstance(sources[0], FileSource):
+            sources[0].survey()
+        with _progress(options, sources, recorder, model):
+            finished = Loop(engine, recorder, output, overload, wake, largest).run(stopping)
+    return Outcome(finished, recorder.count, recorder.errors, recorder.tally, time.monotonic() - began, lanes)
+
+
+def _settings(model: Model, options: RunOptions) -> dict[str, Any]:
+    """Everything that shapes the output, and so must be the same in a resumed run."""
+    return {
+        "model": model.digest,
+        "the sources": [redact(source) for source in options.sources],
+        "--fps": options.fps,
+        "--no-reuse": not options.reuse,
+        "--watch": options.watch,
+        "--events": options.events,
+        "--explain": options.explain,
+        "--one-label": options.one_label,
+        "--sort-into": options.sort_into and os.path.normpath(options.sort_into),
+        "--copy": options.copy,
+        "--placement": options.placement,
+    }
+
+
+def _steering(model: Model, options: RunOptions) -> Steering:
+    return Fixed(replace(model.policy, one_label=True) if options.one_label else model.policy)
+
+
+def _overload(model: Model, options: RunOptions, sources: list[Source]) -> Overload:
+    thriftier = model.thrifty_policies()[1:] if any(source.backlog for source in sources) else []
+    return Overload(
+        [replace(policy, one_label=True) if options.one_label else policy for policy in thriftier]
+    )
+
+
+def _open_sources(model: Model, options: RunOptions, claim: Claim, stack: ExitStack) -> list[Source]:
+    """All that ends is one source, and the first. Each that does not end is a source of its own."""
+    reading = Reading(model.kind, model.size, model.window, options.fps, options.reuse)
+    at_once = options.workers or usable_cores()
+    decoders = stack.enter_context(closing(Decoders(reading, at_once + len(options.sources))))
+    own = [str(path) for path in (claim.file, claim.checkpoint, options.sort_into) if path is not None]
+    watched = [path for path in dict.fromkeys(options.paths) if options.watch and os.path.isdir(path)]
+    sources: list[Source] = []
+
+    def add(source: Source) -> None:
+        sources.append(stack.enter_context(closing(source)))
+
+    if finite := [path for path in options.paths if path not in watched]:
+        add(FileSource(finite, own, decoders, at_once))
+    for folder in watched:
+        from foresift.stream.watch_source import WatchSource
+
+        add(WatchSource(folder, own, decoders))
+    for address in map(parse_address, filter(is_address, options.sources)):
+        from foresift.stream.broker_source import BrokerSource
+        from foresift.stream.camera_source import CameraSource
+
+        add(CameraSource(address, reading) if address.kind == "rtsp" else BrokerSource(address, decoders))
+    return sources
+
+
+def _restore(recorder: Recorder, state: dict[str, Any], claim: Claim) -> None:
+    try:
+        recorder.restore(state)
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise ForesiftError(f"The checkpoint {claim.checkpoint} is damaged. {START_AGAIN}") from error
+
+
+@contextmanager
+def _progress(options: RunOptions, sources: list[Source], recorder: Recorder, model: Model) -> Iterator[None]:
+    """Show a bar for a run that ends, unless verdicts go to the terminal. Counting gets one second."""
+    shown = sys.stderr.isatty() and (options.output is not None or not sys.stdout.isatty())
+    if not shown or len(sources) > 1 or not isinstance(source := sources[0], FileSource):
+        yield
+        return
+    total = None
+    with suppress(TimeoutError):
+        if model.kind != "row":
+            total = source.survey().result(timeout=1.0)["files"] - sum(map(is_table, options.paths))
+    with progress("Classifying", total) as advance:
+        advance(recorder.entries)
+        recorder.advance = advance
+        yield

@@ -1,0 +1,117 @@
+"""Where verdicts go. Each sink states what it guarantees."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from foresift.errors import ForesiftError
+from foresift.stream.checkpoint import START_AGAIN
+from foresift.stream.records import Csv, JsonLines, Record, json_bytes
+
+if TYPE_CHECKING:
+    from foresift.sources.live.broker import Outbox
+
+
+class Sink(Protocol):
+    def write(self, records: Sequence[Record]) -> None:
+        """Pass records on promptly. They need not be safe yet."""
+
+    def sync(self) -> dict[str, Any] | None:
+        """Make all that was written safe, and give the state to resume from."""
+
+    def close(self) -> None: ...
+
+
+class StandardOutput:
+    """JSON Lines, flushed after each batch. Whatever reads them must keep them."""
+
+    def write(self, records: Sequence[Record]) -> None:
+        sys.stdout.buffer.write(JsonLines().encode(records))
+        sys.stdout.buffer.flush()
+
+    def sync(self) -> None:
+        with contextlib.suppress(OSError):  # Only when it is redirected to a file is there anything to sync.
+            os.fsync(sys.stdout.fileno())
+
+    def close(self) -> None:
+        pass
+
+
+class FileSink:
+    """Exactly once: opening it cuts the file back to `state`, which is None for an empty file."""
+
+    def __init__(self, path: Path, form: JsonLines | Csv, state: dict[str, Any] | None) -> None:
+        self._path, self._form = path, form
+        self._length: int = state["length"] if state else 0
+        self._checksum: int = state["checksum"] if state else 0
+        with self._explained():
+            self._file = path.open("ab", buffering=0)
+            self._file.truncate(self._length)
+        if not self._length:
+            self._append(form.header)
+
+    def write(self, records: Sequence[Record]) -> None:
+        self._append(self._form.encode(records))
+
+    def sync(self) -> dict[str, Any]:
+        with self._explained():
+            os.fsync(self._file.fileno())
+        return {"length": self._length, "checksum": self._checksum}
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _append(self, data: bytes) -> None:
+        rest = memoryview(data)
+        with self._explained():
+            try:
+                while rest:
+                    rest = rest[self._file.write(rest) :]
+            except OSError:
+                self._file.truncate(self._length)  # Leave no half line.
+                raise
+        self._length += len(data)
+        self._checksum = zlib.crc32(data, self._checksum)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ForesiftError(
+                f"Cannot write {self._path}: {error.strerror or error}. Mend that, then go on with --resume."
+            ) from error
+
+
+def check_unchanged(path: Path, state: dict[str, Any]) -> None:
+    """Refuse to resume an output that no longer starts with what the checkpoint saw there."""
+    if not path.exists():
+        raise ForesiftError(f"Cannot resume: {path} is gone, though its checkpoint is there. {START_AGAIN}")
+    left, checksum = state["length"], 0
+    with path.open("rb") as file:
+        while left > 0 and (block := file.read(min(left, 2**20))):
+            left, checksum = left - len(block), zlib.crc32(block, checksum)
+    if left or checksum != state["checksum"]:
+        raise ForesiftError(f"Cannot resume: {path} was cut or edited after the run wrote it. {START_AGAIN}")
+
+
+class BrokerSink:
+    """At least once: after a crash some records may be sent again, with the same id."""
+
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+
+    def write(self, records: Sequence[Record]) -> None:
+        self._outbox.send([(row["id"].encode(errors="backslashreplace"), json_bytes(row)) for row in records])
+
+    def sync(self) -> None:
+        self._outbox.flush()
+
+    def close(self) -> None:
+        self._outbox.close()

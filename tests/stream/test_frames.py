@@ -1,0 +1,97 @@
+"""Reuse of verdicts on still frames, events, and the budget under overload."""
+
+import itertools
+
+import numpy as np
+import pytest
+from PIL import Image
+from stream import rig
+
+from foresift.model.verdict import Verdict
+from foresift.sources.item import Item
+from foresift.sources.video import read_video
+from foresift.stream.events import Events
+from foresift.stream.options import RunOptions
+from foresift.stream.reuse import Reuse, signature_of
+from foresift.stream.run import run
+from foresift.stream.source import Arrival
+from foresift.stream.steering import Overload
+
+
+def meadow(noise, seed):
+    coarse = np.random.default_rng(0).integers(90, 150, (24, 32, 3), dtype=np.uint8)
+    scene = np.asarray(Image.fromarray(coarse).resize((640, 480), Image.Resampling.BICUBIC))
+    return (scene + np.random.default_rng(seed).normal(0, noise, (480, 640, 1))).clip(0, 255).astype(np.uint8)
+
+
+def classified(items):
+    reuse = Reuse()
+    return [
+        n
+        for n, item in enumerate(items)
+        if not reuse.can_skip(Arrival(item, signature=signature_of(item.content)))
+    ]
+
+
+@pytest.mark.parametrize("size", [64, 224])
+def test_a_small_animal_counts_as_a_change_and_noise_does_not(tmp_path, size):
+    frames = [meadow(5, seed) for seed in range(12)]
+    for frame in frames[6:]:
+        frame[203:211, 316:324] -= 50  # Under a four-thousandth of the picture.
+    video = rig.write_video(tmp_path / "v.mp4", frames, rate=2, g="4", crf="23")
+    assert classified(read_video("v", str(video), fps=2, size=size)) == [0, 6]
+
+
+def test_a_slow_change_adds_up():
+    dusk = [Item("v", meadow(0, 0) - np.uint8(step), step / 2) for step in range(13)]
+    assert classified(dusk) == [0, 3, 6, 9, 12]
+
+
+def test_reuse_and_events_on_a_video(model, tmp_path):
+    video = rig.write_video(tmp_path / "v.mp4", rig.scenes(["red", "blue", "red"], 10), rate=2)
+
+    def output(name, **options):
+        outcome = run(RunOptions(model, (str(video),), str(tmp_path / name), workers=1, **options))
+        return rig.lines(tmp_path / name), outcome.tally.reused
+
+    (with_reuse, reused), (without, none) = output("a.jsonl"), output("b.jsonl", reuse=False)
+    assert (reused, none) == (27, 0)
+    assert [(row["time"], row["labels"]) for row in with_reuse] == [
+        (row["time"], row["labels"]) for row in without
+    ]
+    spans = [(row["label"], row["start"], row["end"]) for row in output("c.jsonl", events=True)[0]]
+    assert spans == [("red", 0, 4.5), ("blue", 5, 9.5), ("red", 10, 14.5)]
+
+
+def spans(scores, step=0.5, duration=0.0):
+    events, found = Events(), []
+    for number, score in enumerate(scores):
+        verdict = Verdict("v", ["fox"] * (score > 0.5), scores={"fox": score}, time=number * step)
+        found += events.add(verdict, duration)
+    return [(event["start"], event["end"], event["score"]) for event in found + events.finish()]
+
+
+def test_a_hovering_score_is_one_event():
+    assert spans([0.0, *([0.52] + [0.45] * 9) * 50, 0.7, 0.0]) == [(0.5, 250.5, 0.7)]
+
+
+def test_a_short_absence_is_bridged_and_a_long_one_is_not():
+    assert spans([0.9, 0.0, 0.0, 0.8] + [0.0] * 8 + [0.6]) == [(0.0, 1.5, 0.9), (6.0, 6.0, 0.6)]
+
+
+def test_windows_of_sound_end_where_the_window_does():
+    assert spans([0.9, 0.8, 0.0, 0.7], step=5, duration=5) == [(0, 10, 0.9), (15, 20, 0.7)]
+
+
+def test_stills_and_errors_stay_in_the_events():
+    (still,) = Events().add(Verdict("a.jpg", ["fox"], scores={"fox": 0.9}))
+    (error,) = Events().add(Verdict("b.jpg", error="The file is empty."))
+    assert (still["label"], still["start"], error["error"]) == ("fox", None, "The file is empty.")
+
+
+def test_the_budget_is_lowest_before_any_frame_is_dropped_and_comes_back():
+    overload, clock = Overload(["less", "least"]), itertools.count(0, 6)
+    waits = [0.1, 1.0, 0.1, 3.0, 0.1, 0.1, 0.1, 0.1]
+    chosen = [overload.choose("own", waited, next(clock)) for waited in waits]
+    assert chosen == ["own", "less", "less", "least", "least", "less", "less", "own"]
+    assert Overload([]).choose("own", 9.0, 0.0) == "own"

@@ -1,0 +1,162 @@
+"""An interrupted run, resumed, against one that was never interrupted."""
+
+import os
+import shutil
+import signal
+from dataclasses import replace
+from functools import partial
+
+import psutil
+import pytest
+from stream import rig
+
+import foresift
+from foresift.errors import ForesiftError, UsageError
+from foresift.stream import run as runs
+from foresift.stream.options import RunOptions
+from foresift.stream.run import run
+from foresift.stream.steering import Steering
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
+
+
+@pytest.fixture(scope="module")
+def unbroken(model, long_input, tmp_path_factory):
+    output = tmp_path_factory.mktemp("unbroken") / "out.jsonl"
+    assert run(RunOptions(model, (str(long_input),), str(output), workers=1)).tally.reused > 100
+    return output.read_bytes()
+
+
+def size(path):
+    return path.stat().st_size if path.exists() else 0
+
+
+def grown(path, least, process=None):
+    return size(path) >= least or (process is not None and process.poll() is not None)
+
+
+def test_kills_change_no_byte_and_leave_no_process(model, long_input, unbroken, tmp_path):
+    output = tmp_path / "out.jsonl"
+    arguments = ("run", model, long_input, "-o", output, "--resume", "--workers=1")
+    for share in (0.1, 0.4, 0.8):
+        with rig.started(*arguments) as process:
+            least = max(share * len(unbroken), size(output) + 1)
+            rig.until(partial(grown, output, least, process))
+            children = psutil.Process(process.pid).children() if process.poll() is None else []
+        rig.until(partial(rig.are_gone, children))
+    assert rig.call(*arguments).returncode == 0
+    assert output.read_bytes() == unbroken
+    written = output.stat().st_mtime_ns
+    again = rig.call(*arguments)
+    assert again.returncode == 0 and "Nothing to do" in again.stderr and output.stat().st_mtime_ns == written
+
+
+@posix
+def test_ctrl_c_then_a_full_disk(model, long_input, unbroken, tmp_path):
+    import resource
+
+    output = tmp_path / "out.jsonl"
+    arguments = ("run", model, long_input, "-o", output, "--resume", "--workers=1")
+    with rig.started(*arguments, process_group=0) as process:
+        rig.until(lambda: size(output))
+        os.killpg(process.pid, signal.SIGINT)
+        errors = process.communicate()[1]
+    assert process.returncode == 130 and "--resume" in errors and "Traceback" not in errors
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (len(unbroken) * 3 // 4,) * 2)
+    full = rig.call(*arguments, preexec_fn=limit)
+    assert full.returncode == 1 and "Cannot write" in full.stderr and "Traceback" not in full.stderr
+    assert output.read_bytes().endswith(b"\n")
+    assert rig.call(*arguments).returncode == 0 and output.read_bytes() == unbroken
+
+
+class Alternating(Steering):
+    """Every seventh verdict, makes the version the count of `red` labels so far."""
+
+    def __init__(self, model, _options):
+        self.own, self.reds, self.seen = model.policy, 0, 0
+        self.restore({"reds": 0, "seen": 0, "version": 0, "turn": 7})
+
+    policy = next_turn = None
+
+    def observe(self, verdict):
+        self.seen += 1
+        self.reds += "red" in verdict.labels
+
+    def turn(self):
+        assert self.seen == self.next_turn
+        self.restore(self.state() | {"version": self.reds, "turn": self.seen + 7})
+
+    def state(self):
+        return {"reds": self.reds, "seen": self.seen, "version": self.policy.version, "turn": self.next_turn}
+
+    def restore(self, state):
+        self.reds, self.seen, self.next_turn = state["reds"], state["seen"], state["turn"]
+        self.policy = replace(self.own, version=state["version"])
+
+
+@pytest.mark.parametrize(("name", "events"), [("out.jsonl", False), ("out.csv", True)])
+def test_reuse_events_and_steering_go_on_inside_a_video(model, tmp_path, monkeypatch, name, events):
+    video = rig.write_video(tmp_path / "v.mp4", rig.scenes(["red", "green", "blue"] * 2, 9), rate=2)
+    made = []
+    monkeypatch.setattr(runs, "_steering", lambda *given: made.append(Alternating(*given)) or made[-1])
+    options = RunOptions(model, (str(video),), str(tmp_path / name), events=events, workers=1, resume=True)
+    run(replace(options, output=str(tmp_path / f"whole-{name}")))
+    for count in (10, 28):
+        assert not run(replace(options, batch_size=1), lambda count=count: made[-1].seen >= count).finished
+    assert run(options).count == 54
+    assert (tmp_path / name).read_bytes() == (tmp_path / f"whole-{name}").read_bytes()
+    if not events:
+        verdicts = rig.lines(tmp_path / name)
+        reds = ["red" in verdict["labels"] for verdict in verdicts]
+        assert [verdict["version"] for verdict in verdicts] == [sum(reds[: n - n % 7]) for n in range(54)]
+
+
+def test_what_changed_is_refused_with_the_reason(model, photos, tmp_path):
+    folder, output = shutil.copytree(photos, tmp_path / "in"), tmp_path / "out.jsonl"
+    options = RunOptions(model, (str(folder),), str(output), resume=True, workers=1, batch_size=1)
+    assert not run(options, lambda: size(output) > 0).finished
+    before = output.read_bytes()
+
+    def refused(words, **changes):
+        with pytest.raises(ForesiftError, match=words):
+            run(replace(options, **changes))
+        assert output.read_bytes() == before
+
+    refused("already exists", resume=False)
+    refused("--fps changed from 2.0 to 5", fps=5)
+    refused("the sources changed", sources=(str(photos),))
+    (tmp_path / "p.yaml").write_text("costs: {default: {miss: 5}}")
+    foresift.load(model).tune(project=tmp_path / "p.yaml").save(tmp_path / "other.sift")
+    refused("the model is not the one", model=str(tmp_path / "other.sift"))
+    first = min(folder.iterdir())
+    first.rename(tmp_path / "away")
+    refused("had 60 files and now has 59")
+    (tmp_path / "away").rename(folder / "z.jpg")
+    refused("renamed")
+    (folder / "z.jpg").rename(first)
+    first.write_bytes(rig.jpeg("blue"))
+    refused("written again")
+    output.write_bytes(before := before.replace(b"red", b"RED"))
+    refused("cut or edited")
+    assert run(replace(options, resume=False, overwrite=True, batch_size=None)).count == 60
+    assert len(rig.lines(output)) == 60
+
+
+def test_resume_without_a_checkpoint_destroys_nothing(model, photos, tmp_path):
+    output = tmp_path / "out.jsonl"
+    options = RunOptions(model, (str(photos),), str(output), resume=True, workers=1)
+    output.write_text('{"id": "my notes"}\n')
+    with pytest.raises(UsageError, match="holds no verdicts"):
+        run(options)
+    assert output.read_text() == '{"id": "my notes"}\n'
+    output.write_text(old := '{"id": "a", "labels": [], "unfamiliar": false, "error": null}\n')
+    run(options)
+    assert len(rig.lines(output)) == 60 and (tmp_path / "out.old1.jsonl").read_text() == old
+
+
+def test_two_runs_cannot_share_an_output(model, photos, tmp_path):
+    output = tmp_path / "out.jsonl"
+    with rig.started("run", model, photos, "--watch", "-o", output, "--workers=1"):
+        rig.until(output.exists)
+        with pytest.raises(ForesiftError, match="Another run"):
+            run(RunOptions(model, (str(photos),), str(output), overwrite=True))
