@@ -180,12 +180,16 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
             X, classes = X[distinct], classes[distinct]
         if X_unlabeled is not None:
             X = np.vstack([X, self._checked_unlabeled(X_unlabeled)])
+        if not np.ptp(X, axis=0).any():
+            raise UsageError(
+                "Every column of X is constant, so no row differs from another. Check the features."
+            )
         plan = self._plan(len(X), len(classes), len(columns), adjacency)
         problem = self._problem(classes, weights, plan.seed)
         classes = np.where(weights > 0, classes, -1)
         raws = [X[:, own] for own in columns]
         kernels, shares = self._choose_kernels(kinds, raws, classes, plan.seed)
-        kept = np.flatnonzero(shares)
+        kept = np.flatnonzero(shares).tolist()
         dtype = np.float64 if plan.solver == "exact" else np.float32
         scaled = [kernels[number].scaled(raws[number], dtype) for number in kept]
         machine = multiplex.assemble(
@@ -249,7 +253,8 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
         present = self.classes_[np.unique(classes[weights > 0])].tolist()
         if len(present) < 2:
             raise UsageError(
-                f"y holds {len(present)} class with a weight above zero, {present}. Give rows of two classes or more."
+                f"y holds {len(present)} class with a weight above zero, {present}. "
+                "Give rows of two classes or more."
             )
         return classes, weights
 
@@ -257,8 +262,8 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
         array = check_array(rows, dtype=_FLOATS, input_name="X_unlabeled", ensure_min_samples=0)
         if array.shape[1] != self.n_features_in_:
             raise UsageError(
-                f"X_unlabeled has {array.shape[1]} columns, but X has {self.n_features_in_}. Give both the same "
-                "columns; in a Pipeline, pass transform_input=['X_unlabeled']."
+                f"X_unlabeled has {array.shape[1]} columns, but X has {self.n_features_in_}. "
+                "Give both the same columns; in a Pipeline, pass transform_input=['X_unlabeled']."
             )
         if hasattr(rows, "columns"):
             validate_data(self, rows, reset=False, skip_check_array=True)

@@ -48,8 +48,8 @@ def check_not_negative(kind: str, raw: np.ndarray, view: int) -> None:
     """Refuse negative values under the chi-squared kernel."""
     if kind == "chi2" and raw.min() < 0:
         raise UsageError(
-            f"Negative values in data: view {view} holds {raw.min():g}, and the chi2 kernel is for histograms. "
-            "Use kernel='rbf' for this view."
+            f"Negative values in data: view {view} holds {raw.min():g}, "
+            "and the chi2 kernel is for histograms. Use kernel='rbf' for this view."
         )
 
 
@@ -57,8 +57,9 @@ def check_precomputed(raw: np.ndarray, view: int) -> None:
     """Refuse a precomputed view that is no kernel matrix, judging its values on evenly spaced rows."""
     if raw.shape[0] != raw.shape[1]:
         raise UsageError(
-            f"View {view} is precomputed, so it must be a square matrix, but it has {raw.shape[1]} columns for "
-            f"{len(raw)} training rows. Give one column for each labelled row, then each unlabelled row."
+            f"View {view} is precomputed, so it must be a square matrix, but it has {raw.shape[1]} "
+            f"columns for {len(raw)} training rows. "
+            "Give one column for each labelled row, then each unlabelled row."
         )
     step = -(-len(raw) // _PROBE_ROWS)
     probe = raw[::step, ::step].astype(np.float64)

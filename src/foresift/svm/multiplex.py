@@ -200,7 +200,7 @@ class Multiplex:
 
     @cached_property
     def _points(self) -> np.ndarray:
-        """The rows in a space whose squared distance is the mean of the views' own, weighted by their shares."""
+        """The rows in a space whose squared distance is the share-weighted mean of the views' own."""
         parts = []
         for view, share in zip(self._views, self._shares, strict=True):
             points = view.space.kernel.coordinates(view.rows)

@@ -34,7 +34,7 @@ class Problem:
         return np.full(len(self.costs), np.inf) if self.squared else self.costs
 
     def split_off_one_sided(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the targets with one-sided tasks emptied, and the constant score of each such task (else 0)."""
+        """Return the targets with one-sided tasks emptied, and each such task's constant score (else 0)."""
         positive, negative = (self.targets > 0).any(axis=0), (self.targets < 0).any(axis=0)
         constants = np.where(positive, np.where(negative, 0.0, 1.0), -1.0)
         return self.targets * (constants == 0), constants

@@ -50,7 +50,7 @@ class Referee:
     def choose_kernel(
         self, kind: str, raw: np.ndarray, standardize: bool | None, gamma: float = 1.0, degree: int = 3
     ) -> Kernel:
-        """Fit a view's kernel. With `standardize=None`, columns are standardised unless that clearly loses."""
+        """Fit a view's kernel. With `standardize=None`, standardise unless that clearly loses."""
         kernel = fit_kernel(kind, raw, standardize is not False, gamma, degree)
         if standardize is not None or not self.can_judge or kind in ("chi2", "precomputed"):
             return kernel
@@ -75,6 +75,19 @@ class Referee:
             return members[0]
         return self._balance([_mix(grams, row) for row in members]) @ members
 
+    def cost(
+        self,
+        kernels: Sequence[Kernel],
+        raws: Sequence[np.ndarray],
+        shares: np.ndarray,
+        costs: Sequence[float],
+    ) -> float:
+        """Return the first of the SVM's `costs`, unless another clearly wins."""
+        if not self.can_judge:
+            return costs[0]
+        mixed = _mix([self.gram(kernel, raw) for kernel, raw in zip(kernels, raws, strict=True)], shares)
+        return min(costs, key=lambda cost: self._loss(mixed, 0.5 / cost) + _EVIDENCE * (cost != costs[0]))
+
     def _without_noise(self, grams: Sequence[np.ndarray], useful: np.ndarray) -> np.ndarray:
         """Leave out each view that neither beats guessing by itself nor helps those that do."""
         guessing = -np.sum(self._truth @ np.log(self._truth.mean(axis=0)))
@@ -84,7 +97,7 @@ class Referee:
         others = _mix(grams, alone / alone.sum())
         # Noise in many columns acts like a larger ridge, which is no reason to keep it.
         to_beat = min(self._loss(others), self._loss(others, _RIDGE + 0.5)) - 2 * _EVIDENCE
-        for view in np.flatnonzero(useful & ~alone):
+        for view in np.flatnonzero(useful & ~alone).tolist():
             alone[view] = self._loss(others + 0.5 * grams[view]) < to_beat
         return alone
 
@@ -106,7 +119,7 @@ class Referee:
         return shares
 
     def _optimise(self, grams: Sequence[np.ndarray]) -> tuple[np.ndarray, float, float]:
-        """Return the best shares, the best ridge and their loss. A free ridge keeps a view from posing as one."""
+        """Return the best shares and ridge, and their loss. A free ridge keeps a view from posing as one."""
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             shares, ridge = softmax(point[1:]), _RIDGE * np.exp(point[0])

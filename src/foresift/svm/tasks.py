@@ -20,8 +20,8 @@ from foresift.svm.scorer import Scorer, ViewScorer, mean_of_nearest, snap, squar
 from foresift.svm.shares import Referee, softmax_loss
 from foresift.svm.weighting import Weighted
 
-# Half of MultiplexSVC's C: as accurate in cross-validation, and the scores calibrate to a lower log loss.
-_COST = 1.5
+# The first suits clean labels; overlapping classes and wrong labels calibrate better under the others.
+_COSTS = (1.5, 0.5, 0.15)
 _TOLERANCE = 2e-3
 _MAX_THREADS = 5  # Each holds a fold's scores and duals.
 # The parts of the progress bar for choosing shares, building the views' spaces and training the stages.
@@ -78,22 +78,25 @@ def fit_tasks(
     """
     _check_finite(views)
     plan = _plan(len(views[0].features), len(targets), len(views), seed % 2**32)
-    costs = np.full(len(targets), _COST)
-    problem = Problem(targets.astype(np.int8), costs, tolerance=_TOLERANCE, seed=plan.seed)
     # BLAS rounds differently on different numbers of threads, so threads take whole jobs instead.
     with threadpool_limits(1), ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS)) as pool:
-        kernels, shares = _choose_shares(views, Referee(classes, folds, plan.seed), stages, pool)
+        kernels, choices = _choose(views, Referee(classes, folds, plan.seed), stages, pool)
         advance(_CHOOSING)
-        used = sorted({number for stage in shares for number in stage})
+        used = sorted({number for choice in choices for number in choice.views})
         built = pool.map(lambda number: _prepare(views[number], kernels[number], folds, plan), used)
         prepared = dict(zip(used, built, strict=True))
         advance(_BUILDING)
         trainer = _Trainer(
-            problem, classes, folds, plan, pool, lambda part: advance(part * _TRAINING / len(stages))
+            targets.astype(np.int8),
+            classes,
+            folds,
+            plan,
+            pool,
+            lambda part: advance(part * _TRAINING / len(stages)),
         )
         results: list[FittedTasks] = []
-        for stage, own in zip(stages, shares, strict=True):
-            fitted = trainer.fit([prepared[number] for number in own], np.array(list(own.values())))
+        for stage, choice in zip(stages, choices, strict=True):
+            fitted = trainer.fit([prepared[number] for number in choice.views], choice)
             if results and _leaf_loss(fitted, classes, leaf_tasks) > _leaf_loss(
                 results[-1], classes, leaf_tasks
             ):
@@ -101,6 +104,15 @@ def fit_tasks(
             zeros = {views[number].name: dict.fromkeys(plan.graphs, 0.0) for number in stage}
             results.append(replace(fitted, weights=zeros | fitted.weights))
     return results
+
+
+@dataclass(frozen=True, eq=False)
+class _Choice:
+    """The views that a stage keeps, their shares, and its SVMs' C."""
+
+    views: list[int]
+    shares: np.ndarray
+    cost: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,30 +128,34 @@ class _Prepared:
 class _Trainer:
     """What all stages share of the tasks."""
 
-    problem: Problem
+    targets: np.ndarray
     classes: np.ndarray
     folds: np.ndarray
     plan: Plan
     pool: Executor
     advance: Callable[[float], None]
 
-    def fit(self, parts: Sequence[_Prepared], shares: np.ndarray) -> FittedTasks:
-        machine = Multiplex([part.view for part in parts], shares, self.classes, self.plan, self.pool.map)
-        fitted = machine.fit(self.problem, p=2.0)
+    def fit(self, parts: Sequence[_Prepared], choice: _Choice) -> FittedTasks:
+        machine = Multiplex(
+            [part.view for part in parts], choice.shares, self.classes, self.plan, self.pool.map
+        )
+        costs = np.full(len(self.targets), choice.cost)
+        problem = Problem(self.targets, costs, tolerance=_TOLERANCE, seed=self.plan.seed)
+        fitted = machine.fit(problem, p=2.0)
         self.advance(0.5)
-        out_of_fold, converged = self._out_of_fold(machine, fitted)
+        out_of_fold, converged = self._out_of_fold(machine, problem, fitted)
         weights = dict(zip((part.name for part in parts), machine.weights_by_graph(fitted), strict=True))
         strangeness = {part.name: part.strangeness for part in parts}
         scorer = _scorer(parts, *machine.collapse(fitted))
         return FittedTasks(scorer, out_of_fold, strangeness, weights, self.plan.solver, converged)
 
-    def _out_of_fold(self, machine: Multiplex, fitted: Weighted) -> tuple[np.ndarray, bool]:
+    def _out_of_fold(self, machine: Multiplex, problem: Problem, fitted: Weighted) -> tuple[np.ndarray, bool]:
         def score(held_out: np.ndarray) -> tuple[np.ndarray, bool]:
-            solution = machine.refit_without(held_out, self.problem, fitted)
+            solution = machine.refit_without(held_out, problem, fitted)
             return solution.scores[held_out], solution.converged
 
         masks = [self.folds == fold for fold in np.unique(self.folds)]
-        out_of_fold = np.empty(self.problem.targets.shape, np.float32)
+        out_of_fold = np.empty(self.targets.shape, np.float32)
         converged = fitted.converged
         for held_out, (scores, done) in zip(masks, self.pool.map(score, masks), strict=True):
             out_of_fold[held_out] = scores
@@ -165,21 +181,19 @@ def _plan(rows: int, labelled: int, views: int, seed: int) -> Plan:
     return Plan(solver, graphs, multiplex.default_strength(rows - labelled), placement, seed)
 
 
-def _choose_shares(
+def _choose(
     views: Sequence[ViewData], referee: Referee, stages: Sequence[Sequence[int]], pool: Executor
-) -> tuple[list[Kernel], list[dict[int, float]]]:
-    """Return each view's kernel, and for each stage the shares of the views that have one."""
+) -> tuple[list[Kernel], list[_Choice]]:
+    """Return each view's kernel, and each stage's settings."""
     kernels = list(
         pool.map(lambda view: referee.choose_kernel("rbf", view.features, view.standardize), views)
     )
 
-    def choose(stage: Sequence[int]) -> dict[int, float]:
-        shares = referee.shares(
-            [kernels[number] for number in stage],
-            [views[number].features for number in stage],
-            [views[number].family for number in stage],
-        )
-        return {number: share for number, share in zip(stage, shares, strict=True) if share}
+    def choose(stage: Sequence[int]) -> _Choice:
+        own, raws = [kernels[number] for number in stage], [views[number].features for number in stage]
+        shares = referee.shares(own, raws, [views[number].family for number in stage])
+        kept = np.array(stage)[shares > 0].tolist()
+        return _Choice(kept, shares[shares > 0], referee.cost(own, raws, shares, _COSTS))
 
     return kernels, list(pool.map(choose, stages))
 
