@@ -1,0 +1,123 @@
+"""The routes of `foresift serve`."""
+
+from dataclasses import dataclass
+from importlib import resources
+from typing import Annotated, Any
+
+from fastapi import Body, FastAPI, HTTPException, Request, Security, UploadFile
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse, Response
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from foresift import __version__
+from foresift.app.http.guard import Guard, Limits
+from foresift.app.http.service import Label, Service, TooManyItems
+from foresift.errors import ForesiftError, UsageError
+from foresift.stream.metrics import make_registry
+from foresift.stream.records import json_bytes
+
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'unsafe-inline'; "
+    "img-src blob: data:; connect-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    401: {"description": "The server has a token, and the request lacks it."},
+    403: {"description": "The server has no token, and the request came by way of another site."},
+    413: {"description": "The request is over a limit."},
+    429: {"description": "The server is full. Try again after the seconds in Retry-After."},
+}
+_FORMS = {
+    "/classify": "Send files as multipart/form-data in the field 'file', as with curl -F file=@a.jpg.",
+    "/feedback": 'Send application/json: a list such as [{"id": "a.jpg", "label": "tennis"}].',
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One item's labels. Frames and windows of sound have a time, in seconds."""
+
+    id: str
+    labels: list[str]
+    concept: str | None
+    scores: dict[str, float]
+    stage: int | None
+    unfamiliar: bool
+    error: str | None
+    time: float | None = None
+    version: int | None = None
+
+
+def create_app(service: Service, token: str | None = None, limits: Limits | None = None) -> FastAPI:
+    limits = limits or Limits(requests=max(16, 4 * service.workers))
+    # FastAPI's own pages at /docs and /redoc would load scripts from a CDN.
+    app = FastAPI(title="foresift", version=__version__, docs_url=None, redoc_url=None)
+    app.add_middleware(Guard, token=token, limits=limits)
+    app.add_exception_handler(RequestValidationError, _malformed)
+    guarded = [Security(HTTPBearer(auto_error=False))] if token else []  # For OpenAPI; `Guard` enforces it.
+    registry = make_registry(service.tally)
+    page, script = (
+        resources.files(__package__).joinpath(name).read_bytes() for name in ("page.html", "page.js")
+    )
+
+    @app.post("/classify", response_model=list[Verdict], responses=_REFUSALS, dependencies=guarded)
+    def classify(file: list[UploadFile]) -> Response:
+        """Classify uploads. A file that cannot be read gets a verdict with an error."""
+        uploads = (
+            (upload.filename or str(number), upload.file.read()) for number, upload in enumerate(file, 1)
+        )
+        try:
+            verdicts = service.classify(uploads, limits.items)
+        except TooManyItems:
+            limit = f"{limits.items:,} frames, windows or rows"
+            raise HTTPException(
+                413, f"The request holds over {limit}. Send less, or use `foresift run`."
+            ) from None
+        except ForesiftError as error:
+            raise HTTPException(503, str(error), {"Retry-After": "5"}) from error
+        return Response(
+            json_bytes([verdict.to_dict() for verdict in verdicts]), media_type="application/json"
+        )
+
+    @app.post("/feedback", responses=_REFUSALS | {409: {"description": "No --adapt."}}, dependencies=guarded)
+    def feedback(labels: Annotated[list[Label], Body(max_length=limits.items)]) -> dict[str, int]:
+        """Give the true labels of items that were classified earlier, for the thresholds to learn from."""
+        try:
+            accepted = service.take_feedback(labels)
+        except UsageError as error:
+            raise HTTPException(422, str(error)) from error
+        if accepted is None:
+            raise HTTPException(
+                409, "This server's thresholds are fixed. Start it with --adapt to use feedback."
+            )
+        return {"accepted": accepted}
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """Answers while the server is up, however busy."""
+        return {"status": "ok"}
+
+    @app.get("/metrics", response_class=Response, dependencies=guarded)
+    async def metrics() -> Response:
+        """Counts in Prometheus's text format."""
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @app.get("/", response_class=HTMLResponse)
+    async def home() -> Response:
+        """A page to drop a photo on."""
+        return HTMLResponse(page, headers=_PAGE_HEADERS)
+
+    @app.get("/page.js", include_in_schema=False)
+    async def home_script() -> Response:
+        return Response(script, media_type="text/javascript", headers=_PAGE_HEADERS)
+
+    return app
+
+
+def _malformed(request: Request, error: Exception) -> Response:
+    """Say what is wrong and what is right, without echoing the body, which may be large or not text."""
+    assert isinstance(error, RequestValidationError)
+    first = error.errors()[0]
+    place = ".".join(map(str, first["loc"]))
+    return JSONResponse({"detail": f"{place}: {first['msg']}. {_FORMS[request.url.path]}"}, 422)

@@ -1,0 +1,153 @@
+"""The HTTP interface, on a real server."""
+
+import os
+import socket
+import threading
+from contextlib import closing, contextmanager
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from stream import rig
+
+import foresift
+from foresift.errors import UsageError
+from foresift.stream.local import LocalEngine
+
+uvicorn = pytest.importorskip("uvicorn")
+RED = {"file": ("red.jpg", rig.jpeg("red"))}
+
+
+@pytest.fixture(scope="module")
+def client(serving, tmp_path_factory):
+    with (
+        serving(env=rig.with_faults(tmp_path_factory.mktemp("faults"))) as url,
+        httpx.Client(base_url=url, timeout=120, trust_env=False) as client,
+    ):
+        yield client
+
+
+def counts(client):
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    return {family.name: sum(sample.value for sample in family.samples) for family in families}
+
+
+def test_uploads_get_the_models_verdicts(client, model, tmp_path):
+    (tmp_path / "a.jpg").write_bytes(rig.jpeg("blue"))
+    video = rig.write_video(tmp_path / "v.mp4", rig.scenes(["red", "green"], 1), rate=2)
+    uploads = {
+        "café.jpg": rig.jpeg("blue"),
+        "path": str(tmp_path / "a.jpg").encode(),
+        "v.mp4": video.read_bytes(),
+    }
+    before = counts(client)
+    photo, path, *frames = client.post("/classify", files=[("file", pair) for pair in uploads.items()]).json()
+    (expected,) = foresift.load(model).classify([str(tmp_path / "a.jpg")])
+    assert photo == expected.to_dict() | {"id": "café.jpg"} and path["error"]
+    assert [(frame["time"], rig.likeliest(frame)) for frame in frames] == [(0, "red"), (0.5, "green")]
+    after = counts(client)
+    assert [after[name] - before[name] for name in ("foresift_items", "foresift_errors")] == [4, 1]
+    assert after["foresift_gate_items"] > before["foresift_gate_items"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_a_crashing_upload_is_one_error(client):
+    files = [("file", ("bad.jpg", rig.jpeg("red", comment="crash"))), ("file", RED["file"])]
+    bad, good = client.post("/classify", files=files).json()
+    assert "crashed" in bad["error"] and good["labels"] == ["red"]
+
+
+def test_wrong_requests_are_explained(client):
+    for wrong in ({"json": {"path": "a.jpg"}}, {"data": {"file": "a.jpg"}}, {"content": rig.jpeg("red")}):
+        response = client.post("/classify", **wrong)
+        assert response.status_code == 422 and "field 'file'" in response.json()["detail"]
+    assert client.post("/feedback", json=[{"id": "a"}]).status_code == 422
+    assert client.post("/feedback", content=b"\xff\xfe").status_code == 422
+    response = client.post("/feedback", json=[{"id": "a", "label": "red"}])
+    assert response.status_code == 409 and "--adapt" in response.json()["detail"]
+
+
+def test_other_sites_are_kept_out(client):
+    assert client.get("/metrics", headers={"Host": "rebound.example"}).status_code == 403
+    for origin in ("https://other.example", "null", "http://127.0.0.1:1"):
+        assert client.post("/classify", files=RED, headers={"Origin": origin}).status_code == 403
+    assert client.post("/classify", files=RED, headers={"Origin": str(client.base_url)}).status_code == 200
+    assert client.get("/health", headers={"Host": "localhost:8000"}).json() == {"status": "ok"}
+
+
+def test_openapi_describes_the_routes_and_no_page_needs_a_cdn(client):
+    assert set(client.get("/openapi.json").json()["paths"]) == {
+        "/",
+        "/classify",
+        "/feedback",
+        "/health",
+        "/metrics",
+    }
+    assert client.get("/docs").status_code == client.get("/redoc").status_code == 404
+
+
+def test_other_hosts_need_a_token(model):
+    from foresift.app.http.server import serve
+
+    for host in ("0.0.0.0", "::", ""):
+        with pytest.raises(UsageError, match="needs a token"):
+            serve("never-opened.sift", host, 0, None, 1, 2.0)
+
+
+class Notebook:
+    def __init__(self):
+        self.labels = []
+
+    def accept(self, labels):
+        self.labels += labels
+        return len(labels)
+
+
+@contextmanager
+def small_server(model, feedback):
+    from foresift.app.http.api import create_app
+    from foresift.app.http.guard import Limits
+    from foresift.app.http.service import Service
+
+    loaded = foresift.load(model)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        closing(Service(loaded, LocalEngine(loaded, 1), feedback=feedback)) as service,
+    ):
+        app = create_app(service, "sesame", Limits(requests=1, upload_bytes=20_000, items=2, silence=2))
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
+        (thread := threading.Thread(target=server.run, args=([listener],))).start()
+        try:
+            yield listener.getsockname()
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def test_token_limits_and_feedback(model):
+    notebook = Notebook()
+    with small_server(model, notebook) as place, httpx.Client(timeout=120, trust_env=False) as client:
+        client.base_url = f"http://127.0.0.1:{place[1]}"
+        assert [client.get(path).status_code for path in ("/health", "/", "/metrics")] == [200, 200, 401]
+        assert client.post("/classify", files=RED, headers={"Authorization": "Bearer no"}).status_code == 401
+        client.headers["Authorization"] = "Bearer sesame"
+        assert client.post("/classify", files=RED).json()[0]["labels"] == ["red"]
+        assert client.post("/feedback", json=[{"id": "a", "label": "red"}]).json() == {"accepted": 1}
+        assert [(label.id, label.label) for label in notebook.labels] == [("a", "red")]
+
+        assert client.post("/classify", files={"file": bytes(30_000)}).status_code == 413
+        assert client.post("/classify", files=[("file", b"x")] * 3).status_code == 413
+        as_json = {"Content-Type": "application/json"}
+        assert client.post("/feedback", content=iter([b" " * 30_000]), headers=as_json).status_code == 413
+
+        with socket.create_connection(place) as slow:
+            slow.sendall(
+                b"POST /feedback HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer sesame\r\n"
+                b"Content-Length: 9\r\nExpect: 100-continue\r\n\r\n"
+            )
+            assert b"100" in slow.recv(1000)
+            full = client.post("/classify", files=RED)
+            assert full.status_code == 429 and full.headers["Retry-After"]
+            assert client.get("/health").status_code == 200
+            assert b"408" in slow.recv(1000)
+        assert client.post("/classify", files=RED).status_code == 200
