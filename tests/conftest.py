@@ -2,6 +2,9 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from samples import CONCEPTS, make_table
+
+import foresift
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -19,3 +22,23 @@ def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if os.environ.get("FORESIFT_FAIL_ON_SKIP") and reporter and reporter.stats.get("skipped"):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session")
+def train_table(tmp_path_factory):
+    return make_table(tmp_path_factory.mktemp("rows") / "train.csv", 100, seed=1)
+
+
+@pytest.fixture(scope="session")
+def test_table(tmp_path_factory):
+    return make_table(tmp_path_factory.mktemp("rows") / "test.csv", 300, seed=2)
+
+
+@pytest.fixture(scope="session")
+def row_model(train_table):
+    return foresift.train(train_table, {"concepts": CONCEPTS})
+
+
+@pytest.fixture(scope="session")
+def staged_model(train_table):
+    return foresift.train(train_table, {"concepts": CONCEPTS, "prices": {"rough": 1, "fine": 9}})

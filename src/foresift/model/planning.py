@@ -90,7 +90,10 @@ def make_plan(
     sharpness: float = 1.0,
     bias: np.ndarray | float = 0.0,
 ) -> Plan:
-    """Choose limits, cut-offs and thresholds, in that order, each on the pipeline as the ones before left it."""
+    """Choose limits, cut-offs and thresholds, in that order, each on the pipeline as the ones before left it.
+
+    `sharpness` and `bias` are a correction of the probabilities that late labels have called for.
+    """
     stages, leaves = len(trained.stages), len(trained.tree.leaves)
     check_budget(project, [stage.price for stage in trained.stages])
     scored = held_out(trained, costs, shares)
@@ -101,11 +104,13 @@ def make_plan(
         limits=np.full((stages, leaves), np.inf),
         suspect=never,
         far=never,
-        shift=np.log(shares * trained.counts.sum() / trained.counts) + bias,
-        sharpness=sharpness,
+        shift=np.log(shares * trained.counts.sum() / trained.counts),
         local=project.scoring == "local",
         one_label=project.one_label,
     )
+    if sharpness != 1 or np.any(bias):
+        corrected = replace(policy, shift=policy.shift + bias, sharpness=sharpness)
+        policy, scored = corrected, _reweighted(scored, policy, corrected)
     probabilities = scored.probabilities(policy)
     if project.unfamiliar:
         protected = np.zeros(leaves, dtype=bool)
@@ -124,6 +129,15 @@ def make_plan(
     tuned = tune_thresholds(evidence, project, trained.seed)
     thresholds = meet_targets(evidence, tuned.thresholds, targets) if targets else tuned.thresholds
     return Plan(replace(policy, thresholds=thresholds), tuned, evidence, ladder, scored)
+
+
+def _reweighted(scored: Scored, old: Policy, new: Policy) -> Scored:
+    """Weigh the held-out items so that their labels follow the new probabilities, which refreshes every curve."""
+    before, after = (
+        scored.probabilities(each)[-1][np.arange(len(scored.truth)), scored.truth] for each in (old, new)
+    )
+    weights = scored.weights * np.clip(after / np.maximum(before, 1e-300), 1e-3, 20)
+    return replace(scored, weights=weights / weights.mean())
 
 
 def _ladder(scored: Scored, policy: Policy, probabilities: Sequence[np.ndarray]) -> Ladder:

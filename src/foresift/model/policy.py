@@ -81,7 +81,9 @@ class Policy:
         self, number: int, costs: Costs, probabilities: np.ndarray, strangeness: np.ndarray
     ) -> np.ndarray:
         """How much each item stands to gain from the stage after `number`: its expected cost here."""
-        risk = np.where(strangeness > self.suspect[number], SUSPECT_RISK, costs.expected(probabilities))
+        # Items that get no label often have the very same expected cost. The factor lets a cut-off part them.
+        risk = costs.expected(probabilities) * (1 + 1e-6 * probabilities.max(axis=1))
+        risk = np.where(strangeness > self.suspect[number], SUSPECT_RISK, risk)
         return np.where(strangeness > self.far[number], NO_RISK, risk)
 
     def limit(self, number: int, costs: Costs, probabilities: np.ndarray) -> np.ndarray:

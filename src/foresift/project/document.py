@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from foresift.errors import UsageError
+from foresift.sources.text import find_encoding
 from foresift.tree.taxonomy import MAX_DEPTH, fold
 
 MAX_BYTES = 1_000_000
@@ -51,12 +52,14 @@ def read_document(path: str | os.PathLike[str]) -> tuple[Any, Origin]:
     if len(content) > MAX_BYTES:
         raise UsageError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a project file.")
     origin = Origin(os.fspath(path))
-    text = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None:
+    encoding = find_encoding(content)
+    if encoding is None:
         raise UsageError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = _MAX_NESTING
     try:
-        root = YAML(typ="safe", pure=True).compose(str(text))
-    except RecursionError:
+        root = yaml.compose(content.decode(encoding))
+    except MaxDepthExceededError:
         raise UsageError(f"{path} is nested more than {MAX_DEPTH} levels deep, the limit.") from None
     except (YAMLError, ValueError, AssertionError, OverflowError) as error:
         mark = getattr(error, "problem_mark", None)

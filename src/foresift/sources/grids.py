@@ -17,13 +17,13 @@ from typing import Any, BinaryIO, TextIO
 from foresift.errors import ForesiftError, ItemError
 from foresift.sources.formats import HEAD_BYTES, identify, open_file, refusal
 from foresift.sources.headers import HEADER_ROWS, MAX_COLUMNS, find_header, header_fit
+from foresift.sources.text import find_encoding
 
 log = logging.getLogger(__name__)
 
 MAX_LINE_CHARACTERS = 16_000_000
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 Cells = Sequence[Any]
 NumberedRow = tuple[int, "Cells | str"]
@@ -71,20 +71,18 @@ def open_grid(name: str, content: str | bytes) -> Iterator[Grid]:
 
 
 def _as_text(name: str, file: BinaryIO) -> TextIO:
-    from charset_normalizer import from_bytes
-
     # ASCII reads alike in UTF-8 and cp1252, so the first block with anything else is the one to judge by.
     while (block := file.read(1 << 20)) and block.isascii():
         pass
     while not block[-1:].isascii() and len(block) < 1 << 21 and (more := file.read(4)):
         block += more
-    match = from_bytes(block, cp_isolation=_ENCODINGS).best()
-    if match is None:
+    encoding = find_encoding(block)
+    if encoding is None:
         raise ForesiftError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8.")
-    if match.encoding == "cp1252":
+    if encoding == "cp1252":
         log.info("%s is read as Windows-1252. If its names look wrong, save it as CSV UTF-8.", name)
     file.seek(0)
-    return io.TextIOWrapper(file, match.encoding, newline="")
+    return io.TextIOWrapper(file, encoding, newline="")
 
 
 def _lines(name: str, text: TextIO) -> Iterator[str]:

@@ -48,7 +48,7 @@ def table_of_object(name: str, content: bytes) -> Table | None:
 
 
 class Table:
-    """An open table, whose rows can be read once: by `files` or by `features`.
+    """An open table, whose rows can be read once: by `files`, `labels` or `features`.
 
     `features` also fills `wordy`: the columns that hold nothing like a number in the rows at the top.
     """
@@ -82,6 +82,18 @@ class Table:
             path = _locate(self._folder, written)
             item = Item(id, path) if path else Item(id, error=self._no_file(number, written))
             yield TableRow(item, number, self._text(cells, "label"), self._text(cells, "group"))
+
+    def labels(self) -> Iterator[tuple[int, str, str]]:
+        """Give the number, id and label of each row that has both."""
+        self.require("id", "the id in each item's verdict")
+        self.require("label", "each item's concept")
+        for number, cells in self._rows:
+            if (
+                not isinstance(cells, str)
+                and (id := self._text(cells, "id"))
+                and (label := self._text(cells, "label"))
+            ):
+                yield number, id, label
 
     def features(self) -> Iterator[TableRow]:
         """Give each row's numbers, as a `Row`."""

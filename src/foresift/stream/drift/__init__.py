@@ -1,0 +1,1 @@
+"""Follow a stream that moves away from the training data."""

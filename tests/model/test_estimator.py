@@ -1,0 +1,54 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler
+
+from foresift import ConceptTreeClassifier, cost_scorer
+
+X, y = load_digits(return_X_y=True)
+CONCEPTS = {"odd": [9, 7, 5, 3, 1], "even": [0, 2, 4, 6, 8]}
+
+
+def test_scikit_learns_checks():
+    """One of them needs SciPy's array API, which can only be switched on at start-up."""
+    script = (
+        "import foresift, sklearn.utils.estimator_checks as checks;"
+        "print(*{result['status'] for result in checks.check_estimator(foresift.ConceptTreeClassifier())})"
+    )
+    environment = os.environ | {"SCIPY_ARRAY_API": "1"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment).split() == [b"passed"]
+
+
+def test_integer_labels_costs_and_views():
+    tree = ConceptTreeClassifier(CONCEPTS, {8: {"miss": 30}}, [32, 32]).fit(X[:300], y[:300])
+    predicted, probabilities = tree.predict(X[300:]), tree.predict_proba(X[300:])
+    assert predicted.dtype == y.dtype
+    assert np.mean(predicted == y[300:]) > 0.8
+    miss = np.where(np.arange(10) == 8, 30, 1)
+    by_prediction = probabilities @ ((miss[:, None] + 1) * (1 - np.eye(10)))
+    assert (predicted == by_prediction.argmin(axis=1)).all()
+    given, true = tree.predict_labels(X[300:]), np.eye(10, dtype=bool)[y[300:]]
+    assert cost_scorer(tree, X[300:], y[300:]) == pytest.approx(
+        -((given & ~true) + miss * (true & ~given)).sum(1).mean()
+    )
+
+
+def test_a_search_over_a_pipeline_by_cost():
+    pipeline = make_pipeline(MinMaxScaler(), ConceptTreeClassifier(CONCEPTS))
+    grid = {"concepttreeclassifier__scoring": ["local", "joint"]}
+    search = GridSearchCV(pipeline, grid, scoring=cost_scorer, cv=2, error_score="raise").fit(
+        X[:500], y[:500]
+    )
+    assert -0.3 < search.best_score_ < 0
+
+
+@pytest.mark.parametrize(("views", "message"), [([30, 30], "add up to 60"), (["a"], "number of columns")])
+def test_wrong_views(views, message):
+    with pytest.raises(ValueError, match=message):
+        ConceptTreeClassifier(views=views).fit(X[:50], y[:50])

@@ -1,0 +1,68 @@
+import subprocess
+import sys
+from contextlib import closing
+
+import numpy as np
+import pytest
+from samples import make_pictures
+
+import foresift
+from foresift.model.extraction import extract
+from foresift.sources.labelled import read_labelled
+from foresift.views.cache import ViewCache
+from foresift.views.catalogue import choose_views
+
+WRITER = """
+import itertools, numpy
+from foresift.views.cache import ViewCache
+cache = ViewCache()
+for number in itertools.count():
+    cache.put(b"%d" % number, numpy.full(3000, number))
+    print(number, flush=True)
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("FORESIFT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_only_new_content_is_extracted_again(tmp_path):
+    def computed(*views):
+        return extract(read_labelled(data).examples, "image", choose_views(views, "image")).computed
+
+    data = make_pictures(tmp_path / "data", each=4)
+    assert [computed("classic"), computed("classic")] == [12, 0]
+    make_pictures(data, each=10, seed=1, colours={"red": (200, 40, 40)})
+    (data / "blue" / "0-0.png").rename(data / "blue" / "renamed.png")
+    assert [computed("classic"), computed("pixels")] == [10, 22]
+
+
+def test_the_cache_changes_no_model_even_when_damaged(tmp_path, folder, caplog):
+    data = make_pictures(tmp_path / "data", each=4)
+    digests = [foresift.train(data, views="classic").digest for _ in range(2)]
+    (folder / "views-1.sqlite").write_bytes(b"damaged" * 1000)
+    assert digests == [foresift.train(data, views="classic").digest] * 2
+    assert "without the cache" in caplog.text
+
+
+def test_the_oldest_entries_go_when_it_is_full(folder, monkeypatch):
+    monkeypatch.setenv("FORESIFT_CACHE_MB", "2")
+    with closing(ViewCache()) as cache:
+        for number in range(2000):
+            cache.put(b"%d" % number, np.full(1000, number))
+        assert cache.get(b"0") is None
+        assert cache.get(b"1999")[0] == 1999
+    assert sum(path.stat().st_size for path in folder.iterdir()) <= 2_000_000
+
+
+def test_writers_killed_at_work_leave_it_whole():
+    writers = [subprocess.Popen([sys.executable, "-c", WRITER], stdout=subprocess.PIPE) for _ in range(2)]
+    for writer in writers:
+        with writer:
+            while int(writer.stdout.readline()) < 300:
+                pass
+            writer.kill()
+    with closing(ViewCache()) as cache:
+        assert all((cache.get(b"%d" % number) == np.full(3000, number)).all() for number in range(301))

@@ -1,0 +1,106 @@
+import itertools
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+from PIL import Image
+from samples import make_pictures
+
+import foresift
+from foresift.views import classic
+from foresift.views.catalogue import choose_views
+from foresift.views.picture import Picture
+
+
+def picture(pixels):
+    return Picture(Image.fromarray(np.asarray(pixels, dtype=np.uint8)).convert("RGB"))
+
+
+def stripes(width):
+    return np.tile(np.arange(96) // width % 2, (96, 1))
+
+
+def test_the_colour_histogram_counts_shares():
+    red, blue = np.array([220, 30, 30]), np.array([30, 30, 220])
+    pixels = np.where((np.arange(96) < 24)[None, :, None], red, blue) * np.ones((96, 1, 1))
+    bands = classic.colour_histogram(picture(pixels))[:240] ** 2
+    shares = (bands / bands.sum()).reshape(-1, 3)
+    assert np.sort(shares[shares.any(axis=1)], axis=0) == pytest.approx(np.array([[1 / 12] * 3, [1 / 4] * 3]))
+
+
+def test_the_correlogram_tells_patches_from_speckle_of_the_same_colours():
+    coarse, fine = (classic.colour_correlogram(picture(stripes(width) * 255))[:80] * 3 for width in (48, 2))
+    assert coarse[coarse > 0] ** 2 == pytest.approx([0.98, 0.98], abs=0.01)
+    assert fine[fine > 0] ** 2 == pytest.approx([0.5, 0.5], abs=0.01)
+
+
+def test_edge_directions_turn_with_the_picture():
+    def commonest(pixels):
+        return (classic.edge_histogram(picture(pixels))[200:].reshape(10, 3)[:8] ** 2).sum(axis=1).argmax()
+
+    diagonal = np.add.outer(np.arange(96), np.arange(96)) // 8 % 2
+    assert [commonest(200 * each) for each in (stripes(8), diagonal, stripes(8).T, diagonal[::-1])] == [
+        0,
+        2,
+        4,
+        6,
+    ]
+
+
+def test_texture_counts_local_binary_patterns():
+    grey = np.random.default_rng(0).integers(0, 250, (96, 96))
+    seen = np.asarray(picture(grey).image.convert("YCbCr"))[..., 0].astype(int)
+    ring = [(-1, -1), (-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1)]
+    changes = []
+    for y, x in itertools.product(range(1, 95), repeat=2):
+        bits = [seen[y + dy, x + dx] > seen[y, x] + 1 for dy, dx in ring]
+        changes.append(sum(a != b for a, b in zip(bits, bits[1:] + bits[:1], strict=True)))
+    shares = classic.texture_histogram(picture(grey))[:59] ** 2 * 5
+    assert shares[-1] == pytest.approx(np.mean(np.array(changes) > 2), abs=0.01)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 900), (300, 200)])
+@pytest.mark.parametrize("level", [0, 255])
+def test_blank_and_tiny_pictures_give_finite_views(shape, level):
+    for view in choose_views(["classic", "pixels"], "image"):
+        assert np.isfinite(view.extract(picture(np.full(shape, level)))).all()
+
+
+def save_network(path, shape):
+    weights = numpy_helper.from_array(np.eye(3, dtype=np.float32).reshape(3, 3, 1, 1), "w")
+    graph = helper.make_graph(
+        [helper.make_node("Conv", ["x", "w"], ["y"])],
+        "identity",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, shape)],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
+        [weights],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    onnx.save(model, path, save_as_external_data=True, location="weights.bin", size_threshold=0)
+
+
+def test_an_own_network_gets_normalised_pixels_and_travels_in_the_model(tmp_path):
+    save_network(tmp_path / "net.onnx", ["batch", 3, 20, 30])
+    (view,) = choose_views([f"onnx:{tmp_path / 'net.onnx'}"], "image")
+    expected = (np.array([1.0, 0, 0]) - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    assert view.extract(picture(np.full((9, 9, 3), [255, 0, 0]))) == pytest.approx(expected, abs=1e-4)
+
+    (tmp_path / "p.yaml").write_text("views: ['onnx:net.onnx']")
+    foresift.train(make_pictures(tmp_path / "train"), tmp_path / "p.yaml").save(tmp_path / "m.sift")
+    (tmp_path / "net.onnx").unlink()
+    (tmp_path / "weights.bin").unlink()
+    assert foresift.load(tmp_path / "m.sift").evaluate(make_pictures(tmp_path / "test", seed=1)).accuracy == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("clasic", "nearest valid name is 'classic'"),
+        ("onnx:none.onnx", "does not exist"),
+        (f"onnx:{__file__}", "ONNX"),
+    ],
+)
+def test_wrong_views_are_refused(name, message):
+    with pytest.raises(foresift.UsageError, match=message):
+        choose_views([name], "image")
