@@ -22,7 +22,8 @@ from foresift.svm.weighting import Weighted
 
 # The first suits clean labels; overlapping classes and wrong labels calibrate better under the others.
 _COSTS = (1.5, 0.5, 0.15)
-_TOLERANCE = 2e-3
+# Beyond these, a closer solution no longer lowers the held-out loss.
+_TOLERANCES = {"exact": 2e-3, "landmark": 5e-4}
 _MAX_THREADS = 5  # Each holds a fold's scores and duals.
 # The parts of the progress bar for choosing shares, building the views' spaces and training the stages.
 _CHOOSING, _BUILDING, _TRAINING = 0.2, 0.1, 0.7
@@ -140,7 +141,7 @@ class _Trainer:
             [part.view for part in parts], choice.shares, self.classes, self.plan, self.pool.map
         )
         costs = np.full(len(self.targets), choice.cost)
-        problem = Problem(self.targets, costs, tolerance=_TOLERANCE, seed=self.plan.seed)
+        problem = Problem(self.targets, costs, tolerance=_TOLERANCES[self.plan.solver], seed=self.plan.seed)
         fitted = machine.fit(problem, p=2.0)
         self.advance(0.5)
         out_of_fold, converged = self._out_of_fold(machine, problem, fitted)
