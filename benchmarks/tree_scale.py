@@ -23,7 +23,8 @@ from foresift.tuning.evidence import build_problem
 # A child's peak memory starts from its parent's, so a small process starts the command and measures it.
 MEASURE = """
 import resource, subprocess, sys
-subprocess.run([sys.executable, "-m", "foresift", "solve", sys.argv[1]], stdout=subprocess.DEVNULL, check=True)
+command = [sys.executable, "-m", "foresift", "solve", sys.argv[1]]
+subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
 used = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(used.ru_utime + used.ru_stime, used.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
 """

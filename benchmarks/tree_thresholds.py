@@ -89,7 +89,7 @@ def target_rows(training, test):
     targets = [
         Target(tree.nodes[tree.feeds[0]], team, "precision", 0.95),
         Target(tree.nodes[tree.feeds[0]], team, "recall", 0.9),
-        Target("ice_hockey", leaf, "precision", 0.9),
+        Target("ice_hockey", leaf, "precision", 0.95),
         Target("ice_hockey", leaf, "recall", 0.9),
     ]
     return [target_row(training, test, target) for target in targets]

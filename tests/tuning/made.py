@@ -94,7 +94,7 @@ def actions_of(solution):
 
 
 def make_evidence(seed, items, leaves=8, joint=True, apart=2.5, costs=None, bias=0.0):
-    """Each leaf lifts one feature. Joint scores are the true posteriors, unless `bias` tilts the odd leaves."""
+    """Each leaf lifts one feature. Joint scores are the true posteriors, unless `bias` tilts them."""
     random = np.random.default_rng(seed)
     tree = random_tree(random, leaves, balanced=True)
     truth = random.integers(leaves, size=items)

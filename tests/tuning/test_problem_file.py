@@ -83,6 +83,7 @@ def test_files_as_editors_save_them(tmp_path, encoding):
         ((0, "yes", "miss"), 2, "Gate 'animal.yes' feeds a node"),
         ((0, "yes"), {"pf": [0], "pd": [0], "leaf": "x"}, "Node 'café' cannot be reached"),
         ((1, "name"), "animal", "Two nodes are named 'animal', so gates 'animal.yes'"),
+        ((1, "name"), "", "Node number 2: 'name' is empty"),
         ((1, "phi"), 60, "Node 'café': 'phi' is 60"),
         ((1, "phi"), None, "Node 'café' lacks 'phi'"),
     ],
@@ -95,18 +96,24 @@ def test_a_malformed_problem_names_the_place(tmp_path, keys, value, words):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (b"", "Not valid JSON at line 1"),
+        (b"", "The file is empty"),
+        (b'{"nodes": [],\n}', "Not valid JSON at line 2.*no comma"),
         (b'{"nodes": []}', "has 0 nodes"),
         (b'{"nodes": [], "nodes": []}', "'nodes' twice"),
         (b"[" * 200_000, "nested too deeply"),
         (b'{"nodes": [], "rate": ' + b"9" * 10_000 + b"}", "has 0 nodes"),
         (json.dumps(GOOD, ensure_ascii=False).encode("cp1252"), "Save the file as UTF-8"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_files_that_are_no_problem(tmp_path, content, words):
     with pytest.raises(UsageError, match=words):
         Problem.from_json(write(tmp_path, content))
+
+
+def test_next_finds_a_name_in_the_other_unicode_form(tmp_path):
+    problem = Problem.from_json(write(tmp_path, changed(("nodes", 1, "name"), "cafe\u0301")))
+    assert problem.parents == {"cafe\u0301": "animal"}
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):

@@ -1,8 +1,9 @@
 """The node agent: one state machine for `myopic`, `foresighted` and `exact`, whatever carries its messages.
 
-Reports go up: a node that has heard from its children sends its derived costs, with its envelope under `exact`.
-Supplies go down: a node that knows its input picks each gate's action and passes the flow on. A foresighted
-gate first asks its coalition what each action would cost. A message is sent only if it differs from the last.
+Reports go up: a node that has heard from its children sends its derived costs, with its envelope under
+`exact`. Supplies go down: a node that knows its input picks each gate's action and passes the flow on. A
+foresighted gate first asks its coalition what each action would cost. A message is sent only if it differs
+from the last.
 """
 
 from __future__ import annotations
@@ -28,6 +29,8 @@ from foresift.tuning.messages import (
 )
 from foresift.tuning.problem import Node
 from foresift.tuning.rates import pull, push, transfer
+
+_NEGLIGIBLE = 1e-30  # This share of a flow is lost in rounding, so deep coalitions need not follow it.
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class Agent:
         self._report: Report | None = None
         self._supplies: dict[int, Supply] = {}
         self._member = Member()
-        self._note_leaves()
+        self._read_node()
 
     @property
     def name(self) -> str:
@@ -111,7 +114,7 @@ class Agent:
                 f"An update to node {self.name!r} must keep its name and the nodes that it feeds."
             )
         self.node = node
-        self._note_leaves()
+        self._read_node()
         return self._reconsider(0, 1)
 
     def receive(self, message: Message) -> list[Message]:
@@ -129,7 +132,7 @@ class Agent:
                 self._flow = flow
                 return self._choose(0) + self._choose(1)
             case Question() if len(self._below) == 2:  # Else it has restarted, and will be asked again.
-                return self._member.ask(self.node, (self._below[0], self._below[1]), message)
+                return self._member.ask(self.node, self._matrices, (self._below[0], self._below[1]), message)
             case Answer() if message.ticket == self._tickets.get(side):
                 return self._commit(side, int(message.costs.argmin()))
             case Answer():
@@ -139,7 +142,8 @@ class Agent:
                 return [] if last is None else [last]
         return []
 
-    def _note_leaves(self) -> None:
+    def _read_node(self) -> None:
+        self._matrices = transfer(self.node, 0), transfer(self.node, 1)
         for side, gate in enumerate(self.node.gates):
             if gate.next is None:
                 self._below[side] = Outlook(gate.miss, gate.false_alarm, 0.0, None)
@@ -160,7 +164,7 @@ class Agent:
 
     def _outlet(self, side: int) -> Outlet:
         outlook = self._below[side]
-        return transfer(self.node, side), outlook.envelope or own_line(outlook)
+        return self._matrices[side], outlook.envelope or own_line(outlook)
 
     def _reconsider(self, *sides: int) -> list[Message]:
         """Report upward and choose again, after a change in the node's own data or below the given sides."""
@@ -194,12 +198,12 @@ class Agent:
             lines = below.best_lines(strays, goodput)
             return self._commit(side, int((lines[0] * strays + lines[1] * goodput).argmin()))
         if child is None or coalition is None:
-            return self._commit(
-                side, myopic_actions(pull(matrix, below), np.array(self._flow)[:, None]).item()
-            )
+            flows = np.array(self._flow)[:, None]
+            return self._commit(side, myopic_actions(pull(matrix, below), flows).item())
         self._actions.pop(side, None)
         self._tickets[side] = ticket = (self.name, self._stamp())
-        return [Question(self.name, child, ticket, push(matrix, *self._flow), coalition, 1)]
+        flows = push(matrix, *self._flow)
+        return [Question(self.name, child, ticket, flows, coalition, 1, _NEGLIGIBLE * sum(self._flow))]
 
     def _commit(self, side: int, action: int) -> list[Message]:
         """Settle a gate, and pass its flow on if that has changed."""
@@ -207,7 +211,7 @@ class Agent:
         self._tickets.pop(side, None)
         if (child := self.node.gates[side].next) is None or self._flow is None:
             return []
-        strays, goodput = push(transfer(self.node, side)[:, action], *self._flow).tolist()
+        strays, goodput = push(self._matrices[side][:, action], *self._flow).tolist()
         if side in self._supplies and self._supplies[side].flow == (strays, goodput):
             return []
         self._supplies[side] = Supply(self.name, child, self._stamp(), (strays, goodput))

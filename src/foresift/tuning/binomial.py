@@ -1,8 +1,8 @@
 """Binomial tests of a rate on weighted items, in a fixed sequence.
 
-The right and the wrong items each get their own effective sample size, (sum w)^2 / sum w^2. One more wrong item
-of the heaviest weight is always assumed, as in the exact test, since a heavy class may not have shown up yet.
-With equal weights this is the Clopper-Pearson test.
+The right and the wrong items each get their own effective sample size, (sum w)^2 / sum w^2. One more wrong
+item of the heaviest weight is always assumed, as in the exact test, since a heavy class may not have shown
+up yet. With equal weights this is the Clopper-Pearson test.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ class Tally:
     unit: float
 
     def doubts(self, least: float, copies: float = 1.0) -> np.ndarray:
-        """The p-value of a rate no higher than `least` at each choice, had there been `copies` of each item."""
+        """The p-value of a rate no higher than `least` at each choice, given `copies` of each item."""
         from scipy.special import betainc
 
         right, right_squares = np.maximum(self.right * copies, 1e-100)

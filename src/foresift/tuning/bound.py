@@ -1,8 +1,8 @@
 """The paper's analysis of one level of foresight (its equations 6 to 13).
 
-The elementary subtree is a gate c, the node i that it feeds, and the nodes j and k after i's yes and no gates,
-which end in leaves. Here c is the yes gate of a problem's root. It is myopic in one case and foresighted over
-{i} in the other; every other gate is myopic in both.
+The elementary subtree is a gate c, the node i that it feeds, and the nodes j and k after i's yes and no
+gates, which end in leaves. Here c is the yes gate of a problem's root. It is myopic in one case and
+foresighted over {i} in the other; every other gate is myopic in both.
 """
 
 from __future__ import annotations
@@ -25,8 +25,9 @@ class Branch:
     """What foresight changes at j or at k.
 
     `throughput` and `goodput` are the changes in its input (dt, dg). At its myopic actions its cost is
-    `throughput_price` t - `goodput_price` g + a constant (Q^D, Q^N). `upper` and `lower` are R_A and R_C at j,
-    or R_B and R_D at k, and are NaN where they divide by zero. `between` says whether dt/dg lies between them.
+    `throughput_price` t - `goodput_price` g + a constant (Q^D, Q^N). `upper` and `lower` are R_A and R_C at
+    j, or R_B and R_D at k, and are NaN where they divide by zero. `between` says whether dt/dg lies between
+    them.
     """
 
     throughput: float
@@ -96,7 +97,7 @@ def estimate_bounds(
 
 
 def random_subtree(random: np.random.Generator, actions: int = 40) -> Problem:
-    """phi is uniform in 0.1 to 0.9, the binormal curves' d' in 0.5 to 3, and log costs in log 1/4 to log 4."""
+    """Draw phi from 0.1 to 0.9, the binormal curves' d' from 0.5 to 3, and costs from 1/4 to 4."""
     cuts = np.linspace(4.5, -3, actions - 2)
 
     def curve(apart: float) -> list[float]:
@@ -127,8 +128,8 @@ def _subtree(problem: Problem) -> tuple[Node, list[Node]]:
         or any(n.work for n in middle + ends)
     ):
         raise UsageError(
-            f"Gate {problem.nodes[0].gate_names[0]!r} must feed a node whose gates both feed nodes that end in "
-            "leaves, and none of the three may have 'work'."
+            f"Gate {problem.nodes[0].gate_names[0]!r} must feed a node whose gates both feed nodes that "
+            "end in leaves. None of the three may have 'work'."
         )
     return middle[0], ends
 

@@ -1,7 +1,8 @@
 """Meet nodes' capacities by pricing their work, so that load is shed where it costs least.
 
-A price moves gates from one action to another, so the load jumps past a capacity and leaves part of it unused.
-The gate that feeds the node is therefore set last, on replay, to the threshold that just fills the node.
+A price moves gates from one action to another, so the load jumps past a capacity and leaves part of it
+unused. The gate that feeds the node is therefore set last, on replay, to the threshold that just fills the
+node.
 """
 
 from __future__ import annotations
@@ -76,7 +77,7 @@ def _path(tree: BinaryTree, node: int) -> list[int]:
 
 def _reaching(evidence: Evidence, thresholds: np.ndarray, node: int) -> np.ndarray:
     gates = _path(evidence.tree, node)
-    return passes(evidence.scores[:, gates], thresholds[gates]).all(axis=1)
+    return np.logical_and.reduce(passes(evidence.scores[:, gates], thresholds[gates]), axis=1)
 
 
 def _fill(evidence: Evidence, tuned: Tuned, limits: Mapping[int, float]) -> dict[str, float]:

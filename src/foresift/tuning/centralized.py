@@ -93,7 +93,7 @@ def solve_centralized(problem: Problem, starts: int, seed: int) -> Solution:
 
     if len(problem.nodes) > MAX_NODES:
         raise UsageError(
-            f"Strategy 'centralized' takes at most {MAX_NODES} nodes, and this tree has {len(problem.nodes):,}. "
+            f"Strategy 'centralized' takes at most {MAX_NODES} nodes, not {len(problem.nodes):,}. "
             "Use 'exact', which is quicker and never worse."
         )
     if starts < 1 or seed < 0:
@@ -106,7 +106,7 @@ def solve_centralized(problem: Problem, starts: int, seed: int) -> Solution:
     with progress("SQP starts", starts) as advance:
         for _ in range(starts):
             start = random.uniform(*bounds.T)
-            options = {"maxiter": 1000, "ftol": 1e-9}
+            options = {"maxiter": 1000}  # The default of 100 stops most starts before they converge.
             end = minimize(objective, start, jac=True, method="SLSQP", bounds=bounds, options=options).x
             end = np.clip(np.where(np.isfinite(end), end, start), *bounds.T).tolist()
             gates = dict(zip(objective.names, map(_Curve.point, objective.curves, end), strict=True))

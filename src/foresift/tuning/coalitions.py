@@ -37,10 +37,7 @@ def resolve_coalitions(problem: Problem, depth: int | None, asked: Coalitions | 
         for node in problem.nodes
         for name, gate in zip(node.gate_names, node.gates, strict=True)
     }
-    if depth is not None:
-        default = _of_depth("depth", depth)
-    else:
-        default = Coalition(0 if asked else None)
+    default = Coalition(0 if asked else None) if depth is None else _of_depth("depth", depth)
     coalitions = dict.fromkeys(gates, default)
     for name, wish in asked.items():
         if name not in gates:
@@ -87,7 +84,7 @@ def _of_depth(place: str, depth: int) -> Coalition:
 
 
 def _of_names(problem: Problem, place: str, names: Sequence[str], own: str, child: str | None) -> Coalition:
-    """The gate's own node may be listed, as the paper does; every other must hang on the gate through members."""
+    """The gate's own node may be listed, as in the paper. Others must be joined to it through members."""
     members = frozenset(names) - {own}
     for name in sorted(members):
         if name not in problem.named:

@@ -14,7 +14,7 @@ from functools import cache
 
 import numpy as np
 
-from foresift.tuning.rates import pull
+from foresift.tuning.rates import pull, push
 
 MAX_LINES = 8192
 """A whole envelope that grows past this many lines is thinned to the samples found so far."""
@@ -27,7 +27,7 @@ Sampler = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 @dataclass(frozen=True, eq=False)
 class Envelope:
-    """At each of `purities`, from 0 to 1: a `floor` under the least cost, and one of `lines` (2 x purities)."""
+    """At each of `purities`, from 0 to 1: a `floor` under the least cost, and a column of `lines`."""
 
     purities: np.ndarray
     floor: np.ndarray
@@ -41,8 +41,8 @@ class Envelope:
         )
 
     def least(self, throughput: np.ndarray, goodput: np.ndarray) -> np.ndarray:
-        """A bound under the cost of each flow, which is its least cost if the envelope is whole."""
-        return np.interp(goodput / (throughput + _TINY), self.purities, self.floor) * throughput
+        """A bound under the cost of each nonzero flow; its least cost if the envelope is whole."""
+        return np.interp(goodput / throughput, self.purities, self.floor) * throughput
 
     def best_lines(self, strays: np.ndarray, goodput: np.ndarray) -> np.ndarray:
         """The better of the two lines around each flow's purity."""
@@ -83,13 +83,13 @@ def sample_gate(outlet: Outlet, flows: np.ndarray) -> tuple[np.ndarray, np.ndarr
         costs = flows @ lines
         best = costs.argmin(axis=1)
         return costs[rows, best], lines.take(best, axis=1)
-    throughput = flows @ np.array([matrix[0], matrix[1] + matrix[2]])
-    goodput = flows[:, 1:] @ matrix[2:]
+    # Actions x flows: along a row the purity rises slowly, which is the order that np.interp is quick in.
+    throughput = np.array([matrix[0], matrix[1] + matrix[2]]).T @ flows.T + _TINY
+    goodput = matrix[2, :, None] * flows[:, 1]
     costs = below.least(throughput, goodput)
-    best = costs.argmin(axis=1)
-    right = goodput[rows, best]
-    lines = below.best_lines(throughput[rows, best] - right, right)
-    return costs[rows, best], pull(matrix.take(best, axis=1), lines)
+    best = costs.argmin(axis=0)
+    chosen = matrix.take(best, axis=1)
+    return costs[best, rows], pull(chosen, below.best_lines(*push(chosen, *flows.T)))
 
 
 @cache

@@ -21,9 +21,9 @@ ACTIONS = 80
 class Evidence:
     """Gate scores (items x gates) of items that the classifiers did not train on.
 
-    With `joint` scoring a gate's score is the summed probability of the leaves below it; otherwise it is the
-    node's signed score, negated at the no gate. A row of -inf is an item withheld as unfamiliar. `truth` holds
-    leaf numbers, `weights` have mean 1, and `folds` numbers the parts for cross-validation.
+    With `joint` scoring a gate's score is the summed probability of the leaves below it; otherwise it is
+    the node's signed score, negated at the no gate. A row of -inf is an item withheld as unfamiliar.
+    `truth` holds leaf numbers, `weights` have mean 1, and `folds` numbers the parts for cross-validation.
     """
 
     tree: BinaryTree

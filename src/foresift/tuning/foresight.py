@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from foresift.tuning.messages import Answer, Message, Outlook, Question, Ticket
 from foresift.tuning.problem import Node
-from foresift.tuning.rates import pull, push, transfer
+from foresift.tuning.rates import pull, push
 
 _BLOCK = 256  # Flows priced at once, which bounds memory for gates with many actions.
 
@@ -33,17 +33,18 @@ class Member:
 
     open: dict[Ticket, tuple[Question, list[np.ndarray | None]]] = field(default_factory=dict)
 
-    def ask(self, node: Node, outlooks: Sequence[Outlook], question: Question) -> list[Message]:
-        """Take a question from the parent."""
+    def ask(
+        self, node: Node, matrices: Sequence[np.ndarray], outlooks: Sequence[Outlook], question: Question
+    ) -> list[Message]:
+        """Take a question from the parent, given each gate's matrix and the outlook below it."""
         out: list[Message] = []
         parts: list[np.ndarray | None] = []
         level = question.level + 1
-        for side, (gate, outlook) in enumerate(zip(node.gates, outlooks, strict=True)):
-            matrix, line = transfer(node, side), own_line(outlook)
+        for gate, matrix, line in zip(node.gates, matrices, map(own_line, outlooks), strict=True):
             actions = myopic_actions(pull(matrix, line), question.flows)
             flows = push(matrix.take(actions, axis=1), *question.flows)
-            if gate.next is not None and question.coalition.holds(gate.next, level) and flows.any():
-                out.append(Question(node.name, gate.next, question.ticket, flows, question.coalition, level))
+            if gate.next and question.coalition.holds(gate.next, level) and flows.max() > question.negligible:
+                out.append(replace(question, sender=node.name, receiver=gate.next, flows=flows, level=level))
                 parts.append(None)
             else:
                 parts.append(line[0] * flows[0] + line[1] * flows[1])

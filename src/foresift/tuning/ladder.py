@@ -1,4 +1,4 @@
-"""Scores sorted once onto evenly spaced thresholds, so that trying all of a gate's thresholds is one count."""
+"""Scores sorted once onto evenly spaced thresholds, so that one count tries all of a gate's."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from foresift.tuning.evidence import Evidence
 class Ladder:
     """Each gate's rungs are its row of `thresholds`, which rises from -inf to inf.
 
-    An item passes the rungs below its entry in `ranks` (gates x items). `blurs` gives, in rungs, the width of a
-    kernel that estimates the density of each gate's own items (1.3 sd / n^0.2, a little wider than Silverman's).
+    An item passes the rungs below its entry in `ranks` (gates x items). `blurs` gives, in rungs, the width
+    of a kernel that estimates the density of each gate's own items (1.3 sd / n^0.2, a little wider than
+    Silverman's).
     """
 
     thresholds: np.ndarray
@@ -23,7 +24,7 @@ class Ladder:
 
     @classmethod
     def of(cls, evidence: Evidence, rungs: int) -> Ladder:
-        """Space the rungs evenly: in log odds for joint scores, else over the scores of the node's own items."""
+        """Space the rungs evenly: in log odds for joint scores, else over the node's own items' scores."""
         gates = len(evidence.tree.gates)
         thresholds = np.tile(np.inf, (gates, rungs))
         thresholds[:, 0] = -np.inf

@@ -64,12 +64,17 @@ class Supply(Message):
 
 @dataclass(frozen=True, eq=False)
 class Question(Message):
-    """Downward: what would each of these flows (2 x flows) cost the coalition, if it answered myopically?"""
+    """Downward: what would each of these flows (2 x flows) cost the coalition, if it answered myopically?
+
+    The receiver is `level` edges below the asker. The question goes no deeper once every flow is
+    `negligible`.
+    """
 
     ticket: Ticket
     flows: np.ndarray
     coalition: Coalition
     level: int
+    negligible: float
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,7 +23,7 @@ MAX_AMOUNT = 1e15
 
 @dataclass(frozen=True, eq=False)
 class Gate:
-    """One side of a node. Entry `i` of each array is action `i`. It feeds the node `next` or ends in `leaf`."""
+    """One side of a node: it feeds the node `next` or ends in `leaf`. Entry i of each array is action i."""
 
     pf: np.ndarray
     pd: np.ndarray
@@ -166,7 +166,7 @@ def _check_gate(place: str, gate: Gate) -> None:
             continue
         if values.shape != gate.pf.shape:
             raise UsageError(
-                f"{place}: {key!r} has {values.size} values and 'pf' has {gate.pf.size}. Give one for each action."
+                f"{place}: {key!r} has {values.size} values and 'pf' has {gate.pf.size}. Give one per action."
             )
         low, high = (-np.inf, np.inf) if key == "threshold" else (0, 1)
         if not (valid := (values >= low) & (values <= high)).all():

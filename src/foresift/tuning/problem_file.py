@@ -7,6 +7,7 @@ import os
 import reprlib
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -44,7 +45,10 @@ def read_problem(path: str | os.PathLike[str]) -> Problem:
     """Read and check the problem at `path`."""
     try:
         fields = _fields("The problem", _parse(Path(path)), _PROBLEM, required=("nodes",))
-        fields["nodes"] = tuple(_node(number, entry) for number, entry in enumerate(fields["nodes"], 1))
+        entries = list(enumerate(fields["nodes"], 1))
+        names = (entry.get("name") for _, entry in entries if isinstance(entry, dict))
+        spellings = {normalize("NFC", name): name for name in names if isinstance(name, str)}
+        fields["nodes"] = tuple(_node(number, entry, spellings) for number, entry in entries)
         return Problem(**fields)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
@@ -63,23 +67,29 @@ def _parse(path: Path) -> object:
             f"Byte {error.start:,} is not valid {error.encoding}. Save the file as UTF-8."
         ) from None
     except json.JSONDecodeError as error:
+        if not error.doc.strip():
+            raise UsageError("The file is empty.") from None
         seen = error.doc[error.pos : error.pos + 20]
         raise UsageError(
-            f"Not valid JSON at line {error.lineno}, column {error.colno} ({seen!r}): {error.msg}."
+            f"Not valid JSON at line {error.lineno}, column {error.colno} ({seen!r}): {error.msg}. "
+            "JSON allows no comments, no code fence, and no comma before a closing bracket."
         ) from None
     except RecursionError:
         raise UsageError("The JSON is nested too deeply. List the nodes side by side in 'nodes'.") from None
 
 
-def _node(number: int, entry: object) -> Node:
+def _node(number: int, entry: object, spellings: dict[str, str]) -> Node:
+    """`spellings` lets `next` find a node whose name is written in the other Unicode form."""
     name = entry.get("name") if isinstance(entry, dict) else None
-    place = f"Node {name!r}" if isinstance(name, str) else f"Node number {number}"
+    place = f"Node {name!r}" if name and isinstance(name, str) else f"Node number {number}"
     fields = _fields(place, entry, _NODE, required=("name", "phi", *SIDES))
     for side in SIDES:
         place = f"Gate {f'{name}.{side}'!r}"
         gate = _fields(place, fields[side], _GATE, required=("pf", "pd"))
         if "next" in gate and "leaf" not in gate and (costs := sorted(gate.keys() & {"miss", "false_alarm"})):
             raise UsageError(f"{place} feeds a node, so its costs come from the leaves. Remove {costs[0]!r}.")
+        if "next" in gate:
+            gate["next"] = spellings.get(normalize("NFC", gate["next"]), gate["next"])
         fields[side] = Gate(**gate)
     return Node(**fields)
 
@@ -95,6 +105,8 @@ def _fields(place: str, entry: object, kinds: dict[str, type], required: tuple[s
     for key, value in entry.items():
         if key not in kinds:
             raise UsageError(f"{place} has an unknown key {reprlib.repr(key)}.{suggest(key, kinds)}")
+        if kinds[key] is str and isinstance(value, str) and not value.strip():
+            raise UsageError(f"{place}: {key!r} is empty. Give a name.")
         if value is None or isinstance(value, kinds[key]):
             continue
         if kinds[key] is np.ndarray and isinstance(value, list):

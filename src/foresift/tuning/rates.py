@@ -5,8 +5,8 @@ With `share` the gate's part of the good items (phi, or 1 - phi):
 
     strays' = ps strays + (1 - share) pf goodput        goodput' = share pd goodput
 
-A line is the pair of prices that a cost puts on those two. A leaf's is (false_alarm, -miss): its cost also has
-the constant `miss` x all items that truly belong to it, which no action changes.
+A line is the pair of prices that a cost puts on those two. A leaf's is (false_alarm, -miss): its cost also
+has the constant `miss` x all items that truly belong to it, which no action changes.
 """
 
 from __future__ import annotations

@@ -31,7 +31,7 @@ class Slide:
         levels = np.full(len(scores), -np.inf)
         for leaf in self.leaves:
             lowest = np.full(len(scores), np.inf)
-            for gate in np.flatnonzero(tree.below[leaf]):
+            for gate in np.flatnonzero(tree.below[leaf]).tolist():
                 passed = passes(scores[:, gate], self.base[gate])
                 if not self.moving[gate]:
                     level = np.where(passed, np.inf, -np.inf)
@@ -53,7 +53,7 @@ class Slide:
         else:
             cut = below + 1e-6 * abs(below) if level == np.inf else (level + below) / 2
         thresholds = self.base.copy()
-        for gate in np.flatnonzero(self.moving):
+        for gate in np.flatnonzero(self.moving).tolist():
             thresholds[gate] = (min if self.loosening else max)(self.base[gate], cut * self._unit(gate))
         return thresholds
 
@@ -62,4 +62,4 @@ class Slide:
             return 1.0
         scores = self.evidence.scores[:, gate]
         finite = scores[np.isfinite(scores)]
-        return float(finite.std()) or 1.0 if len(finite) else 1.0
+        return (float(finite.std()) if len(finite) else 0.0) or 1.0

@@ -43,9 +43,10 @@ class Solution:
 class Tuned:
     """A threshold for each gate, with the `cost` of its mistakes on replay.
 
-    Where the thresholds are the rate model's own answer, `model_cost` is its forecast of that cost. `auto` gives
-    `honest_cost`, which is cross-validated. `work` (by node) and `pinned` (by gate) are what meets the
-    capacities: with local scores, `exact` on `build_problem(evidence, actions, work, pinned)` gives `thresholds`.
+    Where the thresholds are the rate model's own answer, `model_cost` is its forecast of that cost. `auto`
+    gives `honest_cost`, which is cross-validated. `work` (by node) and `pinned` (by gate) are what meets
+    the capacities: with local scores, `exact` on `build_problem(evidence, actions, work, pinned)` gives
+    `thresholds`.
     """
 
     thresholds: np.ndarray

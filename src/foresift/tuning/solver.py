@@ -20,7 +20,7 @@ RATE_STRATEGIES = ("myopic", "foresighted", "centralized", "exact")
 GAP = 1e-3
 """`exact` samples thinned envelopes more finely until its cost is within this share of its lower bound."""
 
-RESOLUTIONS = (65, 257, 1025, 4097)
+RESOLUTIONS = (97, 385, 1537, 6145)
 WHOLE_NODES = 256
 """Trees of up to this many nodes keep their envelopes whole."""
 

@@ -1,4 +1,4 @@
-"""Hold a least precision or recall with a stated confidence, moving the thresholds as little as that takes."""
+"""Hold a least precision or recall with a stated confidence, moving the thresholds no more than needed."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class UnreachableTarget(UsageError):
 
 @dataclass(frozen=True)
 class Target:
-    """A least precision or recall for a concept. An item is given the concept when it gets any of `leaves`."""
+    """A least precision or recall for a concept, which an item is given when it gets any of `leaves`."""
 
     concept: str
     leaves: tuple[int, ...]
@@ -71,7 +71,7 @@ def meet_targets(evidence: Evidence, thresholds: np.ndarray, targets: Sequence[T
 
 def _path(evidence: Evidence, target: Target) -> np.ndarray:
     """The gates on the way to the target's wanted leaves."""
-    return evidence.tree.below[_wanted(evidence, target)].any(axis=0)
+    return np.logical_or.reduce(evidence.tree.below[_wanted(evidence, target)])
 
 
 def _wanted(evidence: Evidence, target: Target) -> list[int]:
@@ -79,7 +79,7 @@ def _wanted(evidence: Evidence, target: Target) -> list[int]:
 
 
 def _held_gates(evidence: Evidence, target: Target, rivals: Sequence[Target]) -> np.ndarray:
-    """The gates that this target must leave to those that pull the other way, unless they cover its leaves."""
+    """The gates left to targets that pull the other way, unless those cover all of this one's leaves."""
     held = np.zeros(len(evidence.tree.gates), dtype=bool)
     for rival in rivals:
         if not set(target.leaves) <= set(rival.leaves):
@@ -112,7 +112,7 @@ def _tally(evidence: Evidence, target: Target, levels: np.ndarray, cuts: np.ndar
 
 
 def _sizes(evidence: Evidence, target: Target, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The items' levels, falling, and the size of the set that each gives, whether its items are right or not."""
+    """The items' levels, falling, and the size of the set that each gives, were all its items right."""
     true = np.isin(evidence.truth, target.leaves) & (evidence.weights > 0)
     counts = np.ones(len(levels))
     if true.any():
