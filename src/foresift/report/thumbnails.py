@@ -1,0 +1,61 @@
+"""Small pictures of items, to be embedded in the page: a photo or frame itself, or a sound's spectrogram."""
+
+from __future__ import annotations
+
+import base64
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from PIL import Image
+
+from foresift.errors import ItemError
+from foresift.sources.images import decode_image
+from foresift.sources.item import Item, Kind
+from foresift.sources.sound import decode_sound
+
+_SIDE = 280
+_TINY_SIDE = 128
+_WINDOW = 1024
+_DECIBELS = 70
+
+
+@dataclass(frozen=True)
+class Thumbnail:
+    """A data URI. A `tiny` picture is kept without loss, to be enlarged without smoothing."""
+
+    uri: str
+    tiny: bool
+
+
+def thumbnail(item: Item, kind: Kind) -> Thumbnail | None:
+    """None for a row, or for a file that can no longer be read. Nothing of a file but its pixels is kept."""
+    content: Any = item.content
+    if kind == "row" or content is None:
+        return None
+    try:
+        image = (
+            decode_image(content, _SIDE) if kind == "image" else _spectrogram(decode_sound(content).samples)
+        )
+    except ItemError:
+        return None
+    tiny = max(image.size) <= _TINY_SIDE
+    image = image.copy()
+    image.thumbnail((_SIDE, _SIDE))
+    image.info = {}
+    file, form = io.BytesIO(), "png" if tiny else "jpeg"
+    image.save(file, form, quality=75, optimize=True)
+    return Thumbnail(f"data:image/{form};base64,{base64.b64encode(file.getvalue()).decode()}", tiny)
+
+
+def _spectrogram(samples: np.ndarray) -> Image.Image:
+    """Time runs to the right and pitch upwards, on a scale that gives low tones more room."""
+    samples = np.pad(samples, (0, max(0, _WINDOW - len(samples))))
+    starts = np.linspace(0, len(samples) - _WINDOW, 4 * _SIDE).astype(int)
+    power = np.abs(np.fft.rfft(samples[starts[:, None] + np.arange(_WINDOW)] * np.hanning(_WINDOW))) ** 2
+    rows = (np.linspace(1, 0.05, 3 * _SIDE // 4) ** 2 * (_WINDOW // 2)).astype(int)
+    levels = 10 * np.log10(power.reshape(_SIDE, 4, -1).mean(axis=1)[:, rows].T + 1e-12)
+    shades = np.clip(1 + (levels - max(levels.max(), _DECIBELS - 120)) / _DECIBELS, 0, 1)
+    return Image.fromarray(colormaps["magma"](shades, bytes=True)[..., :3])
