@@ -116,8 +116,9 @@ def test_next_finds_a_name_in_the_other_unicode_form(tmp_path):
     assert problem.parents == {"cafe\u0301": "animal"}
 
 
-def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(problem_file, "MAX_BYTES", 100)
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_VALUES", "MAX_BRACKETS"])
+def test_a_file_past_a_limit_is_refused(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(problem_file, limit, 10)
     with pytest.raises(UsageError, match="over the limit"):
         Problem.from_json(write(tmp_path, GOOD))
 

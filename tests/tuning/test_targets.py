@@ -3,6 +3,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.stats import binom
 from tuning.made import make_evidence
 
@@ -18,12 +20,12 @@ def meet(evidence, *targets):
 
 
 def achieved(evidence, thresholds, target):
-    given = route(evidence.tree, evidence.scores, thresholds)[:, target.leaves].any(axis=1)
+    named = route(evidence.tree, evidence.scores, thresholds)[:, target.leaves].any(axis=1)
     true = np.isin(evidence.truth, target.leaves)
     return (
         evidence.weights
-        @ (given & true)
-        / (evidence.weights @ (given if target.measure == "precision" else true))
+        @ (named & true)
+        / (evidence.weights @ (named if target.measure == "precision" else true))
     )
 
 
@@ -142,3 +144,23 @@ def test_flawless_scores_pass_whatever_the_weights():
     for seed in range(20):
         evidence = reweighted(make_evidence(seed, 800, leaves=4, apart=8), (1, 7, 2, 1))
         assert (meet(evidence, Target("ab", (0, 1), "precision", 0.95)) == plain_thresholds(evidence)).all()
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 10**6), st.booleans(), st.sampled_from([3, 40, 600]), st.sampled_from([None, 0, 1]))
+@pytest.mark.filterwarnings("error")
+def test_any_targets_from_any_thresholds_hold_on_the_evidence_or_are_refused(seed, joint, items, decimals):
+    random = np.random.default_rng(seed)
+    evidence = reweighted(make_evidence(seed, items, 4, joint, apart=3.5), random.uniform(0.5, 2, 4))
+    if decimals is not None:
+        evidence = replace(evidence, scores=evidence.scores.round(decimals).astype(np.float32))
+    targets = [
+        Target("c", [(0,), (1,), (0, 1), (3,)][random.integers(4)], measure, random.uniform(0.3, 0.95))
+        for measure in random.choice(["precision", "recall"], random.integers(1, 4))
+    ]
+    try:
+        thresholds = meet_targets(evidence, random.choice([-np.inf, 0, 0.5, np.inf], 6), targets)
+    except UnreachableTarget as error:
+        assert "promised now" in str(error) or "together" in str(error)
+    else:
+        assert all(achieved(evidence, thresholds, target) > target.least for target in targets)

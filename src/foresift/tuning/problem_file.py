@@ -12,9 +12,11 @@ from unicodedata import normalize
 import numpy as np
 
 from foresift.errors import UsageError, suggest
-from foresift.tuning.problem import SIDES, Gate, Node, Problem
+from foresift.tuning.problem import MAX_NODES, SIDES, Gate, Node, Problem
 
 MAX_BYTES = 256 * 2**20
+MAX_VALUES = 20_000_000
+MAX_BRACKETS = 12 * MAX_NODES  # A node has three objects and at most eight lists.
 
 _KINDS = {float: "a number", str: "a name in quotes", list: "a list", np.ndarray: "a list of numbers"}
 _PROBLEM: dict[str, type] = {"nodes": list, "rate": float}
@@ -59,6 +61,9 @@ def _parse(path: Path) -> object:
         with path.open("rb") as file:  # A pipe has no size, so the read is bounded too.
             if path.stat().st_size > MAX_BYTES or len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
                 raise UsageError(f"The file is over the limit of {MAX_BYTES >> 20} MiB. Use fewer actions.")
+        # Counted before parsing, since a value of two bytes takes 32 in memory.
+        if content.count(b",") > MAX_VALUES or content.count(b"[") + content.count(b"{") > MAX_BRACKETS:
+            raise UsageError(f"The file is over the limit of {MAX_VALUES:,} values or {MAX_NODES:,} nodes.")
         return json.loads(content, object_pairs_hook=_Object, parse_int=float)
     except OSError as error:
         raise UsageError(f"Cannot read the problem file: {error.strerror or error}.") from None
