@@ -102,9 +102,9 @@ def _from_file(example: Example, kind: Kind, views: Sequence[View], cache: ViewC
             if not outcome.rows:
                 digest = (features if item is example.item else Features(example.item, kind, size)).digest()
             outcome.rows.append((replace(example, item=Item(item.id, time=item.time)), digest, vectors))
+            outcome.computed |= features.computed > 0
         except ItemError as error:
             outcome.error = str(error)
-        outcome.computed |= features.computed > 0
     return outcome
 
 

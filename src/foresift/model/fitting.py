@@ -14,8 +14,9 @@ from foresift.model.calibration import fit_calibration
 from foresift.model.folds import assign_folds, testable
 from foresift.model.given import GivenScores, fit_given
 from foresift.model.labels import name_some, task_targets, taught_leaves
+from foresift.model.novelty import Novelty
 from foresift.model.pricing import Pricing
-from foresift.model.trained import Stage, Trained, combine_distances
+from foresift.model.trained import Stage, Trained
 from foresift.progress import progress
 from foresift.sources.item import Kind
 from foresift.svm.tasks import FittedTasks, ViewData, fit_tasks
@@ -57,20 +58,19 @@ class _Tasks:
 def fit(data: TrainingSet, pricing: Pricing, seed: int) -> tuple[Trained, tuple[Concept, ...]]:
     """Train, and give the concepts of the tree's leaves too."""
     leaves = taught_leaves(data.taxonomy, data.concepts)
-    dearest = pricing.levels[-1] if data.kind == "row" else _added(pricing.levels)[-1]
+    levels = [pricing.levels[-1]] if data.kind == "row" else _added(pricing.levels)
+    dearest = levels[-1]
     with threadpool_limits(1):  # So that the model's bits do not depend on the number of cores.
         tasks = _set_tasks(data, leaves, dearest, seed)
         given = _given_scores(data, leaves, tasks)
         stages: list[Stage] = []
         paid: set[str] = set()
-        for added, fitted in zip(
-            _added(pricing.levels), _fit_svms(data, pricing, tasks, given, seed), strict=True
-        ):
+        for fitted in _fit_svms(data, pricing, tasks, given, seed):
             names = [view.name for view in fitted.scorer.views] if fitted else []
             names += [SCORES] if given else []
             if not stages or not paid.issuperset(names):
                 paid.update(names)
-                stages.append(_stage(data, tasks, given, fitted, names, added, pricing.of(sorted(paid))))
+                stages.append(_stage(data, tasks, given, fitted, names, levels, pricing.of(sorted(paid))))
     known = np.flatnonzero(tasks.classes >= 0)
     sample = np.sort(np.random.default_rng(seed).permutation(known)[:_SAMPLE_ITEMS])
     trained = Trained(
@@ -184,7 +184,7 @@ def _stage(
     given: GivenScores | None,
     fitted: FittedTasks | None,
     names: Sequence[str],
-    added: Sequence[str],
+    levels: Sequence[Sequence[str]],
     price: float,
 ) -> Stage:
     tested = np.flatnonzero(tasks.tested)
@@ -192,10 +192,7 @@ def _stage(
     if given:
         scores[:, given.tasks] = given.scores(data.features[SCORES][tested])
     distances = {name: values[tested] for name, values in fitted.strangeness.items()} if fitted else {}
-    # Strangeness is judged in the dearest views, which know the most; for a table, in all of them.
-    judges = [name for name in distances if name in added and data.kind != "row"] or list(distances)
-    typical = {name: float(distances[name].mean()) for name in judges}
-    novelty = {name: 1 / (mean * len(judges)) for name, mean in typical.items() if mean > 0}
+    novelty = Novelty.fit(levels, distances)
     return Stage(
         views=tuple(names),
         price=price,
@@ -203,7 +200,7 @@ def _stage(
         calibration=fit_calibration(tasks.tree, scores, tasks.classes[tested], tasks.counts),
         novelty=novelty,
         held_out=scores,
-        strangeness=combine_distances(novelty, distances, len(tested)),
+        strangeness=novelty.strangeness(distances, len(tested)),
         weights=fitted.weights if fitted else {},
         solver=fitted.solver if fitted else "given",
     )

@@ -11,6 +11,7 @@ from foresift.model.calibration import Calibration
 from foresift.model.given import GivenScores
 from foresift.model.labels import MAX_LEAVES
 from foresift.model.model import Model
+from foresift.model.novelty import Novelty
 from foresift.model.policy import Policy
 from foresift.model.trained import Stage, Trained
 from foresift.svm.scorer import Scorer
@@ -71,7 +72,7 @@ def _flatten_stage(stage: Stage, keep: Keep) -> dict[str, Any]:
         "scorer": scorer,
         "calibration": [calibration.slope, calibration.path_weight, calibration.leaf_weight],
         "bias": keep(calibration.bias),
-        "novelty": stage.novelty,
+        "novelty": list(stage.novelty.judges),
         "held_out": keep(stage.held_out),
         "strangeness": keep(stage.strangeness),
         "weights": stage.weights,
@@ -186,14 +187,18 @@ def _rebuild_stage(
         _require(len(scorer.bias) == tasks, "the number of classifiers")
     scored = {view.name for view in scorer.views} if scorer else set()
     known = {view.name for view in views}
-    _require(names and set(entry["novelty"]) <= scored <= set(names) <= known, "a stage's list of views")
+    _require(
+        names and set().union(*entry["novelty"]) <= scored <= set(names) <= known, "a stage's list of views"
+    )
     slope, path_weight, leaf_weight = map(float, entry["calibration"])
     return Stage(
         views=names,
         price=float(entry["price"]),
         scorer=scorer,
         calibration=Calibration(slope, path_weight, leaf_weight, arrays.numbers(entry["bias"], leaves)),
-        novelty={name: float(weight) for name, weight in entry["novelty"].items()},
+        novelty=Novelty(
+            tuple({name: float(weight) for name, weight in judge.items()} for judge in entry["novelty"])
+        ),
         held_out=arrays.numbers(entry["held_out"], items, tasks),
         strangeness=arrays.numbers(entry["strangeness"], items),
         weights={

@@ -1,67 +1,96 @@
-"""Set the limits past which an item is unlike the training data."""
+"""How unlike the training data an item is, and the limits past which it is withheld."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from foresift.model.policy import Policy
 from foresift.tree import Costs
 
 WITHHELD = 0.01
 """The most of the real items that are withheld, where a miss costs no more than a false alarm."""
-TOLERATED_COST = 0.02
-"""The share by which withholding may raise the held-out cost. Past it, fewer items are withheld."""
+OUTLYING = 0.002
+"""The most of the training items that are taken for strays when placing the outer limit."""
+TOLERATED_COST = 0.04
+"""Fewer are withheld if, were they all otherwise right, that would raise the cost by more than this share."""
 SUSPECT = 0.05
 """The share of real items that are sent on from a stage for looking strange, whatever their scores."""
+_CHEAPER_SAY = 0.85
 
 
-def with_limits(
-    policy: Policy,
+@dataclass(frozen=True)
+class Novelty:
+    """Each judge weighs some views' distances from the training items. The strictest one gives the strangeness."""
+
+    judges: tuple[dict[str, float], ...]
+
+    @classmethod
+    def fit(cls, levels: Sequence[Sequence[str]], distances: Mapping[str, np.ndarray]) -> Novelty:
+        """One judge for each price level's views, scaled so that 1% of the held-out items lie above 1.
+
+        The dearest views know the most, but only the cheap ones notice a blank frame; those get a smaller say.
+        """
+        judges: list[dict[str, float]] = []
+        for names in reversed(levels):
+            means = {name: float(distances[name].mean()) for name in names if name in distances}
+            if weights := {name: 1 / mean for name, mean in means.items() if mean > 0}:
+                seen = cls((weights,)).strangeness(distances, 1)
+                scale = (_CHEAPER_SAY if judges else 1.0) / float(np.quantile(seen, 0.99) or seen.max())
+                judges.append({name: scale * weight for name, weight in weights.items()})
+        return cls(tuple(judges))
+
+    def strangeness(self, distances: Mapping[str, np.ndarray], count: int) -> np.ndarray:
+        """The strangeness of `count` items; zero where there is no view to judge by."""
+        strangeness = np.zeros(count)
+        for judge in self.judges:
+            weighed = sum(
+                weight * distances[name].astype(np.float64) for name, weight in sorted(judge.items())
+            )
+            strangeness = np.maximum(strangeness, weighed)
+        return strangeness
+
+
+def choose_limits(
     strangeness: Sequence[np.ndarray],
-    probabilities: np.ndarray,
     truth: np.ndarray,
     weights: np.ndarray,
+    cost: float,
     costs: Costs,
     protected: np.ndarray,
-) -> Policy:
-    """Give a policy its limits, from each stage's held-out strangeness and the last stage's probabilities.
+    shared: bool,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give a policy's `limits`, `suspect` and `far`, from each stage's held-out strangeness and the mean cost.
 
-    Leaves marked `protected` have a recall target, and lose only items far from all the training data.
+    Leaves marked `protected` have a recall target, and lose only items beyond all the training data. With
+    `shared`, all leaves get one limit, for nodes that work apart and cannot know which leaves are in play.
     """
-    far = np.array([_far(values) for values in strangeness])
-    suspect = np.minimum([_upper(values, weights, np.array(SUSPECT), np.inf) for values in strangeness], far)
     caution = np.ones(len(costs.miss))
     np.divide(costs.false_alarm, costs.miss, out=caution, where=costs.miss > costs.false_alarm)
     caution[protected] = 0
-    if policy.local:  # Nodes that work apart cannot know the leaves in play, so all share one limit.
+    if shared:
         caution[:] = 0 if protected.any() else caution[costs.wanted].mean()
 
-    usual = costs.charge(probabilities > costs.break_even, truth)
-    added = weights * (costs.miss[truth] - usual)
-    for share in (*(WITHHELD / 2**halvings for halvings in range(5)), 0):
-        limits = [
-            _upper(values, weights, share * caution, top)
-            for values, top in zip(strangeness, far, strict=True)
-        ]
-        policy = replace(policy, limits=np.array(limits), suspect=suspect, far=far)
-        withheld = strangeness[-1] > policy.limit(len(far) - 1, costs, probabilities)
-        if added[withheld].sum() <= TOLERATED_COST * (weights * usual).sum():
-            break
-    return policy
+    def affordable(most: float, parts: np.ndarray | float) -> float:
+        return min(most, TOLERATED_COST * cost / max(np.mean(weights * (parts * costs.miss)[truth]), 1e-300))
+
+    outlying = 0.0 if protected.any() else affordable(OUTLYING, 1.0)
+    far = np.array([_far(values, outlying) for values in strangeness])
+    shares = np.r_[SUSPECT, affordable(WITHHELD, caution) * caution]
+    limits = np.minimum([_upper(values, weights, shares) for values in strangeness], far[:, None])
+    return limits[:, 1:], limits[:, 0], far
 
 
-def _far(strangeness: np.ndarray) -> float:
-    """A limit that real items next to never pass: beyond the strangest seen, and more so the fewer were seen."""
-    middle, top = np.median(strangeness), strangeness.max()
+def _far(strangeness: np.ndarray, outlying: float) -> float:
+    """A limit that real items next to never pass: beyond the strangest ones, and more so the fewer were seen."""
+    middle, top = np.median(strangeness), np.quantile(strangeness, 1 - outlying, method="higher")
     return float(top + max(top - middle, 0.1 * top) * (0.15 + 30 / len(strangeness))) if top > 0 else np.inf
 
 
-def _upper(strangeness: np.ndarray, weights: np.ndarray, shares: np.ndarray, far: float) -> np.ndarray:
-    """The values that at most these shares of new items exceed; `far` where there are too few items to say."""
+def _upper(strangeness: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The values that at most these shares of new items exceed; infinite where too few were seen to say."""
     order = np.argsort(-strangeness, kind="stable")
     above = np.cumsum(weights[order]) / (len(order) + 1)
     rank = np.searchsorted(above, shares, side="right") - 1
-    return np.where((rank >= 0) & (shares * len(order) >= 1), strangeness[order][rank], far)
+    return np.where((rank >= 0) & (shares * len(order) >= 1), strangeness[order][rank], np.inf)

@@ -11,7 +11,7 @@ import numpy as np
 
 from foresift.errors import UsageError
 from foresift.model.ladder import Ladder, exit_stages
-from foresift.model.novelty import with_limits
+from foresift.model.novelty import choose_limits
 from foresift.model.policy import SUSPECT_RISK, Policy
 from foresift.model.scoring import Scored, keep_best_label, leaf_rates
 from foresift.model.trained import Trained
@@ -115,9 +115,13 @@ def make_plan(
     if project.unfamiliar:
         protected = np.zeros(leaves, dtype=bool)
         protected[[leaf for target in targets if target.measure == "recall" for leaf in target.leaves]] = True
-        policy = with_limits(
-            policy, scored.strangeness, probabilities[-1], scored.truth, scored.weights, costs, protected
+        cost = float(
+            np.mean(scored.weights * costs.charge(probabilities[-1] > costs.break_even, scored.truth))
         )
+        limits, suspect, far = choose_limits(
+            scored.strangeness, scored.truth, scored.weights, cost, costs, protected, shared=policy.local
+        )
+        policy = replace(policy, limits=limits, suspect=suspect, far=far)
     ladder = _ladder(scored, policy, probabilities)
     if project.budget is not None and project.budget < 1:
         policy = replace(policy, cutoffs=ladder.within(project.budget))

@@ -11,6 +11,7 @@ import numpy as np
 from foresift.model.calibration import Calibration
 from foresift.model.features import decode_size
 from foresift.model.given import GivenScores
+from foresift.model.novelty import Novelty
 from foresift.sources.item import Kind
 from foresift.svm.scorer import Scorer
 from foresift.tree import BinaryTree
@@ -22,16 +23,15 @@ from foresift.views.view import View
 class Stage:
     """The tree's classifiers, trained on the views up to one price.
 
-    `price` is what an item has cost once it leaves here, as a share of the price of all views. `novelty` weighs
-    the views' distances into one strangeness, whose typical value is 1. `held_out` and `strangeness` are those of
-    the training items in `Trained.truth`, each from classifiers that had not seen it.
+    `price` is what an item has cost once it leaves here, as a share of the price of all views. `held_out` and
+    `strangeness` are those of the training items in `Trained.truth`, from classifiers that had not seen them.
     """
 
     views: tuple[str, ...]
     price: float
     scorer: Scorer | None
     calibration: Calibration
-    novelty: dict[str, float]
+    novelty: Novelty
     held_out: np.ndarray
     strangeness: np.ndarray
     weights: dict[str, dict[str, float]]
@@ -76,14 +76,4 @@ class Trained:
             scores, distances = stage.scorer.scores_and_strangeness(features)
         if self.given is not None:
             scores[:, self.given.tasks] = self.given.scores(features[SCORES])
-        return scores, combine_distances(stage.novelty, distances, count)
-
-
-def combine_distances(
-    novelty: Mapping[str, float], distances: Mapping[str, np.ndarray], count: int
-) -> np.ndarray:
-    """Weigh the views' distances from the training items into one strangeness."""
-    strangeness = np.zeros(count)
-    for name, weight in sorted(novelty.items()):
-        strangeness += weight * distances[name].astype(np.float64)
-    return strangeness
+        return scores, stage.novelty.strangeness(distances, count)

@@ -60,7 +60,7 @@ def write_verdicts(
         )
         explanation = None
         if explain and unfamiliar[row]:
-            explanation = [_step("familiar", -leaving.strangeness[row], -limits[row], False, _UNFAMILIAR)]
+            explanation = [_step("unfamiliar", leaving.strangeness[row], limits[row], False, _UNFAMILIAR)]
         elif explain:
             explanation = _explain(
                 tree, gates[row], policy.thresholds, passed[row], labels[row], model.costs.wanted
@@ -90,7 +90,7 @@ def roll_up(model: Model, probabilities: np.ndarray) -> Concept | None:
     return max((concepts[index] for index in np.flatnonzero(sums >= LIKELY_ENOUGH)), key=len, default=None)
 
 
-_UNFAMILIAR = "stopped before the first gate: it lies too far from every training item"
+_UNFAMILIAR = "stopped before the first gate: its distance from the training items is above the limit"
 
 
 def _step(gate: str, score: float, threshold: float, passed: bool, reason: str) -> dict[str, Any]:
