@@ -67,7 +67,10 @@ def train_colours(folder):
         (folder / "train" / colour).mkdir(parents=True)
         for seed in range(20):
             (folder / "train" / colour / f"{seed}.jpg").write_bytes(jpeg(colour, 1000 + seed))
-    foresift.train(folder / "train", views=["classic"]).save(folder / "colours.sift")
+    # Compression smooths the noise out of a video's frames, which would make them unfamiliar.
+    foresift.train(folder / "train", project={"unfamiliar": False}, views=["classic"]).save(
+        folder / "colours.sift"
+    )
     return str(folder / "colours.sift")
 
 
@@ -104,11 +107,11 @@ def lines(path):
     return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=60, pause=0.02):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
 
 

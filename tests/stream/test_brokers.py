@@ -102,7 +102,8 @@ def test_kafka_in_and_out(model):
         "--workers=1",
     )
     with closing(kafka.Consumer(settings)) as reader, rig.started("run", model, *arguments) as process:
-        rig.until(lambda: reader.committed([kafka.TopicPartition(topic, 0)], 30)[0].offset == 31)
+        # Asked without a rest, the mock cluster never completes the group's first rebalance.
+        rig.until(lambda: reader.committed([kafka.TopicPartition(topic, 0)], 30)[0].offset == 31, pause=1.0)
         rig.stop(process)
         partitions = reader.list_topics(f"{topic}-out").topics[f"{topic}-out"].partitions
         reader.assign([kafka.TopicPartition(f"{topic}-out", number, 0) for number in partitions])

@@ -12,6 +12,9 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
+import importlib
+import math
 import os
 import pickle
 import queue
@@ -19,6 +22,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
@@ -40,42 +44,108 @@ class ChildFailure(Exception):
         self.hung = hung
 
 
-class Child:
-    """One child, started when first needed and again after each failure. One thread calls it at a time."""
+class Process:
+    """One life of a child. It starts by importing `modules`, and is killed if it keeps the parent waiting."""
 
-    def __init__(self, handler: Callable[..., Iterator[Any]], patience: float = PATIENCE) -> None:
-        self._handler = handler
-        self._patience = patience
-        self._process: subprocess.Popen[bytes] | None = None
+    def __init__(self, *modules: str) -> None:
+        # In a group of its own, the child does not get the terminal's Ctrl-C, so it can finish its batch.
+        self._popen = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, *modules],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            process_group=0 if os.name == "posix" else None,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+        assert self._popen.stdin is not None and self._popen.stdout is not None
+        self._requests, self._replies = self._popen.stdin, self._popen.stdout
+        self._deadline, self._hung = math.inf, False
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    @property
+    def alive(self) -> bool:
+        return self._popen.poll() is None
+
+    def send(self, message: object, patience: float) -> None:
+        with self._within(patience):
+            _write(self._requests, message)
+
+    def receive(self, patience: float) -> tuple[str, Any]:
+        with self._within(patience):
+            message = _read(self._replies)
+        kind, value = pickle.loads(message)
+        if kind == "refused":
+            raise ForesiftError(value)
+        if kind == "failed":
+            raise ChildFailure(f"failed ({value})")
+        return kind, value
+
+    def end(self) -> None:
+        self._popen.kill()
+        self._popen.wait()
+        for pipe in (self._requests, self._replies):
+            with contextlib.suppress(OSError):
+                pipe.close()
+
+    def _watch(self) -> None:
+        while self.alive:
+            time.sleep(0.5)
+            if time.monotonic() > self._deadline:
+                self._hung = True
+                self._popen.kill()
+
+    @contextlib.contextmanager
+    def _within(self, patience: float) -> Iterator[None]:
+        self._deadline = time.monotonic() + patience
+        try:
+            yield
+        except (EOFError, OSError, ValueError) as error:
+            if self._hung:
+                raise ChildFailure(f"gave no answer in {patience:g} seconds", hung=True) from error
+            raise ChildFailure("crashed") from error
+        finally:
+            self._deadline = math.inf
+
+
+class Child:
+    """A process that is started when first needed, and again after each failure. One thread calls it."""
+
+    def __init__(
+        self,
+        handler: Callable[..., Iterator[Any]],
+        patience: float = PATIENCE,
+        launched: Process | None = None,
+    ) -> None:
+        self._handler, self._patience, self._launched = handler, patience, launched
+        self._process: Process | None = None
         self._lock = threading.Lock()
         self._closed = False
 
-    def start(self) -> subprocess.Popen[bytes]:
-        """Give the running child, ready for a call. Raise `ForesiftError` if none can be started."""
-        if self._process is not None and self._process.poll() is None:
-            return self._process
+    def start(self) -> Process:
+        """Give the running process, ready for a call. Raise `ForesiftError` if none can be started."""
+        if (running := self._process) is not None and running.alive:
+            return running
         for _ in range(3):
             self._discard()
             with self._lock:
                 if self._closed:
                     raise ForesiftError("The workers have been shut down.")
-                process = self._process = _launch()
+                process = self._process = self._launched or Process()
+                self._launched = None
             try:
-                _send(process, (self._handler, self._patience))
-                _receive(process, _START_PATIENCE)
+                process.send((self._handler, self._patience), _START_PATIENCE)
+                process.receive(_START_PATIENCE)
                 return process
             except ChildFailure as failure:
                 reason = failure
-        raise ForesiftError(
-            f"A worker process {reason} at start, three times. If memory is short, lower --workers."
-        )
+        raise ForesiftError(f"A worker {reason} at start, three times. If memory is short, lower --workers.")
 
     def call(self, *arguments: Any) -> Iterator[Any]:
         """Yield what the handler yields. Raise its `ForesiftError`, or `ChildFailure` for any other fault."""
         process, sound = self.start(), False
         try:
-            _send(process, arguments)
-            while (reply := _receive(process, self._patience))[0] == "piece":
+            process.send(arguments, self._patience)
+            while (reply := process.receive(self._patience))[0] == "piece":
                 yield reply[1]
             sound = True
         finally:
@@ -92,64 +162,18 @@ class Child:
         with self._lock:
             process, self._process = self._process, None
         if process is not None:
-            process.kill()
-            process.wait()
-            for pipe in (process.stdin, process.stdout):
-                assert pipe is not None
-                with contextlib.suppress(OSError):
-                    pipe.close()
-
-
-def _launch() -> subprocess.Popen[bytes]:
-    # In a group of its own, the child does not get the terminal's Ctrl-C, so it can finish its batch.
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-        process_group=0 if os.name == "posix" else None,
-        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-    )
-
-
-def _send(process: subprocess.Popen[bytes], message: object) -> None:
-    assert process.stdin is not None
-    with _watched(process, _START_PATIENCE):
-        _write(process.stdin, message)
-
-
-def _receive(process: subprocess.Popen[bytes], patience: float) -> tuple[str, Any]:
-    assert process.stdout is not None
-    with _watched(process, patience):
-        message = _read(process.stdout)
-    kind, value = pickle.loads(message)
-    if kind == "refused":
-        raise ForesiftError(value)
-    if kind == "failed":
-        raise ChildFailure(f"failed ({value})")
-    return kind, value
+            process.end()
 
 
 @contextlib.contextmanager
-def _watched(process: subprocess.Popen[bytes], patience: float) -> Iterator[None]:
-    """Kill the child if the block takes too long, and turn a broken pipe into a `ChildFailure`."""
-    hung = threading.Event()
-
-    def end() -> None:
-        hung.set()
-        process.kill()
-
-    timer = threading.Timer(patience, end)
-    timer.daemon = True
-    timer.start()
+def head_start(count: int, module: str) -> Iterator[list[Process]]:
+    """Launch processes for children to come. They import `module` while the parent is still getting ready."""
+    processes = [Process(module) for _ in range(count)]
     try:
-        yield
-    except (EOFError, OSError, ValueError) as error:
-        if hung.is_set():
-            raise ChildFailure(f"gave no answer in {patience:g} seconds", hung=True) from error
-        raise ChildFailure("crashed") from error
+        yield processes
     finally:
-        timer.cancel()
+        for process in processes:
+            process.end()
 
 
 def _write(pipe: IO[bytes], message: object) -> None:
@@ -176,7 +200,10 @@ def _listen(pipe: IO[bytes], inbox: queue.SimpleQueue[bytes]) -> None:
 
 
 def _serve(inbox: queue.SimpleQueue[bytes], replies: IO[bytes]) -> None:
+    for module in sys.argv[1:]:
+        importlib.import_module(module)
     handler, patience = pickle.loads(inbox.get())
+    gc.freeze()  # What has been loaded stays, so the collector need not walk it again.
     while True:
         _write(replies, ("ready", None))
         pieces = handler(*pickle.loads(inbox.get()))

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from foresift.model.model import Model, Policy
     from foresift.model.verdict import Verdict
     from foresift.sources.item import Item
+    from foresift.stream.child import Process
 
 
 class Engine(Protocol):
@@ -38,8 +39,9 @@ def open_engine(
     explain: bool = False,
     placement: str = "replicas",
     address: str | None = None,
+    launched: Sequence[Process] = (),
 ) -> Engine:
-    """Start the engine of that name. `placement` and `address` are Ray's."""
+    """Start the engine of that name. `placement` and `address` are Ray's; `launched` is from `head_start`."""
     model.prepare()
     if name == "ray":
         from foresift.stream.ray.engine import open_ray_engine
@@ -48,4 +50,4 @@ def open_engine(
 
     from foresift.stream.local import LocalEngine
 
-    return LocalEngine(model, workers, explain)
+    return LocalEngine(model, workers, explain, launched=launched)

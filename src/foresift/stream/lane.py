@@ -31,6 +31,11 @@ class Lane:
     def exhausted(self) -> bool:
         return not self._open and not self._queue
 
+    @property
+    def left(self) -> int | None:
+        """How many arrivals remain, once the source has given its last."""
+        return None if self._open else len(self._queue)
+
     def start(self) -> None:
         threading.Thread(target=self._fill, daemon=True).start()
 

@@ -15,7 +15,7 @@ from foresift.cores import usable_cores
 from foresift.errors import ForesiftError
 from foresift.model.verdict import Verdict
 from foresift.sources.item import Item
-from foresift.stream.child import PATIENCE, Child, ChildFailure
+from foresift.stream.child import PATIENCE, Child, ChildFailure, Process
 
 if TYPE_CHECKING:
     from foresift.model.model import Model, Policy
@@ -27,11 +27,17 @@ class LocalEngine:
     """A batch whose worker dies is tried again item by item, so only an item that kills workers is lost."""
 
     def __init__(
-        self, model: Model, workers: int | None = None, explain: bool = False, patience: float = PATIENCE
+        self,
+        model: Model,
+        workers: int | None = None,
+        explain: bool = False,
+        patience: float = PATIENCE,
+        launched: Sequence[Process] = (),
     ) -> None:
         self.workers = workers or usable_cores()
         # Workers get the model itself, not its path: the file may have been replaced when one restarts.
-        self._children = [Child(partial(_classify, model, explain), patience) for _ in range(self.workers)]
+        handler, spare = partial(_classify, model, explain), iter(launched)
+        self._children = [Child(handler, patience, next(spare, None)) for _ in range(self.workers)]
         self._jobs: queue.SimpleQueue[tuple[Sequence[Item], Policy, Future[list[Verdict]]] | None]
         self._jobs = queue.SimpleQueue()
         self._closed = False

@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from foresift.model.model import Policy
 
 BATCHES_PER_WORKER = 3
-QUICK_BATCH = 0.3
-SLOW_BATCH = 0.9
-"""Batches start at one item and grow or shrink to keep their seconds in flight between these two."""
+FLIGHT_SECONDS = 8.0
+CAMERA_FLIGHT_SECONDS = 0.9
+"""Batches start at one item and grow, as long as each is back within these seconds."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ class Loop:
         self._flights: deque[_Flight] = deque()
         self._submitted = recorder.count
         self._size, self._largest = 1, largest_batch
+        has_camera = any(track.lane.source.backlog for track in recorder.tracks)
+        self._flight_seconds = CAMERA_FLIGHT_SECONDS if has_camera else FLIGHT_SECONDS
 
     def run(self, stopping: Callable[[], bool]) -> bool:
         """Go on until the sources end, one fails, or `stopping` says so. Return whether they ended."""
@@ -86,9 +88,9 @@ class Loop:
             flight, now = self._flights.popleft(), time.monotonic()
             self._recorder.record(self._output, flight.track, flight.batch, flight.verdicts.result())
             self._recorder.tally.lag = now - flight.arrived
-            if now - flight.submitted > SLOW_BATCH:
+            if now - flight.submitted > self._flight_seconds:
                 self._size = max(1, min(self._size, flight.size * 3 // 4))
-            elif now - flight.submitted < QUICK_BATCH:
+            elif now - flight.submitted < self._flight_seconds / 2:
                 self._size = min(self._largest, max(self._size, 2 * flight.size))
 
     def _feed(self) -> None:
@@ -118,7 +120,9 @@ class Loop:
         policy = self._policy(track, now - arrived, now)
         batch: list[tuple[Arrival, bool]] = []
         items: list[Item] = []
-        held = 0
+        held, size = 0, self._size
+        if (left := track.lane.left) is not None:  # Small batches at the end let the workers finish together.
+            size = min(size, max(4, left // self._engine.workers))
         while taken is not None:
             arrival = taken[0]
             batch.append((arrival, skipped := track.reuse.can_skip(arrival)))
@@ -126,7 +130,7 @@ class Loop:
             self._submitted += arrival.item is not None
             if arrival.item is not None and not skipped:
                 items.append(arrival.item)
-            full = len(items) >= self._size or len(batch) >= room or held >= MAX_BYTES // 4
+            full = len(items) >= size or len(batch) >= room or held >= MAX_BYTES // 4
             taken = None if full else track.lane.take()
         if items:
             verdicts = self._engine.submit(items, policy)

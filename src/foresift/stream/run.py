@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +18,7 @@ from foresift.progress import progress
 from foresift.sources.files import is_table
 from foresift.sources.live.address import is_address, parse_address, redact
 from foresift.stream.checkpoint import START_AGAIN
+from foresift.stream.child import Process
 from foresift.stream.decoders import Decoders
 from foresift.stream.engine import open_engine
 from foresift.stream.events import Events
@@ -47,7 +48,9 @@ class Outcome:
     lanes: tuple[Lane, ...] = ()
 
 
-def run(options: RunOptions, stopping: Callable[[], bool] = lambda: False) -> Outcome:
+def run(
+    options: RunOptions, stopping: Callable[[], bool] = lambda: False, launched: Sequence[Process] = ()
+) -> Outcome:
     """Do what `foresift run` does. Once `stopping` is true, finish the batches in flight and return."""
     began = time.monotonic()
     model = load(options.model)
@@ -76,6 +79,7 @@ def run(options: RunOptions, stopping: Callable[[], bool] = lambda: False) -> Ou
             explain=options.explain,
             placement=options.placement,
             address=options.address,
+            launched=launched,
         )
         stack.callback(engine.close)
         output = stack.enter_context(claim.open())

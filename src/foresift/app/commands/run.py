@@ -2,12 +2,15 @@
 
 import enum
 import logging
+import os
 import signal
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 if TYPE_CHECKING:
+    from foresift.stream.options import RunOptions
     from foresift.stream.run import Outcome
 
 log = logging.getLogger(__name__)
@@ -73,9 +76,6 @@ def command(
     ] = None,
 ) -> None:
     """Classify files, cameras or broker messages, and write one verdict per item."""
-    import os
-
-    from foresift.stream.child import ONE_THREAD
     from foresift.stream.options import RunOptions
 
     options = RunOptions(
@@ -98,19 +98,28 @@ def command(
         placement=placement.value,
         address=address,
     )
-    os.environ.update(ONE_THREAD)  # Before NumPy loads: the cores are the workers'.
     caught = _catch_signals()
 
-    from foresift.stream.run import run
-
     try:
-        outcome = run(options, stopping=lambda: bool(caught))
+        outcome = _run(options, stopping=lambda: bool(caught))
     except BrokenPipeError:  # As with `| head`: the reader has all that it wants.
         return
     _summarise(outcome)
     if not outcome.finished and not any(lane.source.endless for lane in outcome.lanes):
         log.info("Stopped before the end.%s", " Give --resume to go on." if options.output else "")
         raise typer.Exit(128 + caught[0])
+
+
+def _run(options: "RunOptions", stopping: Callable[[], bool]) -> "Outcome":
+    from foresift.cores import usable_cores
+    from foresift.stream.child import ONE_THREAD, head_start
+
+    os.environ.update(ONE_THREAD)  # Before NumPy loads: the cores are the workers'.
+    workers = (options.workers or usable_cores()) if options.engine == "local" else 0
+    with head_start(workers, "foresift.model.model") as launched:
+        from foresift.stream.run import run
+
+        return run(options, stopping, launched)
 
 
 def _catch_signals() -> list[int]:

@@ -77,7 +77,7 @@ class KafkaInbox:
         return [make_message(dict(record.headers() or ()).get("id"), own_id, receipt, record.value() or b"")]
 
     def acknowledge(self, receipts: Sequence[Any]) -> None:
-        """Only note them: the client lets no other call in while another thread polls it."""
+        """Only note them: a commit from this thread can block for as long as another one polls."""
         self._safe.extend(receipts)
 
     def close(self) -> None:
