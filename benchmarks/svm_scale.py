@@ -19,14 +19,14 @@ SHIRT, T_SHIRT = 6, 0
 
 
 def growth(X, y, test, truth):
-    rows, first = [], None
-    for count in (len(X) // 10, len(X)):
-        model, seconds = timed(MultiplexSVC().fit, X[:count], y[:count])
-        first = first or seconds
+    rows = []
+    for landmarks in (500, 2500):
+        model = MultiplexSVC(n_landmarks=landmarks)
+        few, whole = (timed(model.fit, X[:count], y[:count])[1] for count in (len(X) // 10, len(X)))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
-        fit = f"{seconds:.1f} s ({seconds / first:.1f}x)"
-        rows.append([f"{count:,}", model.solver_, f"{model.score(test, truth):.2%}", fit, f"{peak:.2f} GB"])
-    table(["Rows", "Solver", "Accuracy", "Fit", "Peak memory, with the data"], rows)
+        times = [f"{few:.1f} s", f"{whole:.1f} s ({whole / few:.1f}x)"]
+        rows.append([f"{landmarks:,}", *times, f"{model.score(test, truth):.2%}", f"{peak:.2f} GB"])
+    table(["Landmarks", "Fit 6,000 rows", "Fit 60,000 rows", "Accuracy", "Peak memory, with the data"], rows)
 
 
 def unlabelled(X, y, test, truth):

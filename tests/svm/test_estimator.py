@@ -7,6 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn import config_context
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import balanced_accuracy_score
@@ -185,3 +186,19 @@ def test_says_when_it_has_not_converged(solver):
 def test_errors_name_the_cause(options, arguments, message):
     with pytest.raises(ValueError, match=message):
         MultiplexSVC(**options).fit(**{"X": X, "y": y} | arguments)
+
+
+@both_solvers
+def test_a_row_of_missing_value_codes_does_not_set_the_scale(solver):
+    model = MultiplexSVC(**solver).fit(np.vstack([X, np.full(7, -9999.0)]), np.r_[y, 0])
+    assert model.score(NEW, NEW_Y) > MultiplexSVC(**solver).fit(X, y).score(NEW, NEW_Y) - 0.02
+
+
+def test_a_pipeline_can_transform_the_unlabelled_rows():
+    with config_context(enable_metadata_routing=True):
+        model = MultiplexSVC().set_fit_request(X_unlabeled=True)
+        pipeline = make_pipeline(StandardScaler(), model, transform_input=["X_unlabeled"])
+        scores = pipeline.fit(X + 50, y, X_unlabeled=NEW + 50).decision_function(NEW + 50)
+    scale = StandardScaler().fit(X).transform
+    by_hand = MultiplexSVC().fit(scale(X), y, X_unlabeled=scale(NEW))
+    np.testing.assert_allclose(scores, by_hand.decision_function(scale(NEW)), atol=0.01)

@@ -201,7 +201,7 @@ def test_5_collapsed_scores_equal_uncollapsed_ones(solver):
 def test_6_landmarks_on_all_nodes_give_the_exact_kernel():
     case = Case(3)
     weights = np.random.default_rng(0).uniform(size=len(case.bases))
-    features = case.machine("landmark").mix(weights).features[:, :-1]
+    features = case.machine("landmark").mix(weights).features
     expected = sum(weight * base[0] for weight, base in zip(weights, case.bases, strict=True))
     np.testing.assert_allclose(features @ features.T, expected[:LABELLED, :LABELLED], atol=1e-10, rtol=0)
 
@@ -224,7 +224,7 @@ def test_7_loose_coordinate_descent_is_near_newton():
     machine = Multiplex([View.build(kernel, kernel.scaled(X, np.float32), len(y), plan)], np.ones(1), y, plan)
     problem = Problem(oracle.one_against_rest(y), np.full(len(y), COST))
     fitted = machine.fit(problem, 2)
-    duals, features = fitted.solution.duals, fitted.mixture.features.astype(np.float64)
+    duals, features = fitted.solution.duals, np.c_[fitted.mixture.features, np.full(len(y), BIAS_FEATURE)]
     energy = machine.energies(duals)[0] + np.sum((fitted.solution.bias / BIAS_FEATURE) ** 2)
     best = sum(newton_objective(features, signs) for signs in problem.targets.T)
     assert dual_objective(problem, duals, energy) == pytest.approx(best, rel=1e-4)

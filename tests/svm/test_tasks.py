@@ -124,3 +124,13 @@ def test_nan_is_named():
     X[4, 2] = np.nan
     with pytest.raises(UsageError, match="View 'a' holds nan in row 4, column 2"):
         fit({"a": X}, y)
+
+
+@pytest.mark.parametrize("columns", [2, 30])
+def test_the_float32_scorer_follows_a_float64_fit(columns):
+    X, y = oracle.blobs(300, 3, columns, spread=0.5 if columns == 2 else 1)
+    views = [ViewData("a", X[:800], "a", False)]
+    (fitted,) = fit_tasks(views, *oracle.tree_tasks(y[:12]), [[0]], 0, lambda _: None)
+    precise = MultiplexSVC(C=1.5, standardize=False).fit(X[:12], y[:12], X_unlabeled=X[12:800])
+    scores = fitted.scorer.scores({"a": X[800:]})[:, 2:]
+    np.testing.assert_allclose(scores, precise.decision_function(X[800:]), atol=0.02)

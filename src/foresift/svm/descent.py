@@ -69,6 +69,7 @@ def descend_on_kernel(
 @njit(cache=True, nogil=True, fastmath=_FAST)
 def sweep_features(
     features: np.ndarray,
+    constant: float,
     norms: np.ndarray,
     targets: np.ndarray,
     ridge: np.ndarray,
@@ -82,8 +83,9 @@ def sweep_features(
 ) -> None:
     """Make one pass over the active (row, task) pairs, reading each row once for all of its tasks.
 
-    Updates `duals` and `weights` (duals.T @ features), and raises `worst` to each task's largest projected
-    gradient. A pair that rests at a bound by more than its task's `slack` leaves `active`.
+    Every row ends in one more feature, `constant`. Updates `duals` and `weights` (duals.T @ features), and
+    raises `worst` to each task's largest projected gradient.
+    A pair that rests at a bound by more than its task's `slack` leaves `active`.
     """
     width = features.shape[1]
     for position in range(len(order)):
@@ -91,7 +93,7 @@ def sweep_features(
         for task in range(targets.shape[1]):
             if not active[row, task]:
                 continue
-            output = features.dtype.type(0)
+            output = features.dtype.type(weights[task, width] * constant)
             for column in range(width):
                 output += weights[task, column] * features[row, column]
             sign = targets[row, task]
@@ -104,5 +106,6 @@ def sweep_features(
             moved = min(max(alpha - slope / (norms[row] + ridge[row]), 0.0), ceiling[row])
             duals[row, task] = sign * moved
             step = features.dtype.type(sign * (moved - alpha))
+            weights[task, width] += step * constant
             for column in range(width):
                 weights[task, column] += step * features[row, column]

@@ -66,7 +66,7 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
         The most landmarks for each view. None shares 4,000 among the views, from 250 to 2,500 each.
     tol : float, default=1e-3
         The exact solver's bound on the projected gradient and on the weights' relative duality gap.
-    max_iter : int, default=2000
+    max_iter : int, default=10000
         The most passes over the rows for one SVM.
     random_state : int, RandomState or None, default=0
 
@@ -130,7 +130,7 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
         solver: str = "auto",
         n_landmarks: int | None = None,
         tol: float = 1e-3,
-        max_iter: int = 2000,
+        max_iter: int = 10_000,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.views = views
@@ -180,10 +180,6 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
             X, classes = X[distinct], classes[distinct]
         if X_unlabeled is not None:
             X = np.vstack([X, self._checked_unlabeled(X_unlabeled)])
-        if not np.ptp(X, axis=0).any():
-            raise UsageError(
-                "Every column of X is constant, so no row differs from another. Check the features."
-            )
         plan = self._plan(len(X), len(classes), len(columns), adjacency)
         problem = self._problem(classes, weights, plan.seed)
         classes = np.where(weights > 0, classes, -1)
@@ -195,6 +191,11 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
         machine = multiplex.assemble(
             [kernels[number] for number in kept], scaled, shares[kept], classes, problem, plan
         )
+        if not any(base.scale for base in machine.bases):
+            raise UsageError(
+                "The kernel is constant, so no row differs from another. "
+                "Check that X varies, and raise any tiny gamma."
+            )
         fitted = machine.fit(problem, self.p)
 
         coefficients, self._bias = machine.collapse(fitted)

@@ -15,6 +15,8 @@ _CHI2_SAMPLE_ROWS = 500
 _PRECOMPUTED_DIRECTIONS = 64
 # exp(-60) is nothing beside rounding, and stopping there avoids slow subnormal numbers.
 _REACH = 60.0
+# A row is wild if its squared distance from the mean is this many times that of nearly all others.
+_WILD = 100.0
 
 
 def row_blocks(count: int) -> list[slice]:
@@ -77,12 +79,29 @@ def fit_kernel(kind: str, raw: np.ndarray, standardize: bool, gamma: float = 1.0
         sample = raw[:: -(-len(raw) // _CHI2_SAMPLE_ROWS)].astype(np.float64)
         mean_distance = _chi2_distances(sample, sample).mean() or 1.0
         return Kernel(kind, np.zeros(columns), np.full(columns, gamma / mean_distance), degree)
+    offset, scale = _scaling(raw, standardize)
+    if kind == "rbf" and (wild := _wild_rows(raw, offset, scale)).any():
+        offset, scale = _scaling(raw[~wild], standardize)
+    return Kernel(kind, offset, scale * np.sqrt(gamma), degree)
+
+
+def _scaling(raw: np.ndarray, standardize: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the offset and scale that bring the mean squared distance between rows to 1."""
     mean = raw.mean(axis=0, dtype=np.float64)
-    variance = sum(np.square(raw[block] - mean).sum(axis=0) for block in row_blocks(len(raw))) / len(raw)
+    deviations = (raw[block] - mean for block in row_blocks(len(raw)))
+    variance = np.sum([np.einsum("ij,ij->j", part, part) for part in deviations], axis=0) / len(raw)
     varies = np.sqrt(variance) > 1e-11 * np.abs(mean)
-    scale = varies / np.sqrt(np.where(varies, variance, 1)) if standardize else np.ones(columns)
+    scale = varies / np.sqrt(np.where(varies, variance, 1)) if standardize else np.ones(len(mean))
     mean_distance = 2 * np.sum(varies * variance * scale**2)
-    return Kernel(kind, mean, scale * np.sqrt(gamma / mean_distance if mean_distance else 0.0), degree)
+    return mean, scale / np.sqrt(mean_distance) if mean_distance else 0 * scale
+
+
+def _wild_rows(raw: np.ndarray, offset: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Mark the few rows, such as one filled with -9999, that would squeeze all others into a point."""
+    lengths = np.concatenate([np.square(raw[block] - offset) @ scale**2 for block in row_blocks(len(raw))])
+    wild = lengths > _WILD * np.quantile(lengths, 0.95, method="lower")
+    # Where all other rows are the same, the far ones are the only information.
+    return wild & (wild.any() and np.ptp(raw[~wild], axis=0).any())
 
 
 def centred(gram: np.ndarray) -> np.ndarray:

@@ -124,14 +124,16 @@ class LandmarkMixture:
     """The weighted sum of the bases, as explicit features of the labelled rows."""
 
     def __init__(self, spaces: Sequence[LandmarkSpace], bases: Sequence[Base], weights: np.ndarray) -> None:
-        edges = np.cumsum([0, *(len(space.anchors) for space in spaces)])
-        self.features = np.empty((spaces[0].labelled, edges[-1] + 1), spaces[0].features.dtype)
-        self.features[:, -1] = BIAS_FEATURE
-        for view, space in enumerate(spaces):
-            own = [number for number, base in enumerate(bases) if base.view == view]
-            out = self.features[:, edges[view] : edges[view + 1]]
-            space.write_mixed([bases[number] for number in own], weights[own], out)
-        self._norms = np.einsum("ij,ij->i", self.features, self.features)
+        if len(bases) == 1 and bases[0].matrix is None and abs(weights[0] * bases[0].scale - 1) < 1e-6:
+            self.features = spaces[0].features[: spaces[0].labelled]  # A copy would double the memory.
+        else:
+            edges = np.cumsum([0, *(len(space.anchors) for space in spaces)])
+            self.features = np.empty((spaces[0].labelled, edges[-1]), spaces[0].features.dtype)
+            for view, space in enumerate(spaces):
+                own = [number for number, base in enumerate(bases) if base.view == view]
+                out = self.features[:, edges[view] : edges[view + 1]]
+                space.write_mixed([bases[number] for number in own], weights[own], out)
+        self._norms = np.einsum("ij,ij->i", self.features, self.features) + BIAS_FEATURE**2
 
     def solve(self, problem: Problem, start: Solution | None) -> Solution:
         """Descend on the pairs that matter, then check all pairs with one product, until none is amiss."""
@@ -139,13 +141,19 @@ class LandmarkMixture:
         targets = np.ascontiguousarray(targets)
         dtype = self.features.dtype
         duals = np.zeros(targets.shape, dtype) if start is None else start.duals * (targets != 0)
-        weights = duals.T @ self.features
+        weights = np.zeros((targets.shape[1], self.features.shape[1] + 1), dtype)
+        if start is not None:
+            weights[:, :-1], weights[:, -1] = (
+                duals.T @ self.features,
+                BIAS_FEATURE * duals.sum(axis=0, dtype=np.float64),
+            )
         ridge, ceiling = problem.ridge.astype(dtype), problem.ceiling.astype(dtype)
         tolerance = _LOOSENESS * problem.tolerance
         random = np.random.default_rng(problem.seed)
         passes = 0
         while True:
-            scores = self.features @ weights.T
+            scores = self.features @ weights[:, :-1].T if weights.any() else np.zeros_like(duals)
+            scores += BIAS_FEATURE * weights[:, -1]
             active, worst = _check(scores, targets, duals, ridge, ceiling, tolerance)
             if worst.max() <= tolerance or passes >= problem.max_passes:
                 break
@@ -154,7 +162,7 @@ class LandmarkMixture:
                 order = random.permutation(np.flatnonzero(active.any(axis=1)))
                 slack, worst = np.minimum(worst, 0.2), np.zeros_like(worst)
                 state = (duals, weights, active, order, worst, slack)
-                sweep_features(self.features, self._norms, targets, ridge, ceiling, *state)
+                sweep_features(self.features, BIAS_FEATURE, self._norms, targets, ridge, ceiling, *state)
                 worst[worst <= tolerance / 2] = 0
                 passes += 1
         scores += constants.astype(dtype)

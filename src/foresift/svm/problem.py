@@ -20,7 +20,7 @@ class Problem:
     costs: np.ndarray  # (rows,) the SVM's C for each row, above zero
     squared: bool = True  # the squared hinge, or else the hinge
     tolerance: float = 1e-3
-    max_passes: int = 2000
+    max_passes: int = 10_000
     seed: int = 0
 
     @property

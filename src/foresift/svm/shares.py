@@ -21,11 +21,11 @@ _FEWEST_ROWS = 12
 _RIDGE = 1 / 6  # what the squared hinge adds to the diagonal at C = 3
 # Losses are sums over rows, in nats. A difference below this may well be luck.
 _EVIDENCE = 3.0
+_SLIGHT = 1.0  # and one below this counts as a tie
 # The standard deviation of the prior on log shares and on the log ridge, which keeps them finite.
 _PRIOR_SPREAD = 2.0
-# A share below this part of the largest must lower the loss by the fee, or it becomes zero.
+# A share below this part of the largest must lower the loss, or it becomes zero.
 _SMALL_SHARE = 0.15
-_FEE = 1.0
 
 
 class Referee:
@@ -42,21 +42,21 @@ class Referee:
 
     def gram(self, kernel: Kernel, raw: np.ndarray) -> np.ndarray:
         """Return a view's normalised kernel on the sample."""
-        rows = kernel.scaled(raw[self.rows], np.float32)
+        rows = kernel.scaled(raw[self.rows], np.float64)
         gram = kernel.between(rows, self.rows if kernel.kind == "precomputed" else rows)
         normalise(gram)
-        return gram
+        return gram.astype(np.float32)
 
     def choose_kernel(
         self, kind: str, raw: np.ndarray, standardize: bool | None, gamma: float = 1.0, degree: int = 3
     ) -> Kernel:
-        """Fit a view's kernel. With `standardize=None`, standardise unless that clearly loses."""
+        """Fit a view's kernel. With `standardize=None`, standardise unless that raises the loss."""
         kernel = fit_kernel(kind, raw, standardize is not False, gamma, degree)
         if standardize is not None or not self.can_judge or kind in ("chi2", "precomputed"):
             return kernel
         unscaled = fit_kernel(kind, raw, False, gamma, degree)
         gain = self._loss(self.gram(kernel, raw)) - self._loss(self.gram(unscaled, raw))
-        return unscaled if gain > _EVIDENCE else kernel
+        return unscaled if gain > _SLIGHT else kernel
 
     def shares(
         self, kernels: Sequence[Kernel], raws: Sequence[np.ndarray], families: Sequence[str]
@@ -114,7 +114,7 @@ class Referee:
         for family in np.argsort(shares)[:-1]:
             fewer = np.where(np.arange(len(shares)) == family, 0, shares / (1 - shares[family]))
             without = self._loss(_mix(grams, fewer), ridge)
-            if without < loss + (_FEE if shares[family] < _SMALL_SHARE * shares.max() else -_EVIDENCE):
+            if without < loss + (_SLIGHT if shares[family] < _SMALL_SHARE * shares.max() else -_EVIDENCE):
                 shares, loss = fewer, without
         return shares
 
