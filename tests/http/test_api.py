@@ -124,7 +124,7 @@ def small_server(model, feedback):
             thread.join()
 
 
-def test_token_limits_and_feedback(model):
+def test_token_limits_and_feedback(model, tmp_path):
     notebook = Notebook()
     with small_server(model, notebook) as place, httpx.Client(timeout=120, trust_env=False) as client:
         client.base_url = f"http://127.0.0.1:{place[1]}"
@@ -136,7 +136,9 @@ def test_token_limits_and_feedback(model):
         assert [(label.id, label.label) for label in notebook.labels] == [("a", "red")]
 
         assert client.post("/classify", files={"file": bytes(30_000)}).status_code == 413
-        assert client.post("/classify", files=[("file", b"x")] * 3).status_code == 413
+        video = rig.write_video(tmp_path / "v.mp4", rig.scenes(["red"], 4), rate=2).read_bytes()
+        for _ in range(2):  # The first refusal must free the only decoder.
+            assert "over 2 frames" in client.post("/classify", files={"file": video}).json()["detail"]
         as_json = {"Content-Type": "application/json"}
         assert client.post("/feedback", content=iter([b" " * 30_000]), headers=as_json).status_code == 413
 

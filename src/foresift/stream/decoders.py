@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeAlias
@@ -20,6 +20,8 @@ from foresift.stream.source import Reading
 
 Piece: TypeAlias = tuple[Item, np.ndarray | None]
 """A frame or a window of sound and, for a frame that may be reused, its signature."""
+_SMALL_JSON = 2**20
+"""A row up to this size is read in the caller's process, since a child's round trip would take longer."""
 
 
 class Decoders:
@@ -53,14 +55,18 @@ class Decoders:
                         return
                     crashed_at = skip
 
-    def unpack(self, id: str, data: bytes) -> Iterator[Piece]:
+    def unpack(self, id: str, data: bytes) -> Generator[Piece, None, None]:
         """The items in an upload or a message. A still picture stays undecoded, for the engine."""
-        found = identify(data[:HEAD_BYTES])
-        if self.reading.kind == "image" and (found is None or found.medium == "image"):
-            return iter([(Item(id, data), None)])
-        if self.reading.kind == "row" and data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
-            return _pieces(self.reading, Item(id, data), 0)  # JSON needs no decoder that could crash.
-        return self.expand(Item(id, data))
+        item, found, kind = Item(id, data), identify(data[:HEAD_BYTES]), self.reading.kind
+        if kind == "image" and (found is None or found.medium == "image"):
+            yield item, None
+        elif kind == "row" and len(data) <= _SMALL_JSON and data.lstrip().startswith(b"{"):
+            try:
+                yield from list(_pieces(self.reading, item, 0))
+            except Exception as error:  # One message must not end the run, to be delivered again for ever.
+                yield Item(id, error=f"Cannot read this JSON: {error}."), None
+        else:
+            yield from self.expand(item)
 
     def can_read(self, item: Item) -> bool:
         """Whether a file decodes to its end without an error, as a half-written one does not."""

@@ -20,7 +20,7 @@ from foresift.sources.live.address import is_address, parse_address, redact
 from foresift.stream.checkpoint import START_AGAIN
 from foresift.stream.child import Process
 from foresift.stream.decoders import Decoders
-from foresift.stream.engine import open_engine
+from foresift.stream.engine import Engine, open_engine
 from foresift.stream.events import Events
 from foresift.stream.file_source import FileSource
 from foresift.stream.lane import Lane
@@ -72,16 +72,7 @@ def run(
             from foresift.stream.metrics import expose, make_registry
 
             stack.enter_context(expose(make_registry(recorder.tally, lanes, overload), options.metrics))
-        engine = open_engine(
-            model,
-            options.engine,
-            workers=options.workers,
-            explain=options.explain,
-            placement=options.placement,
-            address=options.address,
-            launched=launched,
-        )
-        stack.callback(engine.close)
+        engine = stack.enter_context(closing(_engine(model, options, launched)))
         output = stack.enter_context(claim.open())
         for lane in lanes:
             stack.callback(lane.shut)
@@ -108,6 +99,18 @@ def _settings(model: Model, options: RunOptions) -> dict[str, Any]:
         "--copy": options.copy,
         "--placement": options.placement,
     }
+
+
+def _engine(model: Model, options: RunOptions, launched: Sequence[Process]) -> Engine:
+    return open_engine(
+        model,
+        options.engine,
+        workers=options.workers,
+        explain=options.explain,
+        placement=options.placement,
+        address=options.address,
+        launched=launched,
+    )
 
 
 def _steering(model: Model, options: RunOptions) -> Steering:

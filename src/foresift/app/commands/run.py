@@ -27,11 +27,10 @@ class _Placement(enum.StrEnum):
 
 
 def command(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model file from train or tune.")],
+    model: Annotated[str, typer.Argument(help="A model file from train or tune.")],
     sources: Annotated[
         list[str],
         typer.Argument(
-            metavar="SOURCE...",
             help="Images, videos, sounds, folders, tables, rtsp://..., redis://HOST:PORT/STREAM or "
             "kafka://HOST:PORT/TOPIC.",
         ),
@@ -129,6 +128,8 @@ def _catch_signals() -> list[int]:
 
     def note(number: int, _frame: object) -> None:
         caught.append(number)
+        if os.isatty(2):
+            os.write(2, b"\nStopping after the items under way. Ctrl-C again stops at once.\n")
         for each in numbers:
             signal.signal(each, signal.SIG_DFL)
 

@@ -8,7 +8,7 @@ import typer
 
 
 def command(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model file from train or tune.")],
+    model: Annotated[str, typer.Argument(help="A model file from train or tune.")],
     host: Annotated[
         str, typer.Option(help="The address to bind. Any but loopback needs a token.")
     ] = "127.0.0.1",

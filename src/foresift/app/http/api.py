@@ -50,7 +50,7 @@ class Verdict:
 
 
 def create_app(service: Service, token: str | None = None, limits: Limits | None = None) -> FastAPI:
-    limits = limits or Limits(requests=max(16, 4 * service.workers))
+    limits = limits or Limits(requests=max(32, 4 * service.workers))
     # FastAPI's own pages at /docs and /redoc would load scripts from a CDN.
     app = FastAPI(title="foresift", version=__version__, docs_url=None, redoc_url=None)
     app.add_middleware(Guard, token=token, limits=limits)

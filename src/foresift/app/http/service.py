@@ -6,8 +6,9 @@ import itertools
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future
+from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -64,13 +65,14 @@ class Service:
 
     def classify(self, uploads: Iterable[tuple[str, bytes]], most_items: int) -> list[Verdict]:
         """The verdicts on named files, in order. A video, a sound or a table gives several."""
-        began, items = time.monotonic(), self._items(uploads, most_items)
+        began = time.monotonic()
         flights: deque[Future[list[Verdict]]] = deque()
         verdicts: list[Verdict] = []
-        while batch := list(itertools.islice(items, self._batch)):
-            flights.append(self._engine.submit(batch, self._steering.policy))
-            if len(flights) > self.workers:
-                verdicts += flights.popleft().result()
+        with closing(self._items(uploads, most_items)) as items:
+            while batch := list(itertools.islice(items, self._batch)):
+                flights.append(self._engine.submit(batch, self._steering.policy))
+                if len(flights) > self.workers:
+                    verdicts += flights.popleft().result()
         for flight in flights:
             verdicts += flight.result()
         self._observe(verdicts, time.monotonic() - began)
@@ -85,12 +87,14 @@ class Service:
         self._decoders.close()
         self._engine.close()
 
-    def _items(self, uploads: Iterable[tuple[str, bytes]], most: int) -> Iterator[Item]:
-        pieces = (piece for name, data in uploads for piece in self._decoders.unpack(name, data))
-        for count, (item, _) in enumerate(pieces):
-            if count == most:
-                raise TooManyItems
-            yield item
+    def _items(self, uploads: Iterable[tuple[str, bytes]], most: int) -> Generator[Item, None, None]:
+        count = itertools.count(1)
+        for name, data in uploads:
+            with closing(self._decoders.unpack(name, data)) as pieces:  # Closing frees its decoder.
+                for item, _ in pieces:
+                    if next(count) > most:
+                        raise TooManyItems
+                    yield item
 
     def _observe(self, verdicts: Sequence[Verdict], lag: float) -> None:
         with self._lock:
