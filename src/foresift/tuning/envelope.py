@@ -94,8 +94,9 @@ def sample_gate(outlet: Outlet, flows: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 @cache
 def _grid(resolution: int) -> np.ndarray:
-    """Purities that crowd toward 0 and 1, where envelopes bend most."""
-    return np.sin(np.linspace(0, np.pi / 2, resolution)) ** 2
+    """Purities that crowd toward both ends, and most toward 0, where the envelopes of deep nodes bend."""
+    steps = np.linspace(0, 1, resolution)
+    return steps**1.5 / (steps**1.5 + 5 * (1 - steps) ** 1.5)
 
 
 def _complete(start: Envelope, sample: Sampler) -> Envelope:

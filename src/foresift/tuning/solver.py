@@ -21,7 +21,7 @@ GAP = 1e-3
 """`exact` samples thinned envelopes more finely until its cost is within this share of its lower bound."""
 
 RESOLUTIONS = (97, 385, 1537, 6145)
-WHOLE_NODES = 256
+WHOLE_NODES = 64
 """Trees of up to this many nodes keep their envelopes whole."""
 
 
