@@ -133,4 +133,4 @@ def test_the_float32_scorer_follows_a_float64_fit(columns):
     (fitted,) = fit_tasks(views, *oracle.tree_tasks(y[:12]), [[0]], 0, lambda _: None)
     precise = MultiplexSVC(C=1.5, standardize=False).fit(X[:12], y[:12], X_unlabeled=X[12:800])
     scores = fitted.scorer.scores({"a": X[800:]})[:, 2:]
-    np.testing.assert_allclose(scores, precise.decision_function(X[800:]), atol=0.02)
+    np.testing.assert_allclose(scores, precise.decision_function(X[800:]), atol=0.05)

@@ -33,29 +33,32 @@ class Referee:
 
     def __init__(self, classes: np.ndarray, folds: np.ndarray, seed: int) -> None:
         rows = _sample(classes, folds, np.random.default_rng(seed))
-        self.rows = rows[np.argsort(folds[rows], kind="stable")]
-        edges = [*np.unique(folds[self.rows], return_index=True)[1], len(rows)]
+        self._rows = rows[np.argsort(folds[rows], kind="stable")]
+        edges = [*np.unique(folds[self._rows], return_index=True)[1], len(rows)]
         self._folds = [slice(edges[number], edges[number + 1]) for number in range(len(edges) - 1)]
-        labels, numbers = np.unique(classes[self.rows], return_inverse=True)
+        labels, numbers = np.unique(classes[self._rows], return_inverse=True)
         self._truth = np.eye(len(labels))[numbers]
-        self.can_judge = len(rows) >= _FEWEST_ROWS and len(labels) > 1 and len(self._folds) > 1
+        self._grams: dict[Kernel, np.ndarray] = {}
+        self._can_judge = len(rows) >= _FEWEST_ROWS and len(labels) > 1 and len(self._folds) > 1
 
-    def gram(self, kernel: Kernel, raw: np.ndarray) -> np.ndarray:
+    def _gram(self, kernel: Kernel, raw: np.ndarray) -> np.ndarray:
         """Return a view's normalised kernel on the sample."""
-        rows = kernel.scaled(raw[self.rows], np.float64)
-        gram = kernel.between(rows, self.rows if kernel.kind == "precomputed" else rows)
-        normalise(gram)
-        return gram.astype(np.float32)
+        if kernel not in self._grams:
+            rows = kernel.scaled(raw[self._rows], np.float64)
+            gram = kernel.between(rows, self._rows if kernel.kind == "precomputed" else rows)
+            normalise(gram)
+            self._grams[kernel] = gram.astype(np.float32)
+        return self._grams[kernel]
 
     def choose_kernel(
         self, kind: str, raw: np.ndarray, standardize: bool | None, gamma: float = 1.0, degree: int = 3
     ) -> Kernel:
         """Fit a view's kernel. With `standardize=None`, standardise unless that raises the loss."""
         kernel = fit_kernel(kind, raw, standardize is not False, gamma, degree)
-        if standardize is not None or not self.can_judge or kind in ("chi2", "precomputed"):
+        if standardize is not None or not self._can_judge or kind in ("chi2", "precomputed"):
             return kernel
         unscaled = fit_kernel(kind, raw, False, gamma, degree)
-        gain = self._loss(self.gram(kernel, raw)) - self._loss(self.gram(unscaled, raw))
+        gain = self._loss(self._gram(kernel, raw)) - self._loss(self._gram(unscaled, raw))
         return unscaled if gain > _SLIGHT else kernel
 
     def shares(
@@ -64,9 +67,9 @@ class Referee:
         """Return each view's share, summing to 1. The views of a family get equal shares, or none."""
         useful = np.array([np.ptp(raw, axis=0).any() for raw in raws])
         useful[0] |= not useful.any()
-        if not self.can_judge or useful.sum() == 1:
+        if not self._can_judge or useful.sum() == 1:
             return useful / useful.sum()
-        grams = [self.gram(kernel, raw) for kernel, raw in zip(kernels, raws, strict=True)]
+        grams = [self._gram(kernel, raw) for kernel, raw in zip(kernels, raws, strict=True)]
         useful = self._without_noise(grams, useful)
         names = np.array(families)
         members = np.array([useful & (names == name) for name in dict.fromkeys(names[useful])], dtype=float)
@@ -83,9 +86,9 @@ class Referee:
         costs: Sequence[float],
     ) -> float:
         """Return the first of the SVM's `costs`, unless another clearly wins."""
-        if not self.can_judge:
+        if not self._can_judge:
             return costs[0]
-        mixed = _mix([self.gram(kernel, raw) for kernel, raw in zip(kernels, raws, strict=True)], shares)
+        mixed = _mix([self._gram(kernel, raw) for kernel, raw in zip(kernels, raws, strict=True)], shares)
         return min(costs, key=lambda cost: self._loss(mixed, 0.5 / cost) + _EVIDENCE * (cost != costs[0]))
 
     def _without_noise(self, grams: Sequence[np.ndarray], useful: np.ndarray) -> np.ndarray:
