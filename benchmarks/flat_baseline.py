@@ -1,0 +1,109 @@
+"""The flat baseline: DINOv2-small's class token at 224 px, logistic regression, and the least-expected-cost rule.
+
+It borrows foresift's ONNX graph, in float32 unless told otherwise, so it has the same fused attention and the
+same shortened last block. As a program it labels a folder with one single-threaded process per core:
+
+    python benchmarks/flat_baseline.py GRAPH.onnx HEAD.npz FOLDER OUT.jsonl
+    python benchmarks/flat_baseline.py --decode SIZE FOLDER
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from multiprocessing import Pool
+from pathlib import Path
+from typing import Any
+
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
+
+import numpy as np
+from PIL import Image, ImageOps
+
+
+def write_graph(path: Path, int8: bool = False) -> Path:
+    from foresift.views.transformer import build_graph
+    from foresift.views.weights import load_weights
+
+    path.write_bytes(build_graph(load_weights(), 224, int8=int8))
+    return path
+
+
+def photos_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("."))
+
+
+def decode(size: int, path: Path) -> np.ndarray | None:
+    try:
+        with Image.open(path) as image:
+            image.draft("RGB", (size, size))
+            upright = ImageOps.exif_transpose(image).convert("RGB")
+        return np.asarray(upright.resize((size, size), Image.Resampling.BICUBIC))
+    except (OSError, ValueError):
+        return None
+
+
+def _decodes(size: int, path: Path) -> bool:
+    return decode(size, path) is not None
+
+
+@cache
+def _session(graph: Path) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+def embed(graph: Path, path: Path) -> np.ndarray | None:
+    pixels = decode(224, path)
+    return None if pixels is None else _session(graph).run(None, {"picture": pixels})[0][0]
+
+
+def in_parallel(function: Callable[[Path], Any], paths: Sequence[Path], chunk: int = 4) -> Iterator[Any]:
+    with Pool(len(os.sched_getaffinity(0)) if sys.platform == "linux" else None) as pool:
+        yield from pool.imap(function, paths, chunk)
+
+
+def fit_head(tokens: np.ndarray, labels: Sequence[str]) -> dict[str, np.ndarray]:
+    """Fit the regression, with C chosen by cross-validated log loss."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GridSearchCV
+
+    centre = tokens.mean(axis=0)
+    search = GridSearchCV(LogisticRegression(max_iter=1000), {"C": [3, 10, 30, 100, 300, 1000]}, scoring="neg_log_loss")
+    best = search.fit(_unit(tokens - centre), labels).best_estimator_
+    weights, bias = best.coef_.T, best.intercept_
+    if len(best.classes_) == 2:
+        weights, bias = np.c_[0 * weights, weights], np.r_[0, bias]
+    return {"centre": centre, "weights": weights, "bias": bias, "classes": best.classes_}
+
+
+def probabilities(head: dict[str, np.ndarray], tokens: np.ndarray) -> np.ndarray:
+    logits = _unit(tokens - head["centre"]) @ head["weights"] + head["bias"]
+    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
+
+
+def main(arguments: list[str]) -> None:
+    if arguments[0] == "--decode":
+        print(sum(in_parallel(partial(_decodes, int(arguments[1])), photos_in(Path(arguments[2])), 32)))
+        return
+    graph, head_file, folder, output = map(Path, arguments)
+    head, paths = dict(np.load(head_file)), photos_in(folder)
+    with output.open("w") as file:
+        for path, token in zip(paths, in_parallel(partial(embed, graph), paths), strict=True):
+            labels = [] if token is None else head["classes"][probabilities(head, token) > 0.5].tolist()
+            print(json.dumps({"id": str(path), "labels": labels}), file=file)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
