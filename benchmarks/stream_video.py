@@ -8,6 +8,7 @@ name starts with "pedestrians", and on a still scene made here from PHOTO.
 
 import argparse
 import json
+import os
 import tempfile
 from pathlib import Path
 
@@ -20,14 +21,20 @@ from foresift.stream.options import RunOptions
 from foresift.stream.run import Outcome, run
 
 
-def classify(model: str, video: Path, reuse: bool = True) -> tuple[list[dict], Outcome]:
+def classify(model: str, video: Path, reuse: bool = True) -> tuple[list[dict], Outcome, float]:
+    """The verdicts, the outcome, and the CPU seconds of all processes."""
+    before = sum(os.times()[:4])
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "verdicts.jsonl")
         outcome = run(RunOptions(model, (str(video),), str(output), reuse=reuse))
-        return [json.loads(line) for line in output.read_bytes().splitlines()], outcome
+        return (
+            [json.loads(line) for line in output.read_bytes().splitlines()],
+            outcome,
+            sum(os.times()[:4]) - before,
+        )
 
 
-def write_still_scene(photo: str, path: Path, seconds: int = 240, rate: int = 5) -> None:
+def write_still_scene(photo: str, path: Path, seconds: int = 180, rate: int = 5) -> None:
     """H.264 at 640 x 480 with sensor noise. From 100 s to 110 s a dark spot of 8 x 8 pixels crosses it."""
     scene = np.asarray(Image.open(photo).convert("RGB").resize((640, 480)), dtype=np.int16)
     random = np.random.default_rng(0)
@@ -49,7 +56,7 @@ def print_clips(model: str, clips: list[Path]) -> None:
     print("| Clip | Frames | Labelled right | Right sport likeliest | Unfamiliar |\n|---|---|---|---|---|")
     for clip in clips:
         for sport in (leaf for leaf in leaves if clip.name.startswith(leaf)):
-            verdicts, _ = classify(model, clip)
+            verdicts, *_ = classify(model, clip)
             labelled = sum(verdict["labels"] == [sport] for verdict in verdicts)
             likeliest = sum(next(iter(verdict["scores"]), None) == sport for verdict in verdicts)
             unfamiliar = sum(verdict["unfamiliar"] for verdict in verdicts)
@@ -57,18 +64,19 @@ def print_clips(model: str, clips: list[Path]) -> None:
 
 
 def print_reuse(model: str, videos: list[Path]) -> None:
-    print("\n| Video | Frames | Reused | Seconds without | Seconds with | Speed-up | Same verdict |")
+    print("\n| Video | Frames | Reused | Seconds, without / with | Speed-up | In CPU time | Same verdict |")
     print("|---|---|---|---|---|---|---|")
     for video in videos:
-        (plain, slow), (reusing, quick) = classify(model, video, reuse=False), classify(model, video)
-        same = np.mean(
-            [
-                all(one[key] == other[key] for key in ("labels", "concept", "unfamiliar"))
-                for one, other in zip(plain, reusing, strict=True)
-            ]
-        )
-        times = f"{slow.seconds:.1f} | {quick.seconds:.1f} | {slow.seconds / quick.seconds:.1f}"
-        print(f"| {video.name} | {len(plain)} | {quick.tally.reused} | {times} | {same:.1%} |", flush=True)
+        plain, slow, slow_cpu = classify(model, video, reuse=False)
+        reusing, quick, quick_cpu = classify(model, video)
+        same = np.mean([decision(one) == decision(other) for one, other in zip(plain, reusing, strict=True)])
+        times = f"{slow.seconds:.1f} / {quick.seconds:.1f} | {slow.seconds / quick.seconds:.1f}"
+        gain = f"{times} | {slow_cpu / quick_cpu:.1f}"
+        print(f"| {video.name} | {len(plain)} | {quick.tally.reused} | {gain} | {same:.1%} |", flush=True)
+
+
+def decision(verdict: dict) -> list:
+    return [verdict[key] for key in ("labels", "concept", "unfamiliar")]
 
 
 def main() -> None:

@@ -71,6 +71,20 @@ def test_poison_fairness_and_a_restarted_server(model, photos, redis_at, tmp_pat
     assert "s3cr3t" not in errors + output.read_text() + (tmp_path / "out.jsonl.checkpoint").read_text()
 
 
+def test_a_slow_consumer_keeps_its_messages_and_a_leaving_one_hands_them_back(redis_at, monkeypatch):
+    client, server, _ = redis_at
+    monkeypatch.setattr("foresift.sources.live.redis.ABANDONED_AFTER", 2.0)
+    for name in ("done", "held"):
+        client.xadd("in", {"id": name, "data": "x"})
+    address = parse_address(f"{server}/in")
+    with closing(open_inbox(address)) as other:
+        with closing(open_inbox(address)) as slow:
+            done, _ = slow.receive()
+            assert [other.receive() for _ in range(14)] == [[]] * 14  # A quarter of a second each.
+            slow.acknowledge([done.receipt])
+        assert [message.id for message in rig.until(other.receive)] == ["held"]
+
+
 def test_a_wrong_password_fails_at_once_and_is_not_shown(redis_at):
     with pytest.raises(ForesiftError, match="Cannot use redis://127") as caught:
         open_inbox(parse_address(f"{redis_at[1].replace('s3cr3t', 'wr0ng')}/in"))

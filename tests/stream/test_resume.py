@@ -152,6 +152,9 @@ def test_resume_without_a_checkpoint_destroys_nothing(model, photos, tmp_path):
     output.write_text(old := '{"id": "a", "labels": [], "unfamiliar": false, "error": null}\n')
     run(options)
     assert len(rig.lines(output)) == 60 and (tmp_path / "out.old1.jsonl").read_text() == old
+    output.unlink()
+    run(options)
+    assert len(rig.lines(output)) == 60
 
 
 def test_two_runs_cannot_share_an_output(model, photos, tmp_path):

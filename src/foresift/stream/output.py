@@ -64,8 +64,12 @@ class Claim:
             return
         with _locked(self.checkpoint, redact(self._options.output or "")):
             if self.checkpoint.exists() and (self._options.resume or not is_checkpoint(self.checkpoint)):
-                self.resumed = read_checkpoint(self.checkpoint)
-                self._check_resumable(self.resumed)
+                checkpoint = read_checkpoint(self.checkpoint)
+                if self.file is None or self.file.exists():
+                    self._check_resumable(checkpoint)
+                    self.resumed = checkpoint
+                elif checkpoint.loop is not None:
+                    log.warning("%s is gone, so the run starts from the beginning.", self.file)
             elif self.file is not None and self.file.exists() and self.file.stat().st_size:
                 self._check_replaceable(self.file)
             yield

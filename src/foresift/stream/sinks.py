@@ -91,8 +91,6 @@ class FileSink:
 
 def check_unchanged(path: Path, state: dict[str, Any]) -> None:
     """Refuse to resume an output that no longer starts with what the checkpoint saw there."""
-    if not path.exists():
-        raise ForesiftError(f"Cannot resume: {path} is gone, though its checkpoint is there. {START_AGAIN}")
     left, checksum = state["length"], 0
     with path.open("rb") as file:
         while left > 0 and (block := file.read(min(left, 2**20))):
