@@ -40,12 +40,14 @@ def _locate() -> Path:
         return path
 
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
     if isinstance(cached := try_to_load_from_cache(REPOSITORY, _FILE, revision=_REVISION), str):
         return Path(cached)
     log.info("Downloading the weights of %s (88 MB) from huggingface.co. This happens once.", REPOSITORY)
     try:
+        # Asked first because it fails at once without a network, where the download retries for half a minute.
+        get_hf_file_metadata(hf_hub_url(REPOSITORY, _FILE, revision=_REVISION), token=False, timeout=60)
         return Path(hf_hub_download(REPOSITORY, _FILE, revision=_REVISION, token=False))
     except Exception as error:  # The hub raises its own errors and those of its HTTP library.
         raise ForesiftError(
