@@ -16,7 +16,8 @@ from foresift.model.policy import SUSPECT_RISK, Policy
 from foresift.model.scoring import Scored, keep_best_label, leaf_rates
 from foresift.model.trained import Trained
 from foresift.tree import Costs, route
-from foresift.tuning.evidence import Evidence
+from foresift.tuning.evidence import Evidence, build_problem
+from foresift.tuning.problem import Problem
 from foresift.tuning.targets import Target, meet_targets
 from foresift.tuning.thresholds import Tuned, choose_thresholds
 
@@ -51,19 +52,25 @@ def held_out(trained: Trained, costs: Costs, shares: np.ndarray) -> Scored:
     return Scored(trained, costs, scores, strangeness, trained.truth, weights, trained.folds)
 
 
-def tune_thresholds(evidence: Evidence, project: Project, seed: int) -> Tuned:
-    """Choose thresholds by the project's strategy."""
+def coalitions_of(project: Project) -> tuple[int | None, dict[str, Any] | None]:
+    """The depth that gates look ahead by default, and the coalitions of the gates that the project names."""
     coalitions: dict[str, Any] = dict(project.coalitions)
     depth = coalitions.pop("default", None)
     if isinstance(depth, list):
         raise UsageError(
             f"{project.origin.place('coalitions', 'default')}: give a depth, not names of nodes."
         )
+    return depth, coalitions or None
+
+
+def tune_thresholds(evidence: Evidence, project: Project, seed: int) -> Tuned:
+    """Choose thresholds by the project's strategy."""
+    depth, coalitions = coalitions_of(project)
     return choose_thresholds(
         evidence,
         project.strategy,
         depth=depth,
-        coalitions=coalitions or None,
+        coalitions=coalitions,
         capacities=project.capacities or None,
         seed=seed,
     )
@@ -104,7 +111,7 @@ def make_plan(
         limits=np.full((stages, leaves), np.inf),
         suspect=never,
         far=never,
-        shift=np.log(shares * trained.counts.sum() / trained.counts),
+        shift=_shift(trained, shares),
         local=project.scoring == "local",
         one_label=project.one_label,
     )
@@ -132,7 +139,28 @@ def make_plan(
     evidence = scored.evidence(policy)
     tuned = tune_thresholds(evidence, project, trained.seed)
     thresholds = meet_targets(evidence, tuned.thresholds, targets) if targets else tuned.thresholds
+    if policy.local:
+        work = np.array([tuned.work.get(node, 0.0) for node in trained.tree.nodes])
+        pinned = np.array([tuned.pinned.get(gate, np.nan) for gate in trained.tree.gates])
+        policy = replace(policy, shares=shares, work=work, pinned=pinned)
     return Plan(replace(policy, thresholds=thresholds), tuned, evidence, ladder, scored)
+
+
+def problem_behind(trained: Trained, costs: Costs, policy: Policy) -> Problem:
+    """The curves and prices from which `make_plan` chose a local policy's thresholds, bit for bit."""
+    assert policy.shares is not None and policy.work is not None and policy.pinned is not None
+    scored = held_out(trained, costs, policy.shares)
+    plain = replace(policy, shift=_shift(trained, policy.shares), sharpness=1.0)
+    if policy.sharpness != 1 or not np.allclose(policy.shift, plain.shift, rtol=0, atol=1e-12):
+        scored = _reweighted(scored, plain, policy)
+    work = dict(zip(trained.tree.nodes, policy.work.tolist(), strict=True))
+    pins = zip(trained.tree.gates, policy.pinned.tolist(), strict=True)
+    pinned = {gate: threshold for gate, threshold in pins if not np.isnan(threshold)}
+    return build_problem(scored.evidence(policy), work=work, pinned=pinned)
+
+
+def _shift(trained: Trained, shares: np.ndarray) -> np.ndarray:
+    return np.log(shares * trained.counts.sum() / trained.counts)
 
 
 def _reweighted(scored: Scored, old: Policy, new: Policy) -> Scored:

@@ -27,6 +27,9 @@ class Policy:
     `limits[stage, leaf]`, for every leaf that it might be given, makes it unfamiliar where it leaves.
     `shift` and `sharpness` move the leaves' log probabilities from the training data to the stream.
     The share `audit` of the items, chosen by id, is also scored at the stages after the one that it leaves.
+
+    Under local scoring, `shares`, `work` (by node) and `pinned` (by gate, NaN where free) record what the
+    thresholds were chosen for, so that nodes which work apart can negotiate them again.
     """
 
     thresholds: np.ndarray
@@ -40,6 +43,9 @@ class Policy:
     one_label: bool = False
     audit: float = 0.0
     version: int | None = None
+    shares: np.ndarray | None = None
+    work: np.ndarray | None = None
+    pinned: np.ndarray | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON. Array entries are text, since JSON has no infinity."""
@@ -61,8 +67,10 @@ class Policy:
         """Whether a policy read from a file is whole, and made for a model of this size."""
         arrays = (self.thresholds, self.cutoffs, self.limits, self.suspect, self.far, self.shift)
         shapes = [(2 * leaves - 2,), (stages - 1,), (stages, leaves), (stages,), (stages,), (leaves,)]
+        record = [np.shape(array) for array in (self.shares, self.work, self.pinned) if array is not None]
         return (
             [np.shape(array) for array in arrays] == shapes
+            and record in ([], [(leaves,), (leaves - 1,), (2 * leaves - 2,)])
             and not any(np.isnan(array).any() for array in arrays)
             and bool(np.isfinite([*self.shift, self.sharpness, self.audit]).all())
         )
