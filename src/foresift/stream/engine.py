@@ -39,14 +39,17 @@ def open_engine(
     explain: bool = False,
     placement: str = "replicas",
     address: str | None = None,
+    pins: Sequence[str] = (),
     launched: Sequence[Process] = (),
 ) -> Engine:
-    """Start the engine of that name. `placement` and `address` are Ray's; `launched` is from `head_start`."""
+    """Start the engine of that name. `launched` is from `head_start`; the three before it are Ray's."""
     model.prepare()
     if name == "ray":
         from foresift.stream.ray.engine import open_ray_engine
 
-        return open_ray_engine(model, placement=placement, address=address, workers=workers, explain=explain)
+        return open_ray_engine(
+            model, placement=placement, address=address, workers=workers, explain=explain, pins=pins
+        )
 
     from foresift.stream.local import LocalEngine
 

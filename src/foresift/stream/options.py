@@ -41,6 +41,7 @@ class RunOptions:
     engine: str = "local"
     placement: str = "replicas"
     address: str | None = None
+    pins: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_fps(self.fps)
@@ -58,6 +59,10 @@ class RunOptions:
                 "--address names a Ray cluster. Give --engine ray with it.",
             ),
             (self.engine != "ray" and self.placement != "replicas", "--placement nodes needs --engine ray."),
+            (
+                self.pins and not (self.placement == "nodes" and self.address),
+                "--pin needs --placement nodes, and the --address of a cluster that has the resource.",
+            ),
             (
                 self.watch and not any(map(os.path.isdir, self.paths)),
                 "--watch needs a folder among the sources.",

@@ -73,6 +73,10 @@ def command(
     address: Annotated[
         str | None, typer.Option(metavar="RAY", help="A Ray cluster to join. Default: a private one.")
     ] = None,
+    pin: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NODE=RESOURCE", help="Keep a node's actor on machines with a Ray resource."),
+    ] = None,
 ) -> None:
     """Classify files, cameras or broker messages, and write one verdict per item."""
     from foresift.stream.options import RunOptions
@@ -96,6 +100,7 @@ def command(
         engine=engine.value,
         placement=placement.value,
         address=address,
+        pins=tuple(pin or ()),
     )
     caught = _catch_signals()
 
