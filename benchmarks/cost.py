@@ -27,9 +27,15 @@ def baseline_tokens(folders: dict[str, Path], kept: Path | None) -> dict[str, np
         embed = partial(flat_baseline.embed, flat_baseline.write_graph(Path(scratch, "graph.onnx")))
         for part, folder in folders.items():
             paths = [path for path in flat_baseline.photos_in(folder) if path.parent != folder]
-            read = [pair for pair in zip(paths, flat_baseline.in_parallel(embed, paths), strict=True) if pair[1] is not None]
+            read = [
+                pair
+                for pair in zip(paths, flat_baseline.in_parallel(embed, paths), strict=True)
+                if pair[1] is not None
+            ]
             arrays[part] = np.array([token for _, token in read])
-            arrays[f"{part}_labels"] = np.array([path.parent.relative_to(folder).as_posix() for path, _ in read])
+            arrays[f"{part}_labels"] = np.array(
+                [path.parent.relative_to(folder).as_posix() for path, _ in read]
+            )
     if kept:
         np.savez(kept, **arrays)
     return arrays
@@ -45,7 +51,9 @@ def main() -> None:
     parser.add_argument("train", type=Path)
     parser.add_argument("test", type=Path)
     parser.add_argument("projects", nargs="*", default=[""])
-    parser.add_argument("--tokens", type=Path, help="keeps the baseline's embeddings from one run to the next")
+    parser.add_argument(
+        "--tokens", type=Path, help="keeps the baseline's embeddings from one run to the next"
+    )
     options = parser.parse_args()
 
     tokens = baseline_tokens({"train": options.train, "test": options.test}, options.tokens)
@@ -60,16 +68,37 @@ def main() -> None:
         result = model.evaluate(options.test, thorough=True)
         order = [model.leaves.index(model.taxonomy.find(name)) for name in head["classes"]]
         given = flat > model.costs.break_even[order]
-        theirs = ((given & ~true) @ model.costs.false_alarm[order] + (true & ~given) @ model.costs.miss[order]).mean()
+        theirs = (
+            (given & ~true) @ model.costs.false_alarm[order] + (true & ~given) @ model.costs.miss[order]
+        ).mean()
         figures = (theirs, result.cost, result.cost / theirs, model.forecast["cost"], cost_at_random(result))
         summary = result.to_dict()
         shares = (f"{summary['price']:.2f}", f"{summary['unfamiliar'] / result.items:.1%}")
-        rows.append((Path(project).name or "none", budget or "none", *(f"{each:.3f}" for each in figures), *shares))
-    headings = ("Project", "Budget", "Flat", "foresift", "Ratio", "Forecast", "Random stages", "Compute", "Withheld")
+        rows.append(
+            (Path(project).name or "none", budget or "none", *(f"{each:.3f}" for each in figures), *shares)
+        )
+    headings = (
+        "Project",
+        "Budget",
+        "Flat",
+        "foresift",
+        "Ratio",
+        "Forecast",
+        "Random stages",
+        "Compute",
+        "Withheld",
+    )
     print_table(headings, rows)
     classic = foresift.train(options.train, first, views="classic").evaluate(options.test)
-    accuracies = (true[np.arange(len(flat)), flat.argmax(axis=1)].mean(), trained.evaluate(options.test).accuracy)
-    print("Accuracy: flat {:.1%}, foresift {:.1%}, classic views alone {:.1%}.".format(*accuracies, classic.accuracy))
+    accuracies = (
+        true[np.arange(len(flat)), flat.argmax(axis=1)].mean(),
+        trained.evaluate(options.test).accuracy,
+    )
+    print(
+        "Accuracy: flat {:.1%}, foresift {:.1%}, classic views alone {:.1%}.".format(
+            *accuracies, classic.accuracy
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -48,7 +48,9 @@ def main(model_file: str, test: str, trials: str = "10") -> None:
         totals += costs * bool(trial)
         rows.append((", ".join(names[leaf] for leaf in common) if trial else "Steady stream", *costs))
     rows.append(("Mean of the changed streams", *totals / int(trials)))
-    table = [(name, f"{before:.3f}", f"{after:.3f}", f"{after / before - 1:+.0%}") for name, before, after in rows]
+    table = [
+        (name, f"{before:.3f}", f"{after:.3f}", f"{after / before - 1:+.0%}") for name, before, after in rows
+    ]
     print_table(("Common concepts", "Fixed", "`--adapt`", "Change"), table)
 
 

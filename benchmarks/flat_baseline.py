@@ -75,7 +75,9 @@ def fit_head(tokens: np.ndarray, labels: Sequence[str]) -> dict[str, np.ndarray]
     from sklearn.model_selection import GridSearchCV
 
     centre = tokens.mean(axis=0)
-    search = GridSearchCV(LogisticRegression(max_iter=1000), {"C": [3, 10, 30, 100, 300, 1000]}, scoring="neg_log_loss")
+    search = GridSearchCV(
+        LogisticRegression(max_iter=1000), {"C": [3, 10, 30, 100, 300, 1000]}, scoring="neg_log_loss"
+    )
     best = search.fit(_unit(tokens - centre), labels).best_estimator_
     weights, bias = best.coef_.T, best.intercept_
     if len(best.classes_) == 2:

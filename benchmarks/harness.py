@@ -26,7 +26,9 @@ def measure(*arguments: object, env: dict[str, str] | None = None) -> Measured:
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise SystemExit(f"Failed: {' '.join(command)}")
-    return Measured(time.perf_counter() - began, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    return Measured(
+        time.perf_counter() - began, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    )
 
 
 def foresift_process(*arguments: object, env: dict[str, str] | None = None) -> Measured:

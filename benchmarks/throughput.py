@@ -32,14 +32,20 @@ def repeat(photos: Path, folder: Path, count: int) -> Path:
 
 def run_seconds(model: foresift.Model, folder: Path, *options: object) -> float:
     model.save(path := folder.with_name("model.sift"))
-    return foresift_process("run", path, folder, "-o", folder.with_name("out.jsonl"), "--overwrite", *options).seconds
+    return foresift_process(
+        "run", path, folder, "-o", folder.with_name("out.jsonl"), "--overwrite", *options
+    ).seconds
 
 
 def neural(options: argparse.Namespace, scratch: Path) -> None:
     folder = repeat(options.photos, scratch / "neural", options.count)
     model = foresift.train(options.train, options.projects[0].partition("@")[0])
     # The regression's weights do not change its speed, so they need no fitting here.
-    head = {"centre": np.zeros(384), "weights": np.zeros((384, len(model.leaves))), "bias": np.zeros(len(model.leaves))}
+    head = {
+        "centre": np.zeros(384),
+        "weights": np.zeros((384, len(model.leaves))),
+        "bias": np.zeros(len(model.leaves)),
+    }
     np.savez(scratch / "head.npz", classes=model.tree.leaves, **head)
     seconds = {}
     for name, int8 in (("Flat baseline", False), ("Flat baseline in int8", True)):
@@ -51,7 +57,10 @@ def neural(options: argparse.Namespace, scratch: Path) -> None:
         project, _, budget = entry.partition("@")
         tuned = model.tune(project, budget=budget or None)
         seconds[f"foresift, {Path(project).name}, budget {budget or 'none'}"] = run_seconds(tuned, folder)
-    rows = [(name, f"{options.count / own:.1f}", *(f"{peer / own:.2f}" for peer in peers)) for name, own in seconds.items()]
+    rows = [
+        (name, f"{options.count / own:.1f}", *(f"{peer / own:.2f}" for peer in peers))
+        for name, own in seconds.items()
+    ]
     print_table(("Program", "Photos a second", "To flat", "To flat in int8", "To decoding"), rows)
 
 
@@ -59,10 +68,15 @@ def classic(options: argparse.Namespace, scratch: Path) -> None:
     model, rows = foresift.train(options.train, views="classic"), []
     for count in (options.count, 10 * options.count):
         folder = repeat(options.photos, scratch / f"classic-{count}", count)
-        pairs = [(measure(BASELINE, "--decode", model.size, folder).seconds, run_seconds(model, folder)) for _ in range(3)]
+        pairs = [
+            (measure(BASELINE, "--decode", model.size, folder).seconds, run_seconds(model, folder))
+            for _ in range(3)
+        ]
         decoding, own = np.median(pairs, axis=0)
         rows.append((f"{count:,}", f"{decoding:.2f} s", f"{own:.2f} s", f"{own / decoding:.2f}"))
-    print_table(("Photos", f"Decoding alone, to {model.size} px", "foresift, classic views", "Ratio of times"), rows)
+    print_table(
+        ("Photos", f"Decoding alone, to {model.size} px", "foresift, classic views", "Ratio of times"), rows
+    )
 
 
 def main() -> None:

@@ -34,14 +34,19 @@ def photos(folder: Path, project: list[object], scratch: Path) -> None:
         "`tune`": foresift_process("tune", model, *project, "--budget", 0.45, "-o", model),
     }
     unit = next(iter(steps.values())).seconds
-    rows = [(name, f"{m.seconds:.1f}", f"{m.seconds / unit:.3f}", f"{m.megabytes:,.0f}") for name, m in steps.items()]
+    rows = [
+        (name, f"{m.seconds:.1f}", f"{m.seconds / unit:.3f}", f"{m.megabytes:,.0f}")
+        for name, m in steps.items()
+    ]
     print_table(("Step", "Seconds", "Ratio", "Peak MB"), rows)
 
 
 def write_rows(path: Path, leaves: int, each: int, seed: int) -> Path:
     """Two views of 64 columns, with leaves in families of ten around Gaussian centres."""
     world, labels = np.random.default_rng(0), np.arange(leaves * each) % leaves
-    centres = world.normal(size=(leaves, 128))[np.arange(leaves) // 10] + 0.45 * world.normal(size=(leaves, 128))
+    centres = world.normal(size=(leaves, 128))[np.arange(leaves) // 10] + 0.45 * world.normal(
+        size=(leaves, 128)
+    )
     rows = centres[labels] + np.random.default_rng(seed).normal(size=(len(labels), 128))
     header = ",".join(["label", *(f"{view}.{column}" for view in "ab" for column in range(64))])
     np.savetxt(path, np.c_[labels, rows], fmt="%.4g", delimiter=",", header=header, comments="")
@@ -56,9 +61,16 @@ def rows(scratch: Path) -> None:
         tuning = foresift_process("tune", model, "-o", model)
         trained = foresift.load(model)
         accuracy = trained.evaluate(write_rows(scratch / "test.csv", leaves, 2000 // leaves, 2)).accuracy
-        figures = (f"{took.seconds:.1f}", f"{took.megabytes:,.0f}", f"{tuning.seconds:.1f}", f"{accuracy:.1%}")
+        figures = (
+            f"{took.seconds:.1f}",
+            f"{took.megabytes:,.0f}",
+            f"{tuning.seconds:.1f}",
+            f"{accuracy:.1%}",
+        )
         table.append((leaves, f"{leaves * each:,}", trained.stages[0].solver, *figures))
-    print_table(("Leaves", "Rows", "Solver", "`train` seconds", "Peak MB", "`tune` seconds", "Accuracy"), table)
+    print_table(
+        ("Leaves", "Rows", "Solver", "`train` seconds", "Peak MB", "`tune` seconds", "Accuracy"), table
+    )
 
 
 def main() -> None:

@@ -49,7 +49,7 @@ class Features:
         if isinstance(content, str):
             try:
                 with open_file(content) as file:
-                    return hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]
+                    return hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]
             except OSError as error:
                 raise ItemError(f"The file cannot be read: {error.strerror}.") from error
         if isinstance(content, bytes):

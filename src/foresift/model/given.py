@@ -33,14 +33,12 @@ class GivenScores:
         logs = np.where(self.is_probability, np.log(np.clip(columns, _TINY, 1 - _TINY)), columns)
         raw = np.empty((len(columns), len(self.tasks)))
         for task, (yes, no) in enumerate(self.sides):
-            sums = [np.logaddexp.reduce(logs[:, side], axis=1) if side else None for side in (yes, no)]
+            first = np.logaddexp.reduce(logs[:, yes or no], axis=1)
             if yes and no:
-                raw[:, task] = sums[0] - sums[1]
-                continue
-            alone = sums[0] if yes else sums[1]
-            if self.is_probability[list(yes or no)].all():
-                alone = alone - np.log(np.maximum(-np.expm1(alone), _TINY))
-            raw[:, task] = alone if yes else -alone
+                first = first - np.logaddexp.reduce(logs[:, no], axis=1)
+            elif self.is_probability[list(yes or no)].all():
+                first = first - np.log(np.maximum(-np.expm1(first), _TINY))
+            raw[:, task] = first if yes else -first
         return np.clip(raw * self.scale + self.offset, -1e6, 1e6)
 
 

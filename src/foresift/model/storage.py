@@ -86,7 +86,9 @@ def _contents(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
     def keep(array: np.ndarray) -> str:
         array = np.ascontiguousarray(array)
-        name = names.setdefault((array.dtype, array.shape, hashlib.sha256(array).digest()), str(len(names)))
+        name = names.setdefault(
+            (array.dtype, array.shape, hashlib.sha256(array.data).digest()), str(len(names))
+        )
         arrays[name] = array
         return name
 
@@ -97,5 +99,5 @@ def _digest(document: Any, arrays: Mapping[str, np.ndarray]) -> str:
     digest = hashlib.sha256(json.dumps(document).encode())
     for name in sorted(arrays):
         digest.update(f"{name}{arrays[name].dtype}{arrays[name].shape}".encode())
-        digest.update(arrays[name])
+        digest.update(arrays[name].data)
     return digest.hexdigest()

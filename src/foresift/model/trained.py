@@ -70,8 +70,9 @@ class Trained:
     def score(self, stage: Stage, features: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Give the scores (items x nodes and leaves) and the strangeness of items, from their views."""
         count = len(features[stage.views[0]])
+        distances: dict[str, np.ndarray] = {}
         if stage.scorer is None:
-            scores, distances = np.zeros((count, stage.held_out.shape[1]), np.float32), {}
+            scores = np.zeros((count, stage.held_out.shape[1]), np.float32)
         else:
             scores, distances = stage.scorer.scores_and_strangeness(features)
         if self.given is not None:
