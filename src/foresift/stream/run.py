@@ -54,6 +54,10 @@ def run(
     """Do what `foresift run` does. Once `stopping` is true, finish the batches in flight and return."""
     began = time.monotonic()
     model = load(options.model)
+    if options.placement == "nodes":
+        from foresift.stream.ray.fitness import check_model
+
+        check_model(model, options.model)
     sorter = Sorter(options.sort_into, options.copy, options.paths) if options.sort_into else None
     claim, wake = Claim(options, _settings(model, options)), threading.Event()
     largest = options.batch_size or LARGEST_BATCH[model.kind]
@@ -109,6 +113,7 @@ def _engine(model: Model, options: RunOptions, launched: Sequence[Process]) -> E
         explain=options.explain,
         placement=options.placement,
         address=options.address,
+        pins=options.pins,
         launched=launched,
     )
 
@@ -118,7 +123,8 @@ def _steering(model: Model, options: RunOptions) -> Steering:
 
 
 def _overload(model: Model, options: RunOptions, sources: list[Source]) -> Overload:
-    thriftier = model.thrifty_policies()[1:] if any(source.backlog for source in sources) else []
+    staged = options.placement != "nodes"  # The nodes' actors hold the last stage only.
+    thriftier = model.thrifty_policies()[1:] if staged and any(source.backlog for source in sources) else []
     return Overload(
         [replace(policy, one_label=True) if options.one_label else policy for policy in thriftier]
     )
