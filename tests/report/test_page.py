@@ -195,3 +195,12 @@ def test_the_command_gives_json_beside_the_report_and_replaces_only_a_report(pic
     rows = json.loads(done.stdout)["strategies"]
     assert rows[-1]["strategy"] == "flat baseline" and rows[-1].keys() == rows[0].keys()
     assert "tested on 9 labelled" in Page(tmp_path / "report.html").text
+
+
+def test_rows_that_left_early_may_lack_the_dearer_view(odd, tmp_path):
+    model, rows = odd[0].tune(budget=0.3), fabric.read_csv(odd[1])
+    for row in rows[::3]:
+        row["colour.5"] = ""
+    holes = fabric.write_csv(tmp_path / "holes.csv", [list(rows[0]), *(row.values() for row in rows)])
+    findings, page = report(model, holes, tmp_path)
+    assert findings.result["items"] > 100 and "the 100 rows here that all can score" in page.text

@@ -53,7 +53,7 @@ class Findings:
     """`model` is the result of `describe`, and `result` that of `Evaluation.to_dict`.
 
     Rates and costs are weighted to the project's shares, if it states any; counts never are. `leaves` and
-    `inner` leave out what is ignored, and put the costliest first.
+    `inner` leave out what is ignored, and put the costliest first. `found` is the recall of all `leaves`.
     """
 
     model: dict[str, Any]
@@ -63,6 +63,7 @@ class Findings:
     silent_cost: float
     price: float
     outcomes: Outcomes
+    found: Estimate | None
     leaves: list[Score]
     inner: list[Score]
     flows: list[Flow]
@@ -93,6 +94,7 @@ def gather_findings(evaluation: Evaluation, workers: int | None = None) -> Findi
         silent_cost=sample.mean(evaluation.costs.miss[evaluation.truth]),
         price=sample.mean(prices),
         outcomes=_outcomes(evaluation, sample),
+        found=sample.rate(_hits(evaluation), among=evaluation.costs.wanted[evaluation.truth]),
         leaves=[scores[leaf] for leaf in leaves],
         inner=[score for concept, score in scores.items() if model.taxonomy.children[concept]],
         flows=gate_flows(evaluation),
@@ -107,9 +109,14 @@ def gather_findings(evaluation: Evaluation, workers: int | None = None) -> Findi
     )
 
 
+def _hits(evaluation: Evaluation) -> np.ndarray:
+    """Which items got their true label."""
+    return evaluation.labels[np.arange(evaluation.items), evaluation.truth]
+
+
 def _outcomes(evaluation: Evaluation, sample: Sample) -> Outcomes:
     truth, given = evaluation.truth, evaluation.labels.sum(axis=1)
-    hit, wanted = evaluation.labels[np.arange(len(truth)), truth], evaluation.costs.wanted[truth]
+    hit, wanted = _hits(evaluation), evaluation.costs.wanted[truth]
     return Outcomes(
         right=sample.mean(np.where(wanted, hit & (given == 1), given == 0)),
         right_and_wrong=sample.mean(hit & (given > 1)),
@@ -132,7 +139,7 @@ def _scores(evaluation: Evaluation, sample: Sample) -> dict[Concept, Score]:
 def _score(evaluation: Evaluation, sample: Sample, concept: Concept, below: list[int]) -> Score:
     costs, truth, taxonomy = evaluation.costs, evaluation.truth, evaluation.model.taxonomy
     labels, true = evaluation.labels[:, below], np.isin(truth, below)
-    given, hit = labels.sum(axis=1) > 0, evaluation.labels[np.arange(len(truth)), truth]
+    given, hit = labels.sum(axis=1) > 0, _hits(evaluation)
     miss, false_alarm = costs.miss[below], costs.false_alarm[below]
     charges = labels @ false_alarm + true * np.where(hit, -costs.false_alarm[truth], costs.miss[truth])
     is_leaf = not taxonomy.children[concept]

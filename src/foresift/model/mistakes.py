@@ -57,7 +57,10 @@ def count_confusions(evaluation: Evaluation) -> Confusions:
         labels: Sequence[str | None] = verdict.labels
         counts.update((truth, label) for label in labels or [None])
     right = {(name, None if name in ignored else name) for name in names}
-    commonest = [pair for pair, _ in counts.most_common() if pair not in right]
+    miss = dict(zip(names, evaluation.costs.miss, strict=True))
+    commonest = sorted(
+        (pair for pair in counts if pair not in right), key=lambda pair: (-counts[pair], -miss[pair[0]])
+    )
     if len(names) > SHOWN_LEAVES:
         involved = (name for pair in sorted(commonest, key=lambda pair: pair[1] is None) for name in pair)
         chosen = set([name for name in dict.fromkeys(involved) if name][:SHOWN_LEAVES])
@@ -70,9 +73,8 @@ def count_confusions(evaluation: Evaluation) -> Confusions:
 
 def find_mistakes(evaluation: Evaluation) -> tuple[list[Mistake], list[Mistake]]:
     """The costliest mistakes, and the items whose labels in the data are likeliest to be wrong."""
-    traces, truth, costs = evaluation.traces, evaluation.truth, evaluation.item_costs
-    best = np.array([trace.probabilities.argmax() for trace in traces])
-    sureness = np.array([trace.probabilities.max() for trace in traces])
+    truth, costs, probabilities = evaluation.truth, evaluation.item_costs, _last_probabilities(evaluation)
+    best, sureness = probabilities.argmax(axis=1), probabilities.max(axis=1)
     familiar = np.array([not verdict.unfamiliar for verdict in evaluation.verdicts])
     doubted = (best != truth) & (sureness >= SURE) & familiar & (truth < len(evaluation.model.leaves))
     suspects = _one_a_file(evaluation, (row for row in np.argsort(-sureness, kind="stable") if doubted[row]))
@@ -91,6 +93,16 @@ def find_mistakes(evaluation: Evaluation) -> tuple[list[Mistake], list[Mistake]]
         )
 
     return [describe(row) for row in costliest], [describe(row) for row in suspects]
+
+
+def _last_probabilities(evaluation: Evaluation) -> np.ndarray:
+    """The last stage is the best judge of a label, wherever the item left."""
+    model, traces = evaluation.model, evaluation.traces
+    probabilities = np.array([trace.probabilities for trace in traces])
+    if rows := [row for row, trace in enumerate(traces) if trace.scores]:
+        scores = np.array([traces[row].scores[-1] for row in rows])
+        probabilities[rows] = model.policy.probabilities(model.tree, model.stages[-1], scores)
+    return probabilities
 
 
 def _one_a_file(evaluation: Evaluation, rows: Iterable[int]) -> list[int]:

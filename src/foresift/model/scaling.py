@@ -28,14 +28,15 @@ class _Scaled:
 
 
 class SampleScale:
-    """Centres each view, evens out its columns unless they share a unit, and gives all views one weight.
+    """Centres each view, evens out its columns unless they share a unit, and weighs it by its width.
 
     `sample` holds the scaled training rows, whose mean squared length is 1.
     """
 
     def __init__(self, trained: Trained) -> None:
         views = [view for view in trained.views if view.name in trained.sample]
-        self._parts = [_fit(view, trained.sample[view.name], len(views)) for view in views]
+        width = sum(rows.shape[1] for rows in trained.sample.values())
+        self._parts = [_fit(view, trained.sample[view.name], width) for view in views]
         self.sample = self._join([trained.sample[view.name] for view in views])
 
     def row(self, features: Features) -> np.ndarray:
@@ -47,12 +48,12 @@ class SampleScale:
         return np.clip(np.concatenate(scaled, axis=-1), -_FARTHEST, _FARTHEST).astype(np.float32)
 
 
-def _fit(view: View, rows: np.ndarray, views: int) -> _Scaled:
+def _fit(view: View, rows: np.ndarray, whole_width: int) -> _Scaled:
     is_probability = (rows.min(axis=0) >= 0) & (rows.max(axis=0) <= 1) & (view.name == SCORES)
     values = _log_odds(rows, is_probability)
     spread = values.std(axis=0)
     scale = np.ones(len(spread)) if view.standardize is False else 1 / np.where(spread > 0, spread, np.inf)
-    length = np.sqrt(views) * np.linalg.norm(spread * scale)
+    length = np.sqrt(whole_width / len(spread)) * np.linalg.norm(spread * scale)
     return _Scaled(view, is_probability, values.mean(axis=0), scale / (length or 1.0))
 
 
