@@ -14,7 +14,7 @@ COLOURS = {"red": (200, 40, 40), "green": (40, 180, 60), "blue": (50, 60, 210)}
 
 def draw_rows(labels, seed, noise=None):
     """Rows of the views `rough` and `fine`. Leaves of one parent lie near each other."""
-    noise = noise or {"rough": 1.3, "fine": 0.8}
+    noise = noise or {"rough": 0.6, "fine": 1.0}
     world, rng = np.random.default_rng(7), np.random.default_rng(seed)
     columns = {}
     for view, spread in noise.items():

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from foresift.model.model import Model, load
     from foresift.model.training import train
     from foresift.model.verdict import Verdict
+    from foresift.report.page import write_report
+    from foresift.report.sheet import write_review_sheet
     from foresift.svm.estimator import MultiplexSVC
     from foresift.tuning import Problem, Solution, solve
 
@@ -29,6 +31,8 @@ __all__ = [
     "load",
     "solve",
     "train",
+    "write_report",
+    "write_review_sheet",
 ]
 
 # Each name is imported on first use, so that `foresift --help` and `solve` load nothing heavy.
@@ -45,6 +49,8 @@ _HOMES = {
     "load": "model.model",
     "solve": "tuning",
     "train": "model.training",
+    "write_report": "report.page",
+    "write_review_sheet": "report.sheet",
 }
 
 

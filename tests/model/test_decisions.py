@@ -62,7 +62,7 @@ def test_strategies_stand_side_by_side(row_model, test_table):
     assert max(costs["auto"], costs["exact"]) < 0.9 * costs["thresholds at zero"]
 
 
-@pytest.mark.parametrize("budget", [0.3, 0.5])
+@pytest.mark.parametrize("budget", [0.2, 0.3])
 def test_a_budget_is_kept_and_beats_chance(staged_model, test_table, budget):
     result = staged_model.tune(budget=budget).evaluate(test_table, thorough=True)
     summary, charges = result.to_dict(), result.scored.charges(result.model.policy)
@@ -110,7 +110,7 @@ def test_shares_move_the_thresholds(row_model, tmp_path):
 
 
 def test_targets_hold_through_the_stages(staged_model, test_table):
-    targets = {"fox": {"precision": 0.8}, "vehicle": {"recall": 0.95}}
+    targets = {"fox": {"precision": 0.8, "confidence": 0.99}, "vehicle": {"recall": 0.95, "confidence": 0.99}}
     reached = staged_model.tune(targets=targets, budget=0.7).evaluate(test_table).to_dict()["targets"]
     assert [row["reached"] >= row["least"] for row in reached] == [True, True]
     with pytest.raises(foresift.UsageError, match="more"):

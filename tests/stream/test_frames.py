@@ -1,6 +1,7 @@
 """Reuse of verdicts on still frames, events, and the budget under overload."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -89,9 +90,20 @@ def test_stills_and_errors_stay_in_the_events():
     assert (still["label"], still["start"], error["error"]) == ("fox", None, "The file is empty.")
 
 
-def test_the_budget_is_lowest_before_any_frame_is_dropped_and_comes_back():
+def test_the_budget_is_lowest_before_any_frame_is_dropped_and_comes_back(row_model):
+    own = replace(row_model.policy, cutoffs="own", version=7)
     overload, clock = Overload(["less", "least"]), itertools.count(0, 6)
     waits = [0.1, 1.0, 0.1, 3.0, 0.1, 0.1, 0.1, 0.1]
-    chosen = [overload.choose("own", waited, next(clock)) for waited in waits]
-    assert chosen == ["own", "less", "less", "least", "least", "less", "less", "own"]
-    assert Overload([]).choose("own", 9.0, 0.0) == "own"
+    chosen = [overload.choose(own, waited, next(clock)) for waited in waits]
+    assert {policy.version for policy in chosen} == {7}
+    assert [policy.cutoffs for policy in chosen] == [
+        "own",
+        "less",
+        "less",
+        "least",
+        "least",
+        "less",
+        "less",
+        "own",
+    ]
+    assert Overload([]).choose(own, 9.0, 0.0) is own

@@ -163,7 +163,7 @@ class Evaluation:
         return {"items": len(right), "accuracy": float(np.mean(right)) if right else None}
 
     @cached_property
-    def _stream_weights(self) -> np.ndarray:
+    def stream_weights(self) -> np.ndarray:
         """Weights that give these items the project's shares, if it states any."""
         if not self.model.settings.get("shares"):
             return np.ones(self.items)
@@ -174,11 +174,11 @@ class Evaluation:
     def _at_shares(self) -> dict[str, Any] | None:
         if not self.model.settings.get("shares"):
             return None
-        weights = self._stream_weights
+        weights = self.stream_weights
         return {"cost": float(np.mean(weights * self.item_costs)), "leaves": self._leaf_rates(weights)}
 
     def _targets(self) -> list[dict[str, Any]]:
-        model, weights, rows = self.model, self._stream_weights, []
+        model, weights, rows = self.model, self.stream_weights, []
         for target in leaf_targets(model.project, model.taxonomy, model.leaves, model.costs):
             given, true = self.labels[:, target.leaves].any(axis=1), np.isin(self.truth, target.leaves)
             base = weights[given if target.measure == "precision" else true].sum()

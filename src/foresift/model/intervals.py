@@ -34,7 +34,7 @@ class Sample:
     def of(cls, evaluation: Evaluation) -> Sample:
         numbers: dict[int, int] = {}
         files = [numbers.setdefault(id(example), len(numbers)) for example in evaluation.examples]
-        return cls(evaluation._stream_weights, np.array(files))
+        return cls(evaluation.stream_weights, np.array(files))
 
     def mean(self, values: np.ndarray) -> float:
         return float(np.average(values, weights=self.weights))

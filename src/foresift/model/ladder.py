@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from foresift.model.policy import NO_RISK, SUSPECT_RISK
 
 FREE_LOSS = 0.01
-"""With no budget, compute is saved for as long as the loss rises by less than this share."""
+"""With no budget, compute is saved while the loss, and the expected loss alone, rise by less than this share."""
 _SWEEP = np.r_[0, np.geomspace(1e-3, 300, 48)]
 
 
@@ -22,10 +22,14 @@ def exit_stages(risk: np.ndarray, cutoffs: np.ndarray, start: int = 0) -> np.nda
 
 @dataclass(frozen=True, eq=False)
 class Ladder:
-    """Held-out items at every stage: `risk` at all but the last, and the `loss` of leaving at each."""
+    """Held-out items at every stage: `risk` at all but the last, and the `loss` of leaving at each.
+
+    `expected` is that loss as the last stage's probabilities foresee it, which no lucky item can lower.
+    """
 
     risk: np.ndarray
     loss: np.ndarray
+    expected: np.ndarray
     prices: np.ndarray
     weights: np.ndarray
 
@@ -38,7 +42,9 @@ class Ladder:
     def free(self) -> np.ndarray:
         """The cheapest cut-offs that lose nothing measurable."""
         measures = np.array([self.measure(cutoffs) for cutoffs in self._frontier])
-        good = measures[:, 0] <= measures[:, 0].min() * (1 + FREE_LOSS)
+        foreseen = replace(self, loss=self.expected)
+        losses = np.c_[measures[:, 0], [foreseen.measure(cutoffs)[0] for cutoffs in self._frontier]]
+        good = (losses <= losses[0] * (1 + FREE_LOSS)).all(axis=1)  # The first cut-offs send every item on.
         return self._frontier[np.where(good, measures[:, 1], np.inf).argmin()]
 
     def within(self, budget: float) -> np.ndarray:

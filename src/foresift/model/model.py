@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -110,11 +110,10 @@ class Model:
         used = {name for stage in self.stages for name in stage.views}
         fetch_networks([view for view in self.trained.views if view.name in used], pack)
 
-    def thrifty_policies(self) -> list[Policy]:
-        """The model's own policy, then ones that spend ever less compute."""
+    def thrifty_cutoffs(self) -> list[np.ndarray]:
+        """Cut-offs that spend ever less compute than the model's own."""
         cheaper = [point for point in self.forecast["curve"] if point["price"] < 0.9 * self.forecast["price"]]
-        cutoffs = [np.array(point["cutoffs"], dtype=np.float64) for point in reversed(cheaper)]
-        return [self.policy, *(replace(self.policy, cutoffs=each) for each in cutoffs)]
+        return [np.array(point["cutoffs"], dtype=np.float64) for point in reversed(cheaper)]
 
     @property
     def kind(self) -> Kind:

@@ -176,14 +176,15 @@ def _ladder(scored: Scored, policy: Policy, probabilities: Sequence[np.ndarray])
     """An item's loss is half its real cost and half what the last stage expects, which is far less noisy."""
     costs, best = scored.costs, probabilities[-1]
     risk = scored.risk(policy, probabilities)
-    loss = np.empty((len(best), len(probabilities)))
+    real, expected = np.empty((2, len(best), len(probabilities)))
     for number, own in enumerate(probabilities):
         labels = own > costs.break_even
-        expected = np.where(labels, costs.false_alarm * (1 - best), costs.miss * best).sum(axis=1)
-        loss[:, number] = (costs.charge(labels, scored.truth) + expected) / 2
+        real[:, number] = costs.charge(labels, scored.truth)
+        expected[:, number] = np.where(labels, costs.false_alarm * (1 - best), costs.miss * best).sum(axis=1)
     # The held-out items hold nothing off-topic, so a strange one that leaves early is charged for the chance.
-    loss[:, :-1] += (risk == SUSPECT_RISK) * costs.false_alarm[costs.wanted].mean() / 10
-    return Ladder(risk, loss, np.array([stage.price for stage in scored.trained.stages]), scored.weights)
+    expected[:, :-1] += (risk == SUSPECT_RISK) * costs.false_alarm[costs.wanted].mean() / 5
+    prices = np.array([stage.price for stage in scored.trained.stages])
+    return Ladder(risk, (real + expected) / 2, expected, prices, scored.weights)
 
 
 def forecast(plan: Plan) -> dict[str, Any]:

@@ -37,6 +37,8 @@ class RunOptions:
     one_label: bool = False
     sort_into: str | None = None
     copy: bool = False
+    adapt: bool = False
+    feedback: str | None = None
     metrics: str | None = None
     engine: str = "local"
     placement: str = "replicas"
@@ -49,6 +51,7 @@ class RunOptions:
         for wrong, message in (
             (self.resume and self.overwrite, "Give --resume or --overwrite, not both."),
             (self.resume and not self.output, "--resume needs the output to go on with. Give it with -o."),
+            (self.feedback and not self.adapt, "--feedback needs --adapt, which learns from the labels."),
             (self.copy and not self.sort_into, "--copy needs --sort-into DIR, the folder to copy into."),
             (
                 self.events and self.explain,

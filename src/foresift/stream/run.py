@@ -62,7 +62,7 @@ def run(
     claim, wake = Claim(options, _settings(model, options)), threading.Event()
     largest = options.batch_size or LARGEST_BATCH[model.kind]
     with ExitStack() as stack:
-        stack.enter_context(claim.hold([options.model, *options.paths]))
+        stack.enter_context(claim.hold([options.model, *options.paths, *filter(None, [options.feedback])]))
         sources = _open_sources(model, options, claim, stack)
         lanes = tuple(Lane(source, 4 * largest, wake) for source in sources)
         tracks = [Track(lane, Events() if options.events else None) for lane in lanes]
@@ -71,7 +71,7 @@ def run(
             _restore(recorder, claim.resumed.loop, claim)
             if claim.resumed.finished:
                 return Outcome(True, recorder.count, recorder.errors)
-        overload = _overload(model, options, sources)
+        overload = _overload(model, options)
         if options.metrics is not None:
             from foresift.stream.metrics import expose, make_registry
 
@@ -101,6 +101,7 @@ def _settings(model: Model, options: RunOptions) -> dict[str, Any]:
         "--one-label": options.one_label,
         "--sort-into": options.sort_into and os.path.normpath(options.sort_into),
         "--copy": options.copy,
+        "--adapt": options.adapt,
         "--placement": options.placement,
     }
 
@@ -119,15 +120,21 @@ def _engine(model: Model, options: RunOptions, launched: Sequence[Process]) -> E
 
 
 def _steering(model: Model, options: RunOptions) -> Steering:
-    return Fixed(replace(model.policy, one_label=True) if options.one_label else model.policy)
+    policy = replace(model.policy, one_label=True) if options.one_label else model.policy
+    if not options.adapt:
+        return Fixed(policy)
 
+    from foresift.stream.drift.adapter import Adapter
+    from foresift.stream.drift.feedback import FeedbackFile
 
-def _overload(model: Model, options: RunOptions, sources: list[Source]) -> Overload:
-    staged = options.placement != "nodes"  # The nodes' actors hold the last stage only.
-    thriftier = model.thrifty_policies()[1:] if staged and any(source.backlog for source in sources) else []
-    return Overload(
-        [replace(policy, one_label=True) if options.one_label else policy for policy in thriftier]
+    return Adapter(
+        model, policy, FeedbackFile(options.feedback, model.taxonomy) if options.feedback else None
     )
+
+
+def _overload(model: Model, options: RunOptions) -> Overload:
+    staged = options.placement != "nodes"  # The nodes' actors hold the last stage only.
+    return Overload(model.thrifty_cutoffs() if staged else [])
 
 
 def _open_sources(model: Model, options: RunOptions, claim: Claim, stack: ExitStack) -> list[Source]:
@@ -135,7 +142,11 @@ def _open_sources(model: Model, options: RunOptions, claim: Claim, stack: ExitSt
     reading = Reading(model.kind, model.size, model.window, options.fps, options.reuse)
     at_once = options.workers or usable_cores()
     decoders = stack.enter_context(closing(Decoders(reading, at_once + len(options.sources))))
-    own = [str(path) for path in (claim.file, claim.checkpoint, options.sort_into) if path is not None]
+    own = [
+        str(path)
+        for path in (claim.file, claim.checkpoint, options.sort_into, options.feedback)
+        if path is not None
+    ]
     watched = [path for path in dict.fromkeys(options.paths) if options.watch and os.path.isdir(path)]
     sources: list[Source] = []
 

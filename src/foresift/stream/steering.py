@@ -5,11 +5,13 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from foresift.model.model import Policy
+    import numpy as np
+
+    from foresift.model.policy import Policy
     from foresift.model.verdict import Verdict
 
 log = logging.getLogger(__name__)
@@ -68,7 +70,7 @@ RECOVERY = 10.0
 class Overload:
     """Lowers the budget for cameras while their frames wait, and raises it again once they do not."""
 
-    def __init__(self, thriftier: Sequence[Policy]) -> None:
+    def __init__(self, thriftier: Sequence[np.ndarray]) -> None:
         self.level = 0
         self._thriftier = thriftier
         self._calm_since = -math.inf
@@ -87,4 +89,4 @@ class Overload:
             log.warning("Camera frames are waiting, so the compute budget for them is lowered.")
         elif before and not self.level:
             log.info("The cameras are back at the model's own budget.")
-        return self._thriftier[self.level - 1] if self.level else usual
+        return replace(usual, cutoffs=self._thriftier[self.level - 1]) if self.level else usual

@@ -62,6 +62,10 @@ def command(
         str | None, typer.Option(metavar="DIR", help="Also link each file into a folder per label.")
     ] = None,
     copy: Annotated[bool, typer.Option("--copy", help="With --sort-into, copy in place of linking.")] = False,
+    adapt: Annotated[bool, typer.Option("--adapt", help="Retune when the stream has moved.")] = False,
+    feedback: Annotated[
+        str | None, typer.Option(metavar="FILE", help="With --adapt, a table of late labels: id and label.")
+    ] = None,
     metrics: Annotated[
         str | None,
         typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics, on loopback by default."),
@@ -96,6 +100,8 @@ def command(
         one_label=one_label,
         sort_into=sort_into,
         copy=copy,
+        adapt=adapt,
+        feedback=feedback,
         metrics=metrics,
         engine=engine.value,
         placement=placement.value,

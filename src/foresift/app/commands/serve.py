@@ -24,6 +24,9 @@ def command(
         typer.Option(min=1, max=1024, metavar="N", help="Worker processes. Default: one per core."),
     ] = None,
     fps: Annotated[float, typer.Option(metavar="F", help="Frames a second to take from video.")] = 2.0,
+    adapt: Annotated[
+        bool, typer.Option("--adapt", help="Retune when the stream has moved; take feedback.")
+    ] = False,
 ) -> None:
     """Classify uploads over HTTP."""
     from foresift.app.http.server import serve
@@ -31,4 +34,4 @@ def command(
     # The server raises the signal again once it has answered the requests under way.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
-        serve(model, host, port, token or None, workers, fps)
+        serve(model, host, port, token or None, workers, fps, adapt)

@@ -12,8 +12,9 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from foresift import __version__
 from foresift.app.http.guard import Guard, Limits
-from foresift.app.http.service import Label, Service, TooManyItems
+from foresift.app.http.service import Service, TooManyItems
 from foresift.errors import ForesiftError, UsageError
+from foresift.stream.drift.feedback import Label
 from foresift.stream.metrics import make_registry
 from foresift.stream.records import json_bytes
 

@@ -14,7 +14,9 @@ log = logging.getLogger(__name__)
 _SHUTDOWN_SECONDS = 30
 
 
-def serve(model_path: str, host: str, port: int, token: str | None, workers: int | None, fps: float) -> None:
+def serve(
+    model_path: str, host: str, port: int, token: str | None, workers: int | None, fps: float, adapt: bool
+) -> None:
     """Serve until Ctrl-C or SIGTERM, then answer the requests under way and stop the workers."""
     for module in ("fastapi", "python_multipart"):
         import_extra(module, "serve")
@@ -24,6 +26,7 @@ def serve(model_path: str, host: str, port: int, token: str | None, workers: int
     from foresift.app.http.guard import is_loopback
     from foresift.app.http.service import Service
     from foresift.model.model import load
+    from foresift.stream.drift.adapter import Adapter
     from foresift.stream.engine import open_engine
     from foresift.stream.options import check_fps
 
@@ -36,9 +39,10 @@ def serve(model_path: str, host: str, port: int, token: str | None, workers: int
     if token is not None and not (token.isascii() and token.isprintable() and " " not in token):
         raise UsageError("The token must be printable ASCII with no spaces, to fit in an HTTP header.")
     model = load(model_path)
+    adapter = Adapter(model, model.policy, remember=True) if adapt else None
     with (
         _listen(host, port) as listener,
-        closing(Service(model, open_engine(model, workers=workers), fps)) as service,
+        closing(Service(model, open_engine(model, workers=workers), fps, adapter, adapter)) as service,
     ):
         config = uvicorn.Config(
             create_app(service, token),

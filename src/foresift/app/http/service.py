@@ -9,12 +9,12 @@ from collections import deque
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import closing
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from foresift.model.verdict import Verdict
 from foresift.sources.item import Item
 from foresift.stream.decoders import Decoders
+from foresift.stream.drift.feedback import Label
 from foresift.stream.engine import Engine
 from foresift.stream.source import Reading
 from foresift.stream.steering import Fixed, Steering
@@ -24,14 +24,6 @@ if TYPE_CHECKING:
     from foresift.model.model import Model
 
 _BATCH = {"image": 8, "sound": 8, "row": 256}
-
-
-@dataclass(frozen=True)
-class Label:
-    """The true concept of an item that was classified earlier."""
-
-    id: str
-    label: str
 
 
 class Feedback(Protocol):
