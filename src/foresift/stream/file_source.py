@@ -129,7 +129,7 @@ class FileSource(Source):
         ready: queue.Queue[Piece | Exception | None] = queue.Queue(PIECES_AHEAD)
 
         def put(value: Piece | Exception | None) -> None:
-            while not self._closed:
+            while not (self._closed and ready.full()):
                 with contextlib.suppress(queue.Full):
                     return ready.put(value, timeout=0.5)
             return None
