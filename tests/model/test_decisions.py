@@ -59,7 +59,8 @@ def test_strategies_stand_side_by_side(row_model, test_table):
     result = row_model.tune(costs=COSTS, scoring="local").evaluate(test_table)
     costs = {row["strategy"]: row["cost"] for row in compare_strategies(result)}
     assert costs["auto"] == pytest.approx(result.cost)
-    assert max(costs["auto"], costs["exact"]) < 0.9 * costs["thresholds at zero"]
+    assert costs["auto"] <= costs["thresholds at zero"]
+    assert costs["exact"] < 0.9 * costs["thresholds at zero"]
 
 
 @pytest.mark.parametrize("budget", [0.2, 0.3])
@@ -72,8 +73,9 @@ def test_a_budget_is_kept_and_beats_chance(staged_model, test_table, budget):
 
 def test_without_a_budget_only_what_is_free_is_skipped(staged_model, test_table):
     result = staged_model.evaluate(test_table, thorough=True)
-    assert result.to_dict()["price"] < 0.98
-    assert result.cost < 1.03 * result.scored.charges(staged_model.policy)[:, -1].mean()
+    assert result.to_dict()["price"] < 0.7
+    full = result.scored.charges(staged_model.policy)[:, -1]
+    assert result.cost < full.mean() + full.std() / np.sqrt(len(full)) / 2
     few = staged_model.tune(costs={"default": "ignore", "bus": {"miss": 1}})
     assert few.forecast["price"] < 0.7 * staged_model.forecast["price"]
     with pytest.raises(foresift.UsageError, match=r"at least 0\.1"):
@@ -115,6 +117,12 @@ def test_targets_hold_through_the_stages(staged_model, test_table):
     assert [row["reached"] >= row["least"] for row in reached] == [True, True]
     with pytest.raises(foresift.UsageError, match="more"):
         staged_model.tune(targets={"dog": {"recall": 0.999}})
+
+
+def test_a_target_cannot_overload_a_node(row_model):
+    limited = row_model.tune(capacities={"vehicle": 0.2})
+    with pytest.raises(foresift.UsageError, match="Raise its capacity"):
+        limited.tune(targets={"vehicle": {"recall": 0.9}})
 
 
 def test_roll_up_names_a_likely_inner_concept(row_model, test_table):

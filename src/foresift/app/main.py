@@ -33,10 +33,7 @@ def _options(
 
 
 for _name in COMMANDS:
-    try:
-        app.command(_name)(importlib.import_module(f"foresift.app.commands.{_name}").command)
-    except ModuleNotFoundError:
-        continue
+    app.command(_name)(importlib.import_module(f"foresift.app.commands.{_name}").command)
 
 
 class _ToStandardError(logging.Handler):

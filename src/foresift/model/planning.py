@@ -16,7 +16,7 @@ from foresift.model.policy import SUSPECT_RISK, Policy
 from foresift.model.scoring import Scored, keep_best_label, leaf_rates
 from foresift.model.trained import Trained
 from foresift.tree import Costs, route
-from foresift.tuning.evidence import Evidence, build_problem
+from foresift.tuning.evidence import Evidence, build_problem, replay
 from foresift.tuning.problem import Problem
 from foresift.tuning.targets import Target, meet_targets
 from foresift.tuning.thresholds import Tuned, choose_thresholds
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_UNSEEN_GAIN = 0.2
+"""The part of its own expected cost that leaving early is charged, for the rare reversals that no sample shows."""
 _CURVE_BUDGETS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.35, 0.45, 0.6, 0.8, 1.0)
 
 
@@ -139,11 +141,25 @@ def make_plan(
     evidence = scored.evidence(policy)
     tuned = tune_thresholds(evidence, project, trained.seed)
     thresholds = meet_targets(evidence, tuned.thresholds, targets) if targets else tuned.thresholds
+    if targets:
+        _check_capacities(evidence, thresholds, project)
     if policy.local:
         work = np.array([tuned.work.get(node, 0.0) for node in trained.tree.nodes])
         pinned = np.array([tuned.pinned.get(gate, np.nan) for gate in trained.tree.gates])
         policy = replace(policy, shares=shares, work=work, pinned=pinned)
     return Plan(replace(policy, thresholds=thresholds), tuned, evidence, ladder, scored)
+
+
+def _check_capacities(evidence: Evidence, thresholds: np.ndarray, project: Project) -> None:
+    """Targets move thresholds after the capacities were met, and may send a node more than it can take."""
+    tree, flow = evidence.tree, replay(evidence, thresholds).throughput
+    loads = {node: flow[gate] for node, gate in zip(tree.nodes, tree.parent_gates, strict=True)}
+    for node, capacity in project.capacities.items():
+        if (load := loads[node]) > capacity + 1e-9:
+            raise UsageError(
+                f"{project.origin.place('capacities', node)}: the targets need {load:.3f} of the stream at "
+                "this node. Raise its capacity, or lower the targets."
+            )
 
 
 def problem_behind(trained: Trained, costs: Costs, policy: Policy) -> Problem:
@@ -181,6 +197,8 @@ def _ladder(scored: Scored, policy: Policy, probabilities: Sequence[np.ndarray])
         labels = own > costs.break_even
         real[:, number] = costs.charge(labels, scored.truth)
         expected[:, number] = np.where(labels, costs.false_alarm * (1 - best), costs.miss * best).sum(axis=1)
+        if number < risk.shape[1]:
+            expected[:, number] += _UNSEEN_GAIN * costs.expected(own)
     # The held-out items hold nothing off-topic, so a strange one that leaves early is charged for the chance.
     expected[:, :-1] += (risk == SUSPECT_RISK) * costs.false_alarm[costs.wanted].mean() / 5
     prices = np.array([stage.price for stage in scored.trained.stages])
