@@ -51,6 +51,7 @@ def test_the_nearest_statement_wins(tmp_path):
     [
         (TEXT, "utf-8-sig"),
         (TEXT, "utf-16"),
+        (TEXT.replace(": ", ":\N{NO-BREAK SPACE}"), "utf-8"),
         (TEXT.replace("\n", "\r\n"), "cp1252"),
         (
             TEXT.replace("costs", "Costs").replace("false_alarm", "False alarm").replace("ignore", "Ignore"),
