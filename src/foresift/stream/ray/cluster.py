@@ -15,7 +15,6 @@ import signal
 import site
 import socket
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -24,10 +23,9 @@ from urllib.parse import urlsplit
 
 from foresift.errors import ForesiftError, UsageError, import_extra
 from foresift.stream.child import ONE_THREAD
+from foresift.stream.ray.sweeper import WORKING_FOLDER, swept_folder
 
 CONNECT_SECONDS = 5
-_LONGEST_PARENT = 24
-"""Ray puts sockets below its folder, and their paths may have 103 bytes."""
 
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -41,9 +39,10 @@ _ALWAYS = {
 def connect(address: str | None, cores: int) -> Iterator[None]:
     """Join the cluster at `address` or, without one, start a private one with so many cores.
 
-    Call it on the main thread: on Linux, a private cluster ends with the thread that started it.
+    Call it on the main thread, before others start: on Linux a private cluster ends with the thread that
+    started it, and the environment and the working folder change while Ray starts.
     """
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+    if (ray := sys.modules.get("ray")) and ray.is_initialized():
         raise UsageError(
             "This process is connected to Ray already. Call ray.shutdown(), and give an address."
         )
@@ -53,10 +52,8 @@ def connect(address: str | None, cores: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _start(cores: int) -> Iterator[None]:
-    parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
-    if os.name == "posix" and len(os.fsencode(os.path.abspath(parent))) > _LONGEST_PARENT:
-        parent = "/tmp"
-    with tempfile.TemporaryDirectory(prefix="fs-", dir=parent, ignore_cleanup_errors=True) as folder:
+    import_extra("psutil", "ray")
+    with swept_folder() as folder:
         Path(folder, "ray_bootstrap_config.yaml").write_text("{}")  # In HOME, it stops the metadata look-ups.
         # The user's settings are for other clusters, and some name servers.
         settings: dict[str, str | None] = {name: None for name in os.environ if name.startswith("RAY_")}
@@ -67,23 +64,23 @@ def _start(cores: int) -> Iterator[None]:
             "RAY_task_events_report_interval_ms": "0",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": _token(),
-            "RAY_TMPDIR": os.path.abspath(folder),
+            "RAY_TMPDIR": str(folder),
         }
         inherited = ONE_THREAD | {
-            "HOME": os.path.abspath(folder),
-            "USERPROFILE": os.path.abspath(folder),
+            "HOME": str(folder),
+            "USERPROFILE": str(folder),
             "PYTHONUSERBASE": site.getuserbase(),
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, filter(None, sys.path))),
         }
         with _environment(settings), contextlib.ExitStack() as stack:
-            ray = import_extra("ray", "ray")
+            ray = _import_ray()
             if ray._private.ray_constants.ENABLE_RAY_CLUSTER:
                 raise UsageError(
                     "Ray was imported before foresift could keep it on loopback. "
                     "Import it later, or give the address of a cluster of your own."
                 )
             stack.callback(ray.shutdown, wait_for_processes=True)
-            with _environment(inherited), _initialising("Ray could not start", folder):
+            with _environment(inherited), _initialising("Ray could not start", folder / WORKING_FOLDER):
                 ray.init(
                     "local",
                     _node_ip_address="127.0.0.1",
@@ -101,20 +98,19 @@ def _join(address: str) -> Iterator[None]:
     if address != "auto":
         _knock(address)
     defaults = {"RAY_NUM_REDIS_GET_RETRIES": "1", "RAY_py_gcs_connect_timeout_s": str(CONNECT_SECONDS)}
-    if os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH"):
-        defaults["RAY_AUTH_MODE"] = "token"
     unset = {name: value for name, value in defaults.items() if name not in os.environ}
     with _environment(_ALWAYS | unset), contextlib.ExitStack() as stack:
-        ray = import_extra("ray", "ray")
+        ray = _import_ray()
         stack.callback(ray.shutdown)
         failure = f"Cannot join the Ray cluster at {address}"
-        with _initialising(failure, os.path.abspath(os.sep)):
+        with _initialising(failure, Path(os.sep)):
             try:
                 ray.init(address, **_quiet())
             except ray.exceptions.AuthenticationError as error:
                 raise ForesiftError(
-                    f"{failure}: it wants a token, and got none or a wrong one. Set RAY_AUTH_TOKEN to the "
-                    "cluster's token, or RAY_AUTH_TOKEN_PATH to a file that holds it."
+                    f"{failure}: the token is missing or wrong. Set RAY_AUTH_TOKEN to the cluster's token, "
+                    "or RAY_AUTH_TOKEN_PATH to a file that holds it. For a cluster without one, set "
+                    "RAY_AUTH_MODE=disabled."
                 ) from error
             except ConnectionError as error:
                 raise ForesiftError(
@@ -152,6 +148,13 @@ def _token() -> str:
     return secrets.token_hex(32)
 
 
+def _import_ray() -> Any:
+    ray = import_extra("ray", "ray")
+    # Whatever `log_to_driver` says, Ray prints the death of a worker on standard output, among the verdicts.
+    ray._private.worker._worker_logs_enabled = False
+    return ray
+
+
 def _quiet() -> dict[str, Any]:
     return {"log_to_driver": False, "logging_level": logging.CRITICAL}
 
@@ -174,7 +177,7 @@ def _environment(settings: Mapping[str, str | None]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _initialising(failure: str, folder: str) -> Iterator[None]:
+def _initialising(failure: str, folder: Path) -> Iterator[None]:
     """Keep `ray.init` from standard output and from SIGTERM, and the working folder off the workers' path."""
     sys.stdout.flush()
     handler, output = signal.getsignal(signal.SIGTERM), os.dup(1)

@@ -83,8 +83,8 @@ class NodesEngine:
             for name, gate in zip(names, tree.parent_gates, strict=True)
         }
         classifiers = {name: NodeClassifier.of(model.trained, node) for node, name in enumerate(names)}
-        self._pool = Pool(partial(view_items, model.trained), workers)
         self._tree = ActorTree(parents, classifiers, pins)
+        self._pool = Pool(partial(view_items, model.trained), workers)
         self._threads = ThreadPoolExecutor(3 * workers)
         self._agreements: dict[bytes, Agreement] = {}
         self._negotiating, self._counting = threading.Lock(), threading.Lock()

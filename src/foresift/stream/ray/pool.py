@@ -24,6 +24,8 @@ from foresift.stream.ray.parcels import pack
 
 log = logging.getLogger(__name__)
 
+_WAITING_FOR = "a Ray worker, which needs a free CPU and memory for the model"
+
 Handler = Callable[[Sequence[Item], Policy], list[Any]]
 """Gives one result for each item. That of a bad item is an error verdict."""
 
@@ -79,7 +81,7 @@ class Pool:
         self._open: set[Future[list[Any]]] = set()
         self._failure: Exception | None = None
         self._started = threading.Event()
-        self._ready, self._vigil = 0, Vigil("a free CPU in the Ray cluster")
+        self._ready, self._vigil = 0, Vigil(_WAITING_FOR)
         self._stored = [store(handler)]
         actors = [self._troupe.spawn(Worker, num_cpus=1) for _ in range(workers)]
         self._threads = [threading.Thread(target=self._attend, args=(each,), daemon=True) for each in actors]
@@ -139,7 +141,7 @@ class Pool:
     def _count_ready(self, change: int) -> None:
         with self._lock:
             self._ready += change
-            self._vigil = Vigil("a free CPU in the Ray cluster")
+            self._vigil = Vigil(_WAITING_FOR)
         self._started.set()
 
     def _tick(self) -> None:

@@ -1,0 +1,98 @@
+"""What can be checked without starting Ray."""
+
+import shlex
+import sys
+
+import numpy as np
+import pytest
+from samples import CONCEPTS, LEAVES, draw_rows, foresift_command, write_table
+from tuning.made import random_problem
+
+import foresift
+from foresift.errors import ForesiftError, UsageError
+from foresift.model.classifying import gather_views
+from foresift.model.features import Features
+from foresift.sources.files import read_items
+from foresift.sources.item import Item
+from foresift.stream.ray import parcels
+from foresift.stream.ray.classifier import NodeClassifier
+from foresift.stream.ray.engine import open_ray_engine
+from foresift.stream.ray.fitness import check_model, read_pins
+from foresift.stream.ray.packing import pack_subtrees
+
+
+@pytest.fixture(autouse=True)
+def without_ray(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+
+
+def test_a_missing_extra_names_its_install_command(row_model):
+    with pytest.raises(ForesiftError, match=r"pip install 'foresift\[ray\]'"):
+        open_ray_engine(row_model)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"scoring": "local", "strategy": "centralized"},
+        {"scoring": "local", "strategy": "myopic", "budget": 0.5},
+        {"scoring": "local", "strategy": "exact", "targets": {"cat": {"recall": 0.7}}},
+    ],
+)
+def test_the_command_in_a_refusal_mends_the_model(staged_model, tmp_path, changes):
+    model = staged_model.tune(**changes)
+    model.save(tmp_path / "my model.sift")
+    (tmp_path / "project.yaml").write_text("costs: {default: {miss: 2}}")
+    with pytest.raises(UsageError) as caught:
+        check_model(model, "my model.sift")
+    foresift_command(*shlex.split(str(caught.value).splitlines()[-1])[1:], cwd=tmp_path)
+    check_model(foresift.load(tmp_path / "my model-nodes.sift"))
+
+
+@pytest.mark.parametrize(
+    ("texts", "said"),
+    [(["root"], "NODE=RESOURCE"), (["vehicel=a"], "'vehicle'"), (["root=a", "root=b"], "both")],
+)
+def test_a_wrong_pin_is_named(local_model, texts, said):
+    with pytest.raises(UsageError, match=said):
+        read_pins(local_model, texts)
+
+
+@pytest.mark.parametrize(("leaves", "most"), [(2, 8), (9, 8), (22, 8), (1000, 64)])
+def test_parts_are_connected_and_of_like_size(leaves, most):
+    problem = random_problem(leaves, leaves, actions=2)
+    parents = {node.name: problem.parents.get(node.name) for node in problem.top_down}
+    parts = pack_subtrees(parents, most)
+    assert len(parts) == min(most, leaves - 1) and max(map(len, parts)) <= 3 * leaves / len(parts)
+    pinned = list(parents)[len(parents) // 3]
+    apart = pack_subtrees(parents, most, [pinned])
+    assert [pinned] in apart
+    for each in (parts, apart):
+        assert sorted(node for part in each for node in part) == sorted(parents)
+        assert all(parents[node] in part for part in each for node in part[1:])
+
+
+def test_a_node_alone_gives_the_bits_of_the_whole_with_given_scores_too(tmp_path):
+    labels = np.array(LEAVES * 40)
+    noise = np.random.default_rng(0).normal(size=len(labels))
+    columns = {"label": labels, "score:car": 3 * (labels == "car") + noise, **draw_rows(labels, 0)}
+    table = write_table(tmp_path / "t.csv", columns)
+    trained = foresift.train(table, {"concepts": CONCEPTS, "scoring": "local"}).trained
+    features = {row: Features(item, "row", 0) for row, item in enumerate(read_items(str(table), "row"))}
+    _, views, _ = gather_views(features, trained.views_of(trained.stages[-1]))
+    whole, rows = trained.score(trained.stages[-1], views)[0], np.arange(0, 240, 7)
+    nodes = [NodeClassifier.of(trained, node) for node in range(5)]
+    assert len({type(node.source) for node in nodes}) == 2
+    assert np.array_equal(np.stack([node.scores(views, rows) for node in nodes], axis=1), whole[rows, :5])
+
+
+def test_a_parcel_is_bounded_in_bytes(tmp_path, monkeypatch):
+    monkeypatch.setattr(parcels, "PARCEL_BYTES", 250)
+    monkeypatch.setattr(parcels, "MAX_FILE_BYTES", 150)
+    (tmp_path / "small").write_bytes(b"s" * 100)
+    (tmp_path / "large").write_bytes(b"l" * 151)
+    small, large = (Item(name, str(tmp_path / name)) for name in ("small", "large"))
+    assert [item.content for item in parcels.pack([small] * 9)] == [b"s" * 100] * 3
+    assert len(parcels.pack([Item("frame", np.zeros((10, 10, 3), np.uint8))] * 9)) == 1
+    assert len(parcels.pack([small, large, small])) == 1 and parcels.pack([large, small]) == []
