@@ -57,10 +57,8 @@ def full_laplacian(views):
 def base(gram, columns, laplacian, strength, labelled):
     """Return a base kernel on all nodes, its (nodes, new) columns, its scale s and its scaled Laplacian."""
     identity = np.eye(len(gram))
-    if laplacian is None:
-        laplacian = 0 * identity
-    else:
-        laplacian = strength * laplacian * len(gram) / np.trace(laplacian @ gram)
+    laplacian = 0 * gram if laplacian is None else laplacian / np.mean(np.diag(laplacian @ gram))
+    laplacian = strength * laplacian
     kernel = gram @ np.linalg.inv(identity + laplacian @ gram)
     block = kernel[:labelled, :labelled]
     scale = block.diagonal().mean() - block.mean()
