@@ -65,7 +65,7 @@ def test_overload_drops_frames_and_counts_them(model, tmp_path):
             families = text_string_to_metric_families(response.read().decode())
         return {family.name: sum(sample.value for sample in family.samples) for family in families}
 
-    arguments = ("run", model, url, "-o", output, "--fps=20", "--workers=1", f"--metrics={metrics_port}")
+    arguments = ("run", model, url, "-o", output, "--fps=1000", "--workers=1", f"--metrics={metrics_port}")
     with (
         servers.rtsp_server(tmp_path, port),
         servers.camera(url, clip(tmp_path, "red"), 20),

@@ -11,10 +11,7 @@ from foresift.sources.live.address import Address
 from foresift.sources.live.broker import Outage
 from foresift.stream.child import Child, ChildFailure
 from foresift.stream.decoders import Piece, with_signature
-from foresift.stream.source import Arrival, Reading, Source
-
-BACKLOG_SECONDS = 4.0
-"""How much of a camera's stream may wait before its oldest frames are dropped."""
+from foresift.stream.source import BACKLOG_SECONDS, Arrival, Reading, Source
 
 
 class CameraSource(Source):

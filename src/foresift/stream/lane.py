@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections import deque
 
-from foresift.stream.source import Arrival, Source
+from foresift.stream.source import BACKLOG_SECONDS, Arrival, Source
 
 MAX_BYTES = 64 * 2**20
 """Undecoded messages that may wait in one queue. Frames are small, and bounded by their number."""
@@ -72,7 +73,7 @@ class Lane:
 
     def _put(self, arrival: Arrival) -> bool:
         with self._room:
-            while self._open and (len(self._queue) >= self._length or self._bytes >= MAX_BYTES):
+            while self._open and self._is_full():
                 if self.source.backlog:
                     self._drop_oldest()
                 else:
@@ -85,6 +86,15 @@ class Lane:
             if len(self._queue) == 1:
                 self._wake.set()
             return True
+
+    def _is_full(self) -> bool:
+        if len(self._queue) >= self._length or self._bytes >= MAX_BYTES:
+            return True
+        if not self.source.backlog:
+            return False
+        # By age too, since a camera may send far fewer frames than were asked for.
+        times = (came for waiting, came in self._queue if waiting.item is not None)
+        return time.monotonic() - next(times, math.inf) > BACKLOG_SECONDS
 
     def _drop_oldest(self) -> None:
         oldest = self._queue.popleft()

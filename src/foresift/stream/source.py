@@ -10,6 +10,9 @@ import numpy as np
 
 from foresift.sources.item import Item, Kind
 
+BACKLOG_SECONDS = 4.0
+"""How long an item of a source that cannot wait may queue before it is dropped."""
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -46,7 +49,7 @@ class Source(Protocol):
     endless: bool = True
 
     backlog: int | None = None
-    """For a source that cannot wait, how many items may queue before the oldest is dropped."""
+    """For a source that cannot wait, how many items may queue, for `BACKLOG_SECONDS` at most."""
 
     def arrivals(self) -> Iterator[Arrival]:
         """Yield what follows the restored position, until there is no more or the source is closed."""
