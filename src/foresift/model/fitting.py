@@ -55,7 +55,9 @@ class _Tasks:
     counts: np.ndarray
 
 
-def fit(data: TrainingSet, pricing: Pricing, seed: int) -> tuple[Trained, tuple[Concept, ...]]:
+def fit(
+    data: TrainingSet, pricing: Pricing, seed: int, workers: int | None = None
+) -> tuple[Trained, tuple[Concept, ...]]:
     """Train, and give the concepts of the tree's leaves too."""
     leaves = taught_leaves(data.taxonomy, data.concepts)
     levels = [pricing.levels[-1]] if data.kind == "row" else _added(pricing.levels)
@@ -65,7 +67,7 @@ def fit(data: TrainingSet, pricing: Pricing, seed: int) -> tuple[Trained, tuple[
         given = _given_scores(data, leaves, tasks)
         stages: list[Stage] = []
         paid: set[str] = set()
-        for fitted in _fit_svms(data, pricing, tasks, given, seed):
+        for fitted in _fit_svms(data, pricing, tasks, given, seed, workers):
             names = [view.name for view in fitted.scorer.views] if fitted else []
             names += [SCORES] if given else []
             if not stages or not paid.issuperset(names):
@@ -141,7 +143,12 @@ def _given_scores(data: TrainingSet, leaves: Sequence[Concept], tasks: _Tasks) -
 
 
 def _fit_svms(
-    data: TrainingSet, pricing: Pricing, tasks: _Tasks, given: GivenScores | None, seed: int
+    data: TrainingSet,
+    pricing: Pricing,
+    tasks: _Tasks,
+    given: GivenScores | None,
+    seed: int,
+    workers: int | None,
 ) -> Sequence[FittedTasks | None]:
     """Fit each level's SVMs, unless the user's own scores serve every node."""
     tree = tasks.tree
@@ -172,6 +179,7 @@ def _fit_svms(
             levels,
             seed,
             lambda part: advance(100 * part),
+            workers,
         )
     if not all(each.converged for each in fitted):
         log.warning("The classifiers did not fully converge. The forecast still measures them as they are.")

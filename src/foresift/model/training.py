@@ -59,7 +59,7 @@ def train(
         checked = checked.changed(views=views if isinstance(views, str) else list(views))
     parts = [data] if isinstance(data, str | os.PathLike) else list(data)
     training_set = _gather(parts, checked, folder, unlabelled, workers)
-    trained, leaves = fit(training_set, price_views(training_set.views, checked), seed)
+    trained, leaves = fit(training_set, price_views(training_set.views, checked), seed, workers)
     return apply_project(trained, checked, training_set.taxonomy, leaves)
 
 

@@ -64,6 +64,7 @@ def fit_tasks(
     stages: Sequence[Sequence[int]],
     seed: int,
     advance: Callable[[float], None],
+    workers: int | None = None,
 ) -> list[FittedTasks]:
     """Train every task once for each stage.
 
@@ -76,11 +77,12 @@ def fit_tasks(
         folds: each labelled row's fold.
         stages: the indices of each stage's views.
         advance: told of progress, in parts that sum to 1.
+        workers: the most threads to use. It changes no result.
     """
     _check_finite(views)
     plan = _plan(len(views[0].features), len(targets), len(views), seed % 2**32)
     # BLAS rounds differently on different numbers of threads, so threads take whole jobs instead.
-    with threadpool_limits(1), ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS)) as pool:
+    with threadpool_limits(1), ThreadPoolExecutor(min(workers or usable_cores(), _MAX_THREADS)) as pool:
         kernels, choices = _choose(views, Referee(classes, folds, plan.seed), stages, pool)
         advance(_CHOOSING)
         used = sorted({number for choice in choices for number in choice.views})

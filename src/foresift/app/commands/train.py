@@ -13,9 +13,7 @@ def command(
     views: Annotated[str | None, Option(help="Views to use, such as classic,dinov2:112.")] = None,
     unlabelled: Annotated[Path | None, Option(help="More data of the same kind, without labels.")] = None,
     seed: Annotated[int, Option(help="The same data and seed give the same model.")] = 0,
-    workers: Annotated[
-        int | None, Option(min=1, help="Threads that compute views. [default: all cores]")
-    ] = None,
+    workers: Annotated[int | None, Option(min=1, help="Threads to use. [default: all cores]")] = None,
 ) -> None:
     """Train a model on labelled data."""
     from foresift.app.outputs import check_model_output
