@@ -52,3 +52,11 @@ def test_a_search_over_a_pipeline_by_cost():
 def test_wrong_views(views, message):
     with pytest.raises(ValueError, match=message):
         ConceptTreeClassifier(views=views).fit(X[:50], y[:50])
+
+
+def test_labelled_rows_among_the_unlabelled_change_nothing():
+    overlapping, apart = (
+        ConceptTreeClassifier().fit(X[:100], y[:100], X_unlabeled=X[start:200].astype(int))
+        for start in (0, 100)
+    )
+    assert overlapping.model_.digest == apart.model_.digest

@@ -153,3 +153,53 @@ def test_data_that_cannot_be_learned_is_refused(tmp_path, labels, cell, message)
     table = write_table(tmp_path / "t.csv", {"label": labels, "x": [0.5, 2, 7, cell]})
     with pytest.raises(foresift.ForesiftError, match=message):
         foresift.train(table, {"concepts": CONCEPTS})
+
+
+def wide_rows(count, seed, prefix="x"):
+    truth = np.arange(count) % 3
+    rows = np.random.default_rng(seed).normal(size=(count, 40)) + 3 * np.eye(40)[truth]
+    return {"label": np.array(list("abc"))[truth]} | {f"{prefix}{i}": x for i, x in enumerate(rows.T)}
+
+
+def test_labelled_rows_among_the_unlabelled_change_nothing(tmp_path):
+    labelled, more = wide_rows(90, 0), wide_rows(90, 1)
+    table = write_table(tmp_path / "t.csv", labelled)
+    everything = {name: np.r_[labelled[name], more[name]] for name in reversed(labelled)}
+    model = foresift.train(table, unlabelled=write_table(tmp_path / "all.csv", everything))
+    assert model.evaluate(write_table(tmp_path / "new.csv", wide_rows(300, 2))).to_dict()["unfamiliar"] < 15
+    assert model.digest == foresift.train(table, unlabelled=write_table(tmp_path / "more.csv", more)).digest
+
+
+def test_labelled_files_among_the_unlabelled_change_nothing(tmp_path):
+    data = make_pictures(tmp_path)
+    assert foresift.train(data, views="classic", unlabelled=data).digest == (
+        foresift.train(data, views="classic").digest
+    )
+
+
+def test_copies_in_a_table_with_other_columns_share_a_fold(tmp_path):
+    rows = wide_rows(30, 0)
+    again = {"note": ["seen"] * 30} | dict(reversed(rows.items()))
+    model = foresift.train([write_table(tmp_path / "a.csv", rows), write_table(tmp_path / "b.csv", again)])
+    assert model.trained.folds[:30].tolist() == model.trained.folds[30:].tolist()
+
+
+def test_a_tables_view_may_have_the_name_of_a_sound_view(tmp_path):
+    model = foresift.train(write_table(tmp_path / "t.csv", wide_rows(30, 0, "mfcc.")), views="mfcc")
+    assert (model.kind, model.stages[0].views) == ("row", ("mfcc",))
+
+
+def test_a_trained_column_is_never_taken_for_row_numbers(tmp_path):
+    table = write_table(tmp_path / "t.csv", wide_rows(30, 0) | {"N": np.arange(30) % 7 * 10})
+    few = write_table(tmp_path / "few.csv", wide_rows(12, 1) | {"N": np.arange(12) * 5})
+    assert foresift.train(table).evaluate(few).items == 12
+    assert foresift.train([table, few]).trained.counts.sum() == 42
+
+
+def test_wavelengths_are_one_view_and_too_many_views_are_refused(tmp_path):
+    spectra = {name if name == "label" else f"{name}.5": x for name, x in wide_rows(30, 0, "4").items()}
+    assert foresift.train(write_table(tmp_path / "s.csv", spectra)).stages[0].views == ("features",)
+    genes = write_table(tmp_path / "g.csv", wide_rows(30, 0) | {f"g{i}.2": np.ones(30) for i in range(200)})
+    with pytest.raises(foresift.UsageError, match="201 views"):
+        foresift.train(genes)
+    assert foresift.train(genes, views="features").stages[0].views == ("features",)

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from foresift.errors import ForesiftError, UsageError
 from foresift.model.fitting import TrainingSet, fit
-from foresift.model.folds import join_groups, telling_digests
+from foresift.model.folds import join_groups, not_among, telling_digests
 from foresift.model.pricing import price_views
 from foresift.model.tuning import apply_project
 from foresift.model.verdict import Verdict
@@ -87,7 +87,8 @@ class ConceptTreeClassifier(ClassifierMixin, BaseEstimator):
         digests = telling_digests([row.tobytes() for row in X])
         joined = join_groups(digests, [] if groups is None else column_or_1d(groups).tolist())
         if X_unlabeled is not None:
-            X = np.vstack([X, validate_data(self, check_array(X_unlabeled), reset=False)])
+            more = validate_data(self, check_array(X_unlabeled, dtype=np.float64), reset=False)
+            X = np.vstack([X, more[not_among([row.tobytes() for row in more], digests)]])
         views = self._column_views(X.shape[1])
         blocks = np.split(X, np.cumsum([len(view.columns) for view in views])[:-1], axis=1)
         features = {view.name: block for view, block in zip(views, blocks, strict=True)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -88,7 +89,8 @@ def _from_rows(examples: Sequence[Example], views: Sequence[View]) -> Extracted:
         except ItemError as error:
             table = example.place.rpartition(", row")[0]
             raise ForesiftError(str(error) if table in str(error) else f"{example.place}: {error}") from error
-        digests.append(features.digest())
+        # Of the views alone, so that a row has one digest whatever other columns its table has.
+        digests.append(hashlib.sha256(b"".join(features[view].tobytes() for view in views)).digest())
     return Extracted(list(examples), digests, tables)
 
 

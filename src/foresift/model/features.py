@@ -40,7 +40,7 @@ class Features:
         return self._views[view.name]
 
     def digest(self) -> bytes:
-        """A hash of the item's content."""
+        """A hash of a file's, a picture's or a sound's content."""
         if self._digest is None:
             self._digest = self._hash(self.item.content)
         return self._digest
@@ -55,9 +55,7 @@ class Features:
         if isinstance(content, bytes):
             return hashlib.sha256(content).digest()
         decoded = self._decode()
-        array = decoded.values if isinstance(decoded, Row) else None
-        if array is None:
-            array = decoded.samples if isinstance(decoded, Sound) else np.asarray(decoded.image)
+        array = decoded.samples if isinstance(decoded, Sound) else np.asarray(decoded.image)
         return hashlib.sha256(repr(array.shape).encode() + array.tobytes()).digest()
 
     def _fetch(self, view: View) -> np.ndarray:

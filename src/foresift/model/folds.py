@@ -50,3 +50,12 @@ def testable(classes: np.ndarray, folds: np.ndarray) -> np.ndarray:
 def telling_digests(digests: Sequence[bytes]) -> Sequence[bytes | None]:
     """Drop the digests of a table with so few distinct rows that equal ones are chance, not copies."""
     return digests if len(set(digests)) > len(digests) / 10 else [None] * len(digests)
+
+
+def not_among(digests: Sequence[bytes], labelled: Sequence[bytes | None]) -> np.ndarray:
+    """Mark the unlabelled items that are no copy of a labelled one.
+
+    A copy is in no fold, so it would make its original look far more familiar than any new item can.
+    """
+    known = set(labelled)
+    return np.array([digest not in known for digest in digests], dtype=bool)

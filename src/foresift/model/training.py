@@ -12,7 +12,7 @@ import numpy as np
 from foresift.errors import UsageError
 from foresift.model.extraction import extract
 from foresift.model.fitting import TrainingSet, fit
-from foresift.model.folds import join_groups, telling_digests
+from foresift.model.folds import join_groups, not_among, telling_digests
 from foresift.model.labels import match_labels, name_some, report_conflicts, taught_leaves
 from foresift.model.model import Model
 from foresift.model.planning import check_budget
@@ -70,8 +70,9 @@ def _gather(
     unlabelled: Data | None,
     workers: int | None,
 ) -> TrainingSet:
-    first = read_labelled(data[0], kind_of(project.views))
-    kind, columns = first.kind, table_columns(first)
+    first = read_labelled(data[0])
+    columns = table_columns(first)
+    kind = first.kind if columns else kind_of(project.views) or first.kind
     later = [example for part in data[1:] for example in read_labelled(part, kind).examples]
     examples = [*first.examples, *later]
     views = choose_views(project.views, kind, columns, folder)
@@ -83,11 +84,14 @@ def _gather(
     extracted = extract(examples, kind, [*views, _SECONDS] if kind == "sound" else views, workers)
     features = extracted.features
     window = float(np.clip(np.median(features.pop(_SECONDS.name)), 0.25, 30)) if kind == "sound" else 5.0
-    if extra:
-        more = extract(extra, kind, views, workers).features
-        features = {name: np.concatenate([features[name], more[name]]) for name in features}
-    concepts = match_labels(extracted.examples, taxonomy)
     digests = telling_digests(extracted.digests) if kind == "row" else extracted.digests
+    if extra:
+        more = extract(extra, kind, views, workers)
+        new = not_among(more.digests, digests)
+        if copies := np.count_nonzero(~new):
+            log.info("Unlabelled items left out, as they are among the labelled ones: %s.", f"{copies:,}")
+        features = {name: np.concatenate([features[name], more.features[name][new]]) for name in features}
+    concepts = match_labels(extracted.examples, taxonomy)
     report_conflicts(extracted.examples, concepts, digests, taxonomy)
     groups = join_groups(digests, [example.group for example in extracted.examples])
     return TrainingSet(kind, taxonomy, concepts, groups, tuple(views), features, columns, round(window, 2))

@@ -41,6 +41,7 @@ def read_labelled(
 ) -> Labelled:
     """Read `data` for a model of `kind`, or for the kind that most of its files have.
 
+    Only without a `kind` are a table's columns sifted for features: a model already knows its own.
     Without `need_labels`, every item is kept and has the label `()`.
     """
     path = os.fspath(data)
@@ -56,7 +57,7 @@ def read_labelled(
         with open_table(path) as table:
             if kind == "row" or (kind is None and "path" not in table.header.reserved):
                 examples = _from_rows(table, table.features(), need_labels)
-                return Labelled("row", _only_features(table, examples))
+                return Labelled("row", examples if kind else _only_features(table, examples))
             examples = _from_rows(table, table.files(), need_labels)
     return Labelled(kind or _commonest_kind(examples), examples)
 

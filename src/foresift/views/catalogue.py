@@ -17,6 +17,8 @@ from foresift.views.sound import SOUND_VIEWS
 from foresift.views.view import View
 
 DEFAULTS = {"image": ("classic", "dinov2:112", "dinov2:224"), "sound": ("sound",)}
+MAX_VIEWS = 200
+"""Weighing the views takes memory for each, and time for each pair of them."""
 _DATA = {"image": "pictures", "sound": "sound", "row": "this table"}
 
 
@@ -45,7 +47,7 @@ def choose_views(
     offered: list[View] = [view for view in built_in_views().values() if view.kind == kind]
     offered += column_views(columns)
     if names is None and kind == "row":
-        return offered
+        return _within_limit(offered)
     chosen: dict[str, View] = {}
     for name in names or DEFAULTS[kind]:
         if kind == "image" and name.lower().startswith("onnx:"):
@@ -62,4 +64,13 @@ def choose_views(
                 f"The views are: {', '.join(valid[:30])}{', onnx:FILE' if kind == 'image' else ''}."
             )
         chosen |= {view.name: view for view in found}
-    return list(chosen.values())
+    return _within_limit(list(chosen.values()))
+
+
+def _within_limit(views: list[View]) -> list[View]:
+    if len(views) > MAX_VIEWS:
+        raise UsageError(
+            f"The columns make {len(views):,} views, such as {views[-1].name!r}; the limit is {MAX_VIEWS}. A view "
+            "is named by what stands before a column's first dot. Replace the dots, or choose views with --views."
+        )
+    return views

@@ -13,7 +13,7 @@ from foresift.sources.item import Kind, Row
 from foresift.tree.taxonomy import fold
 
 PLAIN = "features"
-"""The view of the columns that have no dot."""
+"""The view of the columns that have no dot, or a number for a name."""
 SCORES = "score:"
 """The view of the `score:CONCEPT` columns."""
 
@@ -70,11 +70,18 @@ def _natural(column: str) -> list[tuple[int, str]]:
     return [(len(part) if part.isdecimal() else 0, part) for part in re.split(r"(\d+)", _key(column))]
 
 
+def _view_of(column: str) -> str:
+    if _key(column).startswith(SCORES):
+        return SCORES
+    prefix, dot, _ = column.partition(".")
+    is_number = re.fullmatch(r"-?\d+\.\d+", column)  # Such as a wavelength.
+    return PLAIN if is_number or not dot else prefix.strip() or PLAIN
+
+
 def column_views(columns: Sequence[str]) -> list[ColumnView]:
     """Group a table's columns into views. The order of the columns does not matter."""
     groups: dict[str, tuple[str, list[str]]] = {}
     for column in sorted(columns, key=_natural):
-        prefix, dot, _ = column.partition(".")
-        name = SCORES if _key(column).startswith(SCORES) else (dot and prefix.strip()) or PLAIN
+        name = _view_of(column)
         groups.setdefault(fold(name), (name, []))[1].append(column)
     return [ColumnView(name, members) for name, members in groups.values()]
