@@ -47,7 +47,9 @@ def two_nodes(folder: str) -> Iterator[str]:
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         "RAY_worker_niceness": "0",
     }
-    with subprocess.Popen([sys.executable, KEEPER], stdin=-1, stdout=-1, env=os.environ | settings) as keeper:
+    with subprocess.Popen(
+        [sys.executable, KEEPER], stdin=-1, stdout=-1, stderr=subprocess.DEVNULL, env=os.environ | settings
+    ) as keeper:
         yield next(json.loads(line)[0] for line in keeper.stdout if line.startswith(b'["'))
 
 

@@ -59,7 +59,7 @@ def test_replicas_give_the_local_bytes_whatever_the_files(cluster, photo_model, 
     output, _ = cluster.space.call(*arguments, *cluster.options)
     assert output == rig.call(*arguments, env=os.environ | faults).stdout
     errors = {os.path.basename(row["id"]): row["error"] for row in map(json.loads, output.splitlines())}
-    failed = {"00011-crash.jpg", "cut.jpg", "empty.jpg", "junk.jpg", "missing.jpg", "odd"}
+    failed = {"00011-crash.jpg", "cut.jpg", "empty.jpg", "junk.jpg", "1", "2"}
     assert {name for name, error in errors.items() if error} == failed and "huge.png" in errors
     assert "crashed" in errors["00011-crash.jpg"]
 

@@ -6,12 +6,13 @@ import itertools
 import logging
 import pickle
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from queue import PriorityQueue
+from queue import Empty, PriorityQueue
 from typing import Any
 
 from foresift.errors import ForesiftError
@@ -58,16 +59,20 @@ class _Piece:
 
     number: int
     start: int
-    stop: int = field(compare=False, default=0)
-    batch: _Batch | None = field(compare=False, default=None)
+    stop: int = field(compare=False)
+    batch: _Batch = field(compare=False)
     failures: int = field(compare=False, default=0)
+
+    @property
+    def items(self) -> Sequence[Item]:
+        return self.batch.items[self.start : self.stop]
 
 
 class Pool:
-    """Each worker has one call at a time, so a crash has few suspects.
+    """Each worker has one call under way and one on its way, so it never waits for a transfer.
 
-    They go back to the queue one by one, for any worker. An item is blamed when it has twice, alone, ended a
-    worker that had just answered, which neither a kill nor the loss of a machine brings about.
+    After a crash the items go back to the queue one by one, for any worker. An item is blamed when it has
+    twice, alone, ended a worker that had just answered, which neither a kill nor a lost machine brings about.
     """
 
     def __init__(self, handler: Handler, workers: int, patience: float = PATIENCE) -> None:
@@ -110,8 +115,6 @@ class Pool:
         self._fail(ForesiftError("The workers have been shut down."))
         self._troupe.close()
         self._here.close()
-        for _ in self._threads:
-            self._queue.put(_Piece(-1, 0))
         for thread in self._threads:
             thread.join(5)
 
@@ -131,8 +134,7 @@ class Pool:
                     loaded = actor.load.options(max_task_retries=-1).remote(self._stored)
                     self._troupe.wait(loaded, tick=self._tick)
                     self._count_ready(+1)
-                    while (piece := self._queue.get()).batch and self._work(actor, piece.batch, piece):
-                        pass
+                    self._serve(actor)
                     self._count_ready(-1)
                 self._troupe.closed.wait(0.1)
         except Exception as error:
@@ -149,26 +151,55 @@ class Pool:
             if not self._ready:
                 self._vigil.tick()
 
-    def _work(self, actor: Any, batch: _Batch, piece: _Piece) -> bool:
-        """Do the first parcel of a piece. Return whether the actor is still to be trusted."""
-        parcel = pack(batch.items[piece.start : piece.stop])
+    def _serve(self, actor: Any) -> None:
+        """Keep an actor busy until it fails, or the pool does."""
+        sent: deque[tuple[_Piece, Callable[[], list[Any]]]] = deque()
+        sound = True
+        while self._failure is None and (sound or sent):
+            if sound and (piece := self._take([piece for piece, _ in sent])):
+                if piece.failures and not self._answers(actor):
+                    self._queue.put(piece)
+                    return
+                sent.append(self._send(actor, piece))
+            elif sent:
+                piece, receive = sent.popleft()
+                try:
+                    self._finish(piece, receive())
+                except ChildFailure as failure:
+                    if sound:
+                        self._retry(piece, failure)
+                    else:  # It was only waiting behind the call that failed.
+                        self._queue.put(piece)
+                    sound = False
+
+    def _take(self, sent: list[_Piece]) -> _Piece | None:
+        """The next piece, if there is one that may follow those sent. A suspect has its worker to itself."""
+        if len(sent) > 1 or (sent and sent[0].failures):
+            return None
+        try:
+            piece = self._queue.get(block=not sent, timeout=0.25)
+        except Empty:
+            return None
+        if sent and piece.failures:
+            self._queue.put(piece)
+            return None
+        return piece
+
+    def _send(self, actor: Any, piece: _Piece) -> tuple[_Piece, Callable[[], list[Any]]]:
+        """Start on a piece's first parcel, and put the rest back. Give that part and a way to its results."""
+        parcel = pack(piece.items)
         if (stop := piece.start + max(1, len(parcel))) < piece.stop:
             self._queue.put(replace(piece, start=stop))
             piece = replace(piece, stop=stop)
-        if piece.failures and not self._answers(actor):
-            self._queue.put(piece)
-            return False
-        try:
-            if parcel:
-                results = self._call(actor, parcel, batch.policy)
-            else:
-                with self._here_lock:
-                    (results,) = self._here.call([batch.items[piece.start]], batch.policy)
-        except ChildFailure as failure:
-            self._retry(batch, piece, failure)
-            return False
-        self._finish(batch, piece.start, results)
-        return True
+        if not parcel:
+            return piece, partial(self._do_here, piece)
+        answer = actor.work.remote(pickle.dumps((parcel, piece.batch.policy), pickle.HIGHEST_PROTOCOL))
+        return piece, partial(self._receive, actor, answer)
+
+    def _do_here(self, piece: _Piece) -> list[Any]:
+        with self._here_lock:
+            (results,) = self._here.call(piece.items, piece.batch.policy)
+        return results
 
     def _answers(self, actor: Any) -> bool:
         try:
@@ -177,8 +208,7 @@ class Pool:
             return False
         return True
 
-    def _call(self, actor: Any, parcel: list[Item], policy: Policy) -> list[Any]:
-        answer = actor.work.remote(pickle.dumps((parcel, policy), pickle.HIGHEST_PROTOCOL))
+    def _receive(self, actor: Any, answer: Any) -> list[Any]:
         try:
             reply = pickle.loads(self._troupe.wait(answer, self._patience))
         except Lost as error:
@@ -190,20 +220,21 @@ class Pool:
             raise reply
         return reply
 
-    def _retry(self, batch: _Batch, piece: _Piece, failure: ChildFailure) -> None:
+    def _retry(self, piece: _Piece, failure: ChildFailure) -> None:
         if piece.failures == 2:
-            item = batch.items[piece.start]
+            (item,) = piece.items
             error = f"The worker {failure} on this item. It may be damaged."
-            self._finish(batch, piece.start, [Verdict(item.id, time=item.time, error=error)])
+            self._finish(piece, [Verdict(item.id, time=item.time, error=error)])
             return
         if not piece.failures:
             log.warning("A worker %s. Its items are tried again, one at a time.", failure)
         for start in range(piece.start, piece.stop):
             self._queue.put(replace(piece, start=start, stop=start + 1, failures=piece.failures + 1))
 
-    def _finish(self, batch: _Batch, start: int, results: list[Any]) -> None:
+    def _finish(self, piece: _Piece, results: list[Any]) -> None:
+        batch = piece.batch
         with self._lock:
-            batch.results.update(enumerate(results, start))
+            batch.results.update(enumerate(results, piece.start))
             if len(batch.results) < len(batch.items) or batch.future not in self._open:
                 return
             self._open.remove(batch.future)
