@@ -27,6 +27,12 @@ def suggest(word: str, valid: Iterable[str]) -> str:
     return f" The nearest valid name is {names[nearest[0]]!r}." if nearest else ""
 
 
+def name_some(names: Iterable[str], most: int = 10) -> str:
+    """List the first few names for a message, and count the others."""
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install the extra that brings it."""
     try:

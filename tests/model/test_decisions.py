@@ -6,7 +6,7 @@ import pytest
 from samples import CONCEPTS, LEAVES, draw_rows, read_labels, write_table
 
 import foresift
-from foresift.model.comparison import compare_strategies
+from foresift.model.comparison import compare
 from foresift.sources.files import read_items
 from foresift.tree import route
 
@@ -57,7 +57,7 @@ def test_replay_gives_the_labels_of_classify(staged_model, test_table, scoring, 
 
 def test_strategies_stand_side_by_side(row_model, test_table):
     result = row_model.tune(costs=COSTS, scoring="local").evaluate(test_table)
-    costs = {row["strategy"]: row["cost"] for row in compare_strategies(result)}
+    costs = {rival.strategy: rival.cost.value for rival in compare(result).rivals}
     assert costs["auto"] == pytest.approx(result.cost)
     assert costs["auto"] <= costs["thresholds at zero"]
     assert costs["exact"] < 0.9 * costs["thresholds at zero"]

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import json
-import sys
 from collections.abc import Iterable, Sequence
+from itertools import starmap
 from typing import Any
+
+_WIDEST = 80
+"""A longer cell juts out, so that one long name does not widen every line."""
 
 
 def print_json(document: Any) -> None:
@@ -13,19 +16,22 @@ def print_json(document: Any) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
-    """Print aligned columns after an empty line: the first `left` to the left, the others to the right."""
+    """Print a table after an empty line."""
+    print(f"\n{format_table((headings, *rows), left)}")
+
+
+def format_table(rows: Iterable[Sequence[str]], left: int = 1) -> str:
+    """Align the first `left` columns to the left, and the others to the right."""
     from rich.cells import cell_len
 
-    lines = [[_visible(cell) for cell in row] for row in (headings, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    print()
-    for line in lines:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
-        cells = [
-            cell + gap if place < left else gap + cell
-            for place, (cell, gap) in enumerate(zip(line, gaps, strict=True))
-        ]
-        sys.stdout.write("  ".join(cells).rstrip() + "\n")
+    lines = [[_visible(cell) for cell in row] for row in rows]
+    widths = [min(max(map(cell_len, column)), _WIDEST) for column in zip(*lines, strict=True)]
+
+    def padded(place: int, cell: str) -> str:
+        gap = " " * (widths[place] - cell_len(cell))
+        return cell + gap if place < left else gap + cell
+
+    return "\n".join("  ".join(starmap(padded, enumerate(line))).rstrip() for line in lines)
 
 
 def percent(share: float | None) -> str:

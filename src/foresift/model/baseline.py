@@ -7,23 +7,20 @@ label wherever that lowers the expected cost, at the project's shares.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from foresift.cores import map_on_threads
-from foresift.model.evaluation import Evaluation
-from foresift.model.extraction import spread_frames
+from foresift.model.evaluation import Evaluation, read_again
 from foresift.model.features import Features
 from foresift.model.model import Model
 from foresift.model.scaling import SampleScale
 from foresift.model.scoring import keep_best_label
-from foresift.sources.item import Item
 from foresift.views.cache import ViewCache
 
 _FOLDS = 5
@@ -134,17 +131,3 @@ def _scaled_rows(evaluation: Evaluation, scale: SampleScale, workers: int | None
 
     with closing(ViewCache()) as cache:
         yield from map_on_threads(work, range(0, evaluation.items, step), workers)
-
-
-def read_again(evaluation: Evaluation, rows: Sequence[int]) -> Iterator[Item]:
-    """The items behind these entries of an evaluation. A frame is decoded anew from its video."""
-    model = evaluation.model
-    for _, run in groupby(rows, key=lambda row: id(evaluation.examples[row])):
-        same = list(run)
-        item, times = evaluation.examples[same[0]].item, [evaluation.verdicts[row].time for row in same]
-        if times == [None]:
-            yield item
-            continue
-        frames = {each.time: each for each in spread_frames(item, model.kind, model.size) if not each.error}
-        gone = Item(item.id, error=f"{item.id} has changed since it was evaluated.")
-        yield from (frames.get(time, gone) for time in times)

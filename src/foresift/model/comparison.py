@@ -13,12 +13,12 @@ import numpy as np
 
 from foresift.errors import ForesiftError, ItemError
 from foresift.model.baseline import Baseline, flat_baseline
+from foresift.model.cascade import exit_stages
 from foresift.model.evaluation import Evaluation
 from foresift.model.intervals import Estimate, Sample
-from foresift.model.ladder import exit_stages
 from foresift.model.planning import tune_thresholds
 from foresift.progress import progress
-from foresift.tree import least_cost_thresholds
+from foresift.tuning.auto import plain_thresholds
 from foresift.tuning.evidence import replay
 from foresift.tuning.thresholds import STRATEGIES
 
@@ -95,10 +95,8 @@ def compare(evaluation: Evaluation, workers: int | None = None) -> Comparison:
     def replayed(name: str, thresholds: np.ndarray) -> Rival:
         return rival(name, replay(test, thresholds).item_costs, replay(training, thresholds).cost)
 
-    if training.joint:
-        rivals = [replayed("least expected cost", least_cost_thresholds(model.tree, model.costs))]
-    else:
-        rivals = [replayed("thresholds at zero", np.where(training.wanted_gates, 0.0, np.inf))]
+    plain = "least expected cost" if training.joint else "thresholds at zero"
+    rivals = [replayed(plain, plain_thresholds(training))]
     few = len(model.leaves) <= MAX_CENTRALIZED_LEAVES
     strategies = [strategy for strategy in STRATEGIES if few or strategy != "centralized"]
     with progress("Comparing", len(strategies) + 1) as advance:
@@ -116,11 +114,6 @@ def compare(evaluation: Evaluation, workers: int | None = None) -> Comparison:
             baseline = None
     own = rival("this model", evaluation.item_costs, model.forecast["cost"])
     return Comparison(evaluation.items, own, rivals, baseline)
-
-
-def compare_strategies(evaluation: Evaluation, workers: int | None = None) -> list[dict[str, Any]]:
-    """The rows of `eval --strategies`."""
-    return [rival.to_dict() for rival in compare(evaluation, workers).rivals]
 
 
 def usual_mistake(evaluation: Evaluation) -> float:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,14 @@ from threadpoolctl import threadpool_limits
 from foresift.cores import map_on_threads
 from foresift.errors import ForesiftError
 from foresift.model.extraction import spread_frames
+from foresift.model.inputs import in_batches
 from foresift.model.labels import match_labels
 from foresift.model.model import Model
 from foresift.model.scoring import Scored, leaf_rates
 from foresift.model.verdict import Trace, Verdict
 from foresift.progress import progress
 from foresift.project.meaning import leaf_costs, leaf_targets
-from foresift.sources.item import Example
+from foresift.sources.item import Example, Item
 from foresift.sources.labelled import read_labelled
 from foresift.tree import Concept, Costs
 from foresift.tuning.evidence import Evidence
@@ -224,17 +225,15 @@ def _classify(
     """Give each verdict with the number of its example."""
     model.prepare()
     policy = replace(model.policy, audit=1.0) if thorough or len(model.stages) == 1 else model.policy
-    step = 256 if model.kind == "row" else 8
 
-    def work(start: int) -> list[tuple[int, Verdict]]:
-        numbered = enumerate(examples[start : start + step], start)
+    def work(numbered: list[tuple[int, Example]]) -> list[tuple[int, Verdict]]:
         items = (
             (index, item)
             for index, each in numbered
             for item in spread_frames(each.item, model.kind, model.size)
         )
         done: list[tuple[int, Verdict]] = []
-        while batch := list(islice(items, step)):
+        for batch in in_batches(items, model.kind):
             verdicts = model.classify_batch([item for _, item in batch], policy, cache=cache)
             done += zip((index for index, _ in batch), verdicts, strict=True)
         return done
@@ -244,6 +243,20 @@ def _classify(
         threadpool_limits(1),
         progress("Evaluating", len(examples)) as advance,
     ):
-        for done in map_on_threads(work, range(0, len(examples), step), workers):
+        for done in map_on_threads(work, in_batches(enumerate(examples), model.kind), workers):
             yield from done
             advance(len({index for index, _ in done}))
+
+
+def read_again(evaluation: Evaluation, rows: Sequence[int]) -> Iterator[Item]:
+    """The items behind these entries of an evaluation. A frame is decoded anew from its video."""
+    model = evaluation.model
+    for _, run in groupby(rows, key=lambda row: id(evaluation.examples[row])):
+        same = list(run)
+        item, times = evaluation.examples[same[0]].item, [evaluation.verdicts[row].time for row in same]
+        if times == [None]:
+            yield item
+            continue
+        frames = {each.time: each for each in spread_frames(item, model.kind, model.size) if not each.error}
+        gone = Item(item.id, error=f"{item.id} has changed since it was evaluated.")
+        yield from (frames.get(time, gone) for time in times)

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from foresift.errors import ForesiftError
+from foresift.errors import ForesiftError, name_some
 from foresift.model.calibration import fit_calibration
 from foresift.model.folds import assign_folds, testable
 from foresift.model.given import GivenScores, fit_given
-from foresift.model.labels import name_some, task_targets, taught_leaves
+from foresift.model.labels import task_targets, taught_leaves
 from foresift.model.novelty import Novelty
 from foresift.model.pricing import Pricing
 from foresift.model.trained import Stage, Trained
@@ -112,12 +112,16 @@ def _set_tasks(data: TrainingSet, leaves: Sequence[Concept], dearest: Sequence[s
     if len(leaves) - len(untested) < 2:
         raise ForesiftError(
             f"Thresholds are chosen on held-out examples, but these leaves have only {lonely}: "
-            f"{name_some(taxonomy, untested)}. Add independent examples."
+            f"{name_some(map(taxonomy.name, untested))}. Add independent examples."
         )
     if untested:
-        log.warning("Learned but not tested, as they have %s: %s.", lonely, name_some(taxonomy, untested))
+        log.warning(
+            "Learned but not tested, as they have %s: %s.", lonely, name_some(map(taxonomy.name, untested))
+        )
     if empty := [leaf for leaf in taxonomy.leaves if leaf not in numbers]:
-        log.warning("Never given as a label, as they have no examples: %s.", name_some(taxonomy, empty))
+        log.warning(
+            "Never given as a label, as they have no examples: %s.", name_some(map(taxonomy.name, empty))
+        )
     centres = np.hstack([_centres(data.features[name], classes) for name in dearest])
     tree = build_tree(taxonomy, leaves, centres)
     return _Tasks(tree, task_targets(tree, taxonomy, leaves, data.concepts), classes, folds, tested, counts)

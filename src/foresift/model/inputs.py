@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -16,9 +16,11 @@ from foresift.model.trained import Trained
 from foresift.sources.files import items_from_bytes, read_items
 from foresift.sources.item import Item, Kind, Row, Sound
 
+T = TypeVar("T")
 
-def in_batches(items: Iterable[Item], kind: Kind) -> Iterator[list[Item]]:
-    """Cut items into batches large enough for matrix products to pay."""
+
+def in_batches(items: Iterable[T], kind: Kind) -> Iterator[list[T]]:
+    """Cut items, or things that each hold one, into batches large enough for matrix products to pay."""
     remaining = iter(items)
     while batch := list(islice(remaining, 256 if kind == "row" else 16)):
         yield batch

@@ -91,9 +91,3 @@ def report_conflicts(
         log.warning("The same item has different labels: %s. Remove the wrong one.", " and ".join(places[:5]))
     if len(conflicts) > 20:
         log.warning("%s more items have different labels.", f"{len(conflicts) - 20:,}")
-
-
-def name_some(taxonomy: Taxonomy, concepts: Sequence[Concept], most: int = 10) -> str:
-    """List concepts for a message."""
-    more = f" and {len(concepts) - most:,} more" if len(concepts) > most else ""
-    return ", ".join(map(taxonomy.name, concepts[:most])) + more

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foresift.model.baseline import read_again
-from foresift.model.evaluation import Evaluation
+from foresift.model.evaluation import Evaluation, read_again
 from foresift.model.verdict import Verdict
 from foresift.sources.item import Item
 
@@ -83,10 +82,8 @@ def find_mistakes(evaluation: Evaluation) -> tuple[list[Mistake], list[Mistake]]
     costliest = _one_a_file(evaluation, (row for row in order if costs[row] > 0))
 
     def describe(row: int) -> Mistake:
-        (item,), name = (
-            read_again(evaluation, [row]),
-            evaluation.model.taxonomy.name(evaluation.concepts[row]),
-        )
+        (item,) = read_again(evaluation, [row])
+        name = evaluation.model.taxonomy.name(evaluation.concepts[row])
         likeliest = evaluation.model.tree.leaves[best[row]]
         return Mistake(
             item, evaluation.verdicts[row], name, float(costs[row]), likeliest, float(sureness[row])

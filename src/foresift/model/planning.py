@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from foresift.errors import UsageError
-from foresift.model.ladder import Ladder, exit_stages
+from foresift.model.cascade import Cascade, exit_stages
 from foresift.model.novelty import choose_limits
 from foresift.model.policy import SUSPECT_RISK, Policy
 from foresift.model.scoring import Scored, keep_best_label, leaf_rates
@@ -18,8 +18,9 @@ from foresift.model.trained import Trained
 from foresift.tree import Costs, route
 from foresift.tuning.evidence import Evidence, build_problem, replay
 from foresift.tuning.problem import Problem
+from foresift.tuning.solution import Tuned
 from foresift.tuning.targets import Target, meet_targets
-from foresift.tuning.thresholds import Tuned, choose_thresholds
+from foresift.tuning.thresholds import choose_thresholds
 
 if TYPE_CHECKING:
     from foresift.project.schema import Project
@@ -85,7 +86,7 @@ class Plan:
     policy: Policy
     tuned: Tuned
     evidence: Evidence
-    ladder: Ladder
+    cascade: Cascade
     scored: Scored
 
 
@@ -131,13 +132,12 @@ def make_plan(
             scored.strangeness, scored.truth, scored.weights, cost, costs, protected, shared=policy.local
         )
         policy = replace(policy, limits=limits, suspect=suspect, far=far)
-    ladder = _ladder(scored, policy, probabilities)
+    cascade = _cascade(scored, policy, probabilities)
     if project.budget is not None and project.budget < 1:
-        policy = replace(policy, cutoffs=ladder.within(project.budget))
-    elif not (
-        policy.local or targets
-    ):  # What costs nothing measurable may still matter to a target or a node.
-        policy = replace(policy, cutoffs=ladder.free())
+        policy = replace(policy, cutoffs=cascade.within(project.budget))
+    elif not (policy.local or targets):
+        # What costs nothing measurable may still matter to a target or a node, so those keep every view.
+        policy = replace(policy, cutoffs=cascade.free())
     evidence = scored.evidence(policy)
     tuned = tune_thresholds(evidence, project, trained.seed)
     thresholds = meet_targets(evidence, tuned.thresholds, targets) if targets else tuned.thresholds
@@ -147,7 +147,7 @@ def make_plan(
         work = np.array([tuned.work.get(node, 0.0) for node in trained.tree.nodes])
         pinned = np.array([tuned.pinned.get(gate, np.nan) for gate in trained.tree.gates])
         policy = replace(policy, shares=shares, work=work, pinned=pinned)
-    return Plan(replace(policy, thresholds=thresholds), tuned, evidence, ladder, scored)
+    return Plan(replace(policy, thresholds=thresholds), tuned, evidence, cascade, scored)
 
 
 def _check_capacities(evidence: Evidence, thresholds: np.ndarray, project: Project) -> None:
@@ -188,7 +188,7 @@ def _reweighted(scored: Scored, old: Policy, new: Policy) -> Scored:
     return replace(scored, weights=weights / weights.mean())
 
 
-def _ladder(scored: Scored, policy: Policy, probabilities: Sequence[np.ndarray]) -> Ladder:
+def _cascade(scored: Scored, policy: Policy, probabilities: Sequence[np.ndarray]) -> Cascade:
     """An item's loss is half its real cost and half what the last stage expects, which is far less noisy."""
     costs, best = scored.costs, probabilities[-1]
     risk = scored.risk(policy, probabilities)
@@ -202,14 +202,14 @@ def _ladder(scored: Scored, policy: Policy, probabilities: Sequence[np.ndarray])
     # The held-out items hold nothing off-topic, so a strange one that leaves early is charged for the chance.
     expected[:, :-1] += (risk == SUSPECT_RISK) * costs.false_alarm[costs.wanted].mean() / 5
     prices = np.array([stage.price for stage in scored.trained.stages])
-    return Ladder(risk, (real + expected) / 2, expected, prices, scored.weights)
+    return Cascade(risk, (real + expected) / 2, expected, prices, scored.weights)
 
 
 def forecast(plan: Plan) -> dict[str, Any]:
     """What the plan does on the held-out items, as plain data."""
     policy, evidence, scored = plan.policy, plan.evidence, plan.scored
     tree, weights, truth = evidence.tree, evidence.weights, evidence.truth
-    stages = exit_stages(plan.ladder.risk, policy.cutoffs)
+    stages = exit_stages(plan.cascade.risk, policy.cutoffs)
     probabilities = np.choose(stages[:, None], scored.probabilities(policy))
     labels = route(tree, evidence.scores, policy.thresholds)
     if policy.one_label:
@@ -223,7 +223,7 @@ def forecast(plan: Plan) -> dict[str, Any]:
         "cost_error": float(charges.std() / np.sqrt(len(truth))),
         "accuracy": float(np.mean(weights * (probabilities.argmax(axis=1) == truth))),
         "withheld": float(np.mean(weights * np.isneginf(evidence.scores[:, 0]))),
-        "price": plan.ladder.measure(policy.cutoffs)[1],
+        "price": plan.cascade.measure(policy.cutoffs)[1],
         "stage_shares": (np.bincount(stages, weights, len(policy.far)) / len(truth)).tolist(),
         "leaves": dict(zip(tree.leaves, leaf_rates(labels, truth, weights, evidence.costs), strict=True)),
         "curve": _curve(plan),
@@ -235,12 +235,12 @@ def forecast(plan: Plan) -> dict[str, Any]:
 
 def _curve(plan: Plan) -> list[dict[str, Any]]:
     """Cost against compute, at the plan's thresholds, from the cheapest cut-offs to the dearest that pay."""
-    ladder, scored = plan.ladder, plan.scored
+    cascade, scored = plan.cascade, plan.scored
     charges = scored.charges(plan.policy)
     points: dict[float, dict[str, Any]] = {}
-    choices = [ladder.within(budget) for budget in _CURVE_BUDGETS] if ladder.risk.size else []
-    for cutoffs in (*choices, np.full(ladder.risk.shape[1], -np.inf)):
-        stages, price = exit_stages(ladder.risk, cutoffs), ladder.measure(cutoffs)[1]
+    choices = [cascade.within(budget) for budget in _CURVE_BUDGETS] if cascade.risk.size else []
+    for cutoffs in (*choices, np.full(cascade.risk.shape[1], -np.inf)):
+        stages, price = exit_stages(cascade.risk, cutoffs), cascade.measure(cutoffs)[1]
         cost = float(np.mean(scored.weights * charges[np.arange(len(stages)), stages]))
         points.setdefault(
             round(price, 3), {"price": price, "cost": cost, "cutoffs": cutoffs.astype(str).tolist()}

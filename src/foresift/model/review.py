@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from itertools import islice
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -15,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from foresift.cores import map_on_threads
 from foresift.errors import ForesiftError, ItemError, UsageError
 from foresift.model.features import Features
+from foresift.model.inputs import in_batches
 from foresift.model.model import Model
 from foresift.model.scaling import SampleScale
 from foresift.model.shortlist import Shortlist, reach_of_copies
@@ -91,9 +91,7 @@ def _batches(
                     yield entry, item
                 advance(1)
 
-    remaining = pairs()
-    while batch := list(islice(remaining, 256 if model.kind == "row" else 8)):
-        yield batch
+    return in_batches(pairs(), model.kind)
 
 
 def _can_be_listed(path: str) -> bool:

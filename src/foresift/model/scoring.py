@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from foresift.model.ladder import exit_stages
+from foresift.model.cascade import exit_stages
 from foresift.model.policy import Policy
 from foresift.model.trained import Trained
 from foresift.tree import Costs, route
@@ -38,10 +38,6 @@ class Scored:
         for number in range(risk.shape[1]):
             risk[:, number] = policy.risk(number, self.costs, probabilities[number], self.strangeness[number])
         return risk
-
-    def exits(self, policy: Policy) -> np.ndarray:
-        """The stage, from 0, at which each item leaves."""
-        return exit_stages(self.risk(policy, self.probabilities(policy)), policy.cutoffs)
 
     def evidence(self, policy: Policy) -> Evidence:
         """Each item's gate scores at the stage where it leaves."""

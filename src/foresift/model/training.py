@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from foresift.errors import UsageError
+from foresift.errors import UsageError, name_some
 from foresift.model.extraction import extract
 from foresift.model.fitting import TrainingSet, fit
 from foresift.model.folds import join_groups, not_among, telling_digests
-from foresift.model.labels import match_labels, name_some, report_conflicts, taught_leaves
+from foresift.model.labels import match_labels, report_conflicts, taught_leaves
 from foresift.model.model import Model
 from foresift.model.planning import check_budget
 from foresift.model.pricing import price_views
@@ -105,7 +105,7 @@ def _implied_taxonomy(first: Sequence[Example], later: Sequence[Example]) -> Tax
     new = [each.label for each in later if len(each.label) > 1 or fold(each.label[0]) not in names]
     taxonomy = Taxonomy.from_labels([*labels, *new])
     if added := sorted(set(taxonomy.leaves) - set(known.concepts)):
-        log.warning("New concepts, which the first data lacks: %s.", name_some(taxonomy, added))
+        log.warning("New concepts, which the first data lacks: %s.", name_some(map(taxonomy.name, added)))
     return taxonomy
 
 

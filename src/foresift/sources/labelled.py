@@ -12,11 +12,12 @@ from typing import cast
 
 import numpy as np
 
-from foresift.errors import ForesiftError
+from foresift.errors import ForesiftError, name_some
 from foresift.sources.folders import walk_with_folders
 from foresift.sources.formats import identify_file, printable
 from foresift.sources.item import Example, Item, Kind, Row
 from foresift.sources.tables import Table, TableRow, open_table
+from foresift.tree.taxonomy import split_label
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,7 @@ def _from_folders(folder: str, need_labels: bool) -> list[Example]:
             f"{printable(folder)} holds no labelled files. Put each concept's files in a folder of its name."
         )
     if loose:
-        log.warning("Left out, because no folder gives them a label: %s.", _some(loose))
+        log.warning("Left out, because no folder gives them a label: %s.", name_some(loose))
     return examples
 
 
@@ -86,7 +87,7 @@ def _from_rows(table: Table, rows: Iterable[TableRow], need_labels: bool) -> lis
     for row in rows:
         if row.broken:
             raise ForesiftError(row.item.error)
-        label = tuple(name for part in row.label.split("/") if (name := part.strip())) if need_labels else ()
+        label = split_label(row.label) if need_labels else ()
         if need_labels and not label:
             unlabelled.append(str(row.number))
         else:
@@ -97,7 +98,7 @@ def _from_rows(table: Table, rows: Iterable[TableRow], need_labels: bool) -> lis
     if unlabelled:
         rows_word = "row" if len(unlabelled) == 1 else "rows"
         log.warning(
-            "%s: left out, because the label is empty: %s %s.", table.name, rows_word, _some(unlabelled)
+            "%s: left out, because the label is empty: %s %s.", table.name, rows_word, name_some(unlabelled)
         )
     return examples
 
@@ -114,7 +115,7 @@ def _only_features(table: Table, examples: list[Example]) -> list[Example]:
         raise ForesiftError(f"{rows[0].faults[notes[0]]} {hint}")
     if notes:
         log.warning(
-            "%s: left out, because they hold no number: columns %s.", table.name, _some([*map(repr, notes)])
+            "%s: left out, because they hold no number: columns %s.", table.name, name_some(map(repr, notes))
         )
     if 0 < len(dropped) < len(columns):
         places = np.array([place for place, name in enumerate(columns) if name not in dropped])
@@ -160,7 +161,3 @@ def _medium(path: str) -> str | None:
 
         return "video" if has_pictures(path) else "sound"
     return found.medium if found else None
-
-
-def _some(names: Sequence[str], most: int = 10) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -20,8 +20,6 @@ from foresift.tuning.rates import tree_cost
 from foresift.tuning.solution import Tuned
 from foresift.tuning.solver import RATE_STRATEGIES, check_strategy, solve
 
-__all__ = ["STRATEGIES", "Tuned", "choose_thresholds"]
-
 STRATEGIES = ("auto", *RATE_STRATEGIES)
 
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from foresift.errors import ItemError
+from foresift.errors import ItemError, name_some
 from foresift.sources.item import Kind, Row
 from foresift.tree.taxonomy import fold
 
@@ -48,9 +48,8 @@ class ColumnView:
     def _find(self, columns: tuple[str, ...]) -> np.ndarray:
         places = _places(columns)
         if missing := [column for column in self.columns if _key(column) not in places]:
-            more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
             raise ItemError(
-                f"The table lacks the column {missing[0]!r}{more}, which the model was trained on."
+                f"The table lacks the column {name_some(map(repr, missing), 1)}, which the model was trained on."
             )
         return np.array([places[_key(column)] for column in self.columns])
 

@@ -11,14 +11,12 @@ from PIL import Image
 
 from foresift.errors import ItemError, UsageError
 from foresift.sources.item import Kind
-from foresift.views.picture import Picture
+from foresift.views.picture import IMAGENET_MEAN, IMAGENET_SPREAD, Picture
 from foresift.views.runtime import Network
 
 MAX_BYTES = 1_500_000_000
 MAX_FEATURES = 16_384
 _DEFAULT_SIZE = 224
-_MEAN = np.array([0.485, 0.456, 0.406], dtype=np.float32)
-_SPREAD = np.array([0.229, 0.224, 0.225], dtype=np.float32)
 _TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(uint8)": np.uint8}
 
 
@@ -77,7 +75,8 @@ class CustomView:
         image = decoded.image.resize((self._width, self._height), Image.Resampling.BICUBIC)
         pixels = np.atleast_3d(np.asarray(image.convert("L") if self._grey else image))
         if self._type is not np.uint8:
-            pixels = pixels / np.float32(255) if self._grey else (pixels / np.float32(255) - _MEAN) / _SPREAD
+            pixels = pixels / np.float32(255)
+            pixels = pixels if self._grey else (pixels - IMAGENET_MEAN) / IMAGENET_SPREAD
         batch = (pixels.transpose(2, 0, 1) if self._channels_first else pixels)[None]
         try:
             output = np.asarray(self.network.run(np.ascontiguousarray(batch, self._type)), dtype=np.float32)

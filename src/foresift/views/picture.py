@@ -5,9 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
 from PIL import Image
 
 T = TypeVar("T")
+
+IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], dtype=np.float32)
+IMAGENET_SPREAD = np.array([0.229, 0.224, 0.225], dtype=np.float32)
+"""What networks expect to be taken from, and divided into, channels that run from 0 to 1."""
 
 
 class Picture:

@@ -12,13 +12,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from foresift.views.graph import Graph
+from foresift.views.picture import IMAGENET_MEAN, IMAGENET_SPREAD
 
 PATCH = 14
 _WIDTH = 384
 _HEADS = 6
 _BLOCKS = 12
-_MEAN = np.array([0.485, 0.456, 0.406], dtype=np.float32)
-_SPREAD = np.array([0.229, 0.224, 0.225], dtype=np.float32)
 
 
 def build_graph(weights: Mapping[str, np.ndarray], size: int, *, int8: bool) -> bytes:
@@ -81,8 +80,8 @@ class _Builder:
             "Transpose", add("Reshape", "picture", [grid, PATCH, grid, PATCH * 3]), perm=[0, 2, 1, 3]
         )
         patches = add("Cast", add("Reshape", patches, [grid * grid, -1]), to=1)
-        patches = add("Sub", patches, np.tile(_MEAN * 255, PATCH * PATCH))
-        matrix = (matrix.transpose(2, 3, 1, 0) / (_SPREAD * 255)[:, None]).reshape(-1, _WIDTH)
+        patches = add("Sub", patches, np.tile(IMAGENET_MEAN * 255, PATCH * PATCH))
+        matrix = (matrix.transpose(2, 3, 1, 0) / (IMAGENET_SPREAD * 255)[:, None]).reshape(-1, _WIDTH)
         embedded = add("Add", add("MatMul", patches, matrix), places + bias)
         self.tokens = add("Concat", self.weights["embeddings.cls_token"][0] + positions[:1], embedded, axis=0)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import json
 import math
 from pathlib import Path
@@ -58,13 +57,15 @@ def command(
     if engine == "local":
         solution = solve(read, strategy, depth, coalitions=coalitions, starts=starts or STARTS, seed=seed)
     elif strategy in NEGOTIATED:
-        negotiation = importlib.import_module("foresift.stream.ray.negotiation")
-        solution = negotiation.solve_on_ray(
-            read, strategy, depth=depth, coalitions=coalitions, address=address
-        )
+        from foresift.stream.ray.negotiation import solve_on_ray
+
+        solution = solve_on_ray(read, strategy, depth=depth, coalitions=coalitions, address=address)
     else:
         raise UsageError(f"--engine ray runs node agents, so it needs one of {', '.join(NEGOTIATED)}.")
-    print(_as_json(solution) if as_json else _as_table(solution))
+    if as_json:
+        print(_as_json(solution))
+    else:
+        _print_solution(solution)
 
 
 def _as_json(solution: Solution) -> str:
@@ -77,19 +78,16 @@ def _as_json(solution: Solution) -> str:
     return json.dumps({**figures, "gates": gates})
 
 
-def _as_table(solution: Solution) -> str:
+def _print_solution(solution: Solution) -> None:
+    from foresift.app.tables import format_table
+
     points = solution.gates.values()
-    columns = [["gate", *(name if name.isprintable() else ascii(name) for name in solution.gates)]]
+    columns = [["gate", *solution.gates]]
     for key in ("action", "pf", "pd", "threshold"):
         values = [getattr(point, key) for point in points]
         if any(value is not None for value in values):
             form = ".4f" if key in ("pf", "pd") else ".6g"
             columns.append([key, *("-" if value is None else format(value, form) for value in values)])
-    widths = [min(max(map(len, column)), 60) for column in columns]
-    lines = [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-        for name, *cells in zip(*columns, strict=True)
-    ]
     figures = {
         "cost": solution.cost,
         "lower bound": solution.lower_bound,
@@ -97,4 +95,5 @@ def _as_table(solution: Solution) -> str:
         "messages": solution.messages,
     }
     summary = [f"{name:<14}{value:.7g}" for name, value in figures.items() if value is not None]
-    return "\n".join([*lines, "", f"{'strategy':<14}{solution.strategy}", *summary])
+    table = format_table(zip(*columns, strict=True))
+    print(table, "", f"{'strategy':<14}{solution.strategy}", *summary, sep="\n")

@@ -21,7 +21,7 @@ def exit_stages(risk: np.ndarray, cutoffs: np.ndarray, start: int = 0) -> np.nda
 
 
 @dataclass(frozen=True, eq=False)
-class Ladder:
+class Cascade:
     """Held-out items at every stage: `risk` at all but the last, and the `loss` of leaving at each.
 
     `expected` is that loss as the last stage's probabilities foresee it, which no lucky item can lower.
