@@ -1,9 +1,9 @@
 """Items a second on a two-node Ray cluster beside the local engine, and what the driver alone could feed.
 
-python benchmarks/ray_throughput.py MODEL SOURCE [--count 4000] [--nodes]
+python benchmarks/ray_throughput.py MODEL SOURCE [--count 4000] [--nodes] [--singly]
 
-SOURCE is a folder of photos, linked as often as it takes to make the count, or a video, of which that many
-frames are taken. Both engines get two workers. Start-up is left out: the clock runs from a fifth of the items
+SOURCE is a folder of photos, linked as often as it takes to make the count, or a video or table that
+has so many items. Both engines get two workers. Start-up is left out: the clock runs from a fifth of the items
 to nine tenths. The driver's rate is the inverse of its own CPU time per item.
 
 It needs Linux: it moves into a network namespace that has only loopback.
@@ -31,6 +31,14 @@ import foresift
 from foresift.sources.files import list_entries
 
 KEEPER = Path(__file__).parents[1] / "tests" / "ray" / "two_nodes.py"
+SINGLY = """
+from foresift.app.main import main
+from foresift.stream import child
+import os; os.environ.update(child.ONE_THREAD)
+from foresift.stream import run
+run.LARGEST_BATCH["image"] = 1
+main()
+"""
 
 
 @contextmanager
@@ -62,19 +70,10 @@ def clocks(driver: psutil.Process, top: psutil.Process) -> np.ndarray:
     return np.array([time.perf_counter(), sum(driver.cpu_times()[:2]), total])
 
 
-def per_item(model: Path, source: Path, count: int, *options: str) -> np.ndarray:
+def per_item(model: Path, source: Path, count: int, singly: bool, *options: str) -> np.ndarray:
     """The three clocks' seconds for each item."""
-    command = [
-        sys.executable,
-        "-m",
-        "foresift",
-        "run",
-        model,
-        source,
-        "--workers=2",
-        "--fps=1000",
-        "--no-reuse",
-    ]
+    program = ("-c", SINGLY) if singly else ("-m", "foresift")
+    command = [sys.executable, *program, "run", model, source, "--workers=2", "--fps=1000", "--no-reuse"]
     first, last, marks = count // 5, count * 9 // 10, []
     with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
         driver = psutil.Process(run.pid)
@@ -102,6 +101,7 @@ def main() -> None:
     parser.add_argument("source", type=Path)
     parser.add_argument("--count", type=int, default=4000)
     parser.add_argument("--nodes", action="store_true", help="also retune for, and run, an actor per node")
+    parser.add_argument("--singly", action="store_true", help="one frame per batch, as many cameras give")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     model, source, count = options.model, options.source, options.count
@@ -111,14 +111,14 @@ def main() -> None:
         os.execvp("unshare", ["unshare", "--map-root-user", "--net", *script])
     with tempfile.TemporaryDirectory(prefix="r", dir="/tmp", ignore_cleanup_errors=True) as folder:
         source = linked(source, Path(folder, "photos"), count) if source.is_dir() else source
-        runs = {"Local engine": per_item(model, source, count)}
+        runs = {"Local engine": per_item(model, source, count, options.singly)}
         with two_nodes(folder) as address:
             ray = ("--engine=ray", f"--address={address}")
-            runs["Ray, replicas"] = per_item(model, source, count, *ray)
+            runs["Ray, replicas"] = per_item(model, source, count, options.singly, *ray)
             if options.nodes:
                 tuned = Path(folder, "nodes.sift")
                 foresift.load(model).tune(scoring="local", strategy="exact", budget=1).save(tuned)
-                runs["Ray, nodes"] = per_item(tuned, source, count, *ray, "--placement=nodes")
+                runs["Ray, nodes"] = per_item(tuned, source, count, options.singly, *ray, "--placement=nodes")
     local = runs["Local engine"][0]
     print_table(
         (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -12,7 +13,6 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-import foresift
 from foresift.errors import ForesiftError
 
 log = logging.getLogger(__name__)
@@ -31,8 +31,8 @@ class Actor:
     """What runs inside Ray. After each start it is empty until the driver calls `load`."""
 
     def __init__(self, version: str) -> None:
-        if version != foresift.__version__:
-            raise ForesiftError(f"it runs foresift {foresift.__version__}")
+        if version != _version():
+            raise ForesiftError(f"it runs foresift {_version()}")
         self._cargo: Any = None
 
     def load(self, stored: list[Any]) -> None:
@@ -59,7 +59,7 @@ class Troupe:
 
     def spawn(self, kind: type, **options: Any) -> Any:
         placed = _remote(kind).options(max_restarts=-1, scheduling_strategy="SPREAD", **options)
-        self._actors.append(placed.remote(foresift.__version__))
+        self._actors.append(placed.remote(_version()))
         return self._actors[-1]
 
     def wait(self, answer: Any, patience: float = math.inf, tick: Callable[[], None] = lambda: None) -> Any:
@@ -121,6 +121,10 @@ def resources() -> dict[str, float]:
     return dict(ray.cluster_resources())
 
 
+def _version() -> str:
+    return sys.modules["foresift"].__version__  # The package's root is above this layer.
+
+
 @functools.cache
 def _remote(kind: type) -> Any:
     import ray
@@ -136,7 +140,7 @@ def _explained(error: Exception) -> Exception:
     if isinstance(error, ActorDiedError) and error.actor_init_failed:
         return ForesiftError(
             f"A Ray worker could not start: {last}. "
-            f"Install foresift {foresift.__version__}, as here, beside Ray on every machine of the cluster."
+            f"Install foresift {_version()}, as here, beside Ray on every machine of the cluster."
         )
     if isinstance(error, RayTaskError) and not isinstance(error.cause, Lost | RayError):
         return ForesiftError(f"A Ray actor failed: {last}")
