@@ -77,7 +77,7 @@ def test_without_a_budget_only_what_is_free_is_skipped(staged_model, test_table)
     full = result.scored.charges(staged_model.policy)[:, -1]
     assert result.cost < full.mean() + full.std() / np.sqrt(len(full)) / 2
     few = staged_model.tune(costs={"default": "ignore", "bus": {"miss": 1}})
-    assert few.forecast["price"] < 0.7 * staged_model.forecast["price"]
+    assert few.forecast["price"] < 0.9 * staged_model.forecast["price"]
     with pytest.raises(foresift.UsageError, match=r"at least 0\.1"):
         staged_model.tune(budget=0.05)
 

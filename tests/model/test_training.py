@@ -1,3 +1,4 @@
+import io
 import shutil
 import unicodedata
 
@@ -11,6 +12,7 @@ from samples import (
     draw_picture,
     draw_rows,
     make_pictures,
+    make_table,
     read_labels,
     write_table,
 )
@@ -20,6 +22,7 @@ import foresift
 from foresift.model.folds import assign_folds, join_groups
 from foresift.model.labels import task_targets
 from foresift.tree import Taxonomy, build_tree
+from foresift.tuning.evidence import replay
 
 
 def numbers(path):
@@ -46,14 +49,16 @@ def test_probabilities_are_calibrated(row_model, test_table):
         assert true[inside].mean() == pytest.approx(p[inside].mean(), abs=0.06)
 
 
-@pytest.mark.parametrize("tie", ["group", "copies"])
+@pytest.mark.parametrize("tie", ["group", "copies", "bursts"])
 def test_groups_and_copies_cannot_leak_into_the_forecast(tmp_path, tie):
     rng = np.random.default_rng(0)
     rows = np.repeat(rng.normal(size=(60, 20)), 4, axis=0)
     columns = {"label": np.repeat(["a", "b", "c"] * 20, 4)}
     if tie == "group":
-        rows += 0.01 * rng.normal(size=rows.shape)
+        rows += 0.6 * rng.normal(size=rows.shape)
         columns["group"] = np.repeat(range(60), 4)
+    elif tie == "bursts":
+        rows += 0.15 * rng.normal(size=rows.shape)
     table = write_table(tmp_path / "t.csv", columns | {f"x{i}": column for i, column in enumerate(rows.T)})
     assert foresift.train(table).forecast["accuracy"] < 0.55
 
@@ -90,7 +95,7 @@ def test_odd_taxonomies_and_sizes(tmp_path, caplog):
     concepts = {"cat": ["other"], "dog": ["other", "pug"], "codes": ["007", "no", "1.10"], "Café": None}
     model = foresift.train(table, {"concepts": concepts})
     assert "no examples: pug" in caplog.text
-    assert "one group or clip: 007" in caplog.text
+    assert "group or clip: 007" in caplog.text
     assert [next(iter(verdict.scores)) for verdict in model.classify(list(centres.values()))] == list(sizes)
 
     pugs = write_table(
@@ -203,3 +208,48 @@ def test_wavelengths_are_one_view_and_too_many_views_are_refused(tmp_path):
     with pytest.raises(foresift.UsageError, match="201 views"):
         foresift.train(genes)
     assert foresift.train(genes, views="features").stages[0].views == ("features",)
+
+
+def blobs(path, sizes, seed):
+    labels = np.repeat(list(sizes), list(sizes.values()))
+    centres = {name: 12 * np.eye(8)[number] for number, name in enumerate(sizes)}
+    rows = np.array([centres[label] for label in labels]) + np.random.default_rng(seed).normal(
+        size=(len(labels), 8)
+    )
+    return write_table(path, {"label": labels} | {f"x{i}": x for i, x in enumerate(rows.T)})
+
+
+@pytest.mark.parametrize("sizes", [{"a": 500, "b": 3, "c": 1}, {"a": 1500, "b": 40, "c": 2}])
+def test_a_rare_leaf_is_not_taken_for_strays(tmp_path, sizes):
+    model = foresift.train(blobs(tmp_path / "train.csv", sizes, 0))
+    result = model.evaluate(blobs(tmp_path / "test.csv", dict.fromkeys(sizes, 30), 1))
+    assert result.to_dict()["unfamiliar"] < 0.1 * result.items
+    assert result.accuracy > 0.85
+
+
+def test_compression_makes_no_picture_unfamiliar(tmp_path):
+    model, copies = foresift.train(make_pictures(tmp_path, each=12), views="classic"), []
+    for quality in (95, 60):
+        for colour in COLOURS.values():
+            draw_picture(colour, np.random.default_rng(quality)).save(
+                copy := io.BytesIO(), "JPEG", quality=quality
+            )
+            copies.append(copy.getvalue())
+    assert [verdict.labels for verdict in model.classify(copies)] == [[name] for name in COLOURS] * 2
+    noise = np.random.default_rng(0).integers(0, 256, (48, 64, 3), dtype=np.uint8)
+    assert next(model.classify(noise)).unfamiliar
+
+
+def test_labels_above_and_below_the_leaves(tmp_path, caplog):
+    table = blobs(tmp_path / "t.csv", {"deer/site1": 10, "bird": 10, "fish": 10}, 0)
+    model = foresift.train(table, {"concepts": {"deer": None, "bird": ["robin"], "fish": ["cod", "eel"]}})
+    assert "no leaf below them has examples: fish" in caplog.text
+    assert [verdict.labels for verdict in model.classify(12 * np.eye(8)[:3])] == [["deer"], ["robin"], []]
+
+
+def test_the_forecast_allows_for_fitted_thresholds(tmp_path):
+    train, test = (make_table(tmp_path / f"{n}.csv", n, n, {"rough": 1.5}) for n in (12, 300))
+    model = foresift.train(train, {"strategy": "foresighted"})
+    on_its_own_items = replay(model.evidence(), model.policy.thresholds).cost
+    cost = model.evaluate(test).cost
+    assert abs(model.forecast["cost"] - cost) < abs(on_its_own_items - cost)

@@ -14,7 +14,7 @@ def print_forecast(forecast: Mapping[str, Any]) -> None:
     """The expected cost, and the leaves that cause the most of it."""
     _print_expected(forecast, len(forecast["stage_shares"]))
     weakest = sorted(forecast["leaves"].items(), key=lambda leaf: -leaf[1]["cost"])[:_WEAKEST]
-    if weakest := [(name, rates) for name, rates in weakest if rates["cost"] > 0]:
+    if weakest := [(name, rates) for name, rates in weakest if rates["cost"] > 1e-9]:
         _print_leaves("Weakest leaves", dict(weakest))
 
 

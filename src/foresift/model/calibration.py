@@ -82,10 +82,13 @@ def fit_calibration(
         by_leaf = errors.sum(axis=0)
         shared = [np.einsum("ij,ij->", errors, paths), np.einsum("ij,ij->", errors, leaves)]
         gradient = np.r_[shared, by_leaf @ rarity[present] + rarity_weight, by_leaf + own / _BIAS_SPREAD**2]
+        # A prior that the leaves' scores mean something, for when a handful of items cannot show it.
+        fit -= np.log(leaf_weight)
+        gradient[1] -= 1 / leaf_weight
         return (fit + (rarity_weight**2 + own @ own / _BIAS_SPREAD**2) / 2) / len(rows), gradient / len(rows)
 
     start = np.r_[0.3, 2.0, np.zeros(1 + present.sum())]
-    bounds = [(0, 10), (0, 100)] + [(None, None)] * (len(start) - 2)
+    bounds = [(0, 10), (1e-3, 100)] + [(None, None)] * (len(start) - 2)
     best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 60}).x
     bias = best[2] * rarity
     bias[present] += best[3:]

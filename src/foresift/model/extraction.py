@@ -103,7 +103,12 @@ def _from_file(example: Example, kind: Kind, views: Sequence[View], cache: ViewC
             # A clip's frames share the clip's digest, which keeps them, and those of its copies, in one fold.
             if not outcome.rows:
                 digest = (features if item is example.item else Features(example.item, kind, size)).digest()
-            outcome.rows.append((replace(example, item=Item(item.id, time=item.time)), digest, vectors))
+            kept = (
+                example
+                if item is example.item
+                else replace(example, item=Item(item.id, time=item.time or 0.0))
+            )
+            outcome.rows.append((kept, digest, vectors))
             outcome.computed |= features.computed > 0
         except ItemError as error:
             outcome.error = str(error)

@@ -78,7 +78,7 @@ class Features:
             if self.item.error is not None:
                 raise ItemError(self.item.error)
             if self._kind == "image":
-                self._decoded = _picture(content, self._size)
+                self._decoded = open_picture(content, self._size)
             elif self._kind == "sound":
                 self._decoded = decode_sound(content)
             elif isinstance(content, Row):
@@ -88,7 +88,7 @@ class Features:
         return self._decoded
 
 
-def _picture(content: Any, size: int) -> Picture:
+def open_picture(content: Any, size: int) -> Picture:
     """Decode, and shrink what the decoder could not, so that a batch of huge pictures stays small."""
     image = decode_image(content, size)
     factors = max(1, image.width // (2 * size)), max(1, image.height // (2 * size))

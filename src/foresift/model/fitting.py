@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from foresift.errors import ForesiftError, name_some
+from foresift.model.bursts import find_bursts
 from foresift.model.calibration import fit_calibration
-from foresift.model.folds import assign_folds, testable
+from foresift.model.folds import assign_folds, join_groups, testable
 from foresift.model.given import GivenScores, fit_given
 from foresift.model.labels import task_targets, taught_leaves
 from foresift.model.novelty import Novelty
 from foresift.model.pricing import Pricing
 from foresift.model.trained import Stage, Trained
+from foresift.model.wear import Wear, typical_square
 from foresift.progress import progress
 from foresift.sources.item import Kind
 from foresift.svm.tasks import FittedTasks, ViewData, fit_tasks
@@ -41,6 +43,7 @@ class TrainingSet:
     features: Mapping[str, np.ndarray]
     columns: tuple[str, ...] = ()
     window: float = 5.0
+    wear: Wear | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +67,9 @@ def fit(
     dearest = levels[-1]
     with threadpool_limits(1):  # So that the model's bits do not depend on the number of cores.
         tasks = _set_tasks(data, leaves, dearest, seed)
+        known = np.flatnonzero(tasks.classes >= 0)
+        if data.wear and data.wear.copies:
+            data, tasks = _with_copies(data, tasks, data.wear)
         given = _given_scores(data, leaves, tasks)
         stages: list[Stage] = []
         paid: set[str] = set()
@@ -73,7 +79,6 @@ def fit(
             if not stages or not paid.issuperset(names):
                 paid.update(names)
                 stages.append(_stage(data, tasks, given, fitted, names, levels, pricing.of(sorted(paid))))
-    known = np.flatnonzero(tasks.classes >= 0)
     sample = np.sort(np.random.default_rng(seed).permutation(known)[:_SAMPLE_ITEMS])
     trained = Trained(
         kind=data.kind,
@@ -105,10 +110,11 @@ def _set_tasks(data: TrainingSet, leaves: Sequence[Concept], dearest: Sequence[s
     taxonomy, numbers = data.taxonomy, {leaf: number for number, leaf in enumerate(leaves)}
     classes = np.array([numbers.get(concept, -1) for concept in data.concepts], dtype=np.int64)
     counts = np.bincount(classes[classes >= 0])
-    folds = assign_folds(classes, data.groups, seed).astype(np.int64)
+    bursts = find_bursts([data.features[name] for name in dearest], classes)
+    folds = assign_folds(classes, join_groups(data.groups.tolist(), bursts), seed).astype(np.int64)
     tested = testable(classes, folds)
     untested = [leaves[number] for number in np.setdiff1d(np.arange(len(leaves)), classes[tested])]
-    lonely = "one example, or all of them in one group or clip"
+    lonely = "one example, identical copies of one, or a single group or clip"
     if len(leaves) - len(untested) < 2:
         raise ForesiftError(
             f"Thresholds are chosen on held-out examples, but these leaves have only {lonely}: "
@@ -125,6 +131,25 @@ def _set_tasks(data: TrainingSet, leaves: Sequence[Concept], dearest: Sequence[s
     centres = np.hstack([_centres(data.features[name], classes) for name in dearest])
     tree = build_tree(taxonomy, leaves, centres)
     return _Tasks(tree, task_targets(tree, taxonomy, leaves, data.concepts), classes, folds, tested, counts)
+
+
+def _with_copies(data: TrainingSet, tasks: _Tasks, wear: Wear) -> tuple[TrainingSet, _Tasks]:
+    """Add compressed copies, each in its original's fold. They teach, but are neither counted nor tested."""
+    labelled = len(tasks.classes)
+    rows = np.r_[np.arange(labelled), wear.rows]
+    features = {
+        name: np.concatenate([own[:labelled], wear.copies[name], own[labelled:]])
+        for name, own in data.features.items()
+    }
+    tested = np.r_[tasks.tested, np.zeros(len(wear.rows), dtype=bool)]
+    more = replace(
+        tasks,
+        targets=tasks.targets[rows],
+        classes=tasks.classes[rows],
+        folds=tasks.folds[rows],
+        tested=tested,
+    )
+    return replace(data, features=features), more
 
 
 def _centres(features: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -204,7 +229,13 @@ def _stage(
     if given:
         scores[:, given.tasks] = given.scores(data.features[SCORES][tested])
     distances = {name: values[tested] for name, values in fitted.strangeness.items()} if fitted else {}
-    novelty = Novelty.fit(levels, distances)
+    wear: dict[str, float] = {}
+    if fitted and data.wear:
+        wear = {
+            view.name: typical_square(data.wear.shifts[view.name] * view.scale)
+            for view in fitted.scorer.views
+        }
+    novelty = Novelty.fit(levels, distances, wear)
     return Stage(
         views=tuple(names),
         price=price,

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from foresift.errors import ForesiftError
+from foresift.errors import ForesiftError, UsageError, name_some
 from foresift.sources.item import Example
 from foresift.tree import BinaryTree, Concept, Taxonomy
 
@@ -23,8 +24,32 @@ def match_labels(examples: Sequence[Example], taxonomy: Taxonomy) -> list[Concep
     found: dict[Concept, Concept] = {}
     for example in examples:
         if example.label not in found:
-            found[example.label] = taxonomy.find(example.label, example.place)
+            found[example.label] = _concept_of(example, taxonomy)
     return [found[example.label] for example in examples]
+
+
+def _concept_of(example: Example, taxonomy: Taxonomy) -> Concept:
+    """A folder inside a leaf's, such as `deer/site1`, is that leaf; a concept with one child is that child."""
+    try:
+        concept = taxonomy.find(example.label, example.place)
+    except UsageError:
+        for depth in reversed(range(1, len(example.label))):
+            with contextlib.suppress(UsageError):
+                if not taxonomy.children[above := taxonomy.find(example.label[:depth])]:
+                    return above
+        raise
+    while len(taxonomy.children[concept]) == 1:
+        (concept,) = taxonomy.children[concept]
+    return concept
+
+
+def teachable(examples: Sequence[Example], taxonomy: Taxonomy) -> list[Example]:
+    """Leave out the examples of an inner concept none of whose leaves has any: no label could fit them."""
+    concepts = match_labels(examples, taxonomy)
+    taught = {leaf[:depth] for leaf in set(concepts) & set(taxonomy.leaves) for depth in range(len(leaf) + 1)}
+    if idle := sorted(set(concepts) - taught):
+        log.warning("Left out, as no leaf below them has examples: %s.", name_some(map(taxonomy.name, idle)))
+    return [example for example, concept in zip(examples, concepts, strict=True) if concept in taught]
 
 
 def taught_leaves(taxonomy: Taxonomy, concepts: Sequence[Concept]) -> tuple[Concept, ...]:

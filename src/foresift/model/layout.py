@@ -73,6 +73,7 @@ def _flatten_stage(stage: Stage, keep: Keep) -> dict[str, Any]:
         "calibration": [calibration.slope, calibration.path_weight, calibration.leaf_weight],
         "bias": keep(calibration.bias),
         "novelty": list(stage.novelty.judges),
+        "floors": dict(sorted(stage.novelty.floors.items())),
         "held_out": keep(stage.held_out),
         "strangeness": keep(stage.strangeness),
         "weights": stage.weights,
@@ -197,7 +198,8 @@ def _rebuild_stage(
         scorer=scorer,
         calibration=Calibration(slope, path_weight, leaf_weight, arrays.numbers(entry["bias"], leaves)),
         novelty=Novelty(
-            tuple({name: float(weight) for name, weight in judge.items()} for judge in entry["novelty"])
+            tuple({name: float(weight) for name, weight in judge.items()} for judge in entry["novelty"]),
+            {name: float(entry["floors"][name]) for name in sorted(scored)},
         ),
         held_out=arrays.numbers(entry["held_out"], items, tasks),
         strangeness=arrays.numbers(entry["strangeness"], items),

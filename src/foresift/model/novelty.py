@@ -18,35 +18,49 @@ TOLERATED_COST = 0.04
 SUSPECT = 0.05
 """The share of real items that are sent on from a stage for looking strange, whatever their scores."""
 _CHEAPER_SAY = 0.85
+_WEAR_MARGIN = 2.0
+_FEW_ITEMS = 10
 
 
 @dataclass(frozen=True)
 class Novelty:
-    """Each judge weighs some views' distances from the training items. The strictest one gives the strangeness."""
+    """Each judge weighs some views' distances from the training items. The strictest gives the strangeness.
+
+    A view's distance counts as no less than its entry in `floors`.
+    """
 
     judges: tuple[dict[str, float], ...]
+    floors: dict[str, float]
 
     @classmethod
-    def fit(cls, levels: Sequence[Sequence[str]], distances: Mapping[str, np.ndarray]) -> Novelty:
+    def fit(
+        cls, levels: Sequence[Sequence[str]], distances: Mapping[str, np.ndarray], wear: Mapping[str, float]
+    ) -> Novelty:
         """One judge for each price level's views, scaled so that 1% of the held-out items lie above 1.
 
         The dearest views know the most, but only the cheap ones notice a blank frame; those get a smaller say.
+        `wear` is the distance that compression alone adds in a view, which is never held against an item.
         """
+        usual = {
+            name: float(values.mean()) + _WEAR_MARGIN * wear.get(name, 0)
+            for name, values in distances.items()
+        }
+        floors = {name: usual[name] if name in wear else 0.0 for name in usual}
         judges: list[dict[str, float]] = []
         for names in reversed(levels):
-            means = {name: float(distances[name].mean()) for name in names if name in distances}
-            if weights := {name: 1 / mean for name, mean in means.items() if mean > 0}:
-                seen = cls((weights,)).strangeness(distances, 1)
+            if weights := {name: 1 / usual[name] for name in names if usual.get(name, 0) > 0}:
+                seen = cls((weights,), floors).strangeness(distances, 1)
                 scale = (_CHEAPER_SAY if judges else 1.0) / float(np.quantile(seen, 0.99) or seen.max())
                 judges.append({name: scale * weight for name, weight in weights.items()})
-        return cls(tuple(judges))
+        return cls(tuple(judges), floors)
 
     def strangeness(self, distances: Mapping[str, np.ndarray], count: int) -> np.ndarray:
         """The strangeness of `count` items; zero where there is no view to judge by."""
         strangeness = np.zeros(count)
         for judge in self.judges:
             weighed = sum(
-                weight * distances[name].astype(np.float64) for name, weight in sorted(judge.items())
+                weight * np.maximum(distances[name].astype(np.float64), self.floors[name])
+                for name, weight in sorted(judge.items())
             )
             strangeness = np.maximum(strangeness, weighed)
         return strangeness
@@ -79,7 +93,21 @@ def choose_limits(
     far = np.array([_far(values, outlying) for values in strangeness])
     shares = np.r_[SUSPECT, affordable(WITHHELD, caution) * caution]
     limits = np.minimum([_upper(values, weights, shares) for values in strangeness], far[:, None])
-    return limits[:, 1:], limits[:, 0], far
+    by_leaf = np.maximum(limits[:, 1:], [_own_limits(values, truth, len(caution)) for values in strangeness])
+    if shared:
+        by_leaf[:] = np.where(np.isfinite(by_leaf), by_leaf, limits[:, 1:]).max(axis=1, keepdims=True)
+    return by_leaf, limits[:, 0], far
+
+
+def _own_limits(strangeness: np.ndarray, truth: np.ndarray, leaves: int) -> np.ndarray:
+    """The items of a rare or scattered leaf all lie far from their neighbours, and are no strays for that.
+
+    A leaf's limit is therefore well above its own usual strangeness, and infinite if that is not known.
+    """
+    counts = np.bincount(truth, minlength=leaves)
+    ranked = strangeness[np.lexsort((strangeness, truth))]
+    medians = ranked[np.minimum(np.cumsum(counts) - (counts + 1) // 2, len(truth) - 1)]
+    return np.where(counts > 0, medians * np.where(counts < _FEW_ITEMS, 2.0, 1.2), np.inf)
 
 
 def _far(strangeness: np.ndarray, outlying: float) -> float:

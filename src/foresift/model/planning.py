@@ -205,7 +205,7 @@ def _cascade(scored: Scored, policy: Policy, probabilities: Sequence[np.ndarray]
     return Cascade(risk, (real + expected) / 2, expected, prices, scored.weights)
 
 
-def forecast(plan: Plan) -> dict[str, Any]:
+def forecast(plan: Plan, project: Project) -> dict[str, Any]:
     """What the plan does on the held-out items, as plain data."""
     policy, evidence, scored = plan.policy, plan.evidence, plan.scored
     tree, weights, truth = evidence.tree, evidence.weights, evidence.truth
@@ -215,8 +215,7 @@ def forecast(plan: Plan) -> dict[str, Any]:
     if policy.one_label:
         labels = keep_best_label(labels, probabilities, evidence.costs)
     charges = weights * evidence.costs.charge(labels, truth)
-    # Thresholds fitted to these very items look better on them than they are; cross-validation says by how much.
-    optimism = 0.0 if plan.tuned.honest_cost is None else max(0.0, plan.tuned.honest_cost - plan.tuned.cost)
+    optimism = _optimism(plan, project)
     return {
         "items": len(truth),
         "cost": float(charges.mean() + optimism),
@@ -231,6 +230,24 @@ def forecast(plan: Plan) -> dict[str, Any]:
         "messages": plan.tuned.messages,
         "work": plan.tuned.work,
     }
+
+
+def _optimism(plan: Plan, project: Project) -> float:
+    """How much better thresholds look on the items that they were fitted to than cross-validation finds them."""
+    evidence, seed = plan.evidence, plan.scored.trained.seed
+    if plan.tuned.honest_cost is not None:
+        return max(0.0, plan.tuned.honest_cost - plan.tuned.cost)
+    if (
+        project.strategy == "centralized" or project.capacities
+    ):  # Too slow to repeat; `exact` fits as closely.
+        project = project.changed(strategy="exact", capacities=None)
+    held_out_costs = np.empty(len(evidence.truth))
+    for fold in np.unique(evidence.folds):
+        held = evidence.folds == fold
+        thresholds = tune_thresholds(evidence.keeping(~held), project, seed).thresholds
+        held_out_costs[held] = replay(evidence, thresholds).item_costs[held]
+    fitted = tune_thresholds(evidence, project, seed).cost
+    return max(0.0, float(np.mean(evidence.weights * held_out_costs)) - fitted)
 
 
 def _curve(plan: Plan) -> list[dict[str, Any]]:

@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +14,12 @@ from foresift.errors import UsageError, name_some
 from foresift.model.extraction import extract
 from foresift.model.fitting import TrainingSet, fit
 from foresift.model.folds import join_groups, not_among, telling_digests
-from foresift.model.labels import match_labels, report_conflicts, taught_leaves
+from foresift.model.labels import match_labels, report_conflicts, taught_leaves, teachable
 from foresift.model.model import Model
 from foresift.model.planning import check_budget
 from foresift.model.pricing import price_views
 from foresift.model.tuning import apply_project
+from foresift.model.wear import measure_wear
 from foresift.project.meaning import leaf_costs, leaf_shares, leaf_targets
 from foresift.project.schema import Project, ProjectLike, read_project
 from foresift.sources.item import SAMPLE_RATE, Example
@@ -57,7 +59,9 @@ def train(
     folder = Path(project).parent if isinstance(project, str | os.PathLike) and views is None else Path()
     if views is not None:
         checked = checked.changed(views=views if isinstance(views, str) else list(views))
-    parts = [data] if isinstance(data, str | os.PathLike) else list(data)
+    parts: list[Any] = list(data) if isinstance(data, list | tuple) else [data]
+    if not parts or not all(isinstance(part, str | os.PathLike) for part in parts):
+        raise UsageError("train takes the paths of folders or tables. For arrays, use ConceptTreeClassifier.")
     training_set = _gather(parts, checked, folder, unlabelled, workers)
     trained, leaves = fit(training_set, price_views(training_set.views, checked), seed, workers)
     return apply_project(trained, checked, training_set.taxonomy, leaves)
@@ -78,6 +82,7 @@ def _gather(
     views = choose_views(project.views, kind, columns, folder)
     taxonomy = project.taxonomy or _implied_taxonomy(first.examples, later)
     _check_early(project, taxonomy, match_labels(examples, taxonomy), views)
+    examples = teachable(examples, taxonomy)
     extra = read_labelled(unlabelled, kind, need_labels=False).examples if unlabelled is not None else []
     fetch_networks(views)
 
@@ -94,7 +99,11 @@ def _gather(
     concepts = match_labels(extracted.examples, taxonomy)
     report_conflicts(extracted.examples, concepts, digests, taxonomy)
     groups = join_groups(digests, [example.group for example in extracted.examples])
-    return TrainingSet(kind, taxonomy, concepts, groups, tuple(views), features, columns, round(window, 2))
+    items = [example.item for example in extracted.examples]
+    wear = measure_wear(items, extracted.features, views, workers) if kind == "image" else None
+    return TrainingSet(
+        kind, taxonomy, concepts, groups, tuple(views), features, columns, round(window, 2), wear
+    )
 
 
 def _implied_taxonomy(first: Sequence[Example], later: Sequence[Example]) -> Taxonomy:

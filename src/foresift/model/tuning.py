@@ -27,7 +27,9 @@ def apply_project(trained: Trained, project: Project, taxonomy: Taxonomy, leaves
     if project.budget is not None and len(trained.stages) == 1 and project.budget < trained.stages[0].price:
         log.warning("The budget has no effect: the model has one stage, so there is no view to skip.")
     settings = project.changed(concepts=None).to_dict()
-    return Model(trained, taxonomy, tuple(leaves), settings, costs, shares, plan.policy, forecast(plan))
+    return Model(
+        trained, taxonomy, tuple(leaves), settings, costs, shares, plan.policy, forecast(plan, project)
+    )
 
 
 def retune(model: Model, given: ProjectLike, changes: Mapping[str, Any]) -> Model:

@@ -70,6 +70,11 @@ def read_document(path: str | os.PathLike[str]) -> tuple[Any, Origin]:
     return (None if root is None else _Reader(origin).plain(root, ())), origin
 
 
+def _text(node: ScalarNode) -> str:
+    """JSON escapes a rare character as two halves, which the YAML library leaves apart."""
+    return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16", "replace").strip()
+
+
 class _Reader:
     """Expands nodes, counting as it goes, because a few aliases can stand for billions of values."""
 
@@ -85,7 +90,7 @@ class _Reader:
             raise UsageError(f"{self.origin.name} is nested more than {MAX_DEPTH} levels deep, the limit.")
         if isinstance(node, ScalarNode):
             in_list = bool(where) and isinstance(where[-1], int) and node.value
-            return None if node.value in _NULLS and not node.style and not in_list else node.value.strip()
+            return None if node.value in _NULLS and not node.style and not in_list else _text(node)
         if isinstance(node, MappingNode):
             return self._mapping(node, where, depth)
         return [self.plain(child, (*where, index), depth + 1) for index, child in enumerate(node.value)]
@@ -105,9 +110,9 @@ class _Reader:
                         raise UsageError(f"{self.origin.name}, line {line}: '<<' can merge only mappings.")
                     merged = mapping | merged
                 continue
-            if (name := fold(key.value)) in seen:
+            if (name := fold(_text(key))) in seen:
                 raise UsageError(f"{self.origin.name}, line {line}: {key.value!r} is given twice. Keep one.")
             seen.add(name)
             self.origin.lines[(*where, name)] = line
-            own[key.value.strip()] = self.plain(value, (*where, name), depth + 1)
+            own[_text(key)] = self.plain(value, (*where, name), depth + 1)
         return merged | own

@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from foresift.model.verdict import Verdict
+from foresift.stream.records import Record
 
 GAP = 2.0
 """Seconds for which a label may be clearly absent without ending its event."""
 HOLD = 0.5
 """A label is not clearly absent while it scores this share of its lowest labelled score (at most of 0.5)."""
-
-Record = dict[str, Any]
 
 
 class Events:

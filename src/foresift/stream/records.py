@@ -68,5 +68,5 @@ def _cell(column: str, value: Any) -> str:
 
 def _as_text(text: str) -> str:
     """Put an apostrophe before what a spreadsheet would take for a formula."""
-    risky = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r"))
+    risky = text.lstrip("'").lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r"))
     return f"'{text}" if risky else text

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from foresift.cores import usable_cores
-from foresift.errors import ForesiftError
+from foresift.errors import ForesiftError, UsageError
 from foresift.model.model import Model, load
 from foresift.progress import progress
 from foresift.sources.files import is_table
@@ -120,6 +120,10 @@ def _engine(model: Model, options: RunOptions, launched: Sequence[Process]) -> E
 
 
 def _steering(model: Model, options: RunOptions) -> Steering:
+    if options.one_label and model.settings.get("targets"):
+        raise UsageError(
+            "--one-label drops labels that the model's targets count on. Tune it without targets."
+        )
     policy = replace(model.policy, one_label=True) if options.one_label else model.policy
     if not options.adapt:
         return Fixed(policy)

@@ -79,6 +79,7 @@ def _folders(verdict: Verdict) -> list[Path]:
 
 def _safe(name: str) -> str:
     safe = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", name) or "%"
+    safe = os.fsdecode(safe.encode())  # Names on disk are UTF-8 even where the locale says ASCII.
     return safe if len(os.fsencode(safe)) <= _LONGEST_NAME else f"{safe[:40]}-{_short_hash(name)}"
 
 

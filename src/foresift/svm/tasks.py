@@ -207,9 +207,10 @@ def _prepare(data: ViewData, kernel: Kernel, folds: np.ndarray, plan: Plan) -> _
         rows[block] = snap(kernel.scaled(data.features[block], np.float64))
     view = View.build(kernel, rows, len(folds), plan)
     strangeness = np.zeros(len(folds), np.float32)
+    unlabelled = np.ones(len(rows) - len(folds), bool)  # They may be near-copies, which a new item lacks.
     for fold in np.unique(folds):
         members = np.flatnonzero(folds == fold)
-        anchors = view.space.anchors_without(np.isin(np.arange(len(rows)), members))
+        anchors = view.space.anchors_without(np.r_[folds == fold, unlabelled])
         for block in row_blocks(len(members) if len(anchors) else 0):
             strangeness[members[block]] = mean_of_nearest(squared_distances(rows[members[block]], anchors))
     return _Prepared(data.name, view, strangeness)

@@ -13,9 +13,9 @@ from av.container import InputContainer
 
 from foresift.errors import ItemError
 from foresift.sources.containers import decode
-from foresift.sources.item import SAMPLE_RATE, Item, Kind
+from foresift.sources.item import Item, Kind
 from foresift.sources.live.address import Address
-from foresift.sources.sound import _Mixer, _Windows
+from foresift.sources.sound import cut_windows
 from foresift.sources.video import sample_container
 
 STALL_SECONDS = 5.0
@@ -54,11 +54,7 @@ def read_camera(address: Address, kind: Kind, fps: float, window: float, size: i
 def _windows(container: InputContainer, id: str, window: float) -> Iterator[Item]:
     if not container.streams.audio:
         raise ItemError("the camera sends no sound, and the model takes sound")
-    mixer, windows = _Mixer(), _Windows(id, round(window * SAMPLE_RATE))
-    for frame in decode(container.demux(container.streams.audio[0])):
-        for start, samples in mixer.add(frame) if frame is not None else ():
-            if samples is not None:
-                yield from windows.add(start, samples)
+    return cut_windows(id, decode(container.demux(container.streams.audio[0])), window=window)
 
 
 def _stamped(items: Iterable[Item], length: float) -> Iterator[Item]:
