@@ -101,3 +101,17 @@ def test_parts_that_do_not_fit_are_refused_despite_a_right_checksum(staged_model
     staged_model.save(tmp_path / "m.sift")
     with pytest.raises(foresift.ForesiftError, match="not consistent"):
         foresift.load(tmp_path / "m.sift")
+
+
+@pytest.mark.parametrize("name", ["rows", "pictures"])
+@pytest.mark.parametrize("number", range(1, storage.FORMAT + 1))
+def test_models_of_every_format_still_work(number, name):
+    folder = FIXTURES / f"format-{number}"
+    expected = json.loads((folder / "verdicts.json").read_text())[name]
+    model = foresift.load(folder / f"{name}.sift")
+    verdicts = model.classify(folder / expected["source"])
+    for verdict, (labels, stage, scores) in zip(verdicts, expected["verdicts"], strict=True):
+        assert (verdict.labels, verdict.stage) == (labels, stage)
+        assert verdict.scores == pytest.approx(scores, abs=0.01)
+    assert model.tune(costs={"default": {"miss": 3}}).costs.miss.min() == 3
+    assert json.loads(foresift_command("info", folder / f"{name}.sift", "--json").stdout)["leaves"]
