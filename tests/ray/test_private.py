@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 from stream import rig
@@ -73,3 +74,19 @@ def test_a_wrong_address_is_named(namespace, tmp_path):
         loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": "0" * 64}
         output, errors = namespace.call(*arguments, "127.0.0.1:8265", status=1, env=loopback)
     assert not output and "no head node" in errors
+
+
+def test_a_server_adapts_on_ray(namespace, photo_model):
+    post = (
+        "import httpx, sys; files = [('file', open(sys.argv[1], 'rb').read())] * 130;"
+        "client = httpx.Client(base_url='http://127.0.0.1:8000', timeout=120, trust_env=False);"
+        "print([client.post('/classify', files=files) for _ in range(3)][-1].text)"
+    )
+    photo = next(Path(photo_model).parent.glob("train/red/*"))
+    with namespace.started("serve", photo_model, "--engine=ray", "--workers=1", "--adapt") as server:
+        assert "Serving on" in server.stderr.readline()
+        verdicts = json.loads(namespace.call("-c", post, photo, program=[sys.executable])[0])
+        server.terminate()
+        assert server.wait(60) == 0
+    assert {(*verdict["labels"], verdict["version"]) for verdict in verdicts} == {("red", 2)}
+    rig.until(lambda: not namespace.processes(), seconds=20)

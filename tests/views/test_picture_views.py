@@ -56,8 +56,8 @@ def test_texture_counts_local_binary_patterns():
     for y, x in itertools.product(range(1, 95), repeat=2):
         bits = [seen[y + dy, x + dx] > seen[y, x] + 1 for dy, dx in ring]
         changes.append(sum(a != b for a, b in zip(bits, bits[1:] + bits[:1], strict=True)))
-    shares = classic.texture_histogram(picture(grey))[:59] ** 2 * 5
-    assert shares[-1] == pytest.approx(np.mean(np.array(changes) > 2), abs=0.01)
+    shares = classic.texture_histogram(picture(grey))[: 3 * 59].reshape(3, 59) ** 2 * 5
+    assert shares[:, -1].sum() == pytest.approx(np.mean(np.array(changes) > 2), abs=0.01)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 900), (300, 200)])

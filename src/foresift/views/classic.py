@@ -122,7 +122,7 @@ def edge_histogram(picture: Picture) -> np.ndarray:
 
 
 def texture_histogram(picture: Picture) -> np.ndarray:
-    """Uniform local binary patterns of brightness, at three contrasts, and of the two colour differences."""
+    """Uniform local binary patterns of brightness, at three contrasts, and of the colour differences, by band."""
     grey, blue, red = picture.shared(_planes)
     planes = np.concatenate([grey, grey, grey, blue, red]).astype(np.uint8)
     floors = np.concatenate([grey + 1, grey + 12, grey - 13, blue + 2, red + 2]).clip(0, 255).astype(np.uint8)
@@ -131,8 +131,8 @@ def texture_histogram(picture: Picture) -> np.ndarray:
     for shift in _RING:
         inner += inner
         inner += (planes[_MARGIN + shift : len(planes) - _MARGIN + shift] > floors).view(np.uint8)
-    counts = [_count(plane[SIDE:-SIDE], 256) for plane in codes.reshape(-1, _AREA)]
-    return _root_shares(np.concatenate([np.bincount(_PATTERN, plane) for plane in counts]))
+    bands = (band for plane in codes.reshape(-1, _AREA) for band in np.array_split(plane[SIDE:-SIDE], 3))
+    return _root_shares(np.concatenate([np.bincount(_PATTERN, _count(band, 256)) for band in bands]))
 
 
 def pixels(picture: Picture) -> np.ndarray:

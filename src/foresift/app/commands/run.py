@@ -1,11 +1,10 @@
 """`foresift run`."""
 
-import enum
 import logging
 import os
 import signal
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -14,16 +13,6 @@ if TYPE_CHECKING:
     from foresift.stream.run import Outcome
 
 log = logging.getLogger(__name__)
-
-
-class _Engine(enum.StrEnum):
-    local = "local"
-    ray = "ray"
-
-
-class _Placement(enum.StrEnum):
-    replicas = "replicas"
-    nodes = "nodes"
 
 
 def command(
@@ -70,10 +59,11 @@ def command(
         str | None,
         typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics, on loopback by default."),
     ] = None,
-    engine: Annotated[_Engine, typer.Option(help="What runs the workers.")] = _Engine.local,
+    engine: Annotated[Literal["local", "ray"], typer.Option(help="What runs the workers.")] = "local",
     placement: Annotated[
-        _Placement, typer.Option(help="With Ray: the whole model in each worker, or an actor per node.")
-    ] = _Placement.replicas,
+        Literal["replicas", "nodes"],
+        typer.Option(help="With Ray: the whole model in each worker, or an actor per node."),
+    ] = "replicas",
     address: Annotated[
         str | None, typer.Option(metavar="RAY", help="A Ray cluster to join. Default: a private one.")
     ] = None,
@@ -103,8 +93,8 @@ def command(
         adapt=adapt,
         feedback=feedback,
         metrics=metrics,
-        engine=engine.value,
-        placement=placement.value,
+        engine=engine,
+        placement=placement,
         address=address,
         pins=tuple(pin or ()),
     )

@@ -2,7 +2,7 @@
 
 import contextlib
 import signal
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -27,6 +27,10 @@ def command(
     adapt: Annotated[
         bool, typer.Option("--adapt", help="Retune when the stream has moved; take feedback.")
     ] = False,
+    engine: Annotated[Literal["local", "ray"], typer.Option(help="What runs the workers.")] = "local",
+    address: Annotated[
+        str | None, typer.Option(metavar="RAY", help="A Ray cluster to join. Default: a private one.")
+    ] = None,
 ) -> None:
     """Classify uploads over HTTP."""
     from foresift.app.http.server import serve
@@ -34,4 +38,4 @@ def command(
     # The server raises the signal again once it has answered the requests under way.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
-        serve(model, host, port, token or None, workers, fps, adapt)
+        serve(model, host, port, token or None, workers, fps, adapt, engine, address)

@@ -15,7 +15,15 @@ _SHUTDOWN_SECONDS = 30
 
 
 def serve(
-    model_path: str, host: str, port: int, token: str | None, workers: int | None, fps: float, adapt: bool
+    model_path: str,
+    host: str,
+    port: int,
+    token: str | None,
+    workers: int | None,
+    fps: float,
+    adapt: bool,
+    engine: str,
+    address: str | None,
 ) -> None:
     """Serve until Ctrl-C or SIGTERM, then answer the requests under way and stop the workers."""
     for module in ("fastapi", "python_multipart"):
@@ -31,6 +39,8 @@ def serve(
     from foresift.stream.options import check_fps
 
     check_fps(fps)
+    if address and engine != "ray":
+        raise UsageError("--address names a Ray cluster. Give --engine ray with it.")
     if token is None and not is_loopback(host):
         raise UsageError(
             f"--host {host!r} would let other machines in, so it needs a token. "
@@ -42,7 +52,11 @@ def serve(
     adapter = Adapter(model, model.policy, remember=True) if adapt else None
     with (
         _listen(host, port) as listener,
-        closing(Service(model, open_engine(model, workers=workers), fps, adapter, adapter)) as service,
+        closing(
+            Service(
+                model, open_engine(model, engine, workers=workers, address=address), fps, adapter, adapter
+            )
+        ) as service,
     ):
         config = uvicorn.Config(
             create_app(service, token),
