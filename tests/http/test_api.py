@@ -91,7 +91,7 @@ def test_other_hosts_need_a_token(model):
 
     for host in ("0.0.0.0", "::", ""):
         with pytest.raises(UsageError, match="needs a token"):
-            serve("never-opened.sift", host, 0, None, 1, 2.0, adapt=False)
+            serve("never-opened.sift", host, 0, None, 1, 2.0, adapt=False, engine="local", address=None)
 
 
 class Notebook:
