@@ -52,10 +52,14 @@ def _pattern_table() -> np.ndarray:
 
 
 _PALETTE = _palette()
-_TINT = np.r_[np.arange(72) // 6, 12 + np.arange(8) // 3].astype(np.uint8)
+_TINT = np.r_[np.arange(72) // 6, 12 + np.arange(8) // 3].astype(np.uint8).tobytes().ljust(256)
 _TINT_PAIRS = np.triu_indices(_TINTS, 1)
 _EDGE = _edge_table()
 _PATTERN = _pattern_table()
+_BAND_PATTERN = (_PATTERNS * np.arange(15)[:, None] + _PATTERN).ravel()
+_BANDS = [
+    slice(SIDE + part[0], SIDE + part[-1] + 1) for part in np.array_split(np.arange(_AREA - 2 * SIDE), 3)
+]
 _BAND = (np.arange(_AREA) * 3 // _AREA).astype(np.uint8)
 
 
@@ -78,8 +82,8 @@ def _colours(picture: Picture) -> np.ndarray:
 
 def _planes(picture: Picture) -> list[np.ndarray]:
     """Brightness and the two colour differences, each as one run of pixels."""
-    planes = picture.shared(_thumbnail).convert("YCbCr").split()
-    return [np.frombuffer(plane.tobytes(), dtype=np.uint8).astype(np.int16) for plane in planes]
+    pixels = np.frombuffer(picture.shared(_thumbnail).convert("YCbCr").tobytes("raw", "YCbCrX"), dtype="<u4")
+    return [(pixels >> shift).astype(np.uint8).astype(np.int16) for shift in (0, 8, 16)]
 
 
 def _edges(picture: Picture) -> np.ndarray:
@@ -105,7 +109,7 @@ def colour_correlogram(picture: Picture) -> np.ndarray:
     matches = (here == colours[2 * SIDE :]).view(np.uint8) + (here == colours[2 : 2 - 2 * SIDE])
     tally = _count(here * np.uint8(3) + matches, 3 * _COLOURS).reshape(-1, 3)
     itself = (tally[:, 1] + 2 * tally[:, 2]) / (2 * tally.sum(axis=1) + 10)  # 10 quiets the rarest colours.
-    tints = _TINT.take(colours)
+    tints = np.frombuffer(colours.tobytes().translate(_TINT), dtype=np.uint8)
     first = tints * np.uint8(_TINTS)
     pairs = sum(_count(first[:-step] + tints[step:], _TINTS**2) for step in (3, 3 * SIDE))
     grid = np.reshape(pairs, (_TINTS, _TINTS))
@@ -124,15 +128,15 @@ def edge_histogram(picture: Picture) -> np.ndarray:
 def texture_histogram(picture: Picture) -> np.ndarray:
     """Uniform local binary patterns of brightness, at three contrasts, and of the colour differences, by band."""
     grey, blue, red = picture.shared(_planes)
-    planes = np.concatenate([grey, grey, grey, blue, red]).astype(np.uint8)
+    planes = np.concatenate([grey, grey, grey, blue, red], dtype=np.uint8, casting="unsafe")
     floors = np.concatenate([grey + 1, grey + 12, grey - 13, blue + 2, red + 2]).clip(0, 255).astype(np.uint8)
     codes = np.zeros(len(planes), dtype=np.uint8)
     inner, floors = codes[_MARGIN:-_MARGIN], floors[_MARGIN:-_MARGIN]
     for shift in _RING:
         inner += inner
         inner += (planes[_MARGIN + shift : len(planes) - _MARGIN + shift] > floors).view(np.uint8)
-    bands = (band for plane in codes.reshape(-1, _AREA) for band in np.array_split(plane[SIDE:-SIDE], 3))
-    return _root_shares(np.concatenate([np.bincount(_PATTERN, _count(band, 256)) for band in bands]))
+    counts = [_count(plane[band], 256) for plane in codes.reshape(-1, _AREA) for band in _BANDS]
+    return _root_shares(np.bincount(_BAND_PATTERN, np.concatenate(counts)))
 
 
 def pixels(picture: Picture) -> np.ndarray:
