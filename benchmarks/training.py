@@ -26,7 +26,9 @@ extract(read_labelled(sys.argv[1]).examples, "image", choose_views(None, "image"
 
 def photos(folder: Path, project: list[object], scratch: Path) -> None:
     no_cache, model = {"FORESIFT_CACHE_MB": "0"}, scratch / "m.sift"
-    foresift.train(folder)  # Fills the caches of views, networks and compiled solvers.
+    foresift_process(
+        "train", folder, "-o", model
+    )  # Fills the caches of views, networks and compiled solvers.
     steps = {
         "Extracting the views alone": measure("-c", EXTRACT, folder, env=no_cache),
         "`train`, no view cached": foresift_process("train", folder, *project, "-o", model, env=no_cache),

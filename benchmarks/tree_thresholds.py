@@ -65,12 +65,12 @@ def target_row(training, test, target):
     pooled = {
         key: np.concatenate([getattr(training, key), getattr(test, key)]) for key in ("scores", "truth")
     }
-    world, start = replace(training, **pooled), choose_thresholds(training, "auto").thresholds
+    world, start = replace(training, beliefs=None, **pooled), choose_thresholds(training, "auto").thresholds
     other = "recall" if target.measure == "precision" else "precision"
     before, outcomes, random = rates(world, start, target), [], np.random.default_rng(0)
     for _ in range(TRIALS):
         drawn = random.integers(len(world.truth), size=len(training.truth))
-        sample = replace(training, scores=world.scores[drawn], truth=world.truth[drawn])
+        sample = replace(world, scores=world.scores[drawn], truth=world.truth[drawn])
         try:
             outcomes.append(rates(world, meet_targets(sample, start, [target]), target))
         except UnreachableTarget:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -47,8 +47,15 @@ class Scored:
         for number in np.unique(stages):
             rows = stages == number
             gates[rows] = self._gates(policy, number, rows, probabilities[number][rows])
+        tree, beliefs = self.trained.tree, None
+        if (
+            policy.local
+        ):  # Joint scoring knows better what each item is, which steadies the choice of thresholds.
+            beliefs = replace(policy, local=False).probabilities(
+                tree, self.trained.stages[-1], self.scores[-1]
+            )
         return Evidence(
-            self.trained.tree, gates, self.truth, self.weights, self.folds, self.costs, not policy.local
+            tree, gates, self.truth, self.weights, self.folds, self.costs, not policy.local, beliefs
         )
 
     def charges(self, policy: Policy) -> np.ndarray:

@@ -47,8 +47,9 @@ def _refine(evidence: Evidence, ladder: Ladder, actions: int) -> np.ndarray:
     if evidence.joint:  # A leaf's own probability says all there is to say, so only the leaves' gates move.
         inner = {name: -np.inf for name, end in zip(tree.gates, tree.feeds, strict=True) if end >= 0}
         return tree.gather(descend(evidence, ladder, plain, pinned=inner)[tree.leaf_gates], np.minimum)
-    # Descent follows the noise in the scores, and the rate model has its bias. Their mean has less of each.
     myopic = solve(build_problem(evidence, actions), "myopic").thresholds
-    answers = np.array([myopic, descend(evidence, ladder, plain), descend(evidence, ladder, myopic)])
+    descents = [descend(evidence, ladder, start, beliefs=evidence.beliefs) for start in (plain, myopic)]
+    # On labels alone, descent follows their noise. The rate model has its bias, and their mean less of each.
+    answers = np.array([myopic, *descents] if evidence.beliefs is None else descents)
     mean = np.clip(answers, ladder.thresholds[:, 1], ladder.thresholds[:, -2]).mean(axis=0)
-    return np.where((answers == myopic).all(axis=0), myopic, mean)
+    return np.where((answers == answers[0]).all(axis=0), answers[0], mean)

@@ -21,8 +21,12 @@ def descend(
     start: np.ndarray,
     work: Mapping[str, float] | None = None,
     pinned: Mapping[str, float] | None = None,
+    beliefs: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Improve the thresholds `start`. `work` prices nodes and `pinned` holds gates still, both by name."""
+    """Improve the thresholds `start`. `work` prices nodes and `pinned` holds gates still, both by name.
+
+    With `beliefs`, each item is charged its expected cost, which is far less noisy than its real one.
+    """
     tree, costs, work, pinned = evidence.tree, evidence.costs, work or {}, pinned or {}
     start = np.array([pinned.get(name, value) for name, value in zip(tree.gates, start, strict=True)])
     start[~evidence.wanted_gates] = np.inf
@@ -33,7 +37,9 @@ def descend(
         """Move the gates below, then this one. Gives what each item that arrives adds to the cost."""
         ranks, end = ladder.ranks[gate], tree.feeds[gate]
         passed = ranks > int(rungs[gate]) if free[gate] else passes(evidence.scores[:, gate], start[gate])
-        if end < 0:
+        if end < 0 and beliefs is not None:
+            added = costs.false_alarm[~end] - beliefs[:, ~end] * (costs.false_alarm[~end] + costs.miss[~end])
+        elif end < 0:
             added = np.where(evidence.truth == ~end, -costs.miss[~end], costs.false_alarm[~end])
         else:
             onward = arriving * passed

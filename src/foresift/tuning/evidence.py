@@ -24,6 +24,7 @@ class Evidence:
     With `joint` scoring a gate's score is the summed probability of the leaves below it; otherwise it is
     the node's signed score, negated at the no gate. A row of -inf is an item withheld as unfamiliar.
     `truth` holds leaf numbers, `weights` have mean 1, and `folds` numbers the parts for cross-validation.
+    `beliefs` may hold calibrated leaf probabilities (items x leaves) from more than the gates can see.
     """
 
     tree: BinaryTree
@@ -33,6 +34,7 @@ class Evidence:
     folds: np.ndarray
     costs: Costs
     joint: bool
+    beliefs: np.ndarray | None = None
 
     @cached_property
     def wanted_gates(self) -> np.ndarray:
