@@ -15,6 +15,8 @@ from samples import CONCEPTS, foresift_command
 
 import foresift
 from foresift.model import storage
+from foresift.model.features import open_picture
+from foresift.views.catalogue import built_in_views
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -103,7 +105,7 @@ def test_parts_that_do_not_fit_are_refused_despite_a_right_checksum(staged_model
         foresift.load(tmp_path / "m.sift")
 
 
-@pytest.mark.parametrize("name", ["rows", "pictures"])
+@pytest.mark.parametrize("name", ["rows", "pictures", "default-views", "sound"])
 @pytest.mark.parametrize("number", range(1, storage.FORMAT + 1))
 def test_models_of_every_format_still_work(number, name):
     folder = FIXTURES / f"format-{number}"
@@ -112,6 +114,14 @@ def test_models_of_every_format_still_work(number, name):
     verdicts = model.classify(folder / expected["source"])
     for verdict, (labels, stage, scores) in zip(verdicts, expected["verdicts"], strict=True):
         assert (verdict.labels, verdict.stage) == (labels, stage)
-        assert verdict.scores == pytest.approx(scores, abs=0.01)
+        assert verdict.scores == pytest.approx(scores, abs=0.002)
     assert model.tune(costs={"default": {"miss": 3}}).costs.miss.min() == 3
     assert json.loads(foresift_command("info", folder / f"{name}.sift", "--json").stdout)["leaves"]
+
+
+@pytest.mark.parametrize("name", ["dinov2:112", "dinov2:224"])
+def test_the_views_of_stored_models_keep_their_whole_vectors(name):
+    folder = FIXTURES / "format-1"
+    pinned = json.loads((folder / "dinov2-vectors.json").read_text())[name]
+    vector = built_in_views()[name].extract(open_picture(str(folder / "picture.png"), 224))
+    assert vector == pytest.approx(pinned, abs=2e-3)
