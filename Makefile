@@ -15,6 +15,7 @@ lint: $(VENV)/.installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python .ci/cycles.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -15,7 +15,7 @@ import numpy as np
 from harness import print_table
 
 import foresift
-from foresift.model.evaluation import Evaluation
+from foresift.evaluation.evaluation import Evaluation
 
 
 def baseline_tokens(folders: dict[str, Path], kept: Path | None) -> dict[str, np.ndarray]:

@@ -17,7 +17,7 @@ import numpy as np
 from harness import print_table
 
 import foresift
-from foresift.model.evaluation import Evaluation
+from foresift.evaluation.evaluation import Evaluation
 from foresift.stream.drift.adapter import PERIOD, Adapter
 from foresift.views.cache import ViewCache
 

@@ -16,7 +16,7 @@ import time
 import av
 from harness import print_table
 
-from foresift.sources.video import sample_container
+from foresift.sources.media.video import sample_container
 from foresift.stream.reuse import signature_of
 
 RATE, FRAMES = 25, 100

@@ -25,10 +25,10 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from foresift.sources.files import list_entries
 from harness import print_table
 
 import foresift
-from foresift.sources.files import list_entries
 
 KEEPER = Path(__file__).parents[1] / "tests" / "ray" / "two_nodes.py"
 SINGLY = """

@@ -19,7 +19,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 import foresift
 from foresift.sources.item import SAMPLE_RATE
-from foresift.sources.sound import decode_sound
+from foresift.sources.media.sound import decode_sound
 
 
 def mfcc_statistics(path: str) -> np.ndarray:

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from foresift.sources.video import read_video
+from foresift.sources.media.video import read_video
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from stream import rig, servers

@@ -19,8 +19,8 @@ def fashion(folder, part):
 
 def views_of(data, names=None):
     """Return the views of a table or a folder of photos, and its labels."""
-    from foresift.model.extraction import extract
     from foresift.sources.labelled import read_labelled
+    from foresift.training.dataset import extract
     from foresift.views.catalogue import choose_views, kind_of, table_columns
     from foresift.views.runtime import fetch_networks
 

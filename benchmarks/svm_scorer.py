@@ -33,7 +33,7 @@ def main():
     for size in (1, 16, 64):
         features = {"view": random.normal(size=(size, COLUMNS)).astype(np.float32)}
         calls = (
-            partial(function, features) for function in (scorer.scores, scorer.scores_and_strangeness, plain)
+            partial(function, features) for function in (scorer.scores, scorer.scores_and_distances, plain)
         )
         rows.append(
             [size, *(f"{min(repeat(call, number=1, repeat=200)) / size * 1e3:.3f} ms" for call in calls)]

@@ -17,7 +17,7 @@ import foresift
 
 EXTRACT = """
 import sys
-from foresift.model.extraction import extract
+from foresift.training.dataset import extract
 from foresift.sources.labelled import read_labelled
 from foresift.views.catalogue import choose_views
 extract(read_labelled(sys.argv[1]).examples, "image", choose_views(None, "image"))

@@ -7,6 +7,9 @@ import sys
 import numpy as np
 from PIL import Image
 
+from foresift.sources.item import Item
+from foresift.sources.kinds import Reading, kind_named
+
 CONCEPTS = {"animal": {"cat": None, "dog": None, "fox": None}, "vehicle": ["car", "bus"], "stone": None}
 LEAVES = ("cat", "dog", "fox", "car", "bus", "stone")
 COLOURS = {"red": (200, 40, 40), "green": (40, 180, 60), "blue": (50, 60, 210)}
@@ -66,3 +69,11 @@ def foresift_command(*arguments, status=0, **options):
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def read_items(source, kind, **options):
+    return Reading(kind_named(kind), **options).items(str(source))
+
+
+def items_from_bytes(id, data, kind, **options):
+    return Reading(kind_named(kind), **options).expand(Item(id, data))

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from foresift.errors import ForesiftError, UsageError
-    from foresift.model.estimator import ConceptTreeClassifier, cost_scorer
     from foresift.model.model import Model, load
-    from foresift.model.training import train
     from foresift.model.verdict import Verdict
     from foresift.report.page import write_report
-    from foresift.report.sheet import write_review_sheet
+    from foresift.review.sheet import write_review_sheet
     from foresift.svm.estimator import MultiplexSVC
+    from foresift.training.estimator import ConceptTreeClassifier, cost_scorer
+    from foresift.training.train import train
     from foresift.tuning import Problem, Solution, solve
 
 __version__ = "0.1.0"
@@ -37,7 +37,7 @@ __all__ = [
 
 # Each name is imported on first use, so that `foresift --help` and `solve` load nothing heavy.
 _HOMES = {
-    "ConceptTreeClassifier": "model.estimator",
+    "ConceptTreeClassifier": "training.estimator",
     "ForesiftError": "errors",
     "Model": "model.model",
     "MultiplexSVC": "svm.estimator",
@@ -45,12 +45,12 @@ _HOMES = {
     "Solution": "tuning",
     "UsageError": "errors",
     "Verdict": "model.verdict",
-    "cost_scorer": "model.estimator",
+    "cost_scorer": "training.estimator",
     "load": "model.model",
     "solve": "tuning",
-    "train": "model.training",
+    "train": "training.train",
     "write_report": "report.page",
-    "write_review_sheet": "report.sheet",
+    "write_review_sheet": "review.sheet",
 }
 
 

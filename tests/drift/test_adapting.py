@@ -6,12 +6,11 @@ from dataclasses import replace
 import httpx
 import numpy as np
 import pytest
-from samples import CONCEPTS, LEAVES, draw_rows, foresift_command, make_table, write_table
+from samples import CONCEPTS, LEAVES, draw_rows, foresift_command, make_table, read_items, write_table
 from scipy.special import softmax
 from stream import rig
 
 import foresift
-from foresift.sources.files import read_items
 from foresift.stream.drift.adapter import Adapter
 from foresift.stream.drift.estimates import estimate_shares, refit_calibration
 from foresift.stream.drift.feedback import Label

@@ -11,8 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from stream import rig
 
 import foresift
+from foresift.engines.local import LocalEngine
 from foresift.errors import UsageError
-from foresift.stream.local import LocalEngine
 
 uvicorn = pytest.importorskip("uvicorn")
 RED = {"file": ("red.jpg", rig.jpeg("red"))}

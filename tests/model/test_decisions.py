@@ -1,13 +1,12 @@
 import csv
-from dataclasses import replace
 
 import numpy as np
 import pytest
-from samples import CONCEPTS, LEAVES, draw_rows, read_labels, write_table
+from samples import CONCEPTS, LEAVES, draw_rows, read_items, read_labels, write_table
 
 import foresift
-from foresift.model.comparison import compare
-from foresift.sources.files import read_items
+from foresift.evaluation.comparison import compare
+from foresift.model.classifying import ActivePolicy
 from foresift.tree import route
 
 COSTS = {"default": {"miss": 2}, "cat": {"miss": 20}, "vehicle": {"false_alarm": 6}, "stone": "ignore"}
@@ -178,6 +177,6 @@ def test_explanations_retrace_the_labels(row_model, test_table):
 
 def test_an_audit_changes_no_verdict(staged_model, test_table):
     items = list(read_items(str(test_table), "row"))
-    audited = staged_model.classify_batch(items, replace(staged_model.policy, audit=0.1))
+    audited = staged_model.classify_batch(items, ActivePolicy(staged_model.policy, audit=0.1))
     assert audited == staged_model.classify_batch(items)
     assert np.mean([len(verdict.trace.scores) == 2 for verdict in audited]) == pytest.approx(0.1, abs=0.02)

@@ -19,8 +19,9 @@ from samples import (
 from sklearn.linear_model import LogisticRegression
 
 import foresift
-from foresift.model.folds import assign_folds, join_groups
-from foresift.model.labels import task_targets
+from foresift.training.folds import assign_folds, join_groups
+from foresift.training.labels import task_targets
+from foresift.training.replay import Scored
 from foresift.tree import Taxonomy, build_tree
 from foresift.tuning.evidence import replay
 
@@ -74,7 +75,21 @@ def test_folds_keep_groups_whole_and_classes_even():
 def test_an_inner_label_trains_only_what_it_decides(tmp_path):
     taxonomy = Taxonomy.from_labels([("animal", "cat"), ("animal", "dog"), ("stone",)])
     tree = build_tree(taxonomy, taxonomy.leaves)
-    targets = task_targets(tree, taxonomy, taxonomy.leaves, [("animal",), ("animal", "dog"), ("stone",)])
+    targets = task_targets(
+        tree,
+        taxonomy,
+        taxonomy.leaves,
+        [
+            (("animal",),),
+            (
+                (
+                    "animal",
+                    "dog",
+                ),
+            ),
+            (("stone",),),
+        ],
+    )
     assert tree.nodes + tree.leaves == ("root", "animal", "cat", "dog", "stone")
     assert targets.tolist() == [[1, 0, 0, 0, -1], [1, -1, -1, 1, -1], [-1, 0, -1, -1, 1]]
 
@@ -129,7 +144,7 @@ def test_a_clips_frames_stay_in_one_fold(tmp_path):
                 for _ in range(6):
                     video.mux(stream.encode(av.VideoFrame.from_image(draw_picture(colour, rng))))
                 video.mux(stream.encode())
-    folds = foresift.train(tmp_path, views="classic").trained.folds.reshape(3, 2, 6)
+    folds = foresift.train(tmp_path, views="classic").trained.held_out.folds.reshape(3, 2, 6)
     assert (folds == folds[..., :1]).all()
     assert (folds[:, 0] != folds[:, 1]).all()
 
@@ -186,12 +201,12 @@ def test_copies_in_a_table_with_other_columns_share_a_fold(tmp_path):
     rows = wide_rows(30, 0)
     again = {"note": ["seen"] * 30} | dict(reversed(rows.items()))
     model = foresift.train([write_table(tmp_path / "a.csv", rows), write_table(tmp_path / "b.csv", again)])
-    assert model.trained.folds[:30].tolist() == model.trained.folds[30:].tolist()
+    assert model.trained.held_out.folds[:30].tolist() == model.trained.held_out.folds[30:].tolist()
 
 
 def test_a_tables_view_may_have_the_name_of_a_sound_view(tmp_path):
     model = foresift.train(write_table(tmp_path / "t.csv", wide_rows(30, 0, "mfcc.")), views="mfcc")
-    assert (model.kind, model.stages[0].views) == ("row", ("mfcc",))
+    assert (model.kind.name, model.stages[0].views) == ("row", ("mfcc",))
 
 
 def test_a_trained_column_is_never_taken_for_row_numbers(tmp_path):
@@ -250,6 +265,9 @@ def test_labels_above_and_below_the_leaves(tmp_path, caplog):
 def test_the_forecast_allows_for_fitted_thresholds(tmp_path):
     train, test = (make_table(tmp_path / f"{n}.csv", n, n, {"rough": 1.5}) for n in (12, 300))
     model = foresift.train(train, {"strategy": "foresighted"})
-    on_its_own_items = replay(model.evidence(), model.policy.thresholds).cost
+    on_its_own_items = replay(
+        Scored.held_out(model.trained, model.costs, model.priors).evidence(model.policy),
+        model.policy.thresholds,
+    ).cost
     cost = model.evaluate(test).cost
     assert abs(model.forecast["cost"] - cost) < abs(on_its_own_items - cost)

@@ -13,18 +13,18 @@ import pytest
 
 sys.path.append(str(Path(__file__).parents[1]))
 
+from samples import read_items
 from stream import rig
 from tuning.made import actions_of, random_problem
 
 import foresift
-from foresift.model.planning import make_plan
-from foresift.model.policy import Policy
-from foresift.sources.files import read_items
+from foresift.engines.ray.cluster import connect
+from foresift.engines.ray.engine import open_ray_engine
+from foresift.engines.ray.negotiation import ActorTree
+from foresift.engines.ray.pool import Pool
+from foresift.model.decision import Policy
 from foresift.sources.item import Item
-from foresift.stream.ray.cluster import connect
-from foresift.stream.ray.engine import open_ray_engine
-from foresift.stream.ray.negotiation import ActorTree
-from foresift.stream.ray.pool import Pool
+from foresift.training.planning import make_plan
 from foresift.tuning import solve
 from foresift.tuning.agent import Agent
 

@@ -5,20 +5,19 @@ import sys
 
 import numpy as np
 import pytest
-from samples import CONCEPTS, LEAVES, draw_rows, foresift_command, write_table
+from samples import CONCEPTS, LEAVES, draw_rows, foresift_command, read_items, write_table
 from tuning.made import random_problem
 
 import foresift
+from foresift.engines.ray import parcels
+from foresift.engines.ray.classifier import NodeClassifier
+from foresift.engines.ray.engine import open_ray_engine
+from foresift.engines.ray.fitness import check_model, read_pins
+from foresift.engines.ray.packing import pack_subtrees
 from foresift.errors import ForesiftError, UsageError
 from foresift.model.classifying import gather_views
-from foresift.model.features import Features
-from foresift.sources.files import read_items
 from foresift.sources.item import Item
-from foresift.stream.ray import parcels
-from foresift.stream.ray.classifier import NodeClassifier
-from foresift.stream.ray.engine import open_ray_engine
-from foresift.stream.ray.fitness import check_model, read_pins
-from foresift.stream.ray.packing import pack_subtrees
+from foresift.views.features import Features
 
 
 @pytest.fixture(autouse=True)

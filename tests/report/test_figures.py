@@ -10,9 +10,9 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import StandardScaler
 
 import foresift
-from foresift.model.baseline import flat_baseline
-from foresift.model.findings import gather_findings
-from foresift.model.intervals import Sample
+from foresift.evaluation.baseline import flat_baseline
+from foresift.evaluation.findings import gather_findings
+from foresift.evaluation.intervals import Sample
 
 NAMES = ["pet/cat", "pet/dog", "wild/fox", "wild/hare", "wild/owl"]
 LEAVES = [name.partition("/")[2] for name in NAMES]

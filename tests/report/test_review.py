@@ -10,8 +10,8 @@ from report.fabric import foresift_command, read_csv, write_csv
 
 import foresift
 from foresift.errors import ForesiftError, UsageError
-from foresift.report.sheet import write_review_sheet
-from foresift.sources.sound import decode_sound
+from foresift.review.sheet import write_review_sheet
+from foresift.sources.media.sound import decode_sound
 
 
 @pytest.fixture(scope="module")

@@ -3,11 +3,12 @@ import sys
 
 import pytest
 from PIL import Image
+from samples import items_from_bytes, read_items
 from sources.media import quarters, tone, write_sound, write_video, write_wave
 
 from foresift.errors import ForesiftError
-from foresift.sources.files import count_entries, items_from_bytes, list_entries, read_items
 from foresift.sources.folders import walk
+from foresift.sources.kinds import count_entries, list_entries
 from foresift.sources.labelled import read_labelled
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")

@@ -14,7 +14,7 @@ from PIL import Image
 from sources.media import quarter_order, quarters, write_video
 
 from foresift.errors import ItemError
-from foresift.sources.images import decode_image
+from foresift.sources.media.images import decode_image
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:::PIL\..*")
 

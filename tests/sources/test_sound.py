@@ -3,13 +3,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from samples import read_items
 from scipy.signal import resample_poly
 from sources.media import overwrite_middle, tone, write_sound, write_video, write_wave
 
 from foresift.errors import ItemError
-from foresift.sources.files import read_items
 from foresift.sources.item import SAMPLE_RATE, Sound
-from foresift.sources.sound import MAX_CLIP_SECONDS, decode_sound
+from foresift.sources.media.sound import MAX_CLIP_SECONDS, decode_sound
 from foresift.views import sound as views
 
 CODECS = [("flac", "flac"), ("mp3", "libmp3lame"), ("m4a", "aac"), ("opus", "libopus"), ("webm", "libopus")]

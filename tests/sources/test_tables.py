@@ -11,9 +11,9 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from samples import items_from_bytes, read_items
 
 from foresift.errors import ForesiftError
-from foresift.sources.files import items_from_bytes, read_items
 from foresift.sources.labelled import read_labelled
 
 CLEAN = "label,colour.0,mass\nCafé,0.25,1234.5\nno,-1.125,7\n007,3,1500\n1.10,0.5,0.001\n"

@@ -5,11 +5,12 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+from samples import items_from_bytes, read_items
 from sources.media import overwrite_middle, quarter_order, quarters, time_shown, write_video
 
 from foresift.errors import UsageError
-from foresift.sources import video
-from foresift.sources.files import is_timed, items_from_bytes, read_items
+from foresift.sources.kinds import is_timed
+from foresift.sources.media import video
 
 TIMES = [index / 10 for index in range(80)]
 FORMATS = [("mp4", "libx264"), ("mkv", "libx264"), ("ts", "libx264"), ("avi", "mjpeg"), ("webm", "libvpx")]

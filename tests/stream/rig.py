@@ -151,6 +151,6 @@ def audit(event, arguments):
         os.kill(os.getpid(), signal.SIGSEGV)
 
 JpegImageFile.load = load
-if "foresift.stream.child" in sys.orig_argv:
+if "foresift.processes" in sys.orig_argv:
     sys.addaudithook(audit)
 """

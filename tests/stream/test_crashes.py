@@ -8,10 +8,10 @@ import pytest
 from stream import rig
 
 import foresift
+from foresift.engines.local import LocalEngine
+from foresift.sources.decoders import Decoders
 from foresift.sources.item import Item
-from foresift.stream.decoders import Decoders
-from foresift.stream.local import LocalEngine
-from foresift.stream.source import Reading
+from foresift.sources.kinds import Reading
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 

@@ -10,12 +10,12 @@ from stream import rig
 
 from foresift.model.verdict import Verdict
 from foresift.sources.item import Item
-from foresift.sources.video import read_video
+from foresift.sources.media.video import read_video
+from foresift.sources.source import Arrival
 from foresift.stream.events import Events
 from foresift.stream.options import RunOptions
 from foresift.stream.reuse import Reuse, signature_of
 from foresift.stream.run import run
-from foresift.stream.source import Arrival
 from foresift.stream.steering import Overload
 
 

@@ -13,8 +13,8 @@ from stream import rig
 
 import foresift
 from foresift.errors import UsageError
+from foresift.export.records import VERDICT_COLUMNS, Csv
 from foresift.stream.options import RunOptions
-from foresift.stream.records import VERDICT_COLUMNS, Csv
 from foresift.stream.run import run
 
 

@@ -6,9 +6,9 @@ from contextlib import closing
 
 from stream import rig
 
-from foresift.stream import watch_source
-from foresift.stream.decoders import Decoders
-from foresift.stream.source import Reading
+from foresift.sources.decoders import Decoders
+from foresift.sources.kinds import Reading
+from foresift.sources.live import watch as watch_source
 
 
 def names(output):

@@ -24,11 +24,11 @@ def make(anchors=700, columns=(333, 1), tasks=43, rows=300):
 
 
 def everything(scorer, features, rows=slice(None)):
-    scores, strangeness = scorer.scores_and_strangeness({name: own[rows] for name, own in features.items()})
+    scores, strangeness = scorer.scores_and_distances({name: own[rows] for name, own in features.items()})
     return np.column_stack([scores, *strangeness.values()])
 
 
-def test_scores_and_strangeness_follow_their_formulas():
+def test_scores_and_distances_follow_their_formulas():
     scorer, features = make()
     expected = scorer.bias
     for view in scorer.views:

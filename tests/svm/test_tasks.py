@@ -26,10 +26,10 @@ def accuracy(scores, y):
     return np.mean(scores[:, y.max() :].argmax(axis=1) == y)
 
 
-def test_held_out_scores_and_strangeness_look_like_those_of_new_rows(solver):
+def test_held_out_scores_and_distances_look_like_those_of_new_rows(solver):
     (X, y), (new, new_y) = oracle.blobs(100, 4, 20, 2.5), oracle.blobs(300, 4, 20, 2.5, seed=1)
     (fitted,) = fit({"a": X}, y)
-    scores, strangeness = fitted.scorer.scores_and_strangeness({"a": new})
+    scores, strangeness = fitted.scorer.scores_and_distances({"a": new})
     assert (fitted.solver, fitted.converged, fitted.out_of_fold.dtype) == (solver, True, np.float32)
     assert accuracy(scores, new_y) > 0.55
     assert accuracy(fitted.out_of_fold, y) == pytest.approx(accuracy(scores, new_y), abs=0.05)

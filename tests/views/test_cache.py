@@ -7,8 +7,8 @@ import pytest
 from samples import make_pictures
 
 import foresift
-from foresift.model.extraction import extract
 from foresift.sources.labelled import read_labelled
+from foresift.training.dataset import extract
 from foresift.views.cache import ViewCache
 from foresift.views.catalogue import choose_views
 

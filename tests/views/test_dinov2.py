@@ -11,9 +11,9 @@ from samples import foresift_command, make_pictures
 from sklearn.datasets import load_sample_images
 
 import foresift
+from foresift.sources.item import Picture
 from foresift.views.dinov2 import Dinov2View
 from foresift.views.graph import Graph
-from foresift.views.picture import Picture
 from foresift.views.runtime import Network
 from foresift.views.transformer import build_graph, quantize
 from foresift.views.weights import load_weights

@@ -8,9 +8,9 @@ from PIL import Image
 from samples import make_pictures
 
 import foresift
+from foresift.sources.item import Picture
 from foresift.views import classic
 from foresift.views.catalogue import choose_views
-from foresift.views.picture import Picture
 
 
 def picture(pixels):

@@ -1,18 +1,30 @@
-"""The `foresift` command. Each command's module imports the library only when it runs, to keep --help quick."""
+"""The `foresift` command."""
 
 from __future__ import annotations
 
-import importlib
 import logging
 import os
 import sys
+from collections.abc import Callable
 
 import typer
 
 from foresift import __version__
+from foresift.app.commands import demo, judging, run, serve, solve, training
 from foresift.errors import ForesiftError, UsageError
 
-COMMANDS = ("demo", "init", "train", "tune", "eval", "run", "review", "solve", "serve", "info")
+COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": demo.demo,
+    "init": training.init,
+    "train": training.train,
+    "tune": training.tune,
+    "eval": judging.evaluate,
+    "run": run.run,
+    "review": judging.review,
+    "solve": solve.solve,
+    "serve": serve.serve,
+    "info": judging.info,
+}
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -32,8 +44,8 @@ def _options(
     """Sort photos, video, sound and feature rows into your own taxonomy, at the least cost of mistakes."""
 
 
-for _name in COMMANDS:
-    app.command(_name)(importlib.import_module(f"foresift.app.commands.{_name}").command)
+for _name, _command in COMMANDS.items():
+    app.command(_name)(_command)
 
 
 class _ToStandardError(logging.Handler):

@@ -1,1 +1,1 @@
-"""A trained tree: train, calibrate, stage, classify, evaluate, save and load."""
+"""What classifying needs: stages, calibration, the decision rule, and the model file."""

@@ -4,88 +4,76 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from foresift.errors import ItemError
-from foresift.model.features import Features
-from foresift.model.policy import Policy
-from foresift.model.verdict import Verdict
-from foresift.model.wording import Leaving, write_verdicts
+from foresift.model.decision import Policy, believe, risk
+from foresift.model.stages import Trained
+from foresift.model.verdict import Verdict, write_verdicts
 from foresift.sources.item import Item
-from foresift.views.cache import ViewCache
-from foresift.views.view import View
-
-if TYPE_CHECKING:
-    from foresift.model.model import Model
+from foresift.tree import Costs
+from foresift.views.features import Features
 
 
-def is_audited(id: str, time: float | None, share: float) -> bool:
-    """Whether an item is in the sample that goes through every stage. It depends on the id and time alone."""
-    return (
-        share > 0 and zlib.crc32(f"{id}@{time}".encode(errors="replace")) * 2654435761 % 2**32 < share * 2**32
-    )
+@dataclass(frozen=True, eq=False)
+class ActivePolicy:
+    """A policy as a run applies it.
+
+    The share `audit` of the items is also scored at the stages after the one that it leaves. Under drift,
+    `version` goes into each verdict, and `priors` are the leaves' shares that the policy was chosen for.
+    """
+
+    policy: Policy
+    audit: float = 0.0
+    version: int | None = None
+    priors: np.ndarray | None = None
+
+    def audits(self, item: Item) -> bool:
+        """Whether an item is in the audited sample, which depends on its id and time alone."""
+        if not self.audit:
+            return False
+        key = zlib.crc32(f"{item.id}@{item.time}".encode(errors="replace"))
+        return key * 2654435761 % 2**32 < self.audit * 2**32
 
 
-def classify_items(
-    model: Model, items: Sequence[Item], policy: Policy, explain: bool, cache: ViewCache | None
+def classify_features(
+    trained: Trained, costs: Costs, active: ActivePolicy, features: Features, explain: bool
 ) -> list[Verdict]:
     """Give one verdict per item. A bad item gets an error verdict."""
-    trained = model.trained
-    climbing = {index: Features(item, trained.kind, trained.size, cache) for index, item in enumerate(items)}
+    items, policy, last = features.items, active.policy, len(trained.stages) - 1
     audits: dict[int, list[tuple[np.ndarray, float]]] = {
-        index: [] for index, item in enumerate(items) if is_audited(item.id, item.time, policy.audit)
+        row: [] for row, item in enumerate(items) if active.audits(item)
     }
     verdicts: dict[int, Verdict] = {}
     for number, stage in enumerate(trained.stages):
-        last = number == len(trained.stages) - 1
-        skipped = not last and policy.cutoffs[number] == -np.inf
-        wanted = {index: own for index, own in climbing.items() if not skipped or index in audits}
-        indices, features, errors = gather_views(wanted, trained.views_of(stage))
-        for index, error in errors.items():
-            del climbing[index]
-            audits.pop(index, None)
-            verdicts.setdefault(index, Verdict(items[index].id, time=items[index].time, error=error))
-        if not indices:
+        skipped = number < last and policy.cutoffs[number] == -np.inf
+        wanted = [row for row in range(len(items)) if row in audits or not (skipped or row in verdicts)]
+        rows, views = features.take(trained.views_of(stage), wanted)
+        if not rows:
             continue
-        scores, strangeness = trained.score(stage, features)
-        probabilities = policy.probabilities(trained.tree, stage, scores)
-        stays = np.array([index not in verdicts for index in indices])
-        if not last:
-            stays &= policy.risk(number, model.costs, probabilities, strangeness) <= policy.cutoffs[number]
-        if len(rows := np.flatnonzero(stays)):
-            leaving = Leaving(number, scores[rows], probabilities[rows], strangeness[rows])
-            written = write_verdicts(model, policy, [items[indices[row]] for row in rows], leaving, explain)
-            verdicts |= zip((indices[row] for row in rows), written, strict=True)
-        for row, index in enumerate(indices):
-            if index in audits:
-                audits[index].append((scores[row], float(strangeness[row])))
-            elif stays[row]:
-                del climbing[index]
-    for index, seen in audits.items():
-        verdicts[index] = _with_audit(verdicts[index], seen, trained.stages[-1].price)
-    ordered = [verdicts[index] for index in range(len(items))]
-    return ordered if policy.version is None else [replace(each, version=policy.version) for each in ordered]
+        scores, novelty = stage.score(views)
+        beliefs = believe(trained, policy, number, scores, novelty)
+        leaves = np.array([row not in verdicts for row in rows])
+        if number < last:
+            leaves &= risk(costs, policy, beliefs) <= policy.cutoffs[number]
+        if leaving := np.array(rows)[leaves].tolist():
+            own = [items[row] for row in leaving]
+            written = write_verdicts(trained, costs, policy, own, beliefs[leaves], explain=explain)
+            verdicts |= zip(leaving, written, strict=True)
+        for place, row in enumerate(rows):
+            if row in audits:
+                audits[row].append((scores[place], float(novelty[place])))
+    for row, seen in audits.items():
+        if row not in features.errors:
+            verdicts[row] = _with_audit(verdicts[row], seen, trained.stages[-1].price)
+    ordered = [
+        verdicts.get(row) or Verdict.failed(item, features.errors[row]) for row, item in enumerate(items)
+    ]
+    return ordered if active.version is None else [replace(each, version=active.version) for each in ordered]
 
 
-def gather_views(
-    items: dict[int, Features], views: Sequence[View]
-) -> tuple[list[int], dict[str, np.ndarray], dict[int, str]]:
-    """Give the keys of the items that have all these views, the views stacked, and the others' errors."""
-    rows: dict[int, list[np.ndarray]] = {}
-    errors: dict[int, str] = {}
-    for index, features in items.items():
-        try:
-            rows[index] = [features[view] for view in views]
-        except ItemError as error:
-            errors[index] = str(error)
-    stacked = {view.name: np.array([row[place] for row in rows.values()]) for place, view in enumerate(views)}
-    return list(rows), stacked, errors
-
-
-def _with_audit(verdict: Verdict, seen: list[tuple[np.ndarray, float]], price: float) -> Verdict:
+def _with_audit(verdict: Verdict, seen: Sequence[tuple[np.ndarray, float]], price: float) -> Verdict:
     assert verdict.trace is not None
-    scores, strangeness = zip(*seen, strict=True)
-    return replace(verdict, trace=replace(verdict.trace, price=price, scores=scores, strangeness=strangeness))
+    scores, novelty = zip(*seen, strict=True)
+    return replace(verdict, trace=replace(verdict.trace, price=price, scores=scores, novelty=novelty))

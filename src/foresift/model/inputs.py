@@ -1,60 +1,47 @@
-"""Turn what a Python caller hands to `Model.classify` into batches of items."""
+"""Turn what a Python caller hands to `Model.classify` into items."""
 
 from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from foresift.errors import ForesiftError, UsageError
-from foresift.model.trained import Trained
-from foresift.sources.files import items_from_bytes, read_items
-from foresift.sources.item import Item, Kind, Row, Sound
-
-T = TypeVar("T")
+from foresift.sources.item import Item, Row, Sound
+from foresift.sources.kinds import Kind, Reading
 
 
-def in_batches(items: Iterable[T], kind: Kind) -> Iterator[list[T]]:
-    """Cut items, or things that each hold one, into batches large enough for matrix products to pay."""
-    remaining = iter(items)
-    while batch := list(islice(remaining, 256 if kind == "row" else 16)):
-        yield batch
-
-
-def as_items(things: Any, trained: Trained, fps: float) -> Iterator[Item]:
+def as_items(things: Any, reading: Reading, columns: tuple[str, ...]) -> Iterator[Item]:
     """What has no name of its own is named by its number, from 1."""
     if hasattr(things, "columns") and hasattr(things, "to_dict"):  # A pandas table.
         things = things.to_dict("records")
-    elif _is_one(things, trained.kind):
+    elif _is_one(things, reading.kind):
         things = [things]
-    options: dict[str, Any] = {"fps": fps, "window": trained.window, "size": trained.size}
     for number, thing in enumerate(things, 1):
         if isinstance(thing, Item):
             yield thing
         elif isinstance(thing, str | os.PathLike):
             try:
-                yield from read_items(os.fspath(thing), trained.kind, **options)
+                yield from reading.items(os.fspath(thing))
             except UsageError:
                 raise
             except ForesiftError as error:
                 yield Item(os.fspath(thing), error=str(error))
         elif isinstance(thing, bytes):
-            yield from items_from_bytes(str(number), thing, trained.kind, **options)
-        elif trained.kind == "row" and not isinstance(thing, Row):
-            yield _row(str(number), thing, trained.columns)
+            yield from reading.expand(Item(str(number), thing))
+        elif reading.kind.tabular and not isinstance(thing, Row):
+            yield _row(str(number), thing, columns)
         else:
             yield Item(str(number), thing)
 
 
 def _is_one(things: Any, kind: Kind) -> bool:
     if isinstance(things, np.ndarray) and things.dtype.kind in "biuf":
-        picture = things.ndim == 2 or (things.ndim == 3 and things.shape[2] in (1, 3, 4))
-        return picture if kind == "image" else things.ndim == 1
+        return kind.is_one(things)
     return isinstance(things, str | bytes | os.PathLike | Image.Image | Mapping | Item | Row | Sound)
 
 

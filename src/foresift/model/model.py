@@ -4,50 +4,40 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from foresift.cores import map_on_threads
-from foresift.model.classifying import classify_items
-from foresift.model.inputs import as_items, in_batches
-from foresift.model.policy import Policy
-from foresift.model.trained import Stage, Trained
+from foresift.cores import in_batches, map_on_threads
+from foresift.model.classifying import ActivePolicy, classify_features
+from foresift.model.inputs import as_items
+from foresift.model.records import ModelParts
+from foresift.model.stages import Stage
+from foresift.model.storage import model_digest, read_model, write_model
 from foresift.model.verdict import Verdict
-from foresift.sources.item import Item, Kind
-from foresift.tree import BinaryTree, Concept, Costs, Taxonomy
+from foresift.project.schema import ProjectLike
+from foresift.sources.item import Item
+from foresift.sources.kinds import Kind, Reading
+from foresift.tree import BinaryTree, Concept
+from foresift.views.cache import ViewCache
+from foresift.views.features import Features
 from foresift.views.runtime import fetch_networks
 
 if TYPE_CHECKING:
-    from foresift.model.evaluation import Evaluation
-    from foresift.project.schema import Project, ProjectLike
-    from foresift.tuning.evidence import Evidence
-    from foresift.views.cache import ViewCache
+    from foresift.evaluation.evaluation import Evaluation
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
-    """Made by `foresift.train` or `foresift.load`, and never changed: `tune` returns a new one.
+class Model(ModelParts):
+    """Made by `foresift.train` or `foresift.load`, and never changed: `tune` returns a new one."""
 
-    `leaves` are the concepts of the tree's leaves, in the order of `costs` and `shares`. `settings` is the
-    project as plain data, and `forecast` what the held-out training items say the model will do.
-    """
-
-    trained: Trained
-    taxonomy: Taxonomy
-    leaves: tuple[Concept, ...]
-    settings: dict[str, Any]
-    costs: Costs
-    shares: np.ndarray
-    policy: Policy
-    forecast: dict[str, Any]
     stored_digest: str | None = field(default=None, init=False)
 
     def __repr__(self) -> str:
         return (
-            f"<foresift.Model: {self.kind}, {len(self.leaves)} leaves, {len(self.stages)} stages, "
+            f"<foresift.Model: {self.kind.name}, {len(self.leaves)} leaves, {len(self.stages)} stages, "
             f"expected cost {self.forecast['cost']:.3f}>"
         )
 
@@ -60,7 +50,9 @@ class Model:
         a sequence of numbers in the training table's order. A folder, table, video or sound file gives a
         verdict for each item in it. A bad item gives a verdict with an `error`.
         """
-        batches = in_batches(as_items(items, self.trained, fps), self.kind)
+        batches = in_batches(
+            as_items(items, replace(self.reading, fps=fps), self.trained.columns), self.kind.batch
+        )
         for verdicts in map_on_threads(
             lambda batch: self.classify_batch(batch, None, explain), batches, workers
         ):
@@ -69,18 +61,21 @@ class Model:
     def classify_batch(
         self,
         items: Sequence[Item],
-        policy: Policy | None = None,
+        active: ActivePolicy | None = None,
         explain: bool = False,
         cache: ViewCache | None = None,
     ) -> list[Verdict]:
         """Classify on this thread. Each item gets the same bits whatever its batch mates."""
-        return classify_items(self, items, policy or self.policy, explain, cache)
+        features = Features(items, self.reading, cache)
+        return classify_features(
+            self.trained, self.costs, active or ActivePolicy(self.policy), features, explain
+        )
 
     def evaluate(
         self, data: str | os.PathLike[str], *, thorough: bool = False, workers: int | None = None
     ) -> Evaluation:
         """Classify labelled data and count the cost. `thorough` scores every stage, to compare other settings."""
-        from foresift.model.evaluation import evaluate
+        from foresift.evaluation.evaluation import evaluate
 
         return evaluate(self, data, thorough, workers)
 
@@ -89,21 +84,13 @@ class Model:
 
         A `project` replaces the model's own; keyword arguments, such as `budget=0.3`, then replace single keys.
         """
-        from foresift.model.tuning import retune
+        from foresift.training.tune import retune
 
         return retune(self, project, changes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically."""
-        from foresift.model.storage import write_model
-
         write_model(self, path)
-
-    def evidence(self) -> Evidence:
-        """The held-out gate scores of the training items, from which the thresholds were chosen."""
-        from foresift.model.planning import held_out
-
-        return held_out(self.trained, self.costs, self.shares).evidence(self.policy)
 
     def prepare(self, *, pack: bool = False) -> None:
         """Fetch and build the networks now. With `pack`, they travel in the model's pickle from here on."""
@@ -117,7 +104,7 @@ class Model:
 
     @property
     def kind(self) -> Kind:
-        return self.trained.kind
+        return self.reading.kind
 
     @property
     def tree(self) -> BinaryTree:
@@ -128,43 +115,23 @@ class Model:
         return self.trained.stages
 
     @property
-    def size(self) -> int:
-        """The least width and height at which pictures are decoded."""
-        return self.trained.size
+    def leaves(self) -> tuple[Concept, ...]:
+        """The concepts of the tree's leaves, in the order of `costs` and `priors`."""
+        return self.trained.leaves
 
     @property
-    def window(self) -> float:
-        """The seconds of sound in one item."""
-        return self.trained.window
-
-    @property
-    def project(self) -> Project:
-        from foresift.project.schema import read_project
-
-        return read_project(self.settings)
+    def reading(self) -> Reading:
+        return self.trained.reading
 
     @cached_property
     def digest(self) -> str:
         """A hash of everything in the model's file."""
-        from foresift.model.storage import model_digest
-
         return self.stored_digest or model_digest(self)
-
-    @cached_property
-    def inner_concepts(self) -> tuple[list[Concept], np.ndarray, np.ndarray]:
-        """The concepts that an item can be rolled up to, and each pair of such a concept and a wanted leaf."""
-        numbers: dict[Concept, int] = {}
-        pairs = [
-            (numbers.setdefault(self.leaves[leaf][:depth], len(numbers)), leaf)
-            for leaf in np.flatnonzero(self.costs.wanted)
-            for depth in range(1, len(self.leaves[leaf]))
-        ]
-        owners, leaves = np.array(pairs, dtype=np.intp).reshape(-1, 2).T
-        return list(numbers), owners, leaves
 
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Open a model file. It holds only numbers and text, so opening one runs no code."""
-    from foresift.model.storage import read_model
-
-    return read_model(path)
+    parts, digest = read_model(path)
+    model = Model(**vars(parts))
+    object.__setattr__(model, "stored_digest", digest)
+    return model

@@ -1,8 +1,4 @@
-"""The model file: safetensors, with one JSON document and a checksum in its metadata.
-
-Format 1 is the only one so far. A change to what is stored takes the next number, and a migration from each
-number before it; tests/fixtures holds a model of each format.
-"""
+"""The model file: safetensors, with one JSON document and a checksum over both in its metadata."""
 
 from __future__ import annotations
 
@@ -19,20 +15,21 @@ import safetensors.numpy
 
 from foresift.errors import ForesiftError
 from foresift.files import write_atomically
-from foresift.model.layout import flatten, rebuild
-from foresift.model.model import Model
+from foresift.model.records import FORMAT, ModelParts, from_document, to_document
 
-FORMAT = 1
 MAX_BYTES = 8_000_000_000
 _KEY = "foresift"
+_ARRAY = "/array"
+"""The one key of an object that stands for an array. No concept can have this name."""
+_DAMAGE = (safetensors.SafetensorError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
-def model_digest(model: Model) -> str:
-    return _digest(*_contents(model))
+def model_digest(parts: ModelParts) -> str:
+    return _digest(*_contents(parts))
 
 
-def write_model(model: Model, path: str | os.PathLike[str]) -> None:
-    document, arrays = _contents(model)
+def write_model(parts: ModelParts, path: str | os.PathLike[str]) -> None:
+    document, arrays = _contents(parts)
     # One key only: safetensors writes several in no fixed order.
     envelope = json.dumps({"format": FORMAT, "sha256": _digest(document, arrays), "model": document})
     write_atomically(path, safetensors.numpy.save(arrays, {_KEY: envelope}))
@@ -44,7 +41,8 @@ def looks_like_model(path: str | os.PathLike[str]) -> bool:
         return f'{{"__metadata__":{{"{_KEY}"'.encode() in file.read(64)
 
 
-def read_model(path: str | os.PathLike[str]) -> Model:
+def read_model(path: str | os.PathLike[str]) -> tuple[ModelParts, str]:
+    """Give a model's parts, and the checksum that its file holds."""
     if not Path(path).is_file():
         raise ForesiftError(f"There is no model file {path}. `foresift train` writes one.")
     if Path(path).stat().st_size > MAX_BYTES:
@@ -55,44 +53,39 @@ def read_model(path: str | os.PathLike[str]) -> Model:
     try:
         arrays = safetensors.numpy.load(content)  # It checks each array's claimed size against the file.
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        envelope = json.loads(header["__metadata__"][_KEY])
-        if envelope["format"] != FORMAT:
+        text = header["__metadata__"][_KEY]
+        envelope = json.loads(text)
+        if envelope["format"] not in range(1, FORMAT + 1):
             raise ForesiftError(
                 f"{path} has model format {envelope['format']!r:.20}, and this version of foresift reads "
-                f"format {FORMAT}. Upgrade foresift."
+                f"formats up to {FORMAT}. Upgrade foresift."
             )
         if _digest(envelope["model"], arrays) != envelope["sha256"]:
             raise ValueError("its checksum does not match")
-        model = rebuild(envelope["model"], arrays)
-    except (
-        safetensors.SafetensorError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-    ) as error:
+        filled = json.loads(
+            text, object_hook=lambda entry: arrays[entry[_ARRAY]] if _ARRAY in entry else entry
+        )
+        return from_document(filled["model"], arrays, envelope["format"]), envelope["sha256"]
+    except _DAMAGE as error:
         raise ForesiftError(
-            f"{path} is cut short or damaged ({error}). Copy it again, or train again."
+            f"{path} is cut short or damaged ({error!s:.200}). Copy it again, or train again."
         ) from error
-    object.__setattr__(model, "stored_digest", envelope["sha256"])
-    return model
 
 
-def _contents(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _contents(parts: ModelParts) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The document, and its arrays. Equal arrays, such as the anchors that stages share, are stored once."""
     arrays: dict[str, np.ndarray] = {}
     names: dict[tuple[Any, ...], str] = {}
 
-    def keep(array: np.ndarray) -> str:
+    def keep(array: np.ndarray) -> dict[str, str]:
         array = np.ascontiguousarray(array)
         name = names.setdefault(
-            (array.dtype, array.shape, hashlib.sha256(array.data).digest()), str(len(names))
+            (array.dtype, array.shape, hashlib.sha256(array.reshape(-1).data).digest()), str(len(names))
         )
         arrays[name] = array
-        return name
+        return {_ARRAY: name}
 
-    return flatten(model, keep), arrays
+    return json.loads(json.dumps(to_document(parts), default=keep)), arrays
 
 
 def _digest(document: Any, arrays: Mapping[str, np.ndarray]) -> str:

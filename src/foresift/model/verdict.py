@@ -1,27 +1,36 @@
-"""What a model says about one item."""
+"""What a model says about one item: its labels, the concept to stand behind, and the reasons."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+from foresift.model.decision import Beliefs, Policy, decide
+from foresift.model.stages import Trained
+from foresift.sources.item import WHOLE, Item, Part
+from foresift.tree import BinaryTree, Concept, Costs
+
+LIKELY_ENOUGH = 0.8
+"""The probability at which an inner concept is named for an item that got no label."""
+SHOWN_SCORES = 5
 
 
 @dataclass(frozen=True)
 class Trace:
     """What lay behind a verdict, for metrics, evaluation and drift. It is never written to a sink.
 
-    `probabilities` has one entry per leaf and `passed` one per gate. `price` is the compute spent, as a share
-    of the price of all views. `scores` holds the raw classifier scores of each stage computed, and
-    `strangeness` the item's distance from the training items at each of them.
+    `probabilities` has one entry per leaf and `passed` one per gate. `price` is the compute spent, as a share of
+    the price of all views. For an audited item, `scores` and `novelty` hold one entry for each stage.
     """
 
     probabilities: np.ndarray
     passed: np.ndarray
     price: float
     scores: tuple[np.ndarray, ...] = ()
-    strangeness: tuple[float, ...] = ()
+    novelty: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -35,17 +44,32 @@ class Verdict:
     stage: int | None = None
     unfamiliar: bool = False
     error: str | None = None
-    time: float | None = None
+    part: Part = WHOLE
     version: int | None = None
     explanation: list[dict[str, Any]] | None = None
     trace: Trace | None = field(default=None, compare=False, repr=False)
 
+    @classmethod
+    def failed(cls, item: Item, error: str) -> Verdict:
+        return cls(item.id, part=item.part, error=error)
+
+    @property
+    def time(self) -> float | None:
+        return self.part.time
+
+    @property
+    def end(self) -> float | None:
+        return self.part.end
+
+    @property
+    def box(self) -> list[float] | None:
+        return list(self.part.box) if self.part.box else None
+
     def to_dict(self) -> dict[str, Any]:
-        """The verdict as it is written to JSON. `time`, `version` and `explanation` appear only when set."""
-        record: dict[str, Any] = {"id": self.id}
-        if self.time is not None:
-            record["time"] = self.time
-        record |= {
+        """The verdict as it is written to JSON. The part, `version` and `explanation` appear only when set."""
+        record = {
+            "id": self.id,
+            **self.part.to_dict(),
             "labels": self.labels,
             "concept": self.concept,
             "scores": self.scores,
@@ -58,3 +82,101 @@ class Verdict:
         if self.explanation is not None:
             record["explanation"] = self.explanation
         return record
+
+    @classmethod
+    def from_dict(cls, record: Mapping[str, Any]) -> Verdict:
+        """Undo `to_dict`."""
+        fields = dict(record)
+        time, end, box = (fields.pop(name, None) for name in ("time", "end", "box"))
+        return cls(**fields, part=Part(time, end, box and tuple(box)))
+
+
+def write_verdicts(
+    trained: Trained, costs: Costs, policy: Policy, items: Sequence[Item], beliefs: Beliefs, *, explain: bool
+) -> list[Verdict]:
+    """Decide on items at the stage where they leave, and put the outcome into words."""
+    tree, probabilities, decided = (
+        trained.tree,
+        beliefs.probabilities,
+        decide(trained, costs, policy, beliefs),
+    )
+    ranks = np.argsort(-probabilities, axis=1, kind="stable")
+    shown = np.take_along_axis(decided.labels, ranks, axis=1)
+    shown[:, :SHOWN_SCORES] = True
+    verdicts = []
+    for row, item in enumerate(items):
+        order, labels, unfamiliar = ranks[row, shown[row]], decided.labels[row], bool(decided.unfamiliar[row])
+        given = order[labels[order]].tolist()
+        concept = trained.leaves[given[0]] if given else None
+        if not (given or unfamiliar):
+            concept = _roll_up(trained, probabilities[row] * costs.wanted)
+        explanation = None
+        if explain and unfamiliar:
+            explanation = [_step("unfamiliar", beliefs.novelty[row], decided.limits[row], False, _UNFAMILIAR)]
+        elif explain:
+            gates = beliefs.gates[row]
+            explanation = _explain(tree, gates, policy.thresholds, decided.passed[row], labels, costs.wanted)
+        scores = zip(order, probabilities[row, order].tolist(), strict=True)
+        verdict = Verdict(
+            item.id,
+            labels=[tree.leaves[leaf] for leaf in given],
+            concept="/".join(concept) if concept else None,
+            scores={tree.leaves[leaf]: round(probability, 6) for leaf, probability in scores},
+            stage=int(beliefs.stages[row]) + 1,
+            unfamiliar=unfamiliar,
+            part=item.part,
+            explanation=explanation,
+            trace=Trace(probabilities[row], decided.passed[row], trained.stages[beliefs.stages[row]].price),
+        )
+        verdicts.append(verdict)
+    return verdicts
+
+
+def _roll_up(trained: Trained, wanted: np.ndarray) -> Concept | None:
+    """The most specific inner concept whose wanted leaves are together likely enough."""
+    likely = (each for each, below in trained.inner_concepts.items() if wanted[below].sum() >= LIKELY_ENOUGH)
+    return max(likely, key=len, default=None)
+
+
+_UNFAMILIAR = "stopped before the first gate: its distance from the training items is above the limit"
+
+
+def _step(gate: str, score: float, threshold: float, passed: bool, reason: str) -> dict[str, Any]:
+    shown = round(float(threshold), 6) if np.isfinite(threshold) else None
+    return {
+        "gate": gate,
+        "score": round(float(score), 6),
+        "threshold": shown,
+        "passed": passed,
+        "reason": reason,
+    }
+
+
+def _explain(
+    tree: BinaryTree,
+    scores: np.ndarray,
+    thresholds: np.ndarray,
+    passed: np.ndarray,
+    labels: np.ndarray,
+    wanted: np.ndarray,
+) -> list[dict[str, Any]]:
+    """One step for each gate that the item reached, from the root down."""
+    steps = []
+    reached = np.r_[True, passed[tree.parent_gates[1:]]]
+    for gate in np.flatnonzero(np.repeat(reached, 2)):
+        target, below = tree.feeds[gate], np.flatnonzero(tree.below[:, gate])
+        names = ", ".join(tree.leaves[leaf] for leaf in below[:4]) + (", ..." if len(below) > 4 else "")
+        if passed[gate] and target >= 0:
+            reason = f"goes on towards {names}"
+        elif passed[gate]:
+            reason = (
+                f"labelled {names}" if labels[~target] else f"reached {names}, but only one label is given"
+            )
+        elif not wanted[below].any():
+            reason = f"stopped: ignored ({names})"
+        elif thresholds[gate] == np.inf:
+            reason = f"stopped: the gate to {names} is closed, as passing never paid"
+        else:
+            reason = f"stopped: the score for {names} is not above the threshold"
+        steps.append(_step(tree.gates[gate], scores[gate], thresholds[gate], bool(passed[gate]), reason))
+    return steps

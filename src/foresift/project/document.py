@@ -15,7 +15,7 @@ from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from foresift.errors import UsageError
-from foresift.sources.text import find_encoding
+from foresift.sources.tables.text import find_encoding
 from foresift.tree.taxonomy import MAX_DEPTH, fold
 
 MAX_BYTES = 1_000_000

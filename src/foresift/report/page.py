@@ -11,15 +11,16 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from foresift.errors import UsageError
+from foresift.evaluation.evaluation import Evaluation
+from foresift.evaluation.findings import Findings, gather_findings
+from foresift.evaluation.flows import Flow
+from foresift.evaluation.mistakes import SURE
 from foresift.files import write_atomically
-from foresift.model.evaluation import Evaluation
-from foresift.model.findings import Findings, gather_findings
-from foresift.model.flows import Flow
-from foresift.model.mistakes import SURE
 from foresift.report.plots import compute_plot, det_plot
 from foresift.report.thumbnails import thumbnail
-from foresift.sources.formats import printable
 from foresift.sources.item import Item
+from foresift.sources.kinds import kind_named
+from foresift.sources.media.formats import printable
 
 _MARK = '<meta name="generator" content="foresift report">'
 _OPEN_GATES = 64
@@ -74,7 +75,7 @@ def render(findings: Findings) -> str:
         widest_flow=_widest(findings.flows),
         det_plot=det_plot,
         compute_plot=lambda: compute_plot(findings),
-        thumbnail=lambda item: thumbnail(item, findings.model["kind"]),
+        thumbnail=lambda item: thumbnail(item, kind_named(findings.model["kind"])),
     )
     return re.sub(r"\n\s+", "\n", page)
 

@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from scipy.special import ndtri
 
-from foresift.model.findings import Findings
-from foresift.model.flows import Curve
+from foresift.evaluation.findings import Findings
+from foresift.evaluation.flows import Curve
 
 _BLUE, _ORANGE, _GREY = "#1f6fb2", "#d9662b", "#59636e"
 _STYLE = {

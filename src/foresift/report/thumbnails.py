@@ -12,9 +12,10 @@ from matplotlib import colormaps
 from PIL import Image
 
 from foresift.errors import ItemError
-from foresift.sources.images import decode_image
-from foresift.sources.item import Item, Kind
-from foresift.sources.sound import decode_sound
+from foresift.sources.item import Item
+from foresift.sources.kinds import PICTURES, Kind
+from foresift.sources.media.images import decode_image
+from foresift.sources.media.sound import decode_sound
 
 _SIDE = 280
 _TINY_SIDE = 128
@@ -33,11 +34,11 @@ class Thumbnail:
 def thumbnail(item: Item, kind: Kind) -> Thumbnail | None:
     """None for a row, or for a file that can no longer be read. Nothing of a file but its pixels is kept."""
     content: Any = item.content
-    if kind == "row" or content is None:
+    if kind.tabular or content is None:
         return None
     try:
         image = (
-            decode_image(content, _SIDE) if kind == "image" else _spectrogram(decode_sound(content).samples)
+            decode_image(content, _SIDE) if kind is PICTURES else _spectrogram(decode_sound(content).samples)
         )
     except ItemError:
         return None

@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from foresift.sources.formats import identify_file, printable
-from foresift.sources.item import Item, Kind
+from foresift.sources.item import Item
+from foresift.sources.media.formats import identify_file, printable
 
 _SYSTEM_NAMES = frozenset(
     {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "zbthumbnail.info", "__macosx", "__pycache__"}
@@ -41,30 +41,30 @@ def is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES
 
 
-def is_passed_over(path: str, kind: Kind | None = None) -> bool:
+def is_passed_over(path: str, tables: bool = False) -> bool:
     """Whether a file found in a folder is no item: hidden, a sidecar, a note, or a table beside photos.
 
-    A picture, video or sound counts even under the name of a note. Tables count only for the kind "row".
+    A picture, video or sound counts even under the name of a note. Tables count only with `tables`.
     """
     name = os.path.basename(path).lower()
     if is_hidden(name) or name.endswith(_NEVER_ITEMS):
         return True
     if name.endswith(TABLE_ENDINGS):
-        return kind != "row" and identify_file(path) is None
+        return not tables and identify_file(path) is None
     if name.endswith(_NOTE_ENDINGS) or (name.startswith(_NOTE_NAMES) and "." not in name):
         return identify_file(path) is None
     return False
 
 
-def walk(folder: str, kind: Kind | None = None) -> Iterator[Item]:
+def walk(folder: str, tables: bool = False) -> Iterator[Item]:
     """Give each file below `folder` as an undecoded item, depth first, sorted by name.
 
     Links are followed, but no folder is read twice. A folder that cannot be read is an error item.
     """
-    return (item for item, _ in walk_with_folders(folder, kind))
+    return (item for item, _ in walk_with_folders(folder, tables))
 
 
-def walk_with_folders(folder: str, kind: Kind | None = None) -> Iterator[tuple[Item, tuple[str, ...]]]:
+def walk_with_folders(folder: str, tables: bool = False) -> Iterator[tuple[Item, tuple[str, ...]]]:
     """Walk as `walk` does, and give with each item the names of the folders between `folder` and it."""
     top = os.path.realpath(folder)
     roots = {top}  # The real paths of the top and of every folder entered through a link.
@@ -80,7 +80,7 @@ def walk_with_folders(folder: str, kind: Kind | None = None) -> Iterator[tuple[I
         for name, is_folder in entries:
             child = os.path.join(path, name)
             if not is_folder:
-                if not is_passed_over(child, kind):
+                if not is_passed_over(child, tables):
                     yield _file_item(child), names
             elif (target := _enter(os.path.join(real, name), real, roots)) is not None:
                 stack += [(path, real, names, entries), (child, target, (*names, printable(name)), None)]

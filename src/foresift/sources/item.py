@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-Kind = Literal["image", "sound", "row"]
-"""What a model takes. A video gives frames to an image model and its sound track to a sound model."""
+T = TypeVar("T")
 
 SAMPLE_RATE = 22_050
+
+
+class Picture:
+    """An upright RGB image, with the reductions that several views share. One thread uses it at a time."""
+
+    def __init__(self, image: Image) -> None:
+        self.image = image
+        self._made: dict[Callable[[Picture], Any], Any] = {}
+
+    def shared(self, make: Callable[[Picture], T]) -> T:
+        """Give `make(self)`, computing it only once for this picture."""
+        if make not in self._made:
+            self._made[make] = make(self)
+        return self._made[make]
 
 
 @dataclass(frozen=True)
@@ -42,20 +55,46 @@ Content: TypeAlias = "str | bytes | Image | np.ndarray | Sound | Row | None"
 
 
 @dataclass(frozen=True)
+class Part:
+    """Where in its file an item lies: seconds from `time` to `end`, or a `box` (x, y, width, height) in pixels."""
+
+    time: float | None = None
+    end: float | None = None
+    box: tuple[float, ...] | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields that are set, as a verdict's JSON has them."""
+        fields = {"time": self.time, "end": self.end, "box": self.box and list(self.box)}
+        return {name: value for name, value in fields.items() if value is not None}
+
+
+WHOLE = Part()
+
+
+@dataclass(frozen=True)
 class Item:
     """One thing to classify. An item with an `error` has no content and becomes an error verdict."""
 
     id: str
     content: Content = None
-    time: float | None = None
+    part: Part = WHOLE
     error: str | None = None
+
+    @property
+    def time(self) -> float | None:
+        return self.part.time
 
 
 @dataclass(frozen=True)
 class Example:
-    """A labelled item. `place` says where the label stands, for messages: a folder, or a table's row."""
+    """An item with its `labels`, each a path of names; none if it is unlabelled.
+
+    `place` says where the label stands, for messages: a folder, or a table's row. Examples of one `group`, such
+    as a site, share a fold. Those of one `shot`, such as a clip's frames, also count as one example together.
+    """
 
     item: Item
-    label: tuple[str, ...]
+    labels: tuple[tuple[str, ...], ...]
     place: str
     group: str | None = None
+    shot: str | None = None

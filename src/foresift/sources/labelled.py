@@ -14,9 +14,10 @@ import numpy as np
 
 from foresift.errors import ForesiftError, name_some
 from foresift.sources.folders import walk_with_folders
-from foresift.sources.formats import identify_file, printable
-from foresift.sources.item import Example, Item, Kind, Row
-from foresift.sources.tables import Table, TableRow, open_table
+from foresift.sources.item import Example, Item, Row
+from foresift.sources.kinds import PICTURES, ROWS, SOUND, Kind
+from foresift.sources.media.formats import identify_file, printable
+from foresift.sources.tables.table import Table, TableRow, open_table
 from foresift.tree.taxonomy import split_label
 
 log = logging.getLogger(__name__)
@@ -43,22 +44,22 @@ def read_labelled(
     """Read `data` for a model of `kind`, or for the kind that most of its files have.
 
     Only without a `kind` are a table's columns sifted for features: a model already knows its own.
-    Without `need_labels`, every item is kept and has the label `()`.
+    Without `need_labels`, every item is kept and has no labels.
     """
     path = os.fspath(data)
     if not os.path.exists(path):
         raise ForesiftError(f"There is no file or folder {printable(path)}.")
     if os.path.isdir(path):
-        if kind == "row":
+        if kind is ROWS:
             raise ForesiftError(f"{printable(path)} is a folder, but the model takes a table of features.")
         examples = _from_folders(path, need_labels)
-    elif not need_labels and kind != "row" and identify_file(path):
+    elif not need_labels and kind is not ROWS and identify_file(path):
         examples = [Example(Item(printable(path), path), (), printable(path))]
     else:
         with open_table(path) as table:
-            if kind == "row" or (kind is None and "path" not in table.header.reserved):
+            if kind is ROWS or (kind is None and "path" not in table.header.reserved):
                 examples = _from_rows(table, table.features(), need_labels)
-                return Labelled("row", examples if kind else _only_features(table, examples))
+                return Labelled(ROWS, examples if kind else _only_features(table, examples))
             examples = _from_rows(table, table.files(), need_labels)
     return Labelled(kind or _commonest_kind(examples), examples)
 
@@ -70,7 +71,7 @@ def _from_folders(folder: str, need_labels: bool) -> list[Example]:
             loose.append(item.id)
         else:
             place = os.path.join(printable(folder), *names)
-            examples.append(Example(item, names if need_labels else (), place))
+            examples.append(Example(item, (names,) if need_labels else (), place))
     if not examples:
         raise ForesiftError(
             f"{printable(folder)} holds no labelled files. Put each concept's files in a folder of its name."
@@ -91,7 +92,11 @@ def _from_rows(table: Table, rows: Iterable[TableRow], need_labels: bool) -> lis
         if need_labels and not label:
             unlabelled.append(str(row.number))
         else:
-            examples.append(Example(row.item, label, f"{table.name}, row {row.number}", row.group or None))
+            examples.append(
+                Example(
+                    row.item, (label,) if label else (), f"{table.name}, row {row.number}", row.group or None
+                )
+            )
     if not examples:
         lacking = "no row with a label" if unlabelled else "no rows below its header"
         raise ForesiftError(f"{table.name} has {lacking}.")
@@ -151,13 +156,13 @@ def _counts_up(rows: Sequence[Row], place: int, first: int) -> bool:
 def _commonest_kind(examples: Sequence[Example]) -> Kind:
     paths = (example.item.content for example in examples[:: len(examples) // _KIND_SAMPLE + 1])
     media = Counter(_medium(path) for path in paths if isinstance(path, str))
-    return "sound" if media["sound"] > media["image"] + media["video"] else "image"
+    return SOUND if media["sound"] > media["image"] + media["video"] else PICTURES
 
 
 def _medium(path: str) -> str | None:
     found = identify_file(path)
     if found and found.medium == "video":
-        from foresift.sources.containers import has_pictures
+        from foresift.sources.media.containers import has_pictures
 
         return "video" if has_pictures(path) else "sound"
     return found.medium if found else None

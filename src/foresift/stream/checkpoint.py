@@ -10,10 +10,10 @@ from typing import Any
 
 from foresift.errors import ForesiftError
 from foresift.files import write_atomically
+from foresift.sources.source import START_AGAIN
 
 FORMAT = 1
 MAX_BYTES = 256 * 2**20
-START_AGAIN = "To start from the beginning, give --overwrite in place of --resume."
 _OPENING = b'{"foresift_checkpoint": '
 
 

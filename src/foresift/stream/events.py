@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from foresift.export.records import Record
 from foresift.model.verdict import Verdict
-from foresift.stream.records import Record
 
 GAP = 2.0
 """Seconds for which a label may be clearly absent without ending its event."""

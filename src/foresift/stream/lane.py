@@ -7,7 +7,7 @@ import threading
 import time
 from collections import deque
 
-from foresift.stream.source import BACKLOG_SECONDS, Arrival, Source
+from foresift.sources.source import BACKLOG_SECONDS, Arrival, Source
 
 MAX_BYTES = 64 * 2**20
 """Undecoded messages that may wait in one queue. Frames are small, and bounded by their number."""

@@ -10,17 +10,17 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from foresift.engines.engine import Engine
 from foresift.model.verdict import Verdict
 from foresift.sources.item import Item
-from foresift.stream.engine import Engine
+from foresift.sources.source import Arrival
 from foresift.stream.lane import MAX_BYTES, weight
 from foresift.stream.output import Output
 from foresift.stream.recorder import Recorder, Track
-from foresift.stream.source import Arrival
 from foresift.stream.steering import Overload
 
 if TYPE_CHECKING:
-    from foresift.model.model import Policy
+    from foresift.model.classifying import ActivePolicy
 
 BATCHES_PER_WORKER = 3
 FLIGHT_SECONDS = 8.0
@@ -141,7 +141,7 @@ class Loop:
         self._flights.append(_Flight(track, batch, len(items), verdicts, arrived, now))
         return True
 
-    def _policy(self, track: Track, waited: float, now: float) -> Policy:
+    def _policy(self, track: Track, waited: float, now: float) -> ActivePolicy:
         """Only cameras get a lower budget: files and brokers can wait."""
         usual, level = self._recorder.steering.policy, self._overload.level
         if not track.lane.source.backlog:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from foresift.errors import ForesiftError, UsageError
+from foresift.export.records import EVENT_COLUMNS, VERDICT_COLUMNS, Csv, JsonLines, is_output
 from foresift.sources.live.address import is_address, parse_address, redact
 from foresift.stream.checkpoint import (
     START_AGAIN,
@@ -23,7 +24,6 @@ from foresift.stream.checkpoint import (
     write_checkpoint,
 )
 from foresift.stream.options import RunOptions
-from foresift.stream.records import EVENT_COLUMNS, VERDICT_COLUMNS, Csv, JsonLines, is_output
 from foresift.stream.sinks import BrokerSink, FileSink, Sink, StandardOutput, check_unchanged
 
 log = logging.getLogger(__name__)

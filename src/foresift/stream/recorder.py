@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from foresift.export.records import Record
 from foresift.model.verdict import Verdict
 from foresift.sources.item import SAMPLE_RATE, Sound
+from foresift.sources.source import Arrival
 from foresift.stream.events import Events
 from foresift.stream.lane import Lane
 from foresift.stream.output import Output
-from foresift.stream.records import Record
 from foresift.stream.reuse import Reuse
 from foresift.stream.sorting import Sorter
-from foresift.stream.source import Arrival
 from foresift.stream.steering import Steering
 from foresift.stream.tally import Tally
 
@@ -56,7 +56,7 @@ class Recorder:
             if arrival.item is None:
                 track.reuse.remember(arrival, None)
             elif skipped:
-                records += self._accept(track, arrival, track.reuse.recall(arrival.item.time), reused=True)
+                records += self._accept(track, arrival, track.reuse.recall(arrival.item.part), reused=True)
             else:
                 track.reuse.remember(arrival, verdict := next(fresh))
                 records += self._accept(track, arrival, verdict, reused=False)

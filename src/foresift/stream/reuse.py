@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from foresift.model.verdict import Verdict
-from foresift.stream.source import Arrival
+from foresift.sources.decoders import GRID
+from foresift.sources.item import Part
+from foresift.sources.source import Arrival
 
-GRID = 96
-"""A signature holds the mean colour of each cell of a grid with this many cells a side."""
 LEAST_CELL_CHANGE = 8
 MOST_CELL_CHANGE = 24
 """One cell must change by a number of levels of 255 between these two, by how noisy the picture is."""
@@ -24,14 +24,6 @@ PATCH_CHANGE = 2.5
 """A patch of this many cells a side need only change by these levels on average."""
 LONGEST_REUSE = 60.0
 """Seconds of the stream after which a frame is classified, changed or not."""
-
-
-def signature_of(picture: Any) -> np.ndarray:
-    """Reduce a Pillow image or an array of RGB pixels to the grid that frames are compared on."""
-    from PIL import Image
-
-    image = Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture
-    return np.asarray(image.convert("RGB").resize((GRID, GRID), Image.Resampling.BOX))
 
 
 def has_changed(before: np.ndarray, after: np.ndarray) -> bool:
@@ -73,10 +65,10 @@ class Reuse:
         """Follow, in the same order, each arrival that was not skipped."""
         self._behind = None if arrival.signature is None or verdict is None else (arrival.signature, verdict)
 
-    def recall(self, time: float | None) -> Verdict:
+    def recall(self, part: Part) -> Verdict:
         """The verdict for the next skipped frame."""
         assert self._behind is not None
-        return replace(self._behind[1], time=time, trace=None)
+        return replace(self._behind[1], part=part, trace=None)
 
     def expire(self, drained: bool) -> None:
         """Have the next frame classified, because the policy changed. `drained` if no frame is in flight."""
@@ -93,5 +85,5 @@ class Reuse:
     def restore(self, state: Any) -> None:
         if state is not None:
             signature = np.frombuffer(base64.b64decode(state["signature"]), np.uint8).reshape(GRID, GRID, 3)
-            verdict = Verdict(**state["verdict"])
+            verdict = Verdict.from_dict(state["verdict"])
             self._ahead, self._behind = (signature, float(state["verdict"]["time"])), (signature, verdict)

@@ -12,28 +12,26 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from foresift.cores import usable_cores
+from foresift.engines.engine import Engine, open_engine
 from foresift.errors import ForesiftError, UsageError
+from foresift.model.classifying import ActivePolicy
 from foresift.model.model import Model, load
+from foresift.processes import Process
 from foresift.progress import progress
-from foresift.sources.files import is_table
+from foresift.sources.decoders import Decoders
+from foresift.sources.file_source import FileSource
+from foresift.sources.kinds import is_table
 from foresift.sources.live.address import is_address, parse_address, redact
-from foresift.stream.checkpoint import START_AGAIN
-from foresift.stream.child import Process
-from foresift.stream.decoders import Decoders
-from foresift.stream.engine import Engine, open_engine
+from foresift.sources.source import START_AGAIN, Source
 from foresift.stream.events import Events
-from foresift.stream.file_source import FileSource
 from foresift.stream.lane import Lane
 from foresift.stream.loop import Loop
 from foresift.stream.options import RunOptions
 from foresift.stream.output import Claim
 from foresift.stream.recorder import Recorder, Track
 from foresift.stream.sorting import Sorter
-from foresift.stream.source import Reading, Source
 from foresift.stream.steering import Fixed, Overload, Steering
 from foresift.stream.tally import Tally
-
-LARGEST_BATCH = {"image": 32, "sound": 32, "row": 512}
 
 
 @dataclass(frozen=True)
@@ -55,12 +53,12 @@ def run(
     began = time.monotonic()
     model = load(options.model)
     if options.placement == "nodes":
-        from foresift.stream.ray.fitness import check_model
+        from foresift.engines.ray.fitness import check_model
 
         check_model(model, options.model)
     sorter = Sorter(options.sort_into, options.copy, options.paths) if options.sort_into else None
     claim, wake = Claim(options, _settings(model, options)), threading.Event()
-    largest = options.batch_size or LARGEST_BATCH[model.kind]
+    largest = options.batch_size or 2 * model.kind.batch
     with ExitStack() as stack:
         stack.enter_context(claim.hold([options.model, *options.paths, *filter(None, [options.feedback])]))
         sources = _open_sources(model, options, claim, stack)
@@ -120,13 +118,13 @@ def _engine(model: Model, options: RunOptions, launched: Sequence[Process]) -> E
 
 
 def _steering(model: Model, options: RunOptions) -> Steering:
-    if options.one_label and model.settings.get("targets"):
+    if options.one_label and model.project.targets:
         raise UsageError(
             "--one-label drops labels that the model's targets count on. Tune it without targets."
         )
     policy = replace(model.policy, one_label=True) if options.one_label else model.policy
     if not options.adapt:
-        return Fixed(policy)
+        return Fixed(ActivePolicy(policy))
 
     from foresift.stream.drift.adapter import Adapter
     from foresift.stream.drift.feedback import FeedbackFile
@@ -143,7 +141,7 @@ def _overload(model: Model, options: RunOptions) -> Overload:
 
 def _open_sources(model: Model, options: RunOptions, claim: Claim, stack: ExitStack) -> list[Source]:
     """All that ends is one source, and the first. Each that does not end is a source of its own."""
-    reading = Reading(model.kind, model.size, model.window, options.fps, options.reuse)
+    reading = replace(model.reading, fps=options.fps, reuse=options.reuse)
     at_once = options.workers or usable_cores()
     decoders = stack.enter_context(closing(Decoders(reading, at_once + len(options.sources))))
     own = [
@@ -160,12 +158,12 @@ def _open_sources(model: Model, options: RunOptions, claim: Claim, stack: ExitSt
     if finite := [path for path in options.paths if path not in watched]:
         add(FileSource(finite, own, decoders, at_once))
     for folder in watched:
-        from foresift.stream.watch_source import WatchSource
+        from foresift.sources.live.watch import WatchSource
 
         add(WatchSource(folder, own, decoders))
     for address in map(parse_address, filter(is_address, options.sources)):
-        from foresift.stream.broker_source import BrokerSource
-        from foresift.stream.camera_source import CameraSource
+        from foresift.sources.live.broker import BrokerSource
+        from foresift.sources.live.rtsp import CameraSource
 
         add(CameraSource(address, reading) if address.kind == "rtsp" else BrokerSource(address, decoders))
     return sources
@@ -187,7 +185,7 @@ def _progress(options: RunOptions, sources: list[Source], recorder: Recorder, mo
         return
     total = None
     with suppress(TimeoutError):
-        if model.kind != "row":
+        if not model.kind.tabular:
             total = source.survey().result(timeout=1.0)["files"] - sum(map(is_table, options.paths))
     with progress("Classifying", total) as advance:
         advance(recorder.entries)

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from foresift.errors import ForesiftError
-from foresift.stream.checkpoint import START_AGAIN
-from foresift.stream.records import Csv, JsonLines, Record, json_bytes
+from foresift.export.records import Csv, JsonLines, Record, json_bytes
+from foresift.sources.source import START_AGAIN
 
 if TYPE_CHECKING:
     from foresift.sources.live.broker import Outbox

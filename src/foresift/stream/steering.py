@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 if TYPE_CHECKING:
     import numpy as np
 
-    from foresift.model.policy import Policy
+    from foresift.model.classifying import ActivePolicy
     from foresift.model.verdict import Verdict
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ class Steering(Protocol):
     """
 
     @property
-    def policy(self) -> Policy:
+    def policy(self) -> ActivePolicy:
         """The same object for as long as nothing changes."""
 
     @property
@@ -53,10 +53,10 @@ class Steering(Protocol):
 class Fixed(Steering):
     """One policy for the whole run."""
 
-    chosen: Policy
+    chosen: ActivePolicy
 
     @property
-    def policy(self) -> Policy:
+    def policy(self) -> ActivePolicy:
         return self.chosen
 
 
@@ -75,7 +75,7 @@ class Overload:
         self._thriftier = thriftier
         self._calm_since = -math.inf
 
-    def choose(self, usual: Policy, waited: float, now: float) -> Policy:
+    def choose(self, usual: ActivePolicy, waited: float, now: float) -> ActivePolicy:
         """The policy for a batch of frames whose oldest has waited so many seconds."""
         steps, before = len(self._thriftier), self.level
         if waited > CALM_WAIT:
@@ -89,4 +89,6 @@ class Overload:
             log.warning("Camera frames are waiting, so the compute budget for them is lowered.")
         elif before and not self.level:
             log.info("The cameras are back at the model's own budget.")
-        return replace(usual, cutoffs=self._thriftier[self.level - 1]) if self.level else usual
+        if not self.level:
+            return usual
+        return replace(usual, policy=replace(usual.policy, cutoffs=self._thriftier[self.level - 1]))

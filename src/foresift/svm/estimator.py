@@ -22,7 +22,7 @@ from foresift.svm.kernels import Kernel, row_blocks
 from foresift.svm.multiplex import Plan
 from foresift.svm.placement import Placement
 from foresift.svm.problem import Problem
-from foresift.svm.shares import Referee
+from foresift.svm.shares import KernelSelector
 
 _FLOATS = [np.float64, np.float32]
 _REFEREE_FOLDS = 10
@@ -302,13 +302,13 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
         folds = np.empty(len(classes), np.intp)
         shuffled = np.lexsort((np.random.default_rng(seed).random(len(classes)), classes))
         folds[shuffled] = np.arange(len(classes)) % _REFEREE_FOLDS
-        referee = Referee(classes, folds, seed)
+        selector = KernelSelector(classes, folds, seed)
         standardize = None if self.standardize == "auto" else bool(self.standardize)
         gamma = self.gamma or multiplex.default_gamma(classes)
         kernels = [
-            referee.choose_kernel(kind, raw, standardize, gamma, self.degree)
+            selector.choose_kernel(kind, raw, standardize, gamma, self.degree)
             for kind, raw in zip(kinds, raws, strict=True)
         ]
         if self.view_shares == "equal":
             return kernels, np.full(len(raws), 1 / len(raws))
-        return kernels, referee.shares(kernels, raws, [str(number) for number in range(len(raws))])
+        return kernels, selector.shares(kernels, raws, [str(number) for number in range(len(raws))])

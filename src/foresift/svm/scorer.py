@@ -10,13 +10,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 NEIGHBOURS = 3
 _BLOCK_ROWS = 256
-_ARRAYS = ("offset", "scale", "anchors", "coefficients")
 # Scaled rows have a length near 1. Clipping this far out changes no kernel value and keeps squares finite.
 _FARTHEST = 1e6
 _FINEST_STEP = 2.0**-40
@@ -67,7 +65,7 @@ class ViewScorer:
     anchors: np.ndarray  # (anchors, columns), float32, as `snap` returns them
     coefficients: np.ndarray  # (anchors, tasks)
 
-    def strangeness(self, rows: np.ndarray) -> np.ndarray:
+    def distances(self, rows: np.ndarray) -> np.ndarray:
         """Return each raw row's mean squared distance, in the scaled space, to its three nearest anchors."""
         rows = self._checked(rows)
         result = np.empty(len(rows), np.float32)
@@ -115,13 +113,13 @@ class Scorer:
 
     def scores(self, features: Mapping[str, np.ndarray]) -> np.ndarray:
         """Map each view's raw (rows, columns) features to (rows, tasks) float32 scores."""
-        return self._evaluate(features, with_strangeness=False)[0]
+        return self._evaluate(features, with_distances=False)[0]
 
-    def scores_and_strangeness(
+    def scores_and_distances(
         self, features: Mapping[str, np.ndarray]
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """Return `scores` and every view's `strangeness`, computing the distances once."""
-        return self._evaluate(features, with_strangeness=True)
+        """Return `scores` and every view's `distances`, computing the kernel's once."""
+        return self._evaluate(features, with_distances=True)
 
     def select(self, tasks: Sequence[int]) -> Scorer:
         """Return a scorer of only these tasks, which gives them the same bits."""
@@ -129,68 +127,25 @@ class Scorer:
         views = tuple(replace(view, coefficients=view.coefficients[:, columns]) for view in self.views)
         return Scorer(views, self.bias[columns])
 
-    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Return JSON-able metadata and contiguous arrays, from which `from_state` rebuilds the scorer."""
-        arrays = {"bias": np.ascontiguousarray(self.bias)}
-        for number, view in enumerate(self.views):
-            arrays |= {f"{number}.{key}": np.ascontiguousarray(getattr(view, key)) for key in _ARRAYS}
-        return {"views": [view.name for view in self.views]}, arrays
-
-    @classmethod
-    def from_state(cls, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Scorer:
-        """Rebuild a scorer. Raises ValueError if a part is missing, misshapen or not finite."""
-        names = meta.get("views") if isinstance(meta, Mapping) else None
-        if not (isinstance(names, list) and names and all(isinstance(name, str) for name in names)):
-            raise ValueError(f"The scorer's views must be a list of names, not {names!r}.")
-        bias = _stored(arrays, "bias", (None,), np.float64)
-        views = []
-        for number, name in enumerate(names):
-            anchors = _stored(arrays, f"{number}.anchors", (None, None), np.float32)
-            offset = _stored(arrays, f"{number}.offset", anchors.shape[1:], np.float64)
-            scale = _stored(arrays, f"{number}.scale", anchors.shape[1:], np.float64)
-            coefficients = _stored(arrays, f"{number}.coefficients", (len(anchors), len(bias)), np.float32)
-            views.append(ViewScorer(name, offset, scale, anchors, coefficients))
-        return cls(tuple(views), bias)
-
     def _evaluate(
-        self, features: Mapping[str, np.ndarray], with_strangeness: bool
+        self, features: Mapping[str, np.ndarray], with_distances: bool
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         inputs = [view._checked(features[view.name]) for view in self.views]
         count = len(inputs[0])
         if any(len(rows) != count for rows in inputs):
             raise ValueError(f"The views hold different numbers of rows: {[len(rows) for rows in inputs]}.")
         scores = np.empty((count, len(self.bias)), np.float32)
-        strangeness = {view.name: np.empty(count, np.float32) for view in self.views if with_strangeness}
+        nearest = {view.name: np.empty(count, np.float32) for view in self.views if with_distances}
         for block in _blocks(count):
             total = self.bias
             for view, rows in zip(self.views, inputs, strict=True):
                 distances = view._distances(rows[block])
                 total = total + view._scores(distances)
-                if with_strangeness:
-                    strangeness[view.name][block] = mean_of_nearest(distances)
+                if with_distances:
+                    nearest[view.name][block] = mean_of_nearest(distances)
             scores[block] = total
-        return scores, strangeness
+        return scores, nearest
 
 
 def _blocks(count: int) -> list[slice]:
     return [slice(start, start + _BLOCK_ROWS) for start in range(0, count, _BLOCK_ROWS)]
-
-
-def _stored(
-    arrays: Mapping[str, np.ndarray], key: str, shape: tuple[int | None, ...], dtype: type
-) -> np.ndarray:
-    """Fetch one stored array and check it. None in `shape` stands for any length above zero."""
-    if key not in arrays:
-        raise ValueError(f"The scorer's array {key!r} is missing.")
-    array = arrays[key]
-    fits = array.ndim == len(shape) and all(
-        wanted in (None, seen) for wanted, seen in zip(shape, array.shape, strict=True)
-    )
-    if not fits or not array.size or array.dtype != dtype:
-        raise ValueError(
-            f"The scorer's array {key!r} is {array.dtype} of shape {array.shape}, "
-            f"not {np.dtype(dtype)} of shape {shape}."
-        )
-    if not np.isfinite(array).all():
-        raise ValueError(f"The scorer's array {key!r} holds values that are not finite.")
-    return array

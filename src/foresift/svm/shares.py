@@ -28,7 +28,7 @@ _PRIOR_SPREAD = 2.0
 _SMALL_SHARE = 0.15
 
 
-class Referee:
+class KernelSelector:
     """Measures the held-out loss of kernels on a sample of the labelled rows."""
 
     def __init__(self, classes: np.ndarray, folds: np.ndarray, seed: int) -> None:

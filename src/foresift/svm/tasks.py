@@ -17,7 +17,7 @@ from foresift.svm.multiplex import Multiplex, Plan, Solver, View
 from foresift.svm.placement import Placement
 from foresift.svm.problem import Problem
 from foresift.svm.scorer import Scorer, ViewScorer, mean_of_nearest, snap, squared_distances
-from foresift.svm.shares import Referee, softmax_loss
+from foresift.svm.shares import KernelSelector, softmax_loss
 from foresift.svm.weighting import Weighted
 
 # The first suits clean labels; overlapping classes and wrong labels calibrate better under the others.
@@ -49,7 +49,7 @@ class FittedTasks:
 
     scorer: Scorer
     out_of_fold: np.ndarray  # (labelled rows, tasks) float32, each from SVMs that never saw the row's label
-    strangeness: dict[str, np.ndarray]  # per view of the scorer, against anchors outside the row's fold
+    distances: dict[str, np.ndarray]  # per view of the scorer, against anchors outside the row's fold
     weights: dict[str, dict[str, float]]  # view -> graph -> part of the kernel; a dropped view has zeros
     solver: Solver
     converged: bool
@@ -83,7 +83,7 @@ def fit_tasks(
     plan = _plan(len(views[0].features), len(targets), len(views), seed % 2**32)
     # BLAS rounds differently on different numbers of threads, so threads take whole jobs instead.
     with threadpool_limits(1), ThreadPoolExecutor(min(workers or usable_cores(), _MAX_THREADS)) as pool:
-        kernels, choices = _choose(views, Referee(classes, folds, plan.seed), stages, pool)
+        kernels, choices = _choose(views, KernelSelector(classes, folds, plan.seed), stages, pool)
         advance(_CHOOSING)
         used = sorted({number for choice in choices for number in choice.views})
         built = pool.map(lambda number: _prepare(views[number], kernels[number], folds, plan), used)
@@ -124,7 +124,7 @@ class _Prepared:
 
     name: str
     view: View
-    strangeness: np.ndarray
+    distances: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,9 +148,9 @@ class _Trainer:
         self.advance(0.5)
         out_of_fold, converged = self._out_of_fold(machine, problem, fitted)
         weights = dict(zip((part.name for part in parts), machine.weights_by_graph(fitted), strict=True))
-        strangeness = {part.name: part.strangeness for part in parts}
+        distances = {part.name: part.distances for part in parts}
         scorer = _scorer(parts, *machine.collapse(fitted))
-        return FittedTasks(scorer, out_of_fold, strangeness, weights, self.plan.solver, converged)
+        return FittedTasks(scorer, out_of_fold, distances, weights, self.plan.solver, converged)
 
     def _out_of_fold(self, machine: Multiplex, problem: Problem, fitted: Weighted) -> tuple[np.ndarray, bool]:
         def score(held_out: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -185,18 +185,18 @@ def _plan(rows: int, labelled: int, views: int, seed: int) -> Plan:
 
 
 def _choose(
-    views: Sequence[ViewData], referee: Referee, stages: Sequence[Sequence[int]], pool: Executor
+    views: Sequence[ViewData], selector: KernelSelector, stages: Sequence[Sequence[int]], pool: Executor
 ) -> tuple[list[Kernel], list[_Choice]]:
     """Return each view's kernel, and each stage's settings."""
     kernels = list(
-        pool.map(lambda view: referee.choose_kernel("rbf", view.features, view.standardize), views)
+        pool.map(lambda view: selector.choose_kernel("rbf", view.features, view.standardize), views)
     )
 
     def choose(stage: Sequence[int]) -> _Choice:
         own, raws = [kernels[number] for number in stage], [views[number].features for number in stage]
-        shares = referee.shares(own, raws, [views[number].family for number in stage])
+        shares = selector.shares(own, raws, [views[number].family for number in stage])
         kept = np.array(stage)[shares > 0].tolist()
-        return _Choice(kept, shares[shares > 0], referee.cost(own, raws, shares, _COSTS))
+        return _Choice(kept, shares[shares > 0], selector.cost(own, raws, shares, _COSTS))
 
     return kernels, list(pool.map(choose, stages))
 
@@ -206,14 +206,14 @@ def _prepare(data: ViewData, kernel: Kernel, folds: np.ndarray, plan: Plan) -> _
     for block in row_blocks(len(rows)):
         rows[block] = snap(kernel.scaled(data.features[block], np.float64))
     view = View.build(kernel, rows, len(folds), plan)
-    strangeness = np.zeros(len(folds), np.float32)
+    distances = np.zeros(len(folds), np.float32)
     unlabelled = np.ones(len(rows) - len(folds), bool)  # They may be near-copies, which a new item lacks.
     for fold in np.unique(folds):
         members = np.flatnonzero(folds == fold)
         anchors = view.space.anchors_without(np.r_[folds == fold, unlabelled])
         for block in row_blocks(len(members) if len(anchors) else 0):
-            strangeness[members[block]] = mean_of_nearest(squared_distances(rows[members[block]], anchors))
-    return _Prepared(data.name, view, strangeness)
+            distances[members[block]] = mean_of_nearest(squared_distances(rows[members[block]], anchors))
+    return _Prepared(data.name, view, distances)
 
 
 def _leaf_loss(fitted: FittedTasks, classes: np.ndarray, leaf_tasks: np.ndarray) -> float:

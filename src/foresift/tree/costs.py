@@ -31,7 +31,9 @@ class Costs:
         return np.divide(self.false_alarm, total, out=np.full(len(total), np.inf), where=total > 0)
 
     def charge(self, labels: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        """Cost of each item, from the labels given (items x leaves, boolean) and its true leaf."""
+        """Each item's cost, from its labels (items, leaves) and its truth: marked alike, or one leaf's number."""
+        if truth.ndim == 2:
+            return (labels & ~truth) @ self.false_alarm + (truth & ~labels) @ self.miss
         hit = labels[np.arange(len(truth)), truth]
         return labels @ self.false_alarm + np.where(hit, -self.false_alarm[truth], self.miss[truth])
 

@@ -2,36 +2,62 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from foresift.errors import UsageError, suggest
-from foresift.sources.item import Kind, Row
+import numpy as np
+
+from foresift.errors import ForesiftError, UsageError, suggest
+from foresift.sources.item import Row
+from foresift.sources.kinds import PICTURES, SOUND, Kind
 from foresift.sources.labelled import Labelled
 from foresift.tree.taxonomy import fold
 from foresift.views.classic import CLASSIC_VIEWS, PIXELS_VIEW
-from foresift.views.columns import column_views
+from foresift.views.columns import ColumnView, column_views
 from foresift.views.custom import CustomView
 from foresift.views.dinov2 import PRICES, Dinov2View
 from foresift.views.sound import SOUND_VIEWS
 from foresift.views.view import View
 
-DEFAULTS = {"image": ("classic", "dinov2:112", "dinov2:224"), "sound": ("sound",)}
+DEFAULTS = {PICTURES: ("classic", "dinov2:112", "dinov2:224"), SOUND: ("sound",)}
 MAX_VIEWS = 200
 """Weighing the views takes memory for each, and time for each pair of them."""
-_DATA = {"image": "pictures", "sound": "sound", "row": "this table"}
+_BUILT_IN: tuple[View, ...] = (*CLASSIC_VIEWS, PIXELS_VIEW, *map(Dinov2View, PRICES), *SOUND_VIEWS)
+"""A view whose features change is added under a new version, after the old one, which stored models keep."""
 
 
 def built_in_views() -> dict[str, View]:
-    """Every built-in view, by name."""
-    views: list[View] = [*CLASSIC_VIEWS, PIXELS_VIEW, *map(Dinov2View, PRICES), *SOUND_VIEWS]
-    return {view.name: view for view in views}
+    """The latest version of each built-in view, by name."""
+    return {view.name: view for view in _BUILT_IN}
+
+
+def store_view(view: View) -> dict[str, Any]:
+    """What a model keeps of a view: its name and version, and whatever is not built in."""
+    entry: dict[str, Any] = {"name": view.name, "fingerprint": view.fingerprint}
+    if isinstance(view, ColumnView):
+        entry["columns"] = view.columns
+    elif isinstance(view, CustomView):
+        entry["graph"] = np.frombuffer(view.network.graph(), dtype=np.uint8)
+    return entry
+
+
+def restore_view(entry: Mapping[str, Any]) -> View:
+    """Undo `store_view`. A built-in view is found by its fingerprint, which holds its name and version."""
+    if "columns" in entry:
+        return ColumnView(entry["name"], list(map(str, entry["columns"])))
+    if "graph" in entry:
+        return CustomView(entry["name"], entry["graph"].tobytes())
+    for view in _BUILT_IN:
+        if view.fingerprint == entry["fingerprint"]:
+            return view
+    raise ForesiftError(f"The model needs the view {entry['fingerprint']!r:.60}. Upgrade foresift.")
 
 
 def kind_of(names: Sequence[str] | None) -> Kind | None:
-    """Say "sound" if the names are those of sound views, which is how videos are told to give their sound."""
+    """Give `SOUND` if the names are those of sound views, which tells videos to give their sound."""
     sounds = {"sound", *(view.name for view in SOUND_VIEWS)}
-    return "sound" if names and all(fold(name) in sounds for name in names) else None
+    return SOUND if names and all(fold(name) in sounds for name in names) else None
 
 
 def table_columns(labelled: Labelled) -> tuple[str, ...]:
@@ -46,11 +72,11 @@ def choose_views(
     """Find the named views, or the defaults for the kind of data. An ONNX file is looked for from `folder`."""
     offered: list[View] = [view for view in built_in_views().values() if view.kind == kind]
     offered += column_views(columns)
-    if names is None and kind == "row":
+    if names is None and kind.tabular:
         return _within_limit(offered)
     chosen: dict[str, View] = {}
     for name in names or DEFAULTS[kind]:
-        if kind == "image" and name.lower().startswith("onnx:"):
+        if kind is PICTURES and name.lower().startswith("onnx:"):
             path = folder / Path(name[5:].strip()).expanduser()
             found: list[View] = [
                 CustomView.from_file(name, path if path.exists() else Path(name[5:].strip()))
@@ -60,8 +86,8 @@ def choose_views(
         if not found:
             valid = list(dict.fromkeys(each for view in offered for each in (view.family, view.name)))
             raise UsageError(
-                f"There is no view {name!r} for {_DATA[kind]}.{suggest(name, valid)} "
-                f"The views are: {', '.join(valid[:30])}{', onnx:FILE' if kind == 'image' else ''}."
+                f"There is no view {name!r} for {kind.noun}.{suggest(name, valid)} "
+                f"The views are: {', '.join(valid[:30])}{', onnx:FILE' if kind is PICTURES else ''}."
             )
         chosen |= {view.name: view for view in found}
     return _within_limit(list(chosen.values()))

@@ -9,7 +9,8 @@ from __future__ import annotations
 import numpy as np
 from PIL import Image
 
-from foresift.views.picture import Picture
+from foresift.sources.item import Picture
+from foresift.sources.kinds import PICTURES
 from foresift.views.view import PlainView
 
 SIDE = 96
@@ -145,9 +146,9 @@ def pixels(picture: Picture) -> np.ndarray:
 
 
 CLASSIC_VIEWS = (
-    PlainView("color", "image", "classic", 0.6, colour_histogram, SIDE),
-    PlainView("correlogram", "image", "classic", 0.2, colour_correlogram, SIDE),
-    PlainView("edges", "image", "classic", 0.1, edge_histogram, SIDE),
-    PlainView("texture", "image", "classic", 0.3, texture_histogram, SIDE),
+    PlainView("color", PICTURES, "classic", 0.6, colour_histogram, SIDE),
+    PlainView("correlogram", PICTURES, "classic", 0.2, colour_correlogram, SIDE),
+    PlainView("edges", PICTURES, "classic", 0.1, edge_histogram, SIDE),
+    PlainView("texture", PICTURES, "classic", 0.3, texture_histogram, SIDE),
 )
-PIXELS_VIEW = PlainView("pixels", "image", "pixels", 0.3, pixels, 32)
+PIXELS_VIEW = PlainView("pixels", PICTURES, "pixels", 0.3, pixels, 32)

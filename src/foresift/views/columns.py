@@ -9,7 +9,8 @@ from functools import lru_cache
 import numpy as np
 
 from foresift.errors import ItemError, name_some
-from foresift.sources.item import Kind, Row
+from foresift.sources.item import Row
+from foresift.sources.kinds import ROWS, Kind
 from foresift.tree.taxonomy import fold
 
 PLAIN = "features"
@@ -21,7 +22,7 @@ SCORES = "score:"
 class ColumnView:
     """Picks its columns by name, whatever their order or letter case."""
 
-    kind: Kind = "row"
+    kind: Kind = ROWS
     size = 0
     price = 0.0
     standardize = None
@@ -32,7 +33,10 @@ class ColumnView:
         self.columns = tuple(columns)
         self._last: tuple[tuple[str, ...], np.ndarray] | None = None
 
-    def extract(self, decoded: Row) -> np.ndarray:
+    def extract(self, batch: Sequence[Row]) -> np.ndarray:
+        return np.array([self._vector(row) for row in batch])
+
+    def _vector(self, decoded: Row) -> np.ndarray:
         last = self._last
         if last is None or last[0] is not decoded.columns:
             last = self._last = decoded.columns, self._find(decoded.columns)

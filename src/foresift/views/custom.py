@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -10,9 +11,10 @@ import numpy as np
 from PIL import Image
 
 from foresift.errors import ItemError, UsageError
-from foresift.sources.item import Kind
-from foresift.views.picture import IMAGENET_MEAN, IMAGENET_SPREAD, Picture
+from foresift.sources.item import Picture
+from foresift.sources.kinds import PICTURES, Kind
 from foresift.views.runtime import Network
+from foresift.views.view import IMAGENET_MEAN, IMAGENET_SPREAD
 
 MAX_BYTES = 1_500_000_000
 MAX_FEATURES = 16_384
@@ -23,7 +25,7 @@ _TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(ui
 class CustomView:
     """Feeds one picture at a time to the network's one input, and takes its first output."""
 
-    kind: Kind = "image"
+    kind: Kind = PICTURES
     standardize = False
 
     def __init__(self, name: str, graph: bytes) -> None:
@@ -66,12 +68,15 @@ class CustomView:
             raise UsageError(f"{path} is not an ONNX model that can be read: {error}") from error
         view = cls(name, graph)
         try:
-            view.extract(Picture(Image.linear_gradient("L").convert("RGB")))
+            view.extract([Picture(Image.linear_gradient("L").convert("RGB"))])
         except ItemError as error:
             raise UsageError(str(error)) from error
         return view
 
-    def extract(self, decoded: Picture) -> np.ndarray:
+    def extract(self, batch: Sequence[Picture]) -> np.ndarray:
+        return np.array([self._vector(picture) for picture in batch])
+
+    def _vector(self, decoded: Picture) -> np.ndarray:
         image = decoded.image.resize((self._width, self._height), Image.Resampling.BICUBIC)
         pixels = np.atleast_3d(np.asarray(image.convert("L") if self._grey else image))
         if self._type is not np.uint8:

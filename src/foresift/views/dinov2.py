@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import zlib
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -11,9 +12,9 @@ from PIL import Image
 
 from foresift.errors import ForesiftError
 from foresift.files import write_atomically
-from foresift.sources.item import Kind
+from foresift.sources.item import Picture
+from foresift.sources.kinds import PICTURES, Kind
 from foresift.views.cache import cache_folder
-from foresift.views.picture import Picture
 from foresift.views.runtime import Network
 
 PRICES = {112: 22.0, 224: 95.0}
@@ -24,7 +25,7 @@ _PATCH_WEIGHT = 0.6
 class Dinov2View:
     """The class token and the mean patch token of the whole picture, squeezed to a square."""
 
-    kind: Kind = "image"
+    kind: Kind = PICTURES
     standardize = False
 
     def __init__(self, size: int) -> None:
@@ -34,7 +35,10 @@ class Dinov2View:
         self.fingerprint = f"{self.name}/{_VERSION}"
         self.network = Network(self.name, partial(_graph, size))
 
-    def extract(self, decoded: Picture) -> np.ndarray:
+    def extract(self, batch: Sequence[Picture]) -> np.ndarray:
+        return np.array([self._vector(picture) for picture in batch])
+
+    def _vector(self, decoded: Picture) -> np.ndarray:
         square = decoded.image.resize((self.size, self.size), Image.Resampling.BICUBIC)
         tokens = self.network.run(np.asarray(square))
         tokens /= np.sqrt(np.square(tokens).sum(axis=1, keepdims=True))

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from foresift.sources.item import SAMPLE_RATE, Sound
+from foresift.sources.kinds import SOUND
 from foresift.views.view import PlainView
 
 _FRAME, _HOP = 1024, 256
@@ -204,6 +205,6 @@ def _decibels(power: np.ndarray) -> np.ndarray:
 
 
 SOUND_VIEWS: tuple[PlainView, ...] = tuple(
-    PlainView(function.__name__, "sound", "sound", price=4.0, function=function, standardize=True)
+    PlainView(function.__name__, SOUND, "sound", price=4.0, function=function, standardize=True)
     for function in (mfcc, peaks, flux, modulation)
 )

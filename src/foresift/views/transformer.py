@@ -12,7 +12,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from foresift.views.graph import Graph
-from foresift.views.picture import IMAGENET_MEAN, IMAGENET_SPREAD
+from foresift.views.view import IMAGENET_MEAN, IMAGENET_SPREAD
 
 PATCH = 14
 _WIDTH = 384

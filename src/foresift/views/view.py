@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
-from foresift.sources.item import Kind
+from foresift.sources.kinds import Kind
+
+IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], dtype=np.float32)
+IMAGENET_SPREAD = np.array([0.229, 0.224, 0.225], dtype=np.float32)
+"""What networks expect to be taken from, and divided into, channels that run from 0 to 1."""
 
 
 class View(Protocol):
@@ -39,8 +43,8 @@ class View(Protocol):
     def fingerprint(self) -> str:
         """Changes whenever the features would, so that neither a cache nor a model mixes two versions."""
 
-    def extract(self, decoded: Any) -> np.ndarray:
-        """Give the float32 feature vector of one decoded item, or raise `ItemError`."""
+    def extract(self, batch: Sequence[Any]) -> np.ndarray:
+        """Give the features of decoded items (items, columns), the same in any batch. `ItemError` if one is bad."""
 
 
 @dataclass(frozen=True)
@@ -60,5 +64,5 @@ class PlainView:
     def fingerprint(self) -> str:
         return f"{self.name}/{self.version}"
 
-    def extract(self, decoded: Any) -> np.ndarray:
-        return np.asarray(self.function(decoded), dtype=np.float32)
+    def extract(self, batch: Sequence[Any]) -> np.ndarray:
+        return np.array([self.function(decoded) for decoded in batch], dtype=np.float32)

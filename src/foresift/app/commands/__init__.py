@@ -1,1 +1,1 @@
-"""One module per command, each with a function `command`."""
+"""The commands. Each imports the library only when it runs, to keep --help quick."""

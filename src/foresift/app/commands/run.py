@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def command(
+def run(
     model: Annotated[str, typer.Argument(help="A model file from train or tune.")],
     sources: Annotated[
         list[str],
@@ -112,14 +112,14 @@ def command(
 
 def _run(options: "RunOptions", stopping: Callable[[], bool]) -> "Outcome":
     from foresift.cores import usable_cores
-    from foresift.stream.child import ONE_THREAD, head_start
+    from foresift.processes import ONE_THREAD, head_start
 
     os.environ.update(ONE_THREAD)  # Before NumPy loads: the cores are the workers'.
     workers = (options.workers or usable_cores()) if options.engine == "local" else 0
     with head_start(workers, "foresift.model.model") as launched:
-        from foresift.stream.run import run
+        from foresift.stream import run as streaming
 
-        return run(options, stopping, launched)
+        return streaming.run(options, stopping, launched)
 
 
 def _catch_signals() -> list[int]:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 
-def command(
+def serve(
     model: Annotated[str, typer.Argument(help="A model file from train or tune.")],
     host: Annotated[
         str, typer.Option(help="The address to bind. Any but loopback needs a token.")
@@ -33,9 +33,9 @@ def command(
     ] = None,
 ) -> None:
     """Classify uploads over HTTP."""
-    from foresift.app.http.server import serve
+    from foresift.app.http import server
 
     # The server raises the signal again once it has answered the requests under way.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
-        serve(model, host, port, token or None, workers, fps, adapt, engine, address)
+        server.serve(model, host, port, token or None, workers, fps, adapt, engine, address)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from foresift.tuning import Solution
 
 
-def command(
+def solve(
     problem: Annotated[
         Path, typer.Argument(metavar="PROBLEM.json", help="The nodes, their curves and costs.")
     ],
@@ -41,8 +41,8 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
 ) -> None:
     """Choose thresholds for classifiers of your own, from their DET curves."""
+    from foresift import tuning
     from foresift.errors import UsageError
-    from foresift.tuning import Problem, solve
     from foresift.tuning.centralized import STARTS
     from foresift.tuning.coalitions import parse_coalitions
     from foresift.tuning.solver import NEGOTIATED, RATE_STRATEGIES, check_strategy
@@ -51,13 +51,15 @@ def command(
         raise UsageError("--address names a Ray cluster. Add --engine ray.")
     if starts is not None and strategy != "centralized":
         raise UsageError(f"--starts needs --strategy centralized, not {strategy!r}.")
-    read = Problem.from_json(problem)
+    read = tuning.Problem.from_json(problem)
     coalitions = parse_coalitions(coalition or [], read.named) or None
     check_strategy(strategy, RATE_STRATEGIES, depth, coalitions)
     if engine == "local":
-        solution = solve(read, strategy, depth, coalitions=coalitions, starts=starts or STARTS, seed=seed)
+        solution = tuning.solve(
+            read, strategy, depth, coalitions=coalitions, starts=starts or STARTS, seed=seed
+        )
     elif strategy in NEGOTIATED:
-        from foresift.stream.ray.negotiation import solve_on_ray
+        from foresift.engines.ray.negotiation import solve_on_ray
 
         solution = solve_on_ray(read, strategy, depth=depth, coalitions=coalitions, address=address)
     else:

@@ -33,9 +33,9 @@ def serve(
     from foresift.app.http.api import create_app
     from foresift.app.http.guard import is_loopback
     from foresift.app.http.service import Service
+    from foresift.engines.engine import open_engine
     from foresift.model.model import load
     from foresift.stream.drift.adapter import Adapter
-    from foresift.stream.engine import open_engine
     from foresift.stream.options import check_fps
 
     check_fps(fps)

@@ -9,21 +9,20 @@ from collections import deque
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
+from foresift.engines.engine import Engine
+from foresift.model.classifying import ActivePolicy
 from foresift.model.verdict import Verdict
+from foresift.sources.decoders import Decoders
 from foresift.sources.item import Item
-from foresift.stream.decoders import Decoders
 from foresift.stream.drift.feedback import Label
-from foresift.stream.engine import Engine
-from foresift.stream.source import Reading
 from foresift.stream.steering import Fixed, Steering
 from foresift.stream.tally import Tally
 
 if TYPE_CHECKING:
     from foresift.model.model import Model
-
-_BATCH = {"image": 8, "sound": 8, "row": 256}
 
 
 class Feedback(Protocol):
@@ -48,11 +47,9 @@ class Service:
     ) -> None:
         self.tally = Tally(model.tree.gates)
         self.workers = engine.workers
-        self._engine, self._batch = engine, _BATCH[model.kind]
-        self._decoders = Decoders(
-            Reading(model.kind, model.size, model.window, fps, reuse=False), engine.workers
-        )
-        self._steering, self._feedback = steering or Fixed(model.policy), feedback
+        self._engine, self._batch = engine, model.kind.batch
+        self._decoders = Decoders(replace(model.reading, fps=fps), engine.workers)
+        self._steering, self._feedback = steering or Fixed(ActivePolicy(model.policy)), feedback
         self._lock = threading.Lock()
 
     def classify(self, uploads: Iterable[tuple[str, bytes]], most_items: int) -> list[Verdict]:

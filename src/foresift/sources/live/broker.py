@@ -5,12 +5,15 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from foresift.errors import ForesiftError
+from foresift.sources.decoders import Decoders
+from foresift.sources.item import Item
 from foresift.sources.live.address import Address
+from foresift.sources.source import Arrival, Source
 
 log = logging.getLogger(__name__)
 
@@ -112,3 +115,43 @@ def insist(address: Address, action: Callable[[], Result], passing: tuple[type[E
         else:
             outage.end()
             return result
+
+
+class BrokerSource(Source):
+    """The broker keeps the position. Here a position is the receipt of a message that has ended, or None."""
+
+    def __init__(self, address: Address, decoders: Decoders) -> None:
+        self.name = address.name
+        self._inbox, self._decoders = open_inbox(address), decoders
+        self._receipts: list[Any] = []
+        self._closed = False
+
+    def arrivals(self) -> Iterator[Arrival]:
+        yield Arrival(None)  # An earlier run may have stopped inside a message, which will come again whole.
+        while not self._closed:
+            for message in self._inbox.receive():
+                yield from self._unpack(message)
+
+    def close(self) -> None:
+        self._closed = True
+        self._inbox.close()
+
+    def written(self, position: Any) -> None:
+        if position is not None:
+            self._receipts.append(position)
+
+    def acknowledge(self) -> None:
+        if self._receipts:
+            self._inbox.acknowledge(self._receipts)
+            self._receipts = []
+
+    def _unpack(self, message: Message) -> Iterator[Arrival]:
+        if message.error is not None:
+            yield Arrival(Item(message.id, error=message.error), message.receipt)
+            return
+        pieces = self._decoders.unpack(message.id, message.data)
+        item, signature = next(pieces, (None, None))
+        for following in pieces:
+            yield Arrival(item, None, False, signature)
+            item, signature = following
+        yield Arrival(item, message.receipt, True)

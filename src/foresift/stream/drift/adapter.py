@@ -12,9 +12,9 @@ import numpy as np
 
 from foresift.errors import UsageError
 from foresift.model.calibration import softmax
+from foresift.model.classifying import ActivePolicy
+from foresift.model.decision import Policy
 from foresift.model.model import Model
-from foresift.model.planning import make_plan
-from foresift.model.policy import Policy
 from foresift.model.verdict import Verdict
 from foresift.project.meaning import leaf_targets
 from foresift.stream.drift.estimates import estimate_shares, refit_calibration, shares_differ
@@ -22,6 +22,7 @@ from foresift.stream.drift.feedback import FeedbackFile, Label
 from foresift.stream.drift.inputs import InputWatch
 from foresift.stream.drift.memory import Memory, Seen
 from foresift.stream.steering import Steering
+from foresift.training.planning import make_plan
 from foresift.tree import Concept
 
 log = logging.getLogger(__name__)
@@ -44,18 +45,18 @@ class Adapter(Steering):
         self, model: Model, first: Policy, feedback: FeedbackFile | None = None, remember: bool = False
     ) -> None:
         self._model, self._feedback = model, feedback
-        self._policy = replace(first, audit=AUDIT, version=1)
-        self._earlier = self._policy
+        self._policy = ActivePolicy(first, AUDIT, 1, model.priors)
+        self._earlier, self._planned = self._policy, model.priors
         self._prior = model.trained.counts / model.trained.counts.sum()
         self._numbers = {leaf: number for number, leaf in enumerate(model.leaves)}
         self._memory = Memory(REMEMBERED if remember or feedback else WINDOW, self._prior)
         self._inputs = InputWatch(model)
         self._count = self._turns = self._new_labels = 0
-        self._shares, self._sharpness, self._bias = model.shares, 1.0, np.zeros(len(model.leaves))
+        self._shares, self._sharpness, self._bias = model.priors, 1.0, np.zeros(len(model.leaves))
         self._period_shares: dict[int, np.ndarray] = {}
 
     @property
-    def policy(self) -> Policy:
+    def policy(self) -> ActivePolicy:
         return self._policy
 
     @property
@@ -69,7 +70,7 @@ class Adapter(Steering):
         self._inputs.observe(verdict)
         # A server's request may have set out before the last change.
         policy = next(
-            (each for each in (self._policy, self._earlier) if each.version == verdict.version), None
+            (each.policy for each in (self._policy, self._earlier) if each.version == verdict.version), None
         )
         if policy is not None and not verdict.unfamiliar:
             logits = (
@@ -98,7 +99,8 @@ class Adapter(Steering):
 
     def state(self) -> dict[str, Any]:
         return {
-            "policy": self._policy.to_dict(),
+            "policy": self._policy.policy.to_dict()
+            | {"version": self._policy.version, "shares": self._planned.tolist()},
             "counts": [self._count, self._turns, self._new_labels],
             "stream": [self._shares.tolist(), self._sharpness, self._bias.tolist()],
             "periods": [[period, shares.tolist()] for period, shares in self._period_shares.items()],
@@ -107,7 +109,11 @@ class Adapter(Steering):
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._policy = self._earlier = Policy.from_dict(state["policy"])
+        stored = state["policy"]
+        self._planned = np.array(stored["shares"] or self._model.priors, np.float64)
+        self._policy = self._earlier = ActivePolicy(
+            Policy.from_dict(stored), AUDIT, stored["version"], self._planned
+        )
         self._count, self._turns, self._new_labels = map(int, state["counts"])
         shares, self._sharpness, bias = state["stream"]
         self._shares, self._bias = np.array(shares), np.array(bias)
@@ -127,7 +133,7 @@ class Adapter(Steering):
         window = list(islice(reversed(self._memory.items), WINDOW))
         if not window:
             return None
-        trained, likelihoods = self._model.shares, self._memory.probabilities(window) / self._prior
+        trained, likelihoods = self._model.priors, self._memory.probabilities(window) / self._prior
         estimate = estimate_shares(likelihoods, trained)
         before = self._shares
         if not shares_differ(likelihoods, estimate, trained):
@@ -148,7 +154,7 @@ class Adapter(Steering):
         return f"the shares moved ({', '.join(moves)})"
 
     def _assumed(self) -> np.ndarray:
-        return (1 - FLOOR) * self._shares + FLOOR * self._model.shares
+        return (1 - FLOOR) * self._shares + FLOOR * self._model.priors
 
     def _review_labels(self) -> str | None:
         if self._new_labels < _LEAST_LABELS:
@@ -181,8 +187,6 @@ class Adapter(Steering):
             log.warning("At item %s %s, but the thresholds stay. %s", f"{self._count:,}", reason, error)
             return
         version = (old.version or 0) + 1
-        self._earlier, self._policy = (
-            old,
-            replace(plan.policy, one_label=old.one_label, audit=AUDIT, version=version),
-        )
+        policy, self._planned = replace(plan.policy, one_label=old.policy.one_label), self._assumed()
+        self._earlier, self._policy = old, ActivePolicy(policy, AUDIT, version, self._planned)
         log.info("Thresholds version %d, after item %s: %s.", version, f"{self._count:,}", reason)

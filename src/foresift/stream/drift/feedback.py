@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 
 from foresift.errors import ForesiftError
-from foresift.sources.tables import open_table
+from foresift.sources.tables.table import open_table
 from foresift.tree import Concept, Taxonomy
 
 log = logging.getLogger(__name__)

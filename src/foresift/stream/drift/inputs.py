@@ -25,14 +25,14 @@ class InputWatch:
 
     def __init__(self, model: Model) -> None:
         self.retraining_due = False
-        self._strange = float(np.quantile(model.stages[-1].strangeness, 1 - _USUAL))
+        self._strange = float(np.quantile(model.trained.held_out.novelty[:, -1], 1 - _USUAL))
         self._unfamiliar: deque[bool] = deque(maxlen=1_000)
         self._audited: deque[bool] = deque(maxlen=40)
 
     def observe(self, verdict: Verdict) -> None:
         self._unfamiliar.append(verdict.unfamiliar)
-        if verdict.trace is not None and verdict.trace.strangeness:
-            self._audited.append(verdict.trace.strangeness[-1] > self._strange)
+        if verdict.trace is not None and verdict.trace.novelty:
+            self._audited.append(verdict.trace.novelty[-1] > self._strange)
 
     def review(self, count: int) -> None:
         """Warn when the inputs move away, and not again until they have clearly come back."""

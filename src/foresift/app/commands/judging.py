@@ -1,0 +1,91 @@
+"""The commands that look into a model: `eval`, `info` and `review`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def evaluate(
+    model: Annotated[Path, Argument(help="A model file.")],
+    data: Annotated[Path, Argument(help="Labelled data that the model was not trained on.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON in place of tables.")] = False,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Also write a report, as one self-contained page.")
+    ] = None,
+    strategies: Annotated[
+        bool, Option("--strategies", help="Set all strategies and a flat baseline side by side.")
+    ] = False,
+    workers: Annotated[int | None, Option(min=1, help="Threads to use. [default: all cores]")] = None,
+) -> None:
+    """Measure a model's cost, precision and recall on labelled data."""
+    import logging
+
+    from foresift.app.commands.outputs import check_writable
+    from foresift.app.summaries import print_evaluation
+    from foresift.app.tables import print_json
+    from foresift.model.model import load
+
+    if report:
+        from foresift.report.page import check_replaceable, write_report
+
+        check_writable(report)
+        check_replaceable(report)
+    evaluation = load(model).evaluate(data, thorough=strategies or bool(report), workers=workers)
+    result = evaluation.to_dict()
+    findings = write_report(evaluation, report, workers=workers) if report else None
+    if strategies:
+        from foresift.evaluation.comparison import compare
+
+        comparison = findings.comparison if findings else compare(evaluation, workers)
+        result["strategies"] = [rival.to_dict() for rival in comparison.rivals]
+    (print_json if as_json else print_evaluation)(result)
+    if report:
+        logging.getLogger(__name__).info("Wrote %s.", report)
+
+
+def info(
+    model: Annotated[Path, Argument(help="A model file.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON in place of tables.")] = False,
+) -> None:
+    """Describe a model: its leaves, nodes, stages, view weights, and cost against compute."""
+    from foresift.app.summaries import print_description
+    from foresift.app.tables import print_json
+    from foresift.evaluation.description import describe
+    from foresift.model.model import load
+
+    (print_json if as_json else print_description)(describe(load(model)))
+
+
+def review(
+    model: Annotated[Path, Argument(help="A model file.")],
+    sources: Annotated[
+        list[str], Argument(metavar="SOURCE...", help="Files, folders or tables that have no labels yet.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The sheet to write, a new .csv file.")],
+    count: Annotated[int, Option("--count", "-n", help="How many items to list.")] = 100,
+    fps: Annotated[float, Option(help="Frames a second to take from a video.")] = 2.0,
+    workers: Annotated[int | None, Option(min=1, help="Threads to use. [default: all cores]")] = None,
+) -> None:
+    """List the items most worth labelling next, in a sheet that train takes back."""
+    import logging
+
+    from foresift.app.commands.outputs import check_writable
+    from foresift.model.model import load
+    from foresift.review.sheet import excerpt_folder, write_review_sheet
+
+    check_writable(output)
+    review = write_review_sheet(load(model), sources, output, count=count, fps=fps, workers=workers)
+    if review.errors:
+        logging.getLogger(__name__).warning("Items that could not be read: %s.", f"{review.errors:,}")
+    unfamiliar = sum(pick.verdict.unfamiliar for pick in review.picks)
+    print(
+        f"Wrote {output}: {len(review.picks):,} of {review.items:,} items, {unfamiliar:,} of them unfamiliar."
+    )
+    if (folder := excerpt_folder(output)).exists():
+        print(
+            f"The chosen parts of videos and long sounds are in {folder}. Keep that folder beside the sheet."
+        )
+    print("Fill in its label column, then give it to foresift train after your other data.")

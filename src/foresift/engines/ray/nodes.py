@@ -1,0 +1,213 @@
+"""The placement with an actor per node: a pool computes views, and the tree's actors score and route them."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from foresift.engines.ray.actors import Lost
+from foresift.engines.ray.classifier import NodeClassifier
+from foresift.engines.ray.fitness import negotiated_strategy
+from foresift.engines.ray.host import Load
+from foresift.engines.ray.negotiation import ActorTree
+from foresift.engines.ray.pool import Pool
+from foresift.model.classifying import ActivePolicy
+from foresift.model.decision import believe
+from foresift.model.model import Model
+from foresift.model.scorers import SvmScorer
+from foresift.model.stages import Trained
+from foresift.model.verdict import Verdict, write_verdicts
+from foresift.sources.item import Item
+from foresift.training.planning import coalitions_of, evidence_behind, tune_thresholds
+from foresift.tree import route
+from foresift.tuning.evidence import build_problem
+from foresift.tuning.solver import solve
+from foresift.views.features import Features
+
+log = logging.getLogger(__name__)
+
+_REPORTED = 32
+
+
+@dataclass(frozen=True)
+class Viewed:
+    """What the pool says of one good item."""
+
+    views: dict[str, np.ndarray]
+    novelty: float
+    unfamiliar: bool
+
+
+def view_items(trained: Trained, items: Sequence[Item], policy: ActivePolicy) -> list[Viewed | Verdict]:
+    """The pool's work. Under local scoring all leaves share one limit, so no score is needed for the flag."""
+    stage = trained.stages[-1]
+    features = Features(items, trained.reading)
+    good, views = features.take(trained.views_of(stage))
+    results: dict[int, Viewed | Verdict] = {
+        index: Verdict.failed(items[index], error) for index, error in features.errors.items()
+    }
+    kernels = [
+        view for each in stage.scorers if good and isinstance(each, SvmScorer) for view in each.svms.views
+    ]
+    distances = {view.name: view.distances(views[view.name]) for view in kernels}
+    for row, novelty in enumerate(stage.novelty.score(distances, len(good)) if good else ()):
+        own = {name: values[row] for name, values in views.items()}
+        results[good[row]] = Viewed(own, float(novelty), bool(novelty > policy.policy.limits[-1].max()))
+    return [results[index] for index in range(len(items))]
+
+
+@dataclass(frozen=True, eq=False)
+class Agreement:
+    """The round in which the actors settled, and the thresholds that they reported."""
+
+    round: int
+    thresholds: np.ndarray
+
+
+class NodesEngine:
+    """The driver hands out curves and words the verdicts. It keeps a batch's views until the tree answers."""
+
+    def __init__(self, model: Model, workers: int, explain: bool, pins: Mapping[str, str]) -> None:
+        self.workers = workers
+        self._model, self._explain = model, explain
+        tree, names = model.tree, model.tree.nodes
+        self._numbers = {name: node for node, name in enumerate(names)}
+        parents = {
+            name: names[gate // 2] if gate >= 0 else None
+            for name, gate in zip(names, tree.parent_gates, strict=True)
+        }
+        classifiers = {name: NodeClassifier.of(model.trained, node) for node, name in enumerate(names)}
+        self._tree = ActorTree(parents, classifiers, pins)
+        self._pool = Pool(partial(view_items, model.trained), workers)
+        self._threads = ThreadPoolExecutor(3 * workers)
+        self._agreements: dict[bytes, Agreement] = {}
+        self._negotiating, self._counting = threading.Lock(), threading.Lock()
+        self._scored: Counter[str] = Counter()
+        self._seconds: defaultdict[str, float] = defaultdict(float)
+        # In place of a node that an item never reached: the score that parts it as the training items were.
+        mass = np.log(tree.gather(model.trained.counts.astype(np.float64)))
+        self._unscored = (mass[0::2] - mass[1::2]) / model.stages[-1].calibration.slope
+
+    def wait_until_ready(self) -> None:
+        self.agree(ActivePolicy(self._model.policy))
+        self._pool.wait_until_ready()
+
+    def submit(self, items: Sequence[Item], policy: ActivePolicy) -> Future[list[Verdict]]:
+        return self._threads.submit(self._classify, items, policy, self._pool.submit(items, policy))
+
+    def close(self) -> None:
+        self._pool.close()
+        self._tree.close()
+        self._threads.shutdown(cancel_futures=True)
+        self._report()
+
+    def agree(self, policy: ActivePolicy, forgotten: Agreement | None = None) -> Agreement:
+        """Have the actors negotiate on the curves behind a policy, unless they have and still remember."""
+        basis = (policy.policy.shift, policy.policy.sharpness, policy.policy.limits)
+        key = b"".join(np.asarray(part, np.float64).tobytes() for part in basis)
+        with self._negotiating:
+            if self._agreements.get(key) is forgotten or key not in self._agreements:
+                latest = list(self._agreements.items())[-1:]  # A server may have two policies in flight.
+                self._agreements = dict([*latest, (key, self._negotiate(policy))])
+            return self._agreements[key]
+
+    def _negotiate(self, policy: ActivePolicy) -> Agreement:
+        model = self._model
+        depth, coalitions = coalitions_of(model.project)
+        priors = model.priors if policy.priors is None else policy.priors
+        evidence, strategy = evidence_behind(model, priors, policy.policy), negotiated_strategy(model)
+        tuned = (
+            tune_thresholds(evidence, model.project, model.trained.seed) if model.project.capacities else None
+        )
+        problem = (
+            build_problem(evidence, work=tuned.work, pinned=tuned.pinned)
+            if tuned
+            else build_problem(evidence)
+        )
+        assert strategy is not None
+        solution = solve(problem, strategy, depth, coalitions=coalitions, carrier=self._tree.carry)
+        counts = len(problem.nodes), len(self._tree.parts), solution.messages
+        log.info("%d nodes in %d actors agreed on their thresholds in %d messages.", *counts)
+        if differing := np.count_nonzero(
+            ~np.isclose(solution.thresholds, policy.policy.thresholds, rtol=1e-9)
+        ):
+            log.warning(
+                "The nodes chose other thresholds than the model's at %d gates, and use their own. "
+                "Run `foresift tune` on this machine to bring the model in line.",
+                differing,
+            )
+        return Agreement(self._tree.round, solution.thresholds)
+
+    def _classify(
+        self, items: Sequence[Item], policy: ActivePolicy, viewing: Future[list[Viewed | Verdict]]
+    ) -> list[Verdict]:
+        results = viewing.result()
+        good = [(item, each) for item, each in zip(items, results, strict=True) if isinstance(each, Viewed)]
+        decided = iter(
+            self._decide([pair[0] for pair in good], [pair[1] for pair in good], policy) if good else ()
+        )
+        verdicts = (each if isinstance(each, Verdict) else next(decided) for each in results)
+        return [replace(verdict, version=policy.version) for verdict in verdicts]
+
+    def _decide(self, items: list[Item], viewed: list[Viewed], policy: ActivePolicy) -> list[Verdict]:
+        model, stage = self._model, self._model.stages[-1]
+        audited = np.array([policy.audits(item) for item in items])
+        views = {name: np.array([each.views[name] for each in viewed]) for name in viewed[0].views}
+        load, scores = Load(np.arange(len(items)), views, audited), np.tile(self._unscored, (len(items), 1))
+        entering = audited | np.array([not each.unfamiliar for each in viewed])
+        agreed = replace(policy.policy, thresholds=self._send(policy, load.part(entering), scores).thresholds)
+        if agreed.one_label:  # To weigh one label against another takes the whole posterior.
+            labels = route(model.tree, stage.calibration.local_scores(model.tree, scores), agreed.thresholds)
+            torn = entering & ~audited & (labels.sum(axis=1) > 1)
+            self._send(policy, replace(load, everywhere=torn).part(torn), scores)
+        novelty = np.array([each.novelty for each in viewed])
+        beliefs = believe(model.trained, agreed, len(model.stages) - 1, scores, novelty)
+        verdicts = write_verdicts(model.trained, model.costs, agreed, items, beliefs, explain=self._explain)
+        for row, verdict in enumerate(verdicts):
+            trace = verdict.trace
+            assert trace is not None
+            reached = {
+                model.tree.leaves[leaf] for leaf in np.flatnonzero(trace.passed[model.tree.leaf_gates])
+            }
+            if audited[row]:
+                trace = replace(trace, scores=(scores[row],), novelty=(viewed[row].novelty,))
+            shown = {leaf: score for leaf, score in verdict.scores.items() if leaf in reached}
+            verdicts[row] = replace(verdict, scores=shown, trace=trace)
+        return verdicts
+
+    def _send(self, policy: ActivePolicy, load: Load, scores: np.ndarray) -> Agreement:
+        """Send items down the tree, and note the scores of the nodes that they reach."""
+        agreement = None
+        while True:
+            agreement = self.agree(policy, forgotten=agreement)
+            with suppress(Lost):
+                visits = self._tree.send(agreement.round, load) if len(load.items) else []
+                break
+        with self._counting:
+            for visit in visits:
+                scores[visit.items, self._numbers[visit.node]] = visit.scores
+                self._scored[visit.node] += len(visit.items)
+                self._seconds[visit.node] += visit.seconds
+        return agreement
+
+    def _report(self) -> None:
+        if not self._scored:
+            return
+        names = sorted(self._numbers, key=lambda name: -self._scored[name])
+        width, entered = max(4, *map(len, names[:_REPORTED])), self._scored[self._model.tree.nodes[0]]
+        lines = [f"{'node':<{width}}  {'items':>11}  {'share':>6}  scored a second"]
+        for name in names[:_REPORTED]:
+            count = self._scored[name]
+            rate = f"{count / self._seconds[name]:,.0f}" if count else "-"
+            lines.append(f"{name:<{width}}  {count:>11,}  {count / entered:>6.1%}  {rate:>15}")
+        if len(names) > _REPORTED:
+            lines.append(f"and {len(names) - _REPORTED:,} nodes with less to do")
+        log.info("%s", "\n".join(lines))

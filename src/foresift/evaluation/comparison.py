@@ -1,0 +1,141 @@
+"""Set other ways of deciding beside a model's own, on data that it was evaluated on.
+
+Costs here are weighted to the project's shares, if it states any.
+"""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from foresift.errors import ForesiftError, ItemError
+from foresift.evaluation.baseline import Baseline, flat_baseline
+from foresift.evaluation.evaluation import Evaluation
+from foresift.evaluation.intervals import Estimate, Sample
+from foresift.progress import progress
+from foresift.training.cascade import exit_stages
+from foresift.training.planning import tune_thresholds
+from foresift.training.replay import Scored
+from foresift.tuning.auto import plain_thresholds
+from foresift.tuning.evidence import replay
+from foresift.tuning.thresholds import STRATEGIES
+
+log = logging.getLogger(__name__)
+
+MAX_CENTRALIZED_LEAVES = 40
+"""Above this, the many starts of `centralized` take too long for a comparison."""
+FLAT_BASELINE = "flat baseline"
+
+
+@dataclass(frozen=True, eq=False)
+class Alternative:
+    """One way of deciding. `excess` is its cost less the model's own, on the same items."""
+
+    strategy: str
+    cost: Estimate
+    excess: Estimate
+    held_out_cost: float | None
+    model_cost: float | None = None
+    messages: int | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """A row of `eval --strategies`."""
+        return {
+            "strategy": self.strategy,
+            "model_cost": self.model_cost,
+            "held_out_cost": self.held_out_cost,
+            "cost": self.cost.value,
+            "messages": self.messages,
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """The model's `own` decisions and their rivals, on `items` items. Any baseline is the last rival."""
+
+    items: int
+    own: Alternative
+    rivals: list[Alternative]
+    baseline: Baseline | None
+
+
+def comparable(evaluation: Evaluation) -> Evaluation:
+    """The part of an evaluation that can be decided anew: items of trained leaves, scored at every stage."""
+    scored = np.array([bool(trace.scores) for trace in evaluation.traces])
+    if not scored.any():
+        raise ForesiftError("This needs every view of the items: evaluate with thorough=True, on whole rows.")
+    rows = np.flatnonzero(scored & (evaluation.truth < len(evaluation.model.leaves)))
+    if not len(rows):
+        raise ForesiftError("No item belongs to a leaf that the model learned, so nothing can be compared.")
+    if len(rows) == evaluation.items:
+        return evaluation
+    return replace(
+        evaluation,
+        examples=[evaluation.examples[row] for row in rows],
+        concepts=[evaluation.concepts[row] for row in rows],
+        verdicts=[evaluation.verdicts[row] for row in rows],
+    )
+
+
+def compare(evaluation: Evaluation, workers: int | None = None) -> Comparison:
+    """Tune each strategy on the training items, train the baseline, and charge all for the evaluated items.
+
+    The first rival takes the thresholds that need no tuning. Targets and capacities play no part.
+    """
+    evaluation = comparable(evaluation)
+    model, sample = evaluation.model, Sample.of(evaluation)
+    training, test = (
+        Scored.held_out(model.trained, model.costs, model.priors).evidence(model.policy),
+        evaluation.evidence,
+    )
+
+    def rival(name: str, charges: np.ndarray, held_out_cost: float | None) -> Alternative:
+        cost = sample.cost(charges, usual_mistake(evaluation))
+        return Alternative(name, cost, sample.difference(charges, evaluation.item_costs), held_out_cost)
+
+    def replayed(name: str, thresholds: np.ndarray) -> Alternative:
+        return rival(name, replay(test, thresholds).item_costs, replay(training, thresholds).cost)
+
+    plain = "least expected cost" if training.joint else "thresholds at zero"
+    rivals = [replayed(plain, plain_thresholds(training))]
+    few = len(model.leaves) <= MAX_CENTRALIZED_LEAVES
+    strategies = [strategy for strategy in STRATEGIES if few or strategy != "centralized"]
+    with progress("Comparing", len(strategies) + 1) as advance:
+        for strategy in strategies:
+            project = model.project.changed(strategy=strategy, capacities=None)
+            tuned = tune_thresholds(training, project, model.trained.seed)
+            row = replayed(strategy, tuned.thresholds)
+            rivals.append(replace(row, model_cost=tuned.model_cost, messages=tuned.messages))
+            advance(1)
+        try:
+            baseline = flat_baseline(evaluation, workers)
+            rivals.append(rival(FLAT_BASELINE, baseline.item_costs, baseline.held_out_cost))
+        except ItemError as error:
+            log.warning("The flat baseline is left out. %s", error)
+            baseline = None
+    own = rival("this model", evaluation.item_costs, model.forecast["cost"])
+    return Comparison(evaluation.items, own, rivals, baseline)
+
+
+def usual_mistake(evaluation: Evaluation) -> float:
+    """What it costs on average to take one wanted leaf for another."""
+    costs = evaluation.costs
+    return float((costs.miss + costs.false_alarm)[costs.wanted].mean())
+
+
+def compute_curve(evaluation: Evaluation) -> list[dict[str, float]]:
+    """The price and cost, on the evaluated items, of each point on the model's curve of the two."""
+    evaluation = comparable(evaluation)
+    model, scored, sample = evaluation.model, evaluation.scored, Sample.of(evaluation)
+    risk = scored.risk(model.policy, scored.beliefs(model.policy))
+    charges = scored.charges(model.policy)
+    prices = np.array([stage.price for stage in model.stages])
+    points = []
+    for point in model.forecast["curve"]:
+        stages = exit_stages(risk, np.array(point["cutoffs"], dtype=np.float64))
+        cost = sample.mean(charges[np.arange(len(stages)), stages])
+        points.append({"price": sample.mean(prices[stages]), "cost": cost})
+    return points

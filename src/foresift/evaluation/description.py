@@ -1,0 +1,67 @@
+"""Describe a model as plain data, for `info` and the report."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from foresift.model.model import Model
+from foresift.model.records import FORMAT
+from foresift.project.schema import nest
+
+
+def describe(model: Model) -> dict[str, Any]:
+    """Everything that `info --json` prints."""
+    project, trained = model.project, model.trained
+    forecast: dict[str, Any] = dict(model.forecast)
+    curve = [{"price": point["price"], "cost": point["cost"]} for point in forecast.pop("curve")]
+    rates = forecast.pop("leaves")
+    leaves = {
+        name: rates[name]
+        | {
+            "count": int(trained.counts[leaf]),
+            "share": float(model.priors[leaf]),
+            "miss": float(model.costs.miss[leaf]),
+            "false_alarm": float(model.costs.false_alarm[leaf]),
+        }
+        for leaf, name in enumerate(model.tree.leaves)
+    }
+    stages = [
+        {
+            "views": list(stage.views),
+            "price": stage.price,
+            "share": share,
+            "solver": stage.solver,
+            "weights": stage.weights,
+        }
+        for stage, share in zip(model.stages, forecast.pop("stage_shares"), strict=True)
+    ]
+    return {
+        "format": FORMAT,
+        "digest": model.digest,
+        "kind": model.kind.name,
+        "items": int(trained.counts.sum()),
+        "seed": trained.seed,
+        "scoring": project.scoring,
+        "strategy": project.strategy,
+        "budget": project.budget,
+        "project": project.to_dict(),
+        "concepts": nest(model.taxonomy),
+        "views": [view.name for view in trained.views],
+        "expected": forecast,
+        "leaves": leaves,
+        "nodes": [_node(model, node) for node in range(len(model.tree.nodes))],
+        "stages": stages,
+        "curve": curve,
+    }
+
+
+def _node(model: Model, node: int) -> dict[str, Any]:
+    tree, entry = model.tree, {}
+    for gate, side in enumerate(("yes", "no"), 2 * node):
+        target, threshold = tree.feeds[gate], float(model.policy.thresholds[gate])
+        end = {"next": tree.nodes[target]} if target >= 0 else {"leaf": tree.leaves[~target]}
+        entry[side] = end | {
+            "threshold": threshold if math.isfinite(threshold) else "closed" if threshold > 0 else "open"
+        }
+    return {"name": tree.nodes[node], **entry}

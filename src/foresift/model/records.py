@@ -1,0 +1,183 @@
+"""The parts of a model as they are stored, their checks, and the migrations from earlier formats.
+
+The stored document mirrors `ModelParts` field by field, so renaming a field or changing its meaning, here or in a
+class that it holds, takes the next format number and a migration. tests/fixtures holds models of each format.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import ConfigDict, PlainSerializer, PlainValidator, TypeAdapter
+from typing_extensions import TypedDict
+
+from foresift.model.decision import Policy
+from foresift.model.stages import Trained
+from foresift.project.schema import Project, read_project
+from foresift.tree import Costs, Taxonomy
+
+FORMAT = 2
+
+
+class LeafRates(TypedDict):
+    """How one leaf fared. `cost` is its part of the mean cost, and a rate of nothing is None."""
+
+    precision: float | None
+    recall: float | None
+    count: int
+    given: int
+    cost: float
+    ignored: bool
+
+
+class CurvePoint(TypedDict):
+    """The mean price and cost under some `cutoffs`, which are text since JSON has no infinity."""
+
+    price: float
+    cost: float
+    cutoffs: list[str]
+
+
+class Forecast(TypedDict):
+    """What the held-out training items say that the model will do."""
+
+    items: int
+    cost: float
+    cost_error: float
+    accuracy: float
+    withheld: float
+    price: float
+    stage_shares: list[float]
+    leaves: dict[str, LeafRates]
+    curve: list[CurvePoint]
+    model_cost: float | None
+    messages: int | None
+    work: dict[str, float]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelParts:
+    """Everything that a model stores. `costs` and `priors`, the leaves' shares of the stream, follow `project`."""
+
+    __pydantic_config__ = ConfigDict(arbitrary_types_allowed=True)
+
+    trained: Trained
+    taxonomy: Taxonomy
+    project: Annotated[
+        Project, PlainValidator(lambda given: read_project(dict(given))), PlainSerializer(Project.to_dict)
+    ]
+    costs: Costs
+    priors: np.ndarray
+    policy: Policy
+    forecast: Forecast
+
+
+@cache
+def _adapter() -> TypeAdapter[ModelParts]:
+    return TypeAdapter(ModelParts)
+
+
+def to_document(parts: ModelParts) -> dict[str, Any]:
+    """Lay a model out as dicts, sequences and arrays."""
+    return _adapter().dump_python(parts)
+
+
+def from_document(document: dict[str, Any], arrays: Mapping[str, np.ndarray], format: int) -> ModelParts:
+    """Undo `to_document`, for any format up to this one. ValueError or LookupError if the parts do not fit."""
+    for older in range(format, FORMAT):
+        document = _MIGRATIONS[older](document, arrays)
+    parts = _adapter().validate_python(document)
+    _check(parts)
+    return parts
+
+
+def _check(parts: ModelParts) -> None:
+    trained, policy, held_out = parts.trained, parts.policy, parts.trained.held_out
+    tree, leaves, stages, items = trained.tree, len(trained.leaves), len(trained.stages), len(held_out.truth)
+    by_leaf = (trained.counts, parts.priors, parts.costs.miss, parts.costs.false_alarm, policy.shift)
+    checks = {
+        "the list of leaves": len(set(trained.leaves) & set(parts.taxonomy.leaves))
+        == leaves
+        == len(tree.leaves),
+        "the tree": len(tree.nodes) == leaves - 1
+        and sorted(tree.feeds) == [*range(-leaves, 0), *range(1, leaves - 1)]
+        and all(fed < 0 or fed > gate // 2 for gate, fed in enumerate(tree.feeds)),
+        "the list of views": len({view.kind for view in trained.views}) == 1
+        and all(len(trained.views_of(stage)) == len(stage.views) > 0 for stage in trained.stages),
+        "the list of stages": [scores.shape for scores in held_out.scores]
+        == [(items, stage.calibration.width) for stage in trained.stages]
+        and (held_out.novelty.shape, held_out.truth.shape) == ((items, stages), (items, leaves)),
+        "the policy": all(array.shape == (leaves,) for array in by_leaf)
+        and [array.shape for array in (policy.thresholds, policy.cutoffs, policy.limits, policy.far)]
+        == [(2 * leaves - 2,), (stages - 1,), (stages, leaves), (stages,)],
+    }
+    if wrong := [what for what, right in checks.items() if not right]:
+        raise ValueError(f"{wrong[0]} is not consistent")
+
+
+def _from_format_1(old: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Format 1 named its arrays by bare numbers, and kept the SVMs and the user's own scores apart."""
+    taxonomy, leaves = Taxonomy(tuple(map(tuple, old["concepts"]))), tuple(map(tuple, old["leaves"]))
+    external = []
+    if given := old["given"]:
+        parts = {name: arrays[given[name]] for name in ("is_probability", "scale", "offset")}
+        external = [{"columns": arrays[given["tasks"]], "sides": given["sides"], **parts}]
+
+    def svms(scorer: dict[str, Any]) -> dict[str, Any]:
+        own = {name: arrays[key] for name, key in scorer["arrays"].items()}
+        views = [
+            {"name": name}
+            | {key: own[f"{number}.{key}"] for key in ("offset", "scale", "anchors", "coefficients")}
+            for number, name in enumerate(scorer["meta"]["views"])
+        ]
+        return {"columns": np.arange(len(own["bias"])), "svms": {"views": views, "bias": own["bias"]}}
+
+    def stage(entry: dict[str, Any]) -> dict[str, Any]:
+        slope, path_weight, leaf_weight = entry["calibration"]
+        return {key: entry[key] for key in ("price", "weights", "solver")} | {
+            "scorers": ([svms(entry["scorer"])] if entry["scorer"] else []) + external,
+            "calibration": {
+                "slope": slope,
+                "path_weight": path_weight,
+                "leaf_weights": [leaf_weight],
+                "bias": arrays[entry["bias"]],
+            },
+            "novelty": {"weights": entry["novelty"], "floors": entry["floors"]},
+        }
+
+    trained = {key: old[key] for key in ("columns", "window", "seed")} | {
+        "tree": {"nodes": old["nodes"], "leaves": list(map(taxonomy.name, leaves)), "feeds": old["feeds"]},
+        "leaves": leaves,
+        "views": [
+            view | ({"graph": arrays[view["graph"]]} if "graph" in view else {}) for view in old["views"]
+        ],
+        "stages": list(map(stage, old["stages"])),
+        "counts": arrays[old["counts"]],
+        "held_out": {
+            "scores": [arrays[entry["held_out"]] for entry in old["stages"]],
+            "novelty": np.column_stack([arrays[entry["strangeness"]] for entry in old["stages"]]),
+            "truth": arrays[old["truth"]][:, None] == np.arange(len(leaves)),
+            "folds": arrays[old["folds"]],
+        },
+        "sample": {name: arrays[rows] for name, rows in old["sample"].items()},
+        "sample_truth": arrays[old["sample_truth"]],
+    }
+    return {
+        "trained": trained,
+        "taxonomy": taxonomy,
+        "project": old["project"],
+        "costs": {name: arrays[old[name]] for name in ("miss", "false_alarm")},
+        "priors": arrays[old["shares"]],
+        "policy": Policy.from_dict(old["policy"]),
+        "forecast": old["forecast"],
+    }
+
+
+_MIGRATIONS: dict[int, Callable[[dict[str, Any], Mapping[str, np.ndarray]], dict[str, Any]]] = {
+    1: _from_format_1
+}
+"""For each earlier format, the step that brings its document to the next."""

@@ -1,0 +1,1 @@
+"""Choose what to label next, and write it as a sheet."""

@@ -1,0 +1,1 @@
+"""Decode pictures, video and sound."""

@@ -1,0 +1,64 @@
+"""The seam between the loop and whatever feeds it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from foresift.sources.item import Item
+
+START_AGAIN = "To start from the beginning, give --overwrite in place of --resume."
+BACKLOG_SECONDS = 4.0
+"""How long an item of a source that cannot wait may queue before it is dropped."""
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """An item, and where its source stands once the item's verdict is written.
+
+    `ends` says that the file, message or connection has no more to give. An arrival with no item only moves
+    the position, or ends a sequence of frames. `path` is the file that the item came from, if any.
+    """
+
+    item: Item | None
+    position: Any = None
+    ends: bool = True
+    signature: np.ndarray | None = None
+    path: str | None = None
+
+
+class Source(Protocol):
+    """`arrivals` runs in a thread of its own, ahead of the verdicts. The loop calls everything else."""
+
+    name: str
+    """What logs and metrics call the source. It holds no password."""
+
+    endless: bool = True
+
+    backlog: int | None = None
+    """For a source that cannot wait, how many items may queue, for `BACKLOG_SECONDS` at most."""
+
+    def arrivals(self) -> Iterator[Arrival]:
+        """Yield what follows the restored position, until there is no more or the source is closed."""
+
+    def close(self) -> None:
+        """Make `arrivals` end soon, and release processes and connections."""
+
+    def written(self, position: Any) -> None:
+        """Note that the verdicts up to this position have been handed to the sink."""
+        return None
+
+    def acknowledge(self) -> None:
+        """Act on the news that everything `written` is now safe."""
+        return None
+
+    def state(self) -> Any:
+        """The last written position as JSON, for the checkpoint."""
+        return None
+
+    def restore(self, state: Any) -> None:
+        """Go on from `state`, or raise `ForesiftError` if the input is no longer the same."""
+        return None

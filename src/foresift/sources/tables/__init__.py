@@ -1,0 +1,1 @@
+"""Read tables in any of the usual formats, as people save them."""

@@ -1,0 +1,187 @@
+"""Read the cells of CSV, TSV, workbooks, Parquet and JSON Lines, row by row, without judging them."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import logging
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import chain, islice
+from typing import Any, BinaryIO, TextIO
+
+from foresift.errors import ForesiftError, ItemError
+from foresift.sources.media.formats import HEAD_BYTES, identify, open_file, refusal
+from foresift.sources.tables.headers import HEADER_ROWS, MAX_COLUMNS, find_header, header_fit
+from foresift.sources.tables.text import find_encoding
+
+log = logging.getLogger(__name__)
+
+MAX_LINE_CHARACTERS = 16_000_000
+
+_SEPARATORS = ("\t", ";", "|", ",", " ")
+
+Cells = Sequence[Any]
+NumberedRow = tuple[int, "Cells | str"]
+"""A row's number as a spreadsheet shows it, with its cells or with the reason why it has none."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table's header and the rows below it. `separator` is empty unless the table is delimited text."""
+
+    header: Cells
+    rows: Iterator[NumberedRow]
+    separator: str = ""
+
+
+@contextmanager
+def open_grid(name: str, content: str | bytes) -> Iterator[Grid]:
+    """Open a table from its path or its bytes. The format is told by content; `name` is for messages."""
+    try:
+        file = io.BytesIO(content) if isinstance(content, bytes) else open_file(content)
+    except ItemError as error:
+        raise ForesiftError(f"{name}: {error}") from error
+    with file:
+        head = file.read(HEAD_BYTES)
+        file.seek(0)
+        if head.startswith(b"PAR1"):
+            from foresift.sources.tables.parquet import open_parquet
+
+            with open_parquet(name, content) as (header, rows):
+                yield Grid(header, enumerate(rows, 1))
+        elif head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            from foresift.sources.tables.workbooks import read_sheet
+
+            yield Grid(*_below_header(name, read_sheet(name, file)))
+        elif (
+            not head
+            or identify(head)
+            or re.match(rb"\s*<(?:!doctype|html)|version https", head, re.IGNORECASE)
+        ):
+            raise ForesiftError(f"{name}: {refusal(head, 'a table')}")
+        else:
+            text = _as_text(name, file)
+            is_json = any(re.match(r'\s*\[?\s*\{\s*(?:"|$)', line) for line in islice(_lines(name, text), 5))
+            yield _json_grid(name, text) if is_json else _delimited_grid(name, text)
+
+
+def _as_text(name: str, file: BinaryIO) -> TextIO:
+    # ASCII reads alike in UTF-8 and cp1252, so the first block with anything else is the one to judge by.
+    while (block := file.read(1 << 20)) and block.isascii():
+        pass
+    while not block[-1:].isascii() and len(block) < 1 << 21 and (more := file.read(4)):
+        block += more
+    encoding = find_encoding(block)
+    if encoding is None:
+        raise ForesiftError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8.")
+    if encoding == "cp1252":
+        log.info("%s is read as Windows-1252. If its names look wrong, save it as CSV UTF-8.", name)
+    file.seek(0)
+    return io.TextIOWrapper(file, encoding, newline="")
+
+
+def _lines(name: str, text: TextIO) -> Iterator[str]:
+    text.seek(0)
+    try:
+        while line := text.readline(MAX_LINE_CHARACTERS + 1):
+            if len(line) > MAX_LINE_CHARACTERS:
+                raise ForesiftError(
+                    f"{name} has a line over the limit of {MAX_LINE_CHARACTERS:,} characters."
+                )
+            yield line.lstrip("\ufeff").rstrip("\x1a")
+    except UnicodeError as error:
+        raise ForesiftError(f"{name} mixes text encodings ({error}). Save it as CSV UTF-8.") from error
+
+
+def _delimited_grid(name: str, text: TextIO) -> Grid:
+    """The separator is the one under which a row names our columns and the rows below it line up."""
+    top = list(islice(_uncommented(_lines(name, text)), HEADER_ROWS))
+    separator = max(_SEPARATORS, key=lambda mark: header_fit([_split(line, mark) for line in top]))
+    records = _records(name, _uncommented(_lines(name, text)), separator)
+    return Grid(*_below_header(name, records), separator)
+
+
+def _uncommented(lines: Iterator[str]) -> Iterator[str]:
+    """Take off the "# " that numpy.savetxt puts before a header, but not that of "# of legs"."""
+    return chain([re.sub(r"^# (?!of )", "", next(lines, ""))], lines)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return [line]
+
+
+def _records(name: str, lines: Iterable[str], separator: str) -> Iterator[tuple[int, Cells]]:
+    number = 0
+    try:
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        for number, cells in enumerate(reader, 1):
+            yield number, cells
+    except csv.Error as error:
+        raise ForesiftError(
+            f'{name}, row {number + 1} cannot be split into cells ({error}). Look for a quotation mark (") '
+            "that is not closed, or save the table again from a spreadsheet."
+        ) from error
+
+
+def _below_header(name: str, rows: Iterator[tuple[int, Cells]]) -> tuple[Cells, Iterator[NumberedRow]]:
+    top = list(islice(rows, HEADER_ROWS))
+    index = find_header([cells for _, cells in top])
+    if index is None:
+        raise ForesiftError(
+            f"{name} has no header in its first {HEADER_ROWS} rows. Name the columns in row 1."
+        )
+    return top[index][1], chain(top[index + 1 :], rows)
+
+
+def _json_grid(name: str, text: TextIO) -> Grid:
+    keys: dict[str, None] = {}
+    first_fault = ""
+    for number, record in _objects(name, text):
+        if isinstance(record, str):
+            first_fault = first_fault or f"{name}, row {number}: {record}"
+        else:
+            keys.update(dict.fromkeys(record))
+        if len(keys) > MAX_COLUMNS:
+            break
+    if not keys:
+        raise ForesiftError(first_fault or f"{name} holds only empty objects.")
+    rows = (
+        (number, record if isinstance(record, str) else [record.get(key) for key in keys])
+        for number, record in _objects(name, text)
+    )
+    return Grid(list(keys), rows)
+
+
+def _objects(name: str, text: TextIO) -> Iterator[tuple[int, dict[str, Any] | str]]:
+    for number, line in enumerate(_lines(name, text), 1):
+        if line.strip():
+            yield number, parse_object(line)
+
+
+def parse_object(text: str | bytes) -> dict[str, Any] | str:
+    """Give the cells of one JSON object by column, or the reason why `text` is no such object."""
+    try:
+        record = json.loads(text, parse_float=Decimal, object_pairs_hook=_columns_of)
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        return f"this is not a JSON object ({getattr(error, 'msg', error)}). Write one whole object a line."
+    return record if isinstance(record, dict) else "this is JSON, but no object. Write one object a line."
+
+
+def _columns_of(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Spread a list of numbers such as `colour` over the columns `colour.0`, `colour.1`, ..."""
+    cells: dict[str, Any] = {}
+    for key, value in pairs:
+        is_vector = isinstance(value, list | tuple) and value and not isinstance(value[0], str | list | dict)
+        for column, cell in ((f"{key}.{i}", x) for i, x in enumerate(value)) if is_vector else [(key, value)]:
+            if column in cells:
+                raise ValueError(f"the key {column!r} appears twice")
+            cells[column] = cell
+    return cells

@@ -1,0 +1,86 @@
+"""Labelled items with their scores at every stage, on which any policy can be replayed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from foresift.model.decision import Beliefs, Decisions, Policy, believe, decide, risk
+from foresift.model.records import LeafRates
+from foresift.model.stages import HeldOut, Trained
+from foresift.training.cascade import exit_stages
+from foresift.tree import Costs
+from foresift.tuning.evidence import Evidence
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """`weights` have mean 1, and make the `items` stand for a stream."""
+
+    trained: Trained
+    costs: Costs
+    items: HeldOut
+    weights: np.ndarray
+
+    @classmethod
+    def held_out(cls, trained: Trained, costs: Costs, priors: np.ndarray) -> Scored:
+        """The training items, weighted to a stream in which the leaves have these shares."""
+        weights = (priors / trained.counts)[trained.held_out.truth.argmax(axis=1)]
+        return cls(trained, costs, trained.held_out, weights / weights.mean())
+
+    def beliefs(self, policy: Policy) -> list[Beliefs]:
+        """What each stage believes of every item."""
+        pairs = enumerate(zip(self.items.scores, self.items.novelty.T, strict=True))
+        return [believe(self.trained, policy, number, *pair) for number, pair in pairs]
+
+    def risk(self, policy: Policy, beliefs: Sequence[Beliefs]) -> np.ndarray:
+        """The risk at each stage but the last (items, stages - 1)."""
+        return np.column_stack([risk(self.costs, policy, each) for each in beliefs])[:, :-1]
+
+    def outcome(self, policy: Policy) -> tuple[Beliefs, Decisions]:
+        """Each item at the stage where it leaves, and what is decided there."""
+        beliefs = self.beliefs(policy)
+        stages = exit_stages(self.risk(policy, beliefs), policy.cutoffs)
+        left = Beliefs(
+            stages,
+            np.choose(stages[:, None], [each.probabilities for each in beliefs]),
+            np.choose(stages[:, None], [each.gates for each in beliefs]),
+            np.choose(stages, self.items.novelty.T),
+        )
+        return left, decide(self.trained, self.costs, policy, left)
+
+    def evidence(self, policy: Policy) -> Evidence:
+        """Each item's gate scores at the stage where it leaves, from which thresholds are chosen."""
+        left, decisions = self.outcome(policy)
+        gates = np.where(decisions.unfamiliar[:, None], -np.inf, left.gates)
+        # Joint scoring knows better what each item is, which steadies the choice of local thresholds.
+        joint = self.beliefs(replace(policy, local=False))[-1].probabilities if policy.local else None
+        truth, folds = self.items.truth.argmax(axis=1), self.items.folds
+        return Evidence(
+            self.trained.tree, gates, truth, self.weights, folds, self.costs, not policy.local, joint
+        )
+
+    def charges(self, policy: Policy) -> np.ndarray:
+        """What each item would cost if it left at each stage (items, stages)."""
+        decided = (decide(self.trained, self.costs, policy, each) for each in self.beliefs(policy))
+        return np.column_stack([self.costs.charge(each.labels, self.items.truth) for each in decided])
+
+
+def leaf_rates(labels: np.ndarray, truth: np.ndarray, weights: np.ndarray, costs: Costs) -> list[LeafRates]:
+    """How each leaf fared. `labels` and `truth` are (items, leaves)."""
+    given, true, right = (np.einsum("i,ij->j", weights, each) for each in (labels, truth, labels & truth))
+    cost = (costs.false_alarm * (given - right) + costs.miss * (true - right)) / weights.sum()
+    counts, times_given, wanted = truth.sum(axis=0), labels.sum(axis=0), costs.wanted
+    return [
+        {
+            "precision": float(right[leaf] / given[leaf]) if given[leaf] else None,
+            "recall": float(right[leaf] / true[leaf]) if true[leaf] else None,
+            "count": int(counts[leaf]),
+            "given": int(times_given[leaf]),
+            "cost": float(cost[leaf]),
+            "ignored": not wanted[leaf],
+        }
+        for leaf in range(labels.shape[1])
+    ]
