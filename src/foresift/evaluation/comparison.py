@@ -14,9 +14,9 @@ import numpy as np
 from foresift.errors import ForesiftError, ItemError
 from foresift.evaluation.baseline import Baseline, flat_baseline
 from foresift.evaluation.evaluation import Evaluation
-from foresift.evaluation.intervals import Estimate, Sample
 from foresift.progress import progress
 from foresift.training.cascade import exit_stages
+from foresift.training.intervals import Estimate
 from foresift.training.planning import tune_thresholds
 from foresift.training.replay import Scored
 from foresift.tuning.auto import plain_thresholds
@@ -86,7 +86,7 @@ def compare(evaluation: Evaluation, workers: int | None = None) -> Comparison:
     The first rival takes the thresholds that need no tuning. Targets and capacities play no part.
     """
     evaluation = comparable(evaluation)
-    model, sample = evaluation.model, Sample.of(evaluation)
+    model, sample = evaluation.model, evaluation.sample
     training, test = (
         Scored.held_out(model.trained, model.costs, model.priors).evidence(model.policy),
         evaluation.evidence,
@@ -129,7 +129,7 @@ def usual_mistake(evaluation: Evaluation) -> float:
 def compute_curve(evaluation: Evaluation) -> list[dict[str, float]]:
     """The price and cost, on the evaluated items, of each point on the model's curve of the two."""
     evaluation = comparable(evaluation)
-    model, scored, sample = evaluation.model, evaluation.scored, Sample.of(evaluation)
+    model, scored, sample = evaluation.model, evaluation.scored, evaluation.sample
     risk = scored.risk(model.policy, scored.beliefs(model.policy))
     charges = scored.charges(model.policy)
     prices = np.array([stage.price for stage in model.stages])

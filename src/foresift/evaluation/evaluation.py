@@ -25,6 +25,7 @@ from foresift.progress import progress
 from foresift.project.meaning import leaf_costs, leaf_targets
 from foresift.sources.item import Example, Item
 from foresift.sources.labelled import read_labelled
+from foresift.training.intervals import Sample
 from foresift.training.labels import match_labels
 from foresift.training.replay import Scored, leaf_rates
 from foresift.tree import Concept, Costs
@@ -183,6 +184,12 @@ class Evaluation:
         shares = np.r_[self.model.priors, np.full(len(self.leaf_concepts) - len(self.model.leaves), 1e-9)]
         weights = shares[self.truth] / np.bincount(self.truth)[self.truth]
         return weights / weights.mean()
+
+    @cached_property
+    def sample(self) -> Sample:
+        numbers: dict[int, int] = {}
+        files = [numbers.setdefault(id(example), len(numbers)) for example in self.examples]
+        return Sample(self.stream_weights, np.array(files))
 
     def _at_shares(self) -> dict[str, Any] | None:
         if not self.model.project.shares:

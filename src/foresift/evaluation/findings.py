@@ -11,9 +11,9 @@ from foresift.evaluation.comparison import Comparison, comparable, compare, comp
 from foresift.evaluation.description import describe
 from foresift.evaluation.evaluation import Evaluation
 from foresift.evaluation.flows import Curve, Flow, det_curves, gate_flows
-from foresift.evaluation.intervals import Estimate, Sample
 from foresift.evaluation.mistakes import Confusions, Mistake, count_confusions, find_mistakes
 from foresift.model.verdict import Verdict
+from foresift.training.intervals import Estimate, Sample
 from foresift.tree import Concept
 
 LEAF_CURVES = 12
@@ -79,7 +79,7 @@ class Findings:
 
 def gather_findings(evaluation: Evaluation, workers: int | None = None) -> Findings:
     """Study a thorough evaluation. `silent_cost` is the cost of giving no label at all."""
-    model, sample, part = evaluation.model, Sample.of(evaluation), comparable(evaluation)
+    model, sample, part = evaluation.model, evaluation.sample, comparable(evaluation)
     scores = _scores(evaluation, sample)
     leaves = [concept for concept in scores if not model.taxonomy.children[concept]]
     gates = dict(zip(model.leaves, model.tree.leaf_gates, strict=True))
@@ -89,7 +89,7 @@ def gather_findings(evaluation: Evaluation, workers: int | None = None) -> Findi
     return Findings(
         model=describe(model),
         result=evaluation.to_dict(),
-        files=int(sample.files.max()) + 1,
+        files=sample.size,
         cost=sample.cost(evaluation.item_costs, usual_mistake(evaluation)),
         silent_cost=sample.mean(evaluation.costs.miss[evaluation.truth]),
         price=sample.mean(prices),

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from foresift.evaluation.evaluation import Evaluation
-from foresift.evaluation.intervals import Sample
 from foresift.model.model import Model
 from foresift.tree import Concept
 
@@ -96,7 +95,7 @@ def det_curves(evaluation: Evaluation, gates: Sequence[int]) -> list[Curve]:
 
     A local score means nothing to an item that a gate above has stopped, so such an item stays stopped.
     """
-    model, evidence, weights = evaluation.model, evaluation.evidence, Sample.of(evaluation).weights
+    model, evidence, weights = evaluation.model, evaluation.evidence, evaluation.sample.weights
     names, curves = gate_concepts(model), []
     passed = np.array([trace.passed for trace in evaluation.traces])
     for gate in gates:

@@ -1,17 +1,16 @@
-"""95% intervals for rates and costs, on weighted items of which some are frames of one video."""
+"""95% intervals for rates and costs, on weighted items that come in clusters, such as the frames of a video."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 from scipy.special import gammaincinv, stdtrit
 
-from foresift.evaluation.evaluation import Evaluation
-
 _TAIL = 0.025
-_SCORE = 1.959964
+_Z = NormalDist().inv_cdf(1 - _TAIL)
 
 
 @dataclass(frozen=True)
@@ -25,27 +24,30 @@ class Estimate:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Each item's weight in the stream, and the number of its file. A file is one piece of evidence."""
+    """Each item's weight in the stream, and the number of its cluster. Both have shape (items,).
+
+    A cluster (a group, a burst, a video) is one piece of evidence: its items may all be right or wrong
+    together. The numbers may have gaps. The methods take arrays of shape (items,).
+    """
 
     weights: np.ndarray
-    files: np.ndarray
+    clusters: np.ndarray
 
-    @classmethod
-    def of(cls, evaluation: Evaluation) -> Sample:
-        numbers: dict[int, int] = {}
-        files = [numbers.setdefault(id(example), len(numbers)) for example in evaluation.examples]
-        return cls(evaluation.stream_weights, np.array(files))
+    @property
+    def size(self) -> int:
+        """The number of clusters."""
+        return len(np.unique(self.clusters))
 
     def mean(self, values: np.ndarray) -> float:
         return float(np.average(values, weights=self.weights))
 
     def rate(self, hits: np.ndarray, among: np.ndarray) -> Estimate | None:
-        """Wilson's interval for the share of `hits` in `among`, at Kish's effective count of files."""
-        sizes = np.bincount(self.files[among], self.weights[among])
+        """Wilson's interval for the share of `hits` in `among`, at Kish's effective count of clusters."""
+        sizes = np.bincount(self.clusters[among], self.weights[among])
         if not sizes.sum():
             return None
         share = min(1.0, float(self.weights[hits & among].sum() / sizes.sum()))
-        slack = _SCORE**2 * float(sizes @ sizes / sizes.sum() ** 2)
+        slack = _Z**2 * float(sizes @ sizes / sizes.sum() ** 2)
         middle, reach = share + slack / 2, math.sqrt(slack * share * (1 - share) + slack**2 / 4)
         return Estimate(
             share, max(0.0, (middle - reach) / (1 + slack)), min(1.0, (middle + reach) / (1 + slack))
@@ -57,23 +59,21 @@ class Sample:
         Its upper end allows for one more mistake, at least as dear as `unseen`, so it is never zero.
         """
         mean, variance = self.mean(charges), self._variance(charges)
-        parts = np.bincount(self.files, self.weights * charges) / self.weights.sum()
-        extra = max(unseen / len(parts), float(parts @ parts) / mean if mean else 0.0)
+        parts = np.bincount(self.clusters, self.weights * charges) / self.weights.sum()
+        extra = max(unseen / self.size, float(parts @ parts) / mean if mean else 0.0)
         low = _gamma_quantile(mean, variance, _TAIL)
         return Estimate(mean, low, _gamma_quantile(mean + extra, variance + extra**2, 1 - _TAIL))
 
     def difference(self, first: np.ndarray, second: np.ndarray) -> Estimate:
         """Student's interval for the mean of `first` less that of `second`, paired item by item."""
-        mean, files = self.mean(first - second), int(self.files.max()) + 1
-        if files < 2:
+        mean, size = self.mean(first - second), self.size
+        if size < 2:
             return Estimate(mean, -math.inf, math.inf)
-        reach = stdtrit(files - 1, 1 - _TAIL) * math.sqrt(
-            self._variance(first - second) * files / (files - 1)
-        )
+        reach = stdtrit(size - 1, 1 - _TAIL) * math.sqrt(self._variance(first - second) * size / (size - 1))
         return Estimate(mean, float(mean - reach), float(mean + reach))
 
     def _variance(self, values: np.ndarray) -> float:
-        parts = np.bincount(self.files, self.weights * (values - self.mean(values))) / self.weights.sum()
+        parts = np.bincount(self.clusters, self.weights * (values - self.mean(values))) / self.weights.sum()
         return float(parts @ parts)
 
 
