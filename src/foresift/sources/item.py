@@ -73,12 +73,16 @@ WHOLE = Part()
 
 @dataclass(frozen=True)
 class Item:
-    """One thing to classify. An item with an `error` has no content and becomes an error verdict."""
+    """One thing to classify. An item with an `error` has no content and becomes an error verdict.
+
+    `sequence` names the burst, such as a camera trap's, that a photo belongs to.
+    """
 
     id: str
     content: Content = None
     part: Part = WHOLE
     error: str | None = None
+    sequence: str | None = None
 
     @property
     def time(self) -> float | None:

@@ -20,7 +20,7 @@ import numpy as np
 from foresift.errors import ForesiftError, ItemError, UsageError
 from foresift.sources.folders import TABLE_ENDINGS, walk
 from foresift.sources.item import Item, Picture, Row, Sound
-from foresift.sources.media.formats import HEAD_BYTES, identify, identify_file, printable
+from foresift.sources.media.formats import identify, printable
 from foresift.sources.media.images import decode_image
 from foresift.sources.media.sound import MAX_CLIP_SECONDS, decode_sound, read_windows
 from foresift.sources.tables.table import open_table, table_of_object
@@ -35,7 +35,8 @@ class Reading:
     """How files and streams become a model's items.
 
     Pictures are decoded to a smaller side of at least `size` (0 for full size), video gives `fps` frames a second,
-    and sound is cut into windows of `window` seconds. `reuse` asks for a signature with each video frame.
+    and sound is cut into windows of `window` seconds that start `hop` seconds apart (None: end to end).
+    `reuse` asks for a signature with each video frame.
     """
 
     kind: Kind
@@ -43,6 +44,7 @@ class Reading:
     window: float = 5.0
     fps: float = 2.0
     reuse: bool = False
+    hop: float | None = None
 
     def __post_init__(self) -> None:
         if not (self.fps > 0 and math.isfinite(self.fps)):
@@ -115,7 +117,7 @@ class _Pictures(Kind):
     name, noun = "image", "pictures"
 
     def expand(self, entry: Item, content: str | bytes, reading: Reading, skip: int) -> Iterator[Item]:
-        found = identify_file(content) if isinstance(content, str) else identify(content[:HEAD_BYTES])
+        found = identify(content)
         if found is None or found.medium == "image":
             return islice([entry], skip, None)
         if found.medium == "sound":
@@ -168,7 +170,7 @@ class _Rows(Kind):
         if os.path.isdir(source):
             return (row for table in walk(source, tables=True) for row in Reading(self).expand(table))
         _require(source)
-        if identify_file(source) is None:
+        if identify(source) is None:
             return _feature_rows(source)
         error = "This is an image, a video or a sound, and the model takes rows of a table."
         return iter([Item(printable(source), error=error)])
@@ -194,13 +196,13 @@ def kind_named(name: str) -> Kind:
 
 def is_timed(path: str) -> bool:
     """Whether a file is a video or a sound, by its first bytes."""
-    found = identify_file(path)
+    found = identify(path)
     return found is not None and found.medium != "image"
 
 
 def is_table(path: str) -> bool:
     """Whether a file that the user named is meant as a table."""
-    return path.lower().endswith((*TABLE_ENDINGS, ".txt", ".json")) and identify_file(path) is None
+    return path.lower().endswith((*TABLE_ENDINGS, ".txt", ".json")) and identify(path) is None
 
 
 def _require(source: str) -> None:

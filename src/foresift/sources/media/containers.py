@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -26,7 +25,7 @@ _OPTIONS = {"avi": {"fflags": "+sortdts"}}
 @contextmanager
 def open_container(content: str | bytes, wanted: str) -> Iterator[InputContainer]:
     """Open a path or a file's bytes, or raise `ItemError`. `wanted` is "a video" or "a sound"."""
-    with io.BytesIO(content) if isinstance(content, bytes) else open_file(content) as file:
+    with open_file(content) as file:
         try:
             head = file.read(HEAD_BYTES)
             found = identify(head)

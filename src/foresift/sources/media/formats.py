@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import stat
@@ -71,23 +72,23 @@ DEMUXERS = frozenset(found.reader for _, found in _SIGNATURES if found.medium !=
 """The only demuxers that may see a file. None of them is a playlist."""
 
 
-def identify(head: bytes) -> Format | None:
-    """Name the format of a file that starts with `head`, or give None."""
-    match = _PATTERN.match(head)
+def identify(content: str | bytes) -> Format | None:
+    """Name the format of a path or a file's bytes, or give None if it has none of ours or cannot be read."""
+    try:
+        with open_file(content) as file:
+            match = _PATTERN.match(file.read(HEAD_BYTES))
+    except (ItemError, OSError):
+        return None
     return _SIGNATURES[match.lastindex - 1][1] if match and match.lastindex else None
 
 
-def identify_file(path: str) -> Format | None:
-    """Name the format of a file, or give None if it has none of ours or cannot be read."""
-    try:
-        with open_file(path) as file:
-            return identify(file.read(HEAD_BYTES))
-    except (ItemError, OSError):
-        return None
+identify_file = identify
 
 
-def open_file(path: str) -> BinaryIO:
-    """Open a regular file for reading. Opening a pipe or a device could wait for ever, so it is refused."""
+def open_file(path: str | bytes) -> BinaryIO:
+    """Open a regular file, or a file's bytes. Opening a pipe or a device could wait for ever, so it is refused."""
+    if isinstance(path, bytes):
+        return io.BytesIO(path)
     try:
         mode = os.stat(path).st_mode
         if not stat.S_ISREG(mode):

@@ -65,7 +65,7 @@ def decode_image(content: str | bytes | Image.Image | np.ndarray, size: int) -> 
 
 
 def _decode_file(file: BinaryIO, size: int) -> Image.Image:
-    image = _open(file)
+    image = open_image(file)
     _check_size(image.size, MAX_JPEG_PIXELS if image.format == "JPEG" else MAX_PIXELS)
     if size > 0 and image.format == "JPEG":
         image.draft(None, (size, size))
@@ -73,7 +73,8 @@ def _decode_file(file: BinaryIO, size: int) -> Image.Image:
     return _as_shown(image)
 
 
-def _open(file: BinaryIO) -> Image.Image:
+def open_image(file: BinaryIO) -> Image.Image:
+    """Read a picture's header, or raise `ItemError` if the file is no picture. No pixel is decoded."""
     head = file.read(HEAD_BYTES)
     file.seek(0)
     found = identify(head)
