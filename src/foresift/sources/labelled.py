@@ -16,6 +16,7 @@ from foresift.errors import ForesiftError, name_some
 from foresift.sources.folders import walk_with_folders
 from foresift.sources.item import Example, Item, Row
 from foresift.sources.kinds import PICTURES, ROWS, SOUND, Kind
+from foresift.sources.layout import AUTOMATIC, Layout
 from foresift.sources.media.formats import identify_file, printable
 from foresift.sources.tables.table import Table, TableRow, open_table
 from foresift.tree.taxonomy import split_label
@@ -39,7 +40,11 @@ class Labelled:
 
 
 def read_labelled(
-    data: str | os.PathLike[str], kind: Kind | None = None, *, need_labels: bool = True
+    data: str | os.PathLike[str],
+    kind: Kind | None = None,
+    layout: Layout = AUTOMATIC,
+    *,
+    need_labels: bool = True,
 ) -> Labelled:
     """Read `data` for a model of `kind`, or for the kind that most of its files have.
 
@@ -56,7 +61,7 @@ def read_labelled(
     elif not need_labels and kind is not ROWS and identify_file(path):
         examples = [Example(Item(printable(path), path), (), printable(path))]
     else:
-        with open_table(path) as table:
+        with open_table(path, layout=layout) as table:
             if kind is ROWS or (kind is None and "path" not in table.header.reserved):
                 examples = _from_rows(table, table.features(), need_labels)
                 return Labelled(ROWS, examples if kind else _only_features(table, examples))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -14,15 +15,20 @@ from threadpoolctl import threadpool_limits
 from foresift.cores import in_batches, map_on_threads
 from foresift.errors import ForesiftError, ItemError
 from foresift.progress import progress
-from foresift.sources.item import Example, Item
-from foresift.sources.kinds import Reading
-from foresift.training.labels import Truth, match_labels
+from foresift.project.schema import Project
+from foresift.sources.item import Example, Item, Row
+from foresift.sources.kinds import Kind, Reading
+from foresift.sources.labelled import read_labelled
+from foresift.sources.layout import AUTOMATIC, Layout
+from foresift.training.labels import Truth, implied_taxonomy, match_labels
 from foresift.tree import Taxonomy
 from foresift.views.cache import ViewCache
 from foresift.views.features import Features
 from foresift.views.view import View
 
 log = logging.getLogger(__name__)
+
+Data = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +49,12 @@ class Dataset:
     def of(cls, examples: Sequence[Example], taxonomy: Taxonomy, reading: Reading) -> Dataset:
         """Match the examples' labels to the taxonomy. Nothing is decoded yet."""
         return cls(reading, taxonomy, examples, match_labels(examples, taxonomy))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The feature columns of a table, in its order; none for files."""
+        first = self.examples[0].item.content if self.examples else None
+        return first.columns if isinstance(first, Row) else ()
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -109,6 +121,40 @@ class Dataset:
         digests = [hashlib.sha256(b"".join(part.tobytes() for part in row)).digest() for row in rows]
         telling = len(set(digests)) > len(digests) / 10  # With fewer distinct rows, equal ones are chance.
         return replace(self, digests=digests if telling else [None] * len(digests), features=features)
+
+
+def read_dataset(paths: Sequence[Data], project: Project, kind: Kind | None = None) -> Dataset:
+    """Read labelled folders or tables to train on. Nothing is decoded yet.
+
+    The taxonomy is the project's, or else the one that the labels imply. `kind` is what the chosen views take, if
+    they say; it applies to files, which otherwise have the kind that most of the first path's have.
+    """
+    layout = _layout(project)
+    first = read_labelled(paths[0], layout=layout)
+    kind = first.kind if first.kind.tabular else kind or first.kind
+    later = [example for path in paths[1:] for example in read_labelled(path, kind, layout).examples]
+    taxonomy = project.taxonomy or implied_taxonomy(first.examples, later)
+    return Dataset.of([*first.examples, *later], taxonomy, Reading(kind))
+
+
+def read_test_set(paths: Sequence[Data], project: Project, reading: Reading, taxonomy: Taxonomy) -> Dataset:
+    """Read labelled data to judge a model by, given the model's `reading` and `taxonomy`.
+
+    The dataset's taxonomy is the model's, followed by the concepts that only the data has.
+    """
+    layout = replace(_layout(project), taxonomy=taxonomy)
+    examples = [example for path in paths for example in read_labelled(path, reading.kind, layout).examples]
+    return Dataset.of(examples, taxonomy, reading)
+
+
+def read_unlabelled(path: Data, project: Project, kind: Kind | None = None) -> Dataset:
+    """Read the items of a file, folder or table, whatever labels they have."""
+    found = read_labelled(path, kind, _layout(project), need_labels=False)
+    return Dataset.of(found.examples, project.taxonomy or Taxonomy(()), Reading(found.kind))
+
+
+def _layout(project: Project) -> Layout:
+    return getattr(project, "layout", AUTOMATIC)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import numpy as np
 from foresift.errors import ForesiftError, UsageError, name_some
 from foresift.sources.item import Example
 from foresift.tree import BinaryTree, Concept, Taxonomy
+from foresift.tree.taxonomy import fold
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +21,18 @@ Truth = tuple[Concept, ...]
 
 MAX_LEAVES = 5_000
 MAX_ITEMS_BY_LEAVES = 100_000_000
+
+
+def implied_taxonomy(first: Sequence[Example], later: Sequence[Example]) -> Taxonomy:
+    """Later data, such as a review sheet, may write `tennis` for the first data's `racquet/tennis`."""
+    labels = [label for example in first for label in example.labels]
+    known = Taxonomy.from_labels(labels)
+    names = {fold(concept[-1]) for concept in known.concepts}
+    new = [label for each in later for label in each.labels if len(label) > 1 or fold(label[0]) not in names]
+    taxonomy = Taxonomy.from_labels([*labels, *new])
+    if added := sorted(set(taxonomy.leaves) - set(known.concepts)):
+        log.warning("New concepts, which the first data lacks: %s.", name_some(map(taxonomy.name, added)))
+    return taxonomy
 
 
 def match_labels(examples: Sequence[Example], taxonomy: Taxonomy) -> list[Truth]:

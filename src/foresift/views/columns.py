@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from foresift.errors import ItemError, name_some
-from foresift.sources.item import Row
+from foresift.sources.item import Example, Row
 from foresift.sources.kinds import ROWS, Kind
 from foresift.tree.taxonomy import fold
 
@@ -32,6 +33,14 @@ class ColumnView:
         self.name = self.family = name
         self.columns = tuple(columns)
         self._last: tuple[tuple[str, ...], np.ndarray] | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """What a model stores of the view, as JSON."""
+        return {"name": self.name, "fingerprint": self.fingerprint, "columns": self.columns}
+
+    @classmethod
+    def from_dict(cls, entry: Mapping[str, Any]) -> ColumnView:
+        return cls(entry["name"], list(map(str, entry["columns"])))
 
     def extract(self, batch: Sequence[Row]) -> np.ndarray:
         return np.array([self._vector(row) for row in batch])
@@ -88,3 +97,9 @@ def column_views(columns: Sequence[str]) -> list[ColumnView]:
         name = _view_of(column)
         groups.setdefault(fold(name), (name, []))[1].append(column)
     return [ColumnView(name, members) for name, members in groups.values()]
+
+
+def table_views(examples: Sequence[Example]) -> list[ColumnView]:
+    """Give the views of a feature table, fitted to these rows; none for files."""
+    first = examples[0].item.content if examples else None
+    return column_views(first.columns) if isinstance(first, Row) else []

@@ -13,6 +13,7 @@ from typing import Any
 
 from foresift.errors import ForesiftError
 from foresift.sources.item import Item, Row
+from foresift.sources.layout import AUTOMATIC, Layout
 from foresift.sources.media.formats import printable
 from foresift.sources.tables.cells import NumberReader, as_text, is_blank, looks_like_quantity, looks_numeric
 from foresift.sources.tables.grids import Grid, NumberedRow, open_grid, parse_object
@@ -33,13 +34,13 @@ class TableRow:
 
 
 @contextmanager
-def open_table(path: str, content: bytes | None = None) -> Iterator[Table]:
+def open_table(path: str, content: bytes | None = None, layout: Layout = AUTOMATIC) -> Iterator[Table]:
     """Open the table at `path`, or the one in `content` under that name. `ForesiftError` if it is none."""
     with open_grid(printable(path), path if content is None else content) as grid:
         yield Table(path, grid)
 
 
-def table_of_object(name: str, content: bytes) -> Table | None:
+def table_of_object(name: str, content: bytes, layout: Layout = AUTOMATIC) -> Table | None:
     """Give the one-row table of a JSON object, however it is laid out, or None if `content` is no object."""
     record = parse_object(content)
     if isinstance(record, str) or not record:
