@@ -10,12 +10,10 @@ from svm import svm_oracle as oracle
 
 from foresift import MultiplexSVC
 from foresift.svm.kernels import fit_kernel
-from foresift.svm.landmark import BIAS_FEATURE
-from foresift.svm.multiplex import Multiplex, Plan, View
-from foresift.svm.placement import Placement
-from foresift.svm.problem import Problem
+from foresift.svm.landmark import BIAS_FEATURE, Placement
+from foresift.svm.multiplex import Multiplex, ScaledView, SolverSettings
+from foresift.svm.problem import SVMProblem, dual_objective
 from foresift.svm.tasks import ViewData, fit_tasks
-from foresift.svm.weighting import dual_objective
 
 LABELLED, NODES, STRENGTH, COST = 30, 45, 2.0, 3.0
 GRAPHS = ("plain", "knn", "within_class")
@@ -35,16 +33,16 @@ class Case:
         self.bases = [oracle.base(*gram, L, STRENGTH, LABELLED) for gram in self.grams for L in laplacians]
 
     def machine(self, solver="exact"):
-        plan = Plan(solver, GRAPHS, STRENGTH, Placement.uniform(NODES, NODES, 0), 0)
+        plan = SolverSettings(solver, GRAPHS, STRENGTH, Placement.uniform(NODES, NODES, 0), 0)
         kernels = [fit_kernel("rbf", nodes, False) for nodes in self.nodes]
         views = [
-            View.build(kernel, kernel.scaled(nodes, np.float64), LABELLED, plan)
+            ScaledView.build(kernel, kernel.scaled(nodes, np.float64), LABELLED, plan)
             for kernel, nodes in zip(kernels, self.nodes, strict=True)
         ]
         return Multiplex(views, np.full(2, 0.5), self.y, plan)
 
     def problem(self, squared=True, tolerance=1e-9):
-        return Problem(self.targets, np.full(LABELLED, COST), squared, tolerance, 100_000)
+        return SVMProblem(self.targets, np.full(LABELLED, COST), squared, tolerance, 100_000)
 
     def collapsed_scores(self, machine, fitted):
         coefficients, bias = machine.collapse(fitted)
@@ -219,10 +217,12 @@ def test_7_loose_coordinate_descent_is_near_newton():
     X, y = oracle.blobs(1000, 3, spread=2)
     kernel, plan = (
         fit_kernel("rbf", X, False),
-        Plan("landmark", ("plain",), 1, Placement.uniform(3000, 100, 0), 0),
+        SolverSettings("landmark", ("plain",), 1, Placement.uniform(3000, 100, 0), 0),
     )
-    machine = Multiplex([View.build(kernel, kernel.scaled(X, np.float32), len(y), plan)], np.ones(1), y, plan)
-    problem = Problem(oracle.one_against_rest(y), np.full(len(y), COST))
+    machine = Multiplex(
+        [ScaledView.build(kernel, kernel.scaled(X, np.float32), len(y), plan)], np.ones(1), y, plan
+    )
+    problem = SVMProblem(oracle.one_against_rest(y), np.full(len(y), COST))
     fitted = machine.fit(problem, 2)
     duals, features = fitted.solution.duals, np.c_[fitted.mixture.features, np.full(len(y), BIAS_FEATURE)]
     energy = machine.energies(duals)[0] + np.sum((fitted.solution.bias / BIAS_FEATURE) ** 2)

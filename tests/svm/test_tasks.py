@@ -12,8 +12,8 @@ from foresift.svm.tasks import ViewData, fit_tasks
 def solver(request, monkeypatch):
     """Lower the limits, so that small data reaches the landmark solver."""
     if request.param == "landmark":
-        monkeypatch.setattr(multiplex, "_EXACT_ROWS", 0)
-        monkeypatch.setattr(multiplex, "_LANDMARKS_PER_VIEW", (60, 60))
+        monkeypatch.setattr(multiplex, "EXACT_ROWS", 0)
+        monkeypatch.setattr(multiplex, "LANDMARKS_PER_VIEW", (60, 60))
     return request.param
 
 

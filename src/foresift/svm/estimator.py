@@ -4,30 +4,26 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from foresift.errors import UsageError
 from foresift.svm import inputs, multiplex
 from foresift.svm.kernels import Kernel, row_blocks
-from foresift.svm.multiplex import Plan
-from foresift.svm.placement import Placement
-from foresift.svm.problem import Problem
+from foresift.svm.landmark import Placement
+from foresift.svm.multiplex import SolverSettings
+from foresift.svm.problem import SVMProblem
 from foresift.svm.shares import KernelSelector
 
 _FLOATS = [np.float64, np.float32]
-_REFEREE_FOLDS = 10
-_POSITIVE = Interval(Real, 0, None, closed="neither")
-_COUNT = Interval(Integral, 1, None, closed="left")
+_SELECTOR_FOLDS = 10
 
 
 class MultiplexSVC(ClassifierMixin, BaseEstimator):
@@ -90,27 +86,6 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
     array([0, 0])
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "views": ["array-like", None],
-        "kernel": [str, "array-like"],
-        "graphs": [str, "array-like"],
-        "graph_strength": [Interval(Real, 0, None, closed="left"), None],
-        "n_neighbors": [_COUNT],
-        "p": [Interval(Real, 1, np.inf, closed="both")],
-        "C": [_POSITIVE],
-        "loss": [StrOptions({"squared_hinge", "hinge"})],
-        "gamma": [_POSITIVE, None],
-        "degree": [_COUNT],
-        "standardize": [StrOptions({"auto"}), "boolean"],
-        "view_shares": [StrOptions({"auto", "equal"})],
-        "class_weight": [StrOptions({"balanced"}), dict, None],
-        "solver": [StrOptions({"auto", "exact", "landmark"})],
-        "n_landmarks": [_COUNT, None],
-        "tol": [_POSITIVE],
-        "max_iter": [_COUNT],
-        "random_state": ["random_state"],
-    }
-
     def __init__(
         self,
         views: Sequence[int] | None = None,
@@ -168,28 +143,26 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
         adjacency : sparse matrix, or a list or dict of them, default=None
             Your own graphs, over the rows of `X` followed by those of `X_unlabeled`.
         """
-        self._validate_params()
+        inputs.check_parameters(self.get_params(deep=False))
         X, y = validate_data(self, X, y, dtype=_FLOATS)
         columns = inputs.view_columns(self.views, X.shape[1])
         kinds = inputs.kernel_kinds(self.kernel, len(columns))
-        classes, weights = self._encode(
-            y, _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
-        )
+        classes, weights = self._encode(y, inputs.row_weights(sample_weight, len(X)))
         if adjacency is None and "precomputed" not in kinds:  # Otherwise a row's position has a meaning.
             distinct, weights = inputs.merge_duplicates(X, classes, weights)
             X, classes = X[distinct], classes[distinct]
         if X_unlabeled is not None:
             X = np.vstack([X, self._checked_unlabeled(X_unlabeled)])
-        plan = self._plan(len(X), len(classes), len(columns), adjacency)
-        problem = self._problem(classes, weights, plan.seed)
+        settings = self._settings(len(X), len(classes), len(columns), adjacency)
+        problem = self._problem(classes, weights, settings.seed)
         classes = np.where(weights > 0, classes, -1)
         raws = [X[:, own] for own in columns]
-        kernels, shares = self._choose_kernels(kinds, raws, classes, plan.seed)
-        kept = np.flatnonzero(shares).tolist()
-        dtype = np.float64 if plan.solver == "exact" else np.float32
+        kernels, view_weights = self._choose_kernels(kinds, raws, classes, settings.seed)
+        kept = np.flatnonzero(view_weights).tolist()
+        dtype = np.float64 if settings.solver == "exact" else np.float32
         scaled = [kernels[number].scaled(raws[number], dtype) for number in kept]
         machine = multiplex.assemble(
-            [kernels[number] for number in kept], scaled, shares[kept], classes, problem, plan
+            [kernels[number] for number in kept], scaled, view_weights[kept], classes, problem, settings
         )
         if not any(base.scale for base in machine.bases):
             raise UsageError(
@@ -204,8 +177,8 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
             (number, columns[number], kernels[number], space.anchors, own.astype(dtype))
             for number, space, own in zip(kept, machine.spaces, coefficients, strict=True)
         ]
-        self.graphs_, self.solver_ = plan.graphs, plan.solver
-        self.weights_ = np.zeros((len(columns), len(plan.graphs)))
+        self.graphs_, self.solver_ = settings.graphs, settings.solver
+        self.weights_ = np.zeros((len(columns), len(settings.graphs)))
         self.weights_[kept] = [list(row.values()) for row in machine.weights_by_graph(fitted)]
         self.converged_, self.n_iter_ = fitted.converged, fitted.rounds
         if not self.converged_:
@@ -270,7 +243,7 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
             validate_data(self, rows, reset=False, skip_check_array=True)
         return array
 
-    def _plan(self, rows: int, labelled: int, views: int, adjacency: Any) -> Plan:
+    def _settings(self, rows: int, labelled: int, views: int, adjacency: Any) -> SolverSettings:
         own = inputs.own_graphs(adjacency, rows)
         automatic = isinstance(self.graphs, str) and self.graphs == "auto"
         chosen = multiplex.default_graphs(labelled, rows - labelled, views) if automatic else self.graphs
@@ -283,25 +256,25 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
         seed = int(check_random_state(self.random_state).randint(2**31))
         solver = multiplex.choose_solver(self.solver, rows, labelled, views, graphs)
         placement = Placement.uniform(rows, self.n_landmarks or multiplex.default_landmarks(views), seed)
-        return Plan(solver, graphs, strength, placement, seed, self.n_neighbors, own)
+        return SolverSettings(solver, graphs, strength, placement, seed, self.n_neighbors, own)
 
-    def _problem(self, classes: np.ndarray, weights: np.ndarray, seed: int) -> Problem:
+    def _problem(self, classes: np.ndarray, weights: np.ndarray, seed: int) -> SVMProblem:
         positives = np.arange(1 if len(self.classes_) == 2 else 0, len(self.classes_))
         targets = np.where(classes[:, None] == positives, np.int8(1), np.int8(-1)) * (weights > 0)[:, None]
-        costs = self.C * np.where(weights > 0, weights, 1)
-        return Problem(targets, costs, self.loss == "squared_hinge", self.tol, self.max_iter, seed)
+        C = self.C * np.where(weights > 0, weights, 1)
+        return SVMProblem(targets, C, self.loss == "squared_hinge", self.tol, self.max_iter, seed)
 
     def _choose_kernels(
         self, kinds: Sequence[str], raws: Sequence[np.ndarray], classes: np.ndarray, seed: int
     ) -> tuple[list[Kernel], np.ndarray]:
-        """Return each view's kernel and share."""
+        """Return each view's kernel, and the (views,) weights, which sum to 1."""
         for number, (kind, raw) in enumerate(zip(kinds, raws, strict=True)):
             inputs.check_not_negative(kind, raw, number)
             if kind == "precomputed":
                 inputs.check_precomputed(raw, number)
         folds = np.empty(len(classes), np.intp)
         shuffled = np.lexsort((np.random.default_rng(seed).random(len(classes)), classes))
-        folds[shuffled] = np.arange(len(classes)) % _REFEREE_FOLDS
+        folds[shuffled] = np.arange(len(classes)) % _SELECTOR_FOLDS
         selector = KernelSelector(classes, folds, seed)
         standardize = None if self.standardize == "auto" else bool(self.standardize)
         gamma = self.gamma or multiplex.default_gamma(classes)

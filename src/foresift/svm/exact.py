@@ -8,14 +8,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from numba import njit
 from scipy.linalg import lu_factor, lu_solve
 
-from foresift.svm.descent import descend_on_kernel
 from foresift.svm.graphs import Laplacian
 from foresift.svm.kernels import Kernel, normalise, unit_factor
-from foresift.svm.problem import Base, Problem, Solution
+from foresift.svm.problem import FAST_MATH, Base, SVMProblem, SVMSolution
 
-_ORDERS = 61
+_ORDERS = 61  # Shuffles of the rows, drawn once and used in turn.
 
 
 class ExactSpace:
@@ -84,7 +84,7 @@ class ExactMixture:
         for base, weight in zip(bases, weights, strict=True):
             self.gram += float(weight * base.scale) * spaces[base.view].block(base)
 
-    def solve(self, problem: Problem, start: Solution | None) -> Solution:
+    def solve(self, problem: SVMProblem, start: SVMSolution | None) -> SVMSolution:
         targets, constants = problem.split_off_one_sided()
         targets = np.ascontiguousarray(targets.T)
         duals = (
@@ -95,18 +95,66 @@ class ExactMixture:
         rows = np.tile(np.arange(len(self.gram)), (_ORDERS, 1))
         orders = np.random.default_rng(problem.seed).permuted(rows, axis=1)
         # A larger penalty finds the bias sooner, and makes every other step shorter.
-        penalty = 0.1 * (1 + 0.5 / float(np.median(problem.costs)))
+        penalty = 0.1 * (1 + 0.5 / float(np.median(problem.C)))
         ridge, ceiling = problem.ridge, problem.ceiling
         converged = True
         for task in np.flatnonzero(constants == 0):
             state = (duals[task], outputs[task], bias[task])
-            limits = (problem.tolerance, problem.max_passes)
-            bias[task], done = descend_on_kernel(
-                self.gram, targets[task], ridge, ceiling, *state, penalty, orders, *limits
+            limits = (float(problem.tolerance), int(problem.max_passes))
+            bias[task], done = _descend(
+                self.gram, (targets[task], ridge, ceiling), state, penalty, orders, limits
             )
             converged &= done
         bias = np.where(constants == 0, bias, constants)
-        return Solution(duals.T, bias, outputs.T + bias.astype(outputs.dtype), converged)
+        return SVMSolution(duals.T, bias, outputs.T + bias.astype(outputs.dtype), converged)
+
+
+@njit(cache=True, nogil=True, fastmath=FAST_MATH)
+def _descend(
+    gram: np.ndarray,
+    task: tuple[np.ndarray, np.ndarray, np.ndarray],
+    state: tuple[np.ndarray, np.ndarray, float],
+    penalty: float,
+    orders: np.ndarray,
+    limits: tuple[float, int],
+) -> tuple[float, bool]:
+    """Solve one task by dual coordinate descent, updating `duals` and `outputs` (gram @ duals) in place.
+
+    The bias is the multiplier of the constraint sum(duals) = 0, found by the method of multipliers with the
+    given penalty. Returns the bias and whether the tolerance was met.
+    """
+    (targets, ridge, ceiling), (duals, outputs, bias), (tolerance, max_passes) = task, state, limits
+    count = len(targets)
+    total = 0.0
+    for row in range(count):
+        total += duals[row]
+    for sweep in range(max_passes):
+        worst = 0.0
+        for position in range(count):
+            row = orders[sweep % len(orders), position]
+            sign = targets[row]
+            if sign == 0:
+                continue
+            alpha = sign * duals[row]
+            slope = sign * (outputs[row] + bias + penalty * total) - 1.0 + ridge[row] * alpha
+            if (alpha <= 0.0 and slope >= 0.0) or (alpha >= ceiling[row] and slope <= 0.0):
+                continue
+            worst = max(worst, abs(slope))
+            if abs(slope) < 0.3 * tolerance:  # Too small a step to be worth a pass over the row.
+                continue
+            moved = min(max(alpha - slope / (gram[row, row] + penalty + ridge[row]), 0.0), ceiling[row])
+            change = sign * (moved - alpha)
+            duals[row] = sign * moved
+            total += change
+            step = gram.dtype.type(change)
+            for other in range(count):
+                outputs[other] += step * gram[row, other]
+        drift = penalty * total
+        if worst <= tolerance and abs(drift) <= tolerance:
+            return bias + drift, True
+        if worst <= max(tolerance, 10.0 * abs(drift)):
+            bias += drift
+    return bias + penalty * total, False
 
 
 def _unit_scale(block: np.ndarray) -> float:

@@ -4,18 +4,61 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import check_array
 
 from foresift.errors import UsageError, suggest
 from foresift.svm import graphs
 from foresift.svm.graphs import GRAPHS, Laplacian
 from foresift.svm.kernels import KINDS, centred
 
-_PROBE_ROWS = 500
+_PROBE_ROWS = 500  # Rows of a precomputed kernel whose eigenvalues are checked.
+_COUNTS = ("n_neighbors", "degree", "n_landmarks", "max_iter")
+_OPTIONAL = ("graph_strength", "gamma", "n_landmarks")
+_CHOICES = {
+    "loss": ("squared_hinge", "hinge"),
+    "standardize": ("auto", True, False),
+    "view_shares": ("auto", "equal"),
+    "solver": ("auto", "exact", "landmark"),
+}
+
+
+def check_parameters(given: Mapping[str, Any]) -> None:
+    """Refuse a number out of range, or an unknown choice, among the estimator's parameters."""
+
+    def require(name: str, valid: bool, wanted: str) -> None:
+        if not valid and not (name in _OPTIONAL and given[name] is None):
+            raise UsageError(f"The {name!r} parameter of MultiplexSVC must be {wanted}, not {given[name]!r}.")
+
+    numbers = {name: float(value) if isinstance(value, Real) else np.nan for name, value in given.items()}
+    for name in _COUNTS:
+        require(name, isinstance(given[name], Integral) and numbers[name] >= 1, "a whole number from 1 up")
+    for name in ("C", "gamma", "tol"):
+        require(name, 0 < numbers[name] < np.inf, "a number above 0")
+    require("graph_strength", 0 <= numbers["graph_strength"] < np.inf, "a number from 0 up")
+    require("p", numbers["p"] >= 1, "a number from 1 up to infinity")
+    for name, choices in _CHOICES.items():
+        require(name, np.isscalar(given[name]) and given[name] in choices, f"one of {choices}")
+    for name in ("views", "kernel", "graphs"):
+        require(name, np.iterable(given[name]) or (name == "views" and given[name] is None), "a list")
+
+
+def row_weights(sample_weight: Any, rows: int) -> np.ndarray:
+    """Return (rows,) weights from None, one number, or a number for each row."""
+    if sample_weight is None or isinstance(sample_weight, Real):
+        sample_weight = np.full(rows, 1 if sample_weight is None else sample_weight)
+    weights = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, ensure_non_negative=True, input_name="sample_weight"
+    )
+    if weights.shape != (rows,):
+        raise UsageError(
+            f"sample_weight has shape {weights.shape}, but X has {rows} rows. Give one for each."
+        )
+    return weights
 
 
 def view_columns(views: Sequence[int] | None, columns: int) -> list[slice]:

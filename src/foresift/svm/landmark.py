@@ -8,16 +8,17 @@ weight of a constant feature, and so is regularised.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from numba import njit
 from scipy import sparse
 from scipy.linalg import blas, cholesky, inv, lapack
 
-from foresift.svm.descent import sweep_features
 from foresift.svm.graphs import Laplacian
 from foresift.svm.kernels import Kernel, row_blocks, unit_factor
-from foresift.svm.placement import Placement, centres
-from foresift.svm.problem import Base, Problem, Solution
+from foresift.svm.problem import FAST_MATH, Base, SVMProblem, SVMSolution
+from foresift.svm.scorer import snap
 
 # A landmark is left out if the others explain all but this many roundings of it.
 _REDUNDANT = 200
@@ -25,7 +26,61 @@ _REDUNDANT = 200
 _LOOSENESS = 100
 # The constant feature. A larger one regularises the bias less, and makes every step shorter.
 BIAS_FEATURE = 0.4
-_LAPLACIAN_COLUMNS = 256
+_LAPLACIAN_COLUMNS = 256  # Features multiplied at once; bounds the temporary arrays.
+_KMEANS_STEPS = 2  # Each costs about as much as the features themselves.
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """Where landmarks go: on rows drawn at random, then moved by a few steps of weighted k-means."""
+
+    starts: np.ndarray  # (landmarks,) the rows drawn
+    groups: np.ndarray  # (rows,) k-means never mixes two groups
+    weights: np.ndarray  # (rows,)
+
+    @classmethod
+    def uniform(cls, rows: int, count: int, seed: int) -> Placement:
+        """Treat all rows alike. No label has a say, so held-out scores stay honest."""
+        return cls.weighted(np.zeros(rows, np.intp), np.ones(rows), count, seed)
+
+    @classmethod
+    def weighted(cls, groups: np.ndarray, weights: np.ndarray, count: int, seed: int) -> Placement:
+        """Draw rows in proportion to their weights, which are above zero."""
+        waits = np.random.default_rng(seed).exponential(size=len(weights)) / weights
+        return cls(np.sort(np.argsort(waits)[:count]), groups, weights)
+
+    def on_rows(self) -> sparse.csr_array:
+        """Return the (landmarks, rows) membership that leaves each landmark on its starting row."""
+        return sparse.eye_array(len(self.weights), dtype=np.float32, format="csr")[self.starts]
+
+    def on_clusters(self, rows: np.ndarray) -> sparse.csr_array:
+        """Return the (landmarks, rows) membership after k-means within each group."""
+        members = self.on_rows()
+        for _ in range(_KMEANS_STEPS):
+            landmarks = _centres(members, rows)
+            owners = self.groups[members.indices[members.indptr[:-1]]]
+            nearest = np.full(len(rows), -1)
+            for group in np.unique(owners):
+                own, inside = np.flatnonzero(owners == group), np.flatnonzero(self.groups == group)
+                nearest[inside] = own[_nearest(rows, inside, landmarks[own])]
+            placed = np.flatnonzero(nearest >= 0)
+            used, clusters = np.unique(nearest[placed], return_inverse=True)
+            entries = (self.weights[placed].astype(np.float32), (clusters, placed))
+            members = sparse.csr_array(entries, shape=(len(used), len(rows)))
+        return members
+
+
+def _centres(members: sparse.csr_array, rows: np.ndarray) -> np.ndarray:
+    """Return each landmark's weighted mean, snapped so that a scorer holds the very points trained on."""
+    return snap((members @ rows) / members.sum(axis=1)[:, None]).astype(rows.dtype, copy=False)
+
+
+def _nearest(rows: np.ndarray, chosen: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+    half_norms = np.einsum("ij,ij->i", landmarks, landmarks) / 2
+    blocks = row_blocks(len(chosen))
+    return np.concatenate(
+        [(rows[chosen[block]] @ landmarks.T - half_norms).argmax(axis=1) for block in blocks]
+    )
 
 
 class LandmarkSpace:
@@ -38,7 +93,7 @@ class LandmarkSpace:
         chosen = placement.starts
         if kernel.kind == "rbf" and len(chosen) < len(rows):
             members = placement.on_clusters(rows)
-            landmarks = centres(members, rows)
+            landmarks = _centres(members, rows)
         else:
             members, landmarks = placement.on_rows(), kernel.anchors(rows, chosen)
         among = kernel.between(rows[chosen] if kernel.kind == "precomputed" else landmarks, landmarks)
@@ -117,7 +172,7 @@ class LandmarkSpace:
 
     def anchors_without(self, held_out: np.ndarray) -> np.ndarray:
         members = self._members @ sparse.diags_array((~held_out).astype(self._rows.dtype))
-        return centres(members[members.sum(axis=1) > 0], self._rows)
+        return _centres(members[members.sum(axis=1) > 0], self._rows)
 
 
 class LandmarkMixture:
@@ -135,8 +190,8 @@ class LandmarkMixture:
                 space.write_mixed([bases[number] for number in own], weights[own], out)
         self._norms = np.einsum("ij,ij->i", self.features, self.features) + BIAS_FEATURE**2
 
-    def solve(self, problem: Problem, start: Solution | None) -> Solution:
-        """Descend on the pairs that matter, then check all pairs with one product, until none is amiss."""
+    def solve(self, problem: SVMProblem, start: SVMSolution | None) -> SVMSolution:
+        """Descend on the pairs that matter, then check all pairs with one product, until all are optimal."""
         targets, constants = problem.split_off_one_sided()
         targets = np.ascontiguousarray(targets)
         dtype = self.features.dtype
@@ -161,14 +216,54 @@ class LandmarkMixture:
                 active[:, worst == 0] = False
                 order = random.permutation(np.flatnonzero(active.any(axis=1)))
                 slack, worst = np.minimum(worst, 0.2), np.zeros_like(worst)
-                state = (duals, weights, active, order, worst, slack)
-                sweep_features(self.features, BIAS_FEATURE, self._norms, targets, ridge, ceiling, *state)
+                state = (duals, weights, active, worst)
+                _sweep(self.features, self._norms, (targets, ridge, ceiling), state, order, slack)
                 worst[worst <= tolerance / 2] = 0
                 passes += 1
         scores += constants.astype(dtype)
-        return Solution(
+        return SVMSolution(
             duals, BIAS_FEATURE * weights[:, -1] + constants, scores, bool(worst.max() <= tolerance)
         )
+
+
+@njit(cache=True, nogil=True, fastmath=FAST_MATH)
+def _sweep(
+    features: np.ndarray,
+    norms: np.ndarray,
+    tasks: tuple[np.ndarray, np.ndarray, np.ndarray],
+    state: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    order: np.ndarray,
+    slack: np.ndarray,
+) -> None:
+    """Make one pass of dual coordinate descent over the active (row, task) pairs.
+
+    Updates `duals` (rows, tasks) and `weights` (tasks, features + 1), whose last column is the bias feature's,
+    and raises `worst` to each task's largest projected gradient.
+    A pair that rests at a bound by more than its task's `slack` leaves `active`.
+    """
+    (targets, ridge, ceiling), (duals, weights, active, worst) = tasks, state
+    width = features.shape[1]
+    for position in range(len(order)):
+        row = order[position]
+        for task in range(targets.shape[1]):
+            if not active[row, task]:
+                continue
+            output = features.dtype.type(weights[task, width] * BIAS_FEATURE)
+            for column in range(width):
+                output += weights[task, column] * features[row, column]
+            sign = targets[row, task]
+            alpha = sign * duals[row, task]
+            slope = sign * output - 1.0 + ridge[row] * alpha
+            if (alpha <= 0.0 and slope >= 0.0) or (alpha >= ceiling[row] and slope <= 0.0):
+                active[row, task] = abs(slope) <= slack[task]
+                continue
+            worst[task] = max(worst[task], abs(slope))
+            moved = min(max(alpha - slope / (norms[row] + ridge[row]), 0.0), ceiling[row])
+            duals[row, task] = sign * moved
+            step = features.dtype.type(sign * (moved - alpha))
+            weights[task, width] += step * BIAS_FEATURE
+            for column in range(width):
+                weights[task, column] += step * features[row, column]
 
 
 def _check(

@@ -1,8 +1,17 @@
-"""What the exact and the landmark solver have in common: their input, their answer and their interface."""
+"""The problem that the exact and the landmark solver share, and the outer loop that learns kernel weights.
+
+On a fixed kernel K, each task maximises  sum_i alpha_i - 1/2 a'Ka - 1/2 sum_i ridge_i alpha_i^2  over
+0 <= alpha_i <= ceiling_i, where a = alpha * target are the signed duals. The hinge has ridge 0 and ceiling C;
+the squared hinge has ridge 1 / (2 C) and no ceiling.
+
+The weights come from lp-norm multiple kernel learning. K is sum_m prior_m gain_m K_m, where the priors sum to 1
+and sum_m prior_m gain_m^p = 1. With M equal priors this is the usual form, for mu_m = gain_m M^(-1/p) and
+C M^(1/p - 1) in place of C.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,13 +20,17 @@ import numpy as np
 from foresift.svm.graphs import Laplacian
 from foresift.svm.kernels import Kernel
 
+# For the compiled loops: sums may be reordered so that they vectorise, and infinities keep their meaning.
+FAST_MATH = {"reassoc", "contract"}
+_MAX_ROUNDS = 1000  # A backstop: p = 2 takes a few rounds, and p = 1 may take hundreds.
+
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class SVMProblem:
     """Binary tasks on the same labelled rows, and how closely to solve them."""
 
     targets: np.ndarray  # (rows, tasks) int8 of +1, -1, or 0 for a row that takes no part
-    costs: np.ndarray  # (rows,) the SVM's C for each row, above zero
+    C: np.ndarray  # (rows,) the weight of each row's loss, above zero
     squared: bool = True  # the squared hinge, or else the hinge
     tolerance: float = 1e-3
     max_passes: int = 10_000
@@ -26,12 +39,12 @@ class Problem:
     @property
     def ridge(self) -> np.ndarray:
         """What the loss adds to the kernel's diagonal in the dual."""
-        return 0.5 / self.costs if self.squared else np.zeros(len(self.costs))
+        return 0.5 / self.C if self.squared else np.zeros(len(self.C))
 
     @property
     def ceiling(self) -> np.ndarray:
         """The upper bound of each dual variable."""
-        return np.full(len(self.costs), np.inf) if self.squared else self.costs
+        return np.full(len(self.C), np.inf) if self.squared else self.C
 
     def split_off_one_sided(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the targets with one-sided tasks emptied, and each such task's constant score (else 0)."""
@@ -41,7 +54,7 @@ class Problem:
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class SVMSolution:
     """The SVMs of all tasks on one fixed kernel."""
 
     duals: np.ndarray  # (rows, tasks), signed
@@ -87,5 +100,61 @@ class Space(Protocol):
 class Mixture(Protocol):
     """A weighted sum of base kernels, ready to train SVMs on."""
 
-    def solve(self, problem: Problem, start: Solution | None) -> Solution:
+    def solve(self, problem: SVMProblem, start: SVMSolution | None) -> SVMSolution:
         """Train every task, starting from an earlier solution if there is one."""
+
+
+@dataclass(frozen=True, eq=False)
+class MultiplexFit:
+    """The kernel weights, with the mixture and the SVMs that were last solved with them."""
+
+    weights: np.ndarray  # (bases,)
+    mixture: Mixture
+    solution: SVMSolution
+    rounds: int
+    converged: bool
+
+
+def learn_weights(
+    mix: Callable[[np.ndarray], Mixture],
+    energies: Callable[[np.ndarray], np.ndarray],
+    priors: np.ndarray,
+    p: float,
+    problem: SVMProblem,
+    gap: float,
+) -> MultiplexFit:
+    """Alternate between the SVMs and the weights until the relative duality gap is at most `gap`."""
+    gains = np.ones(len(priors))
+    solution = None
+    rounds = 0
+    while True:
+        rounds += 1
+        weights = priors * gains
+        mixture = mix(weights)
+        solution = mixture.solve(problem, solution)
+        if len(priors) == 1 or p == np.inf or not solution.converged:
+            return MultiplexFit(weights, mixture, solution, rounds, solution.converged)
+        energy = np.maximum(energies(solution.duals), 0)
+        shortfall = (_mean_of_power(energy, priors, p / (p - 1) if p > 1 else np.inf) - weights @ energy) / 2
+        closed = shortfall <= gap * abs(dual_objective(problem, solution.duals, weights @ energy))
+        if closed or rounds == _MAX_ROUNDS:
+            return MultiplexFit(weights, mixture, solution, rounds, bool(closed))
+        del mixture  # It can be the largest array in memory.
+        gains = (gains**2 * energy) ** (1 / (p + 1))
+        gains /= _mean_of_power(gains, priors, p)
+
+
+def dual_objective(problem: SVMProblem, duals: np.ndarray, energy: float) -> float:
+    """Return the dual objective summed over tasks, given the sum of duals' K duals."""
+    squares = np.einsum("ij,ij->i", duals, duals)
+    return float(np.abs(duals).sum(dtype=np.float64) - energy / 2 - problem.ridge @ squares / 2)
+
+
+def _mean_of_power(values: np.ndarray, priors: np.ndarray, power: float) -> float:
+    largest = float(values.max())
+    if largest == 0 or power == np.inf:
+        return largest
+    return largest * float(priors @ (values / largest) ** power) ** (1 / power)
+
+
+Problem = SVMProblem  # Until tasks.py has switched.
