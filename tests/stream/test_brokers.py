@@ -11,7 +11,8 @@ from stream import rig, servers
 
 from foresift.errors import ForesiftError
 from foresift.sources.live.address import parse_address, redact
-from foresift.sources.live.broker import MAX_MESSAGE_BYTES, make_message, open_inbox
+from foresift.sources.live.broker import MAX_MESSAGE_BYTES, make_message
+from foresift.sources.live.redis import RedisInbox
 
 PASSWORD = "s3cr3t@/#"
 
@@ -77,8 +78,8 @@ def test_a_slow_consumer_keeps_its_messages_and_a_leaving_one_hands_them_back(re
     for name in ("done", "held"):
         client.xadd("in", {"id": name, "data": "x"})
     address = parse_address(f"{server}/in")
-    with closing(open_inbox(address)) as other:
-        with closing(open_inbox(address)) as slow:
+    with closing(RedisInbox(address)) as other:
+        with closing(RedisInbox(address)) as slow:
             done, _ = slow.receive()
             assert [other.receive() for _ in range(14)] == [[]] * 14  # A quarter of a second each.
             slow.acknowledge([done.receipt])
@@ -87,7 +88,7 @@ def test_a_slow_consumer_keeps_its_messages_and_a_leaving_one_hands_them_back(re
 
 def test_a_wrong_password_fails_at_once_and_is_not_shown(redis_at):
     with pytest.raises(ForesiftError, match="Cannot use redis://127") as caught:
-        open_inbox(parse_address(f"{redis_at[1].replace('s3cr3t', 'wr0ng')}/in"))
+        RedisInbox(parse_address(f"{redis_at[1].replace('s3cr3t', 'wr0ng')}/in"))
     assert "wr0ng" not in str(caught.value)
 
 

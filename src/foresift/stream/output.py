@@ -82,7 +82,7 @@ class Claim:
                 state = self.resumed.sink if self.resumed else None
                 sink: Sink = stack.enter_context(closing(FileSink(self.file, self._form(self.file), state)))
             elif self._options.output is not None:
-                from foresift.sources.live.broker import open_outbox
+                from foresift.sources.live import open_outbox
 
                 sink = stack.enter_context(
                     closing(BrokerSink(open_outbox(parse_address(self._options.output))))

@@ -21,6 +21,7 @@ from foresift.progress import progress
 from foresift.sources.decoders import Decoders
 from foresift.sources.file_source import FileSource
 from foresift.sources.kinds import is_table
+from foresift.sources.live import open_source
 from foresift.sources.live.address import is_address, parse_address, redact
 from foresift.sources.source import START_AGAIN, Source
 from foresift.stream.events import Events
@@ -162,10 +163,7 @@ def _open_sources(model: Model, options: RunOptions, claim: Claim, stack: ExitSt
 
         add(WatchSource(folder, own, decoders))
     for address in map(parse_address, filter(is_address, options.sources)):
-        from foresift.sources.live.broker import BrokerSource
-        from foresift.sources.live.rtsp import CameraSource
-
-        add(CameraSource(address, reading) if address.kind == "rtsp" else BrokerSource(address, decoders))
+        add(open_source(address, reading, decoders))
     return sources
 
 

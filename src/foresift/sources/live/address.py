@@ -1,12 +1,16 @@
-"""Addresses of cameras and brokers, and their names without passwords."""
+"""Addresses of cameras and brokers, their names without passwords, and the wait for one that is lost."""
 
 from __future__ import annotations
 
+import logging
 import re
+import threading
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from foresift.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 _KINDS = {"rtsp": "rtsp", "rtsps": "rtsp", "redis": "redis", "rediss": "redis", "kafka": "kafka"}
 _FORMS = {
@@ -56,6 +60,25 @@ class Address:
             if secret:
                 text = text.replace(secret, "***").replace(quote(secret, safe=""), "***")
         return text.rstrip(".")
+
+
+class Outage:
+    """Logs a lost connection once, and its return, and spaces the attempts in between."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._pause = 0.0
+
+    def wait(self, reason: object, closed: threading.Event) -> None:
+        if not self._pause and not closed.is_set():
+            log.warning("%s: %s. Trying again.", self._address.name, self._address.scrub(reason))
+        self._pause = min(max(2 * self._pause, 0.25), 5.0)
+        closed.wait(self._pause)
+
+    def end(self) -> None:
+        if self._pause:
+            log.info("%s is back.", self._address.name)
+        self._pause = 0.0
 
 
 def is_address(source: str) -> bool:

@@ -2,28 +2,19 @@
 
 from __future__ import annotations
 
-import logging
-import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
-from foresift.errors import ForesiftError
 from foresift.sources.decoders import Decoders
 from foresift.sources.item import Item
-from foresift.sources.live.address import Address
 from foresift.sources.source import Arrival, Source
-
-log = logging.getLogger(__name__)
 
 DEFAULT_GROUP = "foresift"
 MAX_MESSAGE_BYTES = 64 * 2**20
 MAX_ID_CHARACTERS = 1000
 SINK_PATIENCE = 60.0
 """Seconds for which an outbox tries to reach its broker before the run fails."""
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -58,20 +49,6 @@ class Outbox(Protocol):
     def close(self) -> None: ...
 
 
-def open_inbox(address: Address) -> Inbox:
-    from foresift.sources.live.kafka import KafkaInbox
-    from foresift.sources.live.redis import RedisInbox
-
-    return RedisInbox(address) if address.kind == "redis" else KafkaInbox(address)
-
-
-def open_outbox(address: Address) -> Outbox:
-    from foresift.sources.live.kafka import KafkaOutbox
-    from foresift.sources.live.redis import RedisOutbox
-
-    return RedisOutbox(address) if address.kind == "redis" else KafkaOutbox(address)
-
-
 def make_message(given_id: bytes | None, own_id: str, receipt: Any, data: bytes) -> Message:
     """Name a message by its sender's id, else by its place in the broker, and apply the limits."""
     name = given_id.decode(errors="backslashreplace") if given_id else own_id
@@ -83,46 +60,11 @@ def make_message(given_id: bytes | None, own_id: str, receipt: Any, data: bytes)
     return Message(name, receipt, data) if data else Message(name, receipt, error="The message is empty.")
 
 
-class Outage:
-    """Logs a lost connection once, and its return, and spaces the attempts in between."""
-
-    def __init__(self, address: Address) -> None:
-        self._address = address
-        self._pause = 0.0
-
-    def wait(self, reason: object, closed: threading.Event) -> None:
-        if not self._pause and not closed.is_set():
-            log.warning("%s: %s. Trying again.", self._address.name, self._address.scrub(reason))
-        self._pause = min(max(2 * self._pause, 0.25), 5.0)
-        closed.wait(self._pause)
-
-    def end(self) -> None:
-        if self._pause:
-            log.info("%s is back.", self._address.name)
-        self._pause = 0.0
-
-
-def insist(address: Address, action: Callable[[], Result], passing: tuple[type[Exception], ...]) -> Result:
-    """Repeat an action while it fails with a `passing` error, for up to `SINK_PATIENCE` seconds."""
-    outage, deadline = Outage(address), time.monotonic() + SINK_PATIENCE
-    while True:
-        try:
-            result = action()
-        except passing as error:
-            if time.monotonic() > deadline:
-                raise ForesiftError(f"Cannot write to {address.name}: {address.scrub(error)}.") from None
-            outage.wait(error, threading.Event())
-        else:
-            outage.end()
-            return result
-
-
 class BrokerSource(Source):
     """The broker keeps the position. Here a position is the receipt of a message that has ended, or None."""
 
-    def __init__(self, address: Address, decoders: Decoders) -> None:
-        self.name = address.name
-        self._inbox, self._decoders = open_inbox(address), decoders
+    def __init__(self, name: str, inbox: Inbox, decoders: Decoders) -> None:
+        self.name, self._inbox, self._decoders = name, inbox, decoders
         self._receipts: list[Any] = []
         self._closed = False
 

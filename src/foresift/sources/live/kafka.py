@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from foresift.errors import ForesiftError, UsageError, import_extra
-from foresift.sources.live.address import Address
-from foresift.sources.live.broker import DEFAULT_GROUP, SINK_PATIENCE, Message, Outage, make_message
+from foresift.sources.live.address import Address, Outage
+from foresift.sources.live.broker import DEFAULT_GROUP, SINK_PATIENCE, Message, make_message
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from foresift.errors import ForesiftError, UsageError, import_extra, suggest
-from foresift.sources.live.address import Address
-from foresift.sources.live.broker import DEFAULT_GROUP, Message, Outage, insist, make_message
+from foresift.sources.live.address import Address, Outage
+from foresift.sources.live.broker import DEFAULT_GROUP, SINK_PATIENCE, Message, make_message
 
 log = logging.getLogger(__name__)
 
@@ -150,18 +150,20 @@ class RedisOutbox:
         self._redis = import_extra("redis", "redis")
 
     def send(self, messages: Sequence[tuple[bytes, bytes]]) -> None:
-        def add() -> None:
+        outage, deadline = Outage(self._address), time.monotonic() + SINK_PATIENCE
+        while True:
             pipeline = self._client.pipeline(transaction=False)
             for name, record in messages:
                 pipeline.xadd(self._address.path, {"id": name, "verdict": record})
-            pipeline.execute()
-
-        try:
-            insist(self._address, add, (self._redis.ConnectionError, self._redis.TimeoutError))
-        except self._redis.RedisError as error:
-            raise ForesiftError(
-                f"Cannot write to {self._address.name}: {self._address.scrub(error)}."
-            ) from None
+            try:
+                pipeline.execute()
+                return outage.end()
+            except self._redis.RedisError as error:
+                passing = isinstance(error, self._redis.ConnectionError | self._redis.TimeoutError)
+                if not passing or time.monotonic() > deadline:
+                    reason = self._address.scrub(error)
+                    raise ForesiftError(f"Cannot write to {self._address.name}: {reason}.") from None
+                outage.wait(error, threading.Event())
 
     def flush(self) -> None:
         """`send` has already waited for the server's answer."""

@@ -17,8 +17,7 @@ from foresift.processes import Child, ChildFailure
 from foresift.sources.decoders import Piece, with_signature
 from foresift.sources.item import Item, Part
 from foresift.sources.kinds import PICTURES, Kind, Reading
-from foresift.sources.live.address import Address
-from foresift.sources.live.broker import Outage
+from foresift.sources.live.address import Address, Outage
 from foresift.sources.media.containers import decode
 from foresift.sources.media.sound import cut_windows
 from foresift.sources.media.video import sample_container
