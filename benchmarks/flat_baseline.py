@@ -25,10 +25,10 @@ from PIL import Image, ImageOps
 
 
 def write_graph(path: Path, int8: bool = False) -> Path:
-    from foresift.views.transformer import build_graph
-    from foresift.views.weights import load_weights
+    from foresift.views.backbones.dinov2 import DINOV2_224, build_graph
+    from foresift.views.backbones.weights import Weights
 
-    path.write_bytes(build_graph(load_weights(), 224, int8=int8))
+    path.write_bytes(build_graph(Weights(DINOV2_224.weights.fetch()), 224, "int8" if int8 else "float32"))
     return path
 
 

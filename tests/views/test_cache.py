@@ -1,3 +1,4 @@
+import sqlite3
 import subprocess
 import sys
 from contextlib import closing
@@ -7,17 +8,17 @@ import pytest
 from samples import make_pictures
 
 import foresift
-from foresift.sources.labelled import read_labelled
-from foresift.training.dataset import extract
+from foresift.sources.kinds import PICTURES, Reading
 from foresift.views.cache import ViewCache
 from foresift.views.catalogue import choose_views
+from foresift.views.features import Features
 
 WRITER = """
 import itertools, numpy
 from foresift.views.cache import ViewCache
 cache = ViewCache()
 for number in itertools.count():
-    cache.put(b"%d" % number, numpy.full(3000, number))
+    cache.put({b"%d" % number: numpy.full(3000, number)})
     print(number, flush=True)
 """
 
@@ -30,7 +31,11 @@ def folder(tmp_path, monkeypatch):
 
 def test_only_new_content_is_extracted_again(tmp_path):
     def computed(*views):
-        return extract(read_labelled(data).examples, "image", choose_views(views, "image")).computed
+        reading = Reading(PICTURES, 96)
+        with closing(ViewCache()) as cache:
+            features = Features(list(reading.items(str(data))), reading, cache)
+            features.take(choose_views(views, PICTURES))
+        return len(features.computed)
 
     data = make_pictures(tmp_path / "data", each=4)
     assert [computed("classic"), computed("classic")] == [12, 0]
@@ -47,11 +52,33 @@ def test_the_cache_changes_no_model_even_when_damaged(tmp_path, folder, caplog):
     assert "without the cache" in caplog.text
 
 
+def test_zeroed_bytes_inside_a_vector_are_noticed(folder):
+    vector = np.arange(1, 301, dtype=np.float32)
+    with closing(ViewCache()) as cache:
+        cache.put({b"hit": vector, b"spared": -vector})
+    path = folder / "views-1.sqlite"
+    path.write_bytes(path.read_bytes().replace(vector[100:110].tobytes(), bytes(40)))
+    with closing(ViewCache()) as cache:
+        assert cache.get(b"hit") is None
+        assert (cache.get(b"spared") == -vector).all()
+        cache.put({b"hit": vector})
+        assert (cache.get(b"hit") == vector).all()
+
+
+@pytest.mark.parametrize("stored", ["(SELECT features FROM views WHERE rowid = 2)", "NULL", "7", "x''"])
+def test_an_entry_that_holds_anything_but_its_own_vector_is_absent(folder, stored):
+    with closing(ViewCache()) as cache, closing(sqlite3.connect(folder / "views-1.sqlite")) as store:
+        cache.put({b"first": np.ones(3), b"second": np.zeros(3)})
+        with store:
+            store.execute(f"UPDATE views SET features = {stored} WHERE rowid = 1")
+        assert cache.get(b"first") is None
+
+
 def test_the_oldest_entries_go_when_it_is_full(folder, monkeypatch):
     monkeypatch.setenv("FORESIFT_CACHE_MB", "2")
     with closing(ViewCache()) as cache:
         for number in range(2000):
-            cache.put(b"%d" % number, np.full(1000, number))
+            cache.put({b"%d" % number: np.full(1000, number)})
         assert cache.get(b"0") is None
         assert cache.get(b"1999")[0] == 1999
     assert sum(path.stat().st_size for path in folder.iterdir()) <= 2_000_000

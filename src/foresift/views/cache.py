@@ -6,7 +6,8 @@ import logging
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,7 +18,13 @@ from foresift.errors import UsageError
 log = logging.getLogger(__name__)
 
 DEFAULT_MEGABYTES = 2_000
-_TRIM_EVERY = 64
+_FORMAT = b"2"
+"""Starts each key. Entries of format 1 have no checksum, so they are never read, and leave as the oldest."""
+_USED_BYTES = (
+    "SELECT (page_count - freelist_count) * page_size "
+    "FROM pragma_page_count(), pragma_freelist_count(), pragma_page_size()"
+)
+_DELETE_OLDEST = "DELETE FROM views WHERE rowid IN (SELECT rowid FROM views ORDER BY rowid LIMIT 16)"
 
 
 def cache_folder() -> Path:
@@ -28,7 +35,11 @@ def cache_folder() -> Path:
 
 
 class ViewCache:
-    """Maps keys to float32 vectors; the oldest go first. If the disk fails it, work goes on without it."""
+    """Maps keys to float32 vectors; the oldest go first. If the disk fails it, work goes on without it.
+
+    Threads may share one, and each process opens its own. What `put` was given is stored when it returns, so a
+    process that ends without `close` loses nothing.
+    """
 
     def __init__(self) -> None:
         megabytes = os.environ.get("FORESIFT_CACHE_MB") or str(DEFAULT_MEGABYTES)
@@ -37,12 +48,15 @@ class ViewCache:
         self._limit = int(megabytes) * 1_000_000
         self._path = cache_folder() / "views-1.sqlite"
         self._lock = threading.Lock()
-        self._writes = 0
         self._store: sqlite3.Connection | None = None
         if self._limit:
             with self._guarded():
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 self._open()
+
+    def __bool__(self) -> bool:
+        """Whether it is in use. If not, callers need not compute keys."""
+        return self._store is not None
 
     def _open(self) -> None:
         from filelock import FileLock
@@ -56,35 +70,33 @@ class ViewCache:
             )
 
     def get(self, key: bytes) -> np.ndarray | None:
+        """Give the vector, or None if it is absent or damaged."""
         with self._guarded():
             query = "SELECT features FROM views WHERE key = ?"
-            if self._store and (row := self._store.execute(query, (key,)).fetchone()):
-                return np.frombuffer(row[0], dtype="<f4")
+            if self._store and (row := self._store.execute(query, (_FORMAT + key,)).fetchone()):
+                stored = row[0]
+                if isinstance(stored, bytes) and stored[-4:] == _checksum(key, stored[:-4]):
+                    return np.frombuffer(stored[:-4], dtype="<f4")
         return None
 
-    def put(self, key: bytes, features: np.ndarray) -> None:
+    def put(self, vectors: Mapping[bytes, np.ndarray]) -> None:
+        """Store vectors by key, in one transaction, and make room for them."""
+        contents = {key: np.asarray(vector, "<f4").tobytes() for key, vector in vectors.items()}
+        rows = [(_FORMAT + key, content + _checksum(key, content)) for key, content in contents.items()]
         with self._guarded():
-            if self._store:
-                content = features.astype("<f4").tobytes()
-                self._store.execute("INSERT OR REPLACE INTO views VALUES (?, ?)", (key, content))
-                self._writes += 1
-                if self._writes % _TRIM_EVERY == 0:
-                    self._trim(self._store)
+            if rows and (store := self._store):
+                with store:
+                    store.execute("BEGIN IMMEDIATE")
+                    store.executemany("INSERT OR REPLACE INTO views VALUES (?, ?)", rows)
+                    while store.execute(_USED_BYTES).fetchone()[0] > self._limit:
+                        if not store.execute(_DELETE_OLDEST).rowcount:
+                            break
 
     def close(self) -> None:
         with self._guarded():
             if self._store:
-                self._trim(self._store)
                 self._store.close()
                 self._store = None
-
-    def _trim(self, store: sqlite3.Connection) -> None:
-        size = "SELECT page_count * page_size FROM pragma_page_count(), pragma_page_size()"
-        oldest = "DELETE FROM views WHERE rowid IN (SELECT rowid FROM views ORDER BY rowid LIMIT ?)"
-        while (
-            store.execute(size).fetchone()[0] > self._limit and store.execute(oldest, (_TRIM_EVERY,)).rowcount
-        ):
-            pass
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -96,3 +108,8 @@ class ViewCache:
                     "Going on without the cache of views, %s (%s). It is safe to delete.", self._path, error
                 )
                 self._store = None
+
+
+def _checksum(key: bytes, content: bytes) -> bytes:
+    """It covers the key too, so that a damaged index cannot pass off another item's vector."""
+    return zlib.crc32(content, zlib.crc32(key)).to_bytes(4)

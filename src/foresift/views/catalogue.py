@@ -13,17 +13,20 @@ from foresift.sources.item import Row
 from foresift.sources.kinds import PICTURES, SOUND, Kind
 from foresift.sources.labelled import Labelled
 from foresift.tree.taxonomy import fold
+from foresift.views.backbones import BACKBONES
+from foresift.views.backbones.backbone import BackboneView
 from foresift.views.classic import CLASSIC_VIEWS, PIXELS_VIEW
 from foresift.views.columns import ColumnView, column_views
 from foresift.views.custom import CustomView
-from foresift.views.dinov2 import PRICES, Dinov2View
 from foresift.views.sound import SOUND_VIEWS
 from foresift.views.view import View
 
-DEFAULTS = {PICTURES: ("classic", "dinov2:112", "dinov2:224"), SOUND: ("sound",)}
+LIGHT = ("classic", "mobilenet", "dinov2:224")
+"""What the name `light` stands for: the defaults, without SigLIP 2 and its large download."""
+DEFAULTS = {PICTURES: (*LIGHT, "siglip2"), SOUND: ("sound",)}
 MAX_VIEWS = 200
 """Weighing the views takes memory for each, and time for each pair of them."""
-_BUILT_IN: tuple[View, ...] = (*CLASSIC_VIEWS, PIXELS_VIEW, *map(Dinov2View, PRICES), *SOUND_VIEWS)
+_BUILT_IN: tuple[View, ...] = (*CLASSIC_VIEWS, PIXELS_VIEW, *map(BackboneView, BACKBONES), *SOUND_VIEWS)
 """A view whose features change is added under a new version, after the old one, which stored models keep."""
 
 
@@ -81,10 +84,13 @@ def choose_views(
             found: list[View] = [
                 CustomView.from_file(name, path if path.exists() else Path(name[5:].strip()))
             ]
+        elif kind is PICTURES and fold(name) == "light":
+            found = choose_views(LIGHT, kind)
         else:
             found = [view for view in offered if fold(name) in (fold(view.name), fold(view.family))]
         if not found:
             valid = list(dict.fromkeys(each for view in offered for each in (view.family, view.name)))
+            valid += ["light"] * (kind is PICTURES)
             raise UsageError(
                 f"There is no view {name!r} for {kind.noun}.{suggest(name, valid)} "
                 f"The views are: {', '.join(valid[:30])}{', onnx:FILE' if kind is PICTURES else ''}."

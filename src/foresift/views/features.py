@@ -31,6 +31,7 @@ class Features:
         self._decoded: dict[int, Any] = {}
         self._digests: dict[int, bytes] = {}
         self._vectors: dict[str, dict[int, np.ndarray]] = {}
+        self._unsaved: dict[bytes, np.ndarray] = {}
 
     def take(
         self, views: Sequence[View], rows: Iterable[int] | None = None
@@ -40,6 +41,9 @@ class Features:
         for view in views:
             self._fill(view, good)
             good = [row for row in good if row not in self.errors]
+        if self._cache:
+            self._cache.put(self._unsaved)
+            self._unsaved = {}
         return good, {view.name: np.array([self._vectors[view.name][row] for row in good]) for view in views}
 
     def digest(self, row: int) -> bytes:
@@ -78,7 +82,7 @@ class Features:
         for row, vector in zip(rows, vectors, strict=True):
             self._vectors[view.name][row] = vector
             if self._cache:
-                self._cache.put(self._key(view, row), vector)
+                self._unsaved[self._key(view, row)] = vector
 
     def _key(self, view: View, row: int) -> bytes:
         return hashlib.sha256(self.digest(row) + f"{view.fingerprint}@{self._reading.size}".encode()).digest()
