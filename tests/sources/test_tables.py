@@ -38,7 +38,7 @@ def summary(path):
         cells = {name.lower(): value for name, value in zip(row.columns, row.values, strict=True)}
         assert not row.faults
         assert sorted(cells) == ["colour.0", "mass"]
-        found.append(("/".join(example.label), cells["colour.0"], cells["mass"]))
+        found.append(("/".join(*example.labels), cells["colour.0"], cells["mass"]))
     return found
 
 
@@ -107,13 +107,13 @@ def test_other_formats_give_the_clean_result():
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
 def test_accents_survive_in_short_files(label, encoding):
     labelled = read_labelled(table(f"label,x\n{label},1\n".encode(encoding)))
-    assert labelled.examples[0].label == (label,)
+    assert labelled.examples[0].labels == ((label,),)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_an_accent_far_down_a_file_survives(encoding):
     text = "label,x\n" + ("a" * 1000 + ",1\n") * 1200 + "Café,2\n"
-    assert read_labelled(table(text.encode(encoding))).examples[-1].label == ("Café",)
+    assert read_labelled(table(text.encode(encoding))).examples[-1].labels == (("Café",),)
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_a_parquet_name_is_no_pattern(name):
     duckdb.sql('SELECT 3.0::DOUBLE AS label, true AS "x""; --"').write_parquet("made")
     os.rename("made", name)
     [example] = read_labelled(name).examples
-    assert (example.label, example.item.content.columns) == (("3",), ('x"; --',))
+    assert (*example.labels, example.item.content.columns) == (("3",), ('x"; --',))
 
 
 def test_a_workbook_is_read_as_it_is_shown(caplog):
@@ -145,7 +145,7 @@ def test_a_workbook_is_read_as_it_is_shown(caplog):
 
     rows = [[], [None, "label", "x"], [None, 3, 1.234], [None, None, "#DIV/0!"]]
     first, second = read_labelled(workbook(rows, prepare=prepare)).examples
-    assert (first.label, second.label, first.item.content.values[0]) == (("3",), ("3",), 1.234)
+    assert (*first.labels, *second.labels, first.item.content.values[0]) == (("3",), ("3",), 1.234)
     assert "t.xlsx, row 4, column 'x': '#DIV/0!'" in second.item.content.faults["x"]
     assert "not 'More'" in caplog.text
 
@@ -250,7 +250,7 @@ def test_a_label_sheet_finds_its_files(tmp_path, caplog):
     with open("sheets/labels.csv", "w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(rows)
     *found, missing = read_labelled("sheets/labels.csv").examples
-    assert [example.label for example in found] == [("cat", "other"), ("=cat",), ("'tis",)]
+    assert [example.labels[0] for example in found] == [("cat", "other"), ("=cat",), ("'tis",)]
     assert all(
         os.path.samefile(e.item.content, f"sheets/photos/{n}") for e, n in zip(found, names, strict=True)
     )
@@ -291,6 +291,6 @@ def test_numbers_come_back_exactly(rows, style):
 @given(st.lists(st.sampled_from([*',;\t\n\r"{}[]:. 01é\0', "label", "path", "x", "1e9999", '"x"', "null"])))
 def test_any_text_gives_examples_or_a_message(parts):
     try:
-        assert all(example.label for example in read_labelled(table("".join(parts))).examples)
+        assert all(example.labels for example in read_labelled(table("".join(parts))).examples)
     except ForesiftError as error:
         assert str(error).startswith("t.csv")

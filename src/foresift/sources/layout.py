@@ -14,6 +14,8 @@ ROLES = (
     *("features", "ignore"),
 )
 """What a column can be for. The last two take several names, joined by commas."""
+BACKGROUND = ("background",)
+"""The label of what has none of the others: a row of zeros in a one-hot sheet, or the rest of a recording."""
 MIN_CONFIDENCE = 0.2
 """MegaDetector's own usual threshold for version 5."""
 
@@ -24,6 +26,7 @@ class Layout:
 
     `columns` maps a role to a column's name. `folders` says what each level of folders means, as in
     `group/label`. `taxonomy` is the declared one, if any. Detections below `min_confidence` are passed over.
+    With `name_tables`, a row without an id is `a.csv#1`, not `1`, which keeps the rows of several tables apart.
     """
 
     columns: Mapping[str, str] = field(default_factory=dict, hash=False)
@@ -32,6 +35,7 @@ class Layout:
     several_labels: bool | None = None
     taxonomy: Taxonomy | None = None
     min_confidence: float = MIN_CONFIDENCE
+    name_tables: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "columns", {fold(role): name for role, name in self.columns.items()})

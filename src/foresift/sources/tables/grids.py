@@ -17,12 +17,15 @@ from typing import Any, BinaryIO, TextIO
 from foresift.errors import ForesiftError, ItemError
 from foresift.sources.media.formats import HEAD_BYTES, identify, open_file, refusal
 from foresift.sources.tables.headers import HEADER_ROWS, MAX_COLUMNS, find_header, header_fit
-from foresift.sources.tables.text import find_encoding
 
 log = logging.getLogger(__name__)
 
 MAX_LINE_CHARACTERS = 16_000_000
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+"""Left to choose among all, the library takes short Western files for Chinese or Czech ones."""
 
+_ENCODING_SAMPLE = 1 << 24
+"""Bytes from which the encoding is told, so that a table of any size is streamed."""
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 
 Cells = Sequence[Any]
@@ -71,18 +74,18 @@ def open_grid(name: str, content: str | bytes) -> Iterator[Grid]:
 
 
 def _as_text(name: str, file: BinaryIO) -> TextIO:
-    # ASCII reads alike in UTF-8 and cp1252, so the first block with anything else is the one to judge by.
-    while (block := file.read(1 << 20)) and block.isascii():
-        pass
-    while not block[-1:].isascii() and len(block) < 1 << 21 and (more := file.read(4)):
-        block += more
-    encoding = find_encoding(block)
-    if encoding is None:
+    from charset_normalizer import from_bytes
+
+    start = file.read(_ENCODING_SAMPLE)
+    while not start[-1:].isascii() and len(start) < 2 * _ENCODING_SAMPLE and (more := file.read(4)):
+        start += more  # So that the sample ends with a whole character.
+    match = from_bytes(start, cp_isolation=ENCODINGS).best()
+    if match is None:
         raise ForesiftError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8.")
-    if encoding == "cp1252":
+    if match.encoding == "cp1252":
         log.info("%s is read as Windows-1252. If its names look wrong, save it as CSV UTF-8.", name)
     file.seek(0)
-    return io.TextIOWrapper(file, encoding, newline="")
+    return io.TextIOWrapper(file, match.encoding, newline="")
 
 
 def _lines(name: str, text: TextIO) -> Iterator[str]:
