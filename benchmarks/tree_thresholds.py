@@ -14,10 +14,9 @@ from threadpoolctl import threadpool_limits
 from tree_sports import read, scores, table, train
 
 from foresift.tree import route
-from foresift.tuning.auto import plain_thresholds
 from foresift.tuning.evidence import replay
 from foresift.tuning.targets import Target, UnreachableTarget, meet_targets
-from foresift.tuning.thresholds import choose_thresholds
+from foresift.tuning.thresholds import choose_thresholds, plain_thresholds
 
 STRATEGIES = ("auto", "myopic", "foresighted", "exact")
 TRIALS = 200

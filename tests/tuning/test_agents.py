@@ -6,8 +6,7 @@ import pytest
 from tuning.made import actions_of, random_problem
 
 from foresift.tuning import Problem, solve
-from foresift.tuning.agent import Agent
-from foresift.tuning.carrier import carry_in_process, deliver
+from foresift.tuning.agent import Agent, carry_in_process, deliver
 from foresift.tuning.solver import collect, make_agents
 
 CASES = [

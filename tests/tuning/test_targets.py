@@ -5,14 +5,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import binom
+from scipy.stats import binom, binomtest
 from tuning.made import make_evidence
 
 from foresift.errors import UsageError
 from foresift.tree import Costs, route
-from foresift.tuning.auto import plain_thresholds
-from foresift.tuning.binomial import Tally
-from foresift.tuning.targets import Target, UnreachableTarget, meet_targets
+from foresift.tuning.targets import BinomialCounts, Target, UnreachableTarget, holds, meet_targets
+from foresift.tuning.thresholds import plain_thresholds
 
 
 def meet(evidence, *targets):
@@ -36,8 +35,8 @@ def reweighted(evidence, by_leaf):
 
 def test_equal_weights_give_the_exact_binomial_test():
     right, wrong = np.array([45, 76, 200, 3]), np.array([0, 1, 9, 5])
-    tally = Tally(np.array([right, right]), np.array([wrong, wrong]), 1.0, 1.0)
-    assert tally.doubts(0.95) == pytest.approx(binom.cdf(wrong, right + wrong, 0.05))
+    tally = BinomialCounts(np.array([right, right]), np.array([wrong, wrong]), 1.0, 1.0)
+    assert tally.p_values(0.95) == pytest.approx(binom.cdf(wrong, right + wrong, 0.05))
     assert tally.fewest(0.95, 0.1) == 45
 
 
@@ -84,6 +83,17 @@ def test_with_joint_scores_other_leaves_keep_their_labels(measure):
 def test_a_target_that_already_holds_moves_nothing(joint, measure):
     evidence = make_evidence(0, 2000, joint=joint)
     assert (meet(evidence, Target("a", (0,), measure, 0.6)) == plain_thresholds(evidence)).all()
+
+
+@pytest.mark.parametrize("measure", ["precision", "recall"])
+def test_holds_turns_at_the_clopper_pearson_bound(measure):
+    evidence = replace(make_evidence(0, 600, joint=True), weights=np.ones(600))
+    thresholds = plain_thresholds(evidence)
+    named, true = route(evidence.tree, evidence.scores, thresholds)[:, 0], evidence.truth == 0
+    trials = int((named if measure == "precision" else true).sum())
+    bound = binomtest(int((named & true).sum()), trials, alternative="greater").proportion_ci(0.9).low
+    assert holds(evidence, thresholds, Target("a", (0,), measure, bound - 1e-4))
+    assert not holds(evidence, thresholds, Target("a", (0,), measure, bound + 1e-4))
 
 
 @pytest.mark.parametrize("joint", [False, True])

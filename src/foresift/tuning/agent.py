@@ -3,34 +3,95 @@
 Reports go up: a node that has heard from its children sends its derived costs, with its envelope under
 `exact`. Supplies go down: a node that knows its input picks each gate's action and passes the flow on. A
 foresighted gate first asks its coalition what each action would cost. A message is sent only if it differs
-from the last.
+from the last. Every message is plain data, and can be pickled.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from foresift.errors import UsageError
+from foresift.tuning.coalitions import Coalition
 from foresift.tuning.envelope import Envelope, Outlet, node_envelope, sample_gate
-from foresift.tuning.foresight import Member, myopic_actions, own_line
-from foresift.tuning.messages import (
-    Answer,
-    Coalition,
-    Message,
-    Outlook,
-    Question,
-    Rejoin,
-    Report,
-    Stamp,
-    Supply,
-    Ticket,
-)
 from foresift.tuning.problem import Node
 from foresift.tuning.rates import pull, push, transfer
 
+Stamp = tuple[int, int]
+"""The sender's restarts so far, and a count since the last. Of two messages on one subject, the later stamp holds."""
+
+Ticket = tuple[str, Stamp]
+"""Tells one question from all others: the node that asked it, and when."""
+
 _NEGLIGIBLE = 1e-30  # This share of a flow is lost in rounding, so deep coalitions need not follow it.
+
+_BLOCK = 256  # Flows priced at once, which bounds memory for gates with many actions.
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What a node tells the gate above: its derived costs, its price, and under `exact` its envelope."""
+
+    miss: float
+    false_alarm: float
+    work: float
+    envelope: Envelope | None
+
+
+@dataclass(frozen=True, eq=False)
+class NodeMessage:
+    """From one node to its parent or its child, both by name."""
+
+    sender: str
+    receiver: str
+
+
+@dataclass(frozen=True, eq=False)
+class Report(NodeMessage):
+    """Upward: the sender's outlook. For `stale` edges up, answers that came through it no longer hold."""
+
+    stamp: Stamp
+    outlook: Outlook
+    stale: int
+
+
+@dataclass(frozen=True, eq=False)
+class Supply(NodeMessage):
+    """Downward: the flow, (strays, goodput), that the chosen action passes on."""
+
+    stamp: Stamp
+    flow: tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Question(NodeMessage):
+    """Downward: what would each of these flows (2 x flows) cost the coalition, if it answered myopically?
+
+    The receiver is `level` edges below the asker. The question goes no deeper once every flow is
+    `negligible`.
+    """
+
+    ticket: Ticket
+    flows: np.ndarray
+    coalition: Coalition
+    level: int
+    negligible: float
+
+
+@dataclass(frozen=True, eq=False)
+class Answer(NodeMessage):
+    """Upward: the cost of each flow of a question."""
+
+    ticket: Ticket
+    costs: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Rejoin(NodeMessage):
+    """Either way: the sender has restarted, and needs the last report or supply again."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +129,7 @@ class Agent:
     def __init__(self, node: Node, role: Role) -> None:
         self.node = node
         self.role = role
-        self._life = self._count = 0
+        self._restarts = self._count = 0
         self._stamps: dict[str, Stamp] = {}
         self._flow = (0.0, role.rate) if role.parent is None else None
         self._below: dict[int, Outlook] = {}
@@ -76,7 +137,7 @@ class Agent:
         self._tickets: dict[int, Ticket] = {}
         self._report: Report | None = None
         self._supplies: dict[int, Supply] = {}
-        self._member = Member()
+        self._member = _CoalitionMember()
         self._read_node()
 
     @property
@@ -100,14 +161,14 @@ class Agent:
             bound = self.role.rate * (gates + self.node.work + self._derived_costs()[0])
         return Decision((self._actions[0], self._actions[1]), bound)
 
-    def start(self, life: int = 0) -> list[Message]:
-        """Begin. An agent that replaces a lost one needs a greater `life` than that one had."""
-        self._life = life
-        neighbours = (self.role.parent, self.node.yes.next, self.node.no.next) if life else ()
-        out: list[Message] = [Rejoin(self.name, other) for other in neighbours if other is not None]
+    def start(self, restarts: int = 0) -> list[NodeMessage]:
+        """Begin. An agent that replaces a lost one needs a greater `restarts` than that one had."""
+        self._restarts = restarts
+        neighbours = (self.role.parent, self.node.yes.next, self.node.no.next) if restarts else ()
+        out: list[NodeMessage] = [Rejoin(self.name, other) for other in neighbours if other is not None]
         return out + self._reconsider(0, 1)
 
-    def update(self, node: Node) -> list[Message]:
+    def update(self, node: Node) -> list[NodeMessage]:
         """Take new curves, costs, `phi` or `work` for this node."""
         if (node.name, node.yes.next, node.no.next) != (self.name, self.node.yes.next, self.node.no.next):
             raise UsageError(
@@ -117,7 +178,7 @@ class Agent:
         self._read_node()
         return self._reconsider(0, 1)
 
-    def receive(self, message: Message) -> list[Message]:
+    def receive(self, message: NodeMessage) -> list[NodeMessage]:
         """Take a message from the parent or a child."""
         side = int(message.sender == self.node.no.next)
         newest = isinstance(message, Report | Supply) and self._note_stamp(message)
@@ -156,7 +217,7 @@ class Agent:
 
     def _stamp(self) -> Stamp:
         self._count += 1
-        return self._life, self._count
+        return self._restarts, self._count
 
     def _derived_costs(self) -> tuple[float, float]:
         phi, yes, no = self.node.phi, self._below[0], self._below[1]
@@ -164,13 +225,13 @@ class Agent:
 
     def _outlet(self, side: int) -> Outlet:
         outlook = self._below[side]
-        return self._matrices[side], outlook.envelope or own_line(outlook)
+        return self._matrices[side], outlook.envelope or _own_line(outlook)
 
-    def _reconsider(self, *sides: int) -> list[Message]:
+    def _reconsider(self, *sides: int) -> list[NodeMessage]:
         """Report upward and choose again, after a change in the node's own data or below the given sides."""
-        out: list[Message] = []
+        out: list[NodeMessage] = []
         if len(self._below) == 2 and self.role.parent is not None:
-            was_known = self._report is not None or self._life > 0
+            was_known = self._report is not None or self._restarts > 0
             envelope = None
             if self.role.resolution is not None:
                 outlets = self._outlet(0), self._outlet(1)
@@ -181,13 +242,13 @@ class Agent:
             out += self._choose(side)
         return out
 
-    def _send_report(self, outlook: Outlook, stale: int) -> list[Message]:
+    def _send_report(self, outlook: Outlook, stale: int) -> list[NodeMessage]:
         if self.role.parent is None or (self._report and not stale and outlook == self._report.outlook):
             return []
         self._report = Report(self.name, self.role.parent, self._stamp(), outlook, stale)
         return [self._report]
 
-    def _choose(self, side: int) -> list[Message]:
+    def _choose(self, side: int) -> list[NodeMessage]:
         """Pick a gate's action, or ask its coalition."""
         if self._flow is None or side not in self._below:
             return []
@@ -199,13 +260,13 @@ class Agent:
             return self._commit(side, int((lines[0] * strays + lines[1] * goodput).argmin()))
         if child is None or coalition is None:
             flows = np.array(self._flow)[:, None]
-            return self._commit(side, myopic_actions(pull(matrix, below), flows).item())
+            return self._commit(side, _myopic_actions(pull(matrix, below), flows).item())
         self._actions.pop(side, None)
         self._tickets[side] = ticket = (self.name, self._stamp())
         flows = push(matrix, *self._flow)
         return [Question(self.name, child, ticket, flows, coalition, 1, _NEGLIGIBLE * sum(self._flow))]
 
-    def _commit(self, side: int, action: int) -> list[Message]:
+    def _commit(self, side: int, action: int) -> list[NodeMessage]:
         """Settle a gate, and pass its flow on if that has changed."""
         self._actions[side] = action
         self._tickets.pop(side, None)
@@ -216,3 +277,78 @@ class Agent:
             return []
         self._supplies[side] = Supply(self.name, child, self._stamp(), (strays, goodput))
         return [self._supplies[side]]
+
+
+def _own_line(outlook: Outlook) -> tuple[float, float]:
+    """The line of a gate's own cost, on its output."""
+    return outlook.false_alarm + outlook.work, outlook.work - outlook.miss
+
+
+def _myopic_actions(lines: np.ndarray, flows: np.ndarray) -> np.ndarray:
+    """The action of least own cost (lines: 2 x actions) for each flow (2 x flows)."""
+    if flows.shape[1] > _BLOCK:
+        return np.concatenate([_myopic_actions(lines, half) for half in np.array_split(flows, 2, axis=1)])
+    # No matrix product: its rounding varies with the shape, and a tie must fall the same way in every call.
+    return (flows[0, :, None] * lines[0] + flows[1, :, None] * lines[1]).argmin(axis=1)
+
+
+@dataclass
+class _CoalitionMember:
+    """A node's part in the coalitions of gates above it: it answers myopically, and asks its children for the rest.
+
+    `open` holds each unanswered question with its costs by side; None marks a child that has yet to answer.
+    """
+
+    open: dict[Ticket, tuple[Question, list[np.ndarray | None]]] = field(default_factory=dict)
+
+    def ask(
+        self, node: Node, matrices: Sequence[np.ndarray], outlooks: Sequence[Outlook], question: Question
+    ) -> list[NodeMessage]:
+        """Take a question from the parent, given each gate's matrix and the outlook below it."""
+        out: list[NodeMessage] = []
+        parts: list[np.ndarray | None] = []
+        level = question.level + 1
+        for gate, matrix, line in zip(node.gates, matrices, map(_own_line, outlooks), strict=True):
+            actions = _myopic_actions(pull(matrix, line), question.flows)
+            flows = push(matrix.take(actions, axis=1), *question.flows)
+            if gate.next and question.coalition.holds(gate.next, level) and flows.max() > question.negligible:
+                out.append(replace(question, sender=node.name, receiver=gate.next, flows=flows, level=level))
+                parts.append(None)
+            else:
+                parts.append(line[0] * flows[0] + line[1] * flows[1])
+        self.open[question.ticket] = (question, parts)
+        return out or self._close(node, question.ticket)
+
+    def hear(self, node: Node, side: int, answer: Answer) -> list[NodeMessage]:
+        """Take a child's answer. One that nobody waits for is dropped."""
+        if answer.ticket not in self.open:
+            return []
+        self.open[answer.ticket][1][side] = answer.costs
+        return self._close(node, answer.ticket)
+
+    def _close(self, node: Node, ticket: Ticket) -> list[NodeMessage]:
+        question, (yes, no) = self.open[ticket]
+        if yes is None or no is None:
+            return []
+        del self.open[ticket]
+        return [Answer(node.name, question.sender, ticket, yes + no + node.work * question.flows.sum(axis=0))]
+
+
+def deliver(agents: Mapping[str, Agent], messages: Iterable[NodeMessage]) -> int:
+    """Deliver messages, and all that follow from them. Returns how many there were."""
+    queue, count = deque(messages), 0
+    while queue:
+        message = queue.popleft()
+        queue.extend(agents[message.receiver].receive(message))
+        count += 1
+    return count
+
+
+def carry_in_process(agents: Mapping[str, Agent]) -> tuple[Mapping[str, Decision], int]:
+    """The `Carrier` for one process."""
+    count = deliver(agents, (message for agent in agents.values() for message in agent.start()))
+    return {name: decision for name, agent in agents.items() if (decision := agent.decision)}, count
+
+
+Carrier = Callable[[Mapping[str, Agent]], tuple[Mapping[str, Decision], int]]
+"""Runs new agents, given by name, until they settle. Gives their decisions and the number of messages."""

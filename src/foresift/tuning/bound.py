@@ -15,8 +15,7 @@ import numpy as np
 
 from foresift.errors import UsageError
 from foresift.tuning.problem import Gate, Node, Problem
-from foresift.tuning.rates import pull, push, transfer
-from foresift.tuning.solution import Solution
+from foresift.tuning.rates import Solution, pull, push, transfer
 from foresift.tuning.solver import solve
 
 

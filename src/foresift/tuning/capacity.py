@@ -14,13 +14,12 @@ import numpy as np
 from foresift.errors import UsageError, suggest
 from foresift.tree import BinaryTree
 from foresift.tree.routing import passes
-from foresift.tuning.evidence import Evidence
-from foresift.tuning.solution import Tuned
+from foresift.tuning.evidence import Evidence, Tuned
 
 Negotiation = Callable[[dict[str, float], dict[str, float]], Tuned]
 """Runs `exact` with prices on nodes and thresholds pinned on gates."""
 
-_HALVINGS = 9
+_HALVINGS = 9  # Of a range of 1 to 10,000 on a log scale, which finds a price to within 2%.
 
 
 def check_capacities(tree: BinaryTree, capacities: Mapping[str, float]) -> None:

@@ -9,12 +9,11 @@ import numpy as np
 
 from foresift.errors import UsageError
 from foresift.progress import progress
-from foresift.tuning.hull import concave_points
 from foresift.tuning.problem import Node, Problem
-from foresift.tuning.rates import tree_cost
-from foresift.tuning.solution import OperatingPoint, Solution
+from foresift.tuning.rates import OperatingPoint, Solution, concave_points, tree_cost
 
 STARTS = 20
+"""Random starts of SQP, which finds only a local optimum."""
 MAX_NODES = 500
 """A step of SQP takes time cubic in the number of gates."""
 

@@ -1,16 +1,28 @@
-"""Turn the coalitions that a user asks for into one for each gate."""
+"""The nodes that each foresighted gate looks ahead to, from what a user asks for."""
 
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Integral
 
 from foresift.errors import UsageError, suggest
-from foresift.tuning.messages import Coalition
 from foresift.tuning.problem import Problem
 
 Coalitions = Mapping[str, int | Sequence[str]]
 """A depth or node names, by the name of a gate."""
+
+
+@dataclass(frozen=True)
+class Coalition:
+    """The nodes that a gate looks ahead to: `depth` levels of them (None: all), or only those `named`."""
+
+    depth: int | None = None
+    named: frozenset[str] | None = None
+
+    def holds(self, node: str, level: int) -> bool:
+        """Whether a node belongs, given its level below the gate; the node that the gate feeds is at 1."""
+        return (self.depth is None or level <= self.depth) and (self.named is None or node in self.named)
 
 
 def parse_coalitions(texts: Iterable[str], nodes: Container[str]) -> Coalitions:

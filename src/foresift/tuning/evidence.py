@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,10 +11,11 @@ import numpy as np
 from foresift.errors import UsageError
 from foresift.tree import BinaryTree, Costs, passed_gates
 from foresift.tree.routing import passes
-from foresift.tuning.hull import concave_points
 from foresift.tuning.problem import MAX_ACTIONS, Gate, Node, Problem
+from foresift.tuning.rates import concave_points
 
 ACTIONS = 80
+"""Points on a measured DET curve: the most that the paper tries. Solving takes time in step with it."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,25 @@ class Replay:
     cost: float
     item_costs: np.ndarray
     throughput: np.ndarray
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """A threshold for each gate, with the `cost` of its mistakes on replay.
+
+    Where the thresholds are the rate model's own answer, `model_cost` is its forecast of that cost. `auto`
+    gives `honest_cost`, which is cross-validated. `work` (by node) and `pinned` (by gate) are what meets
+    the capacities: with local scores, `exact` on `build_problem(evidence, actions, work, pinned)` gives
+    `thresholds`.
+    """
+
+    thresholds: np.ndarray
+    cost: float
+    model_cost: float | None = None
+    messages: int | None = None
+    work: dict[str, float] = field(default_factory=dict)
+    pinned: dict[str, float] = field(default_factory=dict)
+    honest_cost: float | None = None
 
 
 def replay(evidence: Evidence, thresholds: np.ndarray) -> Replay:
@@ -121,8 +141,8 @@ def _measure(
     totals = np.bincount(kind, weights, 3)
     shares = weights / np.where(totals > 0, totals, 1)[kind]
     if only is None:
-        rivals = kind < 2 if totals[0] else kind > 0
-        telling = np.flatnonzero(rivals & (weights > 0) & np.isfinite(scores))
+        contrasted = kind < 2 if totals[0] else kind > 0
+        telling = np.flatnonzero(contrasted & (weights > 0) & np.isfinite(scores))
         thresholds = _candidates(scores[telling], shares[telling], actions)
         first = len(thresholds) - thresholds[::-1].searchsorted(scores)  # The first action that passes each.
     else:

@@ -10,13 +10,13 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from foresift.errors import UsageError, suggest
+from foresift.tuning.problem_file import MAX_NODES, SIDES, read_fields
 
-SIDES = ("yes", "no")
-MAX_NODES = 100_000
 MAX_ACTIONS = 5_000
 MAX_AMOUNT = 1e15
 
@@ -100,9 +100,12 @@ class Problem:
     @classmethod
     def from_json(cls, path: str | os.PathLike[str]) -> Problem:
         """Read a problem file."""
-        from foresift.tuning.problem_file import read_problem
-
-        return read_problem(path)
+        try:
+            fields = read_fields(Path(path))
+            nodes = (Node(**node | {side: Gate(**node[side]) for side in SIDES}) for node in fields["nodes"])
+            return cls(**fields | {"nodes": tuple(nodes)})
+        except UsageError as error:
+            raise UsageError(f"{path}: {error}") from None
 
     @cached_property
     def named(self) -> dict[str, Node]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import reprlib
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,9 @@ from unicodedata import normalize
 import numpy as np
 
 from foresift.errors import UsageError, suggest
-from foresift.tuning.problem import MAX_NODES, SIDES, Gate, Node, Problem
 
+SIDES = ("yes", "no")
+MAX_NODES = 100_000
 MAX_BYTES = 256 * 2**20
 MAX_VALUES = 20_000_000
 MAX_BRACKETS = 12 * MAX_NODES  # A node has three objects and at most eight lists.
@@ -43,17 +43,13 @@ class _Object(dict[str, Any]):
             self[key] = np.array(value, dtype=float) if numbers else value
 
 
-def read_problem(path: str | os.PathLike[str]) -> Problem:
-    """Read and check the problem at `path`."""
-    try:
-        fields = _fields("The problem", _parse(Path(path)), _PROBLEM, required=("nodes",))
-        entries = list(enumerate(fields["nodes"], 1))
-        names = (entry.get("name") for _, entry in entries if isinstance(entry, dict))
-        spellings = {normalize("NFC", name): name for name in names if isinstance(name, str)}
-        fields["nodes"] = tuple(_node(number, entry, spellings) for number, entry in entries)
-        return Problem(**fields)
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
+def read_fields(path: Path) -> dict[str, Any]:
+    """Give the fields of a `Problem`, with each node and gate as a dict of its own fields."""
+    fields = _fields("The problem", _parse(path), _PROBLEM, required=("nodes",))
+    entries = list(enumerate(fields["nodes"], 1))
+    names = (entry.get("name") for _, entry in entries if isinstance(entry, dict))
+    spellings = {normalize("NFC", name): name for name in names if isinstance(name, str)}
+    return fields | {"nodes": [_node(number, entry, spellings) for number, entry in entries]}
 
 
 def _parse(path: Path) -> object:
@@ -83,7 +79,7 @@ def _parse(path: Path) -> object:
         raise UsageError("The JSON is nested too deeply. List the nodes side by side in 'nodes'.") from None
 
 
-def _node(number: int, entry: object, spellings: dict[str, str]) -> Node:
+def _node(number: int, entry: object, spellings: dict[str, str]) -> dict[str, Any]:
     """`spellings` lets `next` find a node whose name is written in the other Unicode form."""
     name = entry.get("name") if isinstance(entry, dict) else None
     place = f"Node {name!r}" if name and isinstance(name, str) else f"Node number {number}"
@@ -95,8 +91,8 @@ def _node(number: int, entry: object, spellings: dict[str, str]) -> Node:
             raise UsageError(f"{place} feeds a node, so its costs come from the leaves. Remove {costs[0]!r}.")
         if "next" in gate:
             gate["next"] = spellings.get(normalize("NFC", gate["next"]), gate["next"])
-        fields[side] = Gate(**gate)
-    return Node(**fields)
+        fields[side] = gate
+    return fields
 
 
 def _fields(place: str, entry: object, kinds: dict[str, type], required: tuple[str, ...]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ has the constant `miss` x all items that truly belong to it, which no action cha
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -58,3 +59,53 @@ def tree_cost(problem: Problem, rates: Mapping[str, Rates]) -> float:
             else:
                 flows[gate.next] = (wrong, right, share * due)
     return float(cost)
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    """A gate's choice. `action` is None between the points; `threshold` is None if the problem gave none."""
+
+    action: int | None
+    pf: float
+    pd: float
+    ps: float
+    threshold: float | None
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The operating point of each gate, by name, and the tree's cost in the rate model.
+
+    `exact` gives a `lower_bound` that no choice of actions can beat. The strategies that node agents
+    negotiate give the number of `messages`; `centralized` gives the `average_cost` of its starts.
+    """
+
+    strategy: str
+    cost: float
+    gates: dict[str, OperatingPoint]
+    lower_bound: float | None = None
+    messages: int | None = None
+    average_cost: float | None = None
+
+    @property
+    def thresholds(self) -> np.ndarray:
+        """The gates' thresholds in the problem's order; NaN where it gave none."""
+        return np.array([point.threshold for point in self.gates.values()], dtype=float)
+
+
+def concave_points(pf: np.ndarray, pd: np.ndarray) -> list[int]:
+    """The indices of the points on the upper hull, by rising pf and then pd. Points on an edge are kept."""
+    xs, ys = pf.tolist(), pd.tolist()
+    kept: list[int] = []
+    for new in np.lexsort((pd, pf)).tolist():
+        while len(kept) > 1:
+            first, last = kept[-2:]
+            turn = (xs[last] - xs[first]) * (ys[new] - ys[first]) - (ys[last] - ys[first]) * (
+                xs[new] - xs[first]
+            )
+            if turn <= 1e-15:
+                break
+            kept.pop()
+        if not kept or (xs[new], ys[new]) != (xs[kept[-1]], ys[kept[-1]]):
+            kept.append(new)
+    return kept

@@ -6,13 +6,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from foresift.errors import UsageError, suggest
-from foresift.tuning.agent import Agent, Decision, Role
-from foresift.tuning.carrier import Carrier, carry_in_process
+from foresift.tuning.agent import Agent, Carrier, Decision, Role, carry_in_process
 from foresift.tuning.centralized import STARTS, solve_centralized
 from foresift.tuning.coalitions import Coalitions, resolve_coalitions, watch_distances
 from foresift.tuning.problem import Problem
-from foresift.tuning.rates import action_rates, tree_cost
-from foresift.tuning.solution import OperatingPoint, Solution
+from foresift.tuning.rates import OperatingPoint, Solution, action_rates, tree_cost
 
 NEGOTIATED = ("myopic", "foresighted", "exact")
 RATE_STRATEGIES = ("myopic", "foresighted", "centralized", "exact")
@@ -21,6 +19,7 @@ GAP = 1e-3
 """`exact` samples thinned envelopes more finely until its cost is within this share of its lower bound."""
 
 RESOLUTIONS = (97, 385, 1537, 6145)
+"""Purities sampled in each round. Each grid holds the one before it, with four times the intervals."""
 WHOLE_NODES = 64
 """Trees of up to this many nodes keep their envelopes whole."""
 

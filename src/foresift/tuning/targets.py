@@ -11,12 +11,13 @@ import numpy as np
 
 from foresift.errors import UsageError
 from foresift.tree import route
-from foresift.tuning.binomial import Tally
+from foresift.tree.routing import passes
 from foresift.tuning.evidence import Evidence, replay
-from foresift.tuning.slide import Slide
 
-_ROUNDS = 5
-_MOST_COPIES = 100
+_ROUNDS = 5  # Targets that pull against each other get this many turns before they are refused.
+_MOST_COPIES = 100  # A refusal asks for at most this many times the present labels.
+
+_STRIDE = 4  # The ratio of sizes at which a sequence of tests starts afresh.
 
 
 class UnreachableTarget(UsageError):
@@ -55,18 +56,24 @@ def meet_targets(evidence: Evidence, thresholds: np.ndarray, targets: Sequence[T
     failing = sorted(targets, key=lambda target: (target.measure == "precision", len(target.leaves)))
     for round_ in range(_ROUNDS):
         for target in failing:
-            rivals = [other for other in targets if other.measure != target.measure]
+            opposed = [other for other in targets if other.measure != target.measure]
             # Recall goes first and is free to move any gate; precision then works around it.
-            held = _held_gates(evidence, target, rivals if round_ or target.measure == "precision" else [])
-            thresholds = _meet(evidence, thresholds, target, held, rivals)
-        labels = route(evidence.tree, evidence.scores, thresholds)
-        if not (failing := [target for target in targets if not _holds(evidence, labels, target)]):
+            held = _held_gates(evidence, target, opposed if round_ or target.measure == "precision" else [])
+            thresholds = _meet(evidence, thresholds, target, held, opposed)
+        if not (failing := [target for target in targets if not holds(evidence, thresholds, target)]):
             return thresholds
     others = "; ".join(str(target) for target in targets if target != failing[0])
     raise UnreachableTarget(
         f"targets: {failing[0]} cannot be held together with {others}. "
         "Lower one of them, or add labels or stronger views."
     )
+
+
+def holds(evidence: Evidence, thresholds: np.ndarray, target: Target) -> bool:
+    """Whether the evidence proves a target, at its confidence, under these (gates,) thresholds."""
+    given = route(evidence.tree, evidence.scores, thresholds)[:, target.leaves].any(axis=1)
+    counts = _count(evidence, target, given.astype(float), np.ones(1))
+    return bool(counts.p_values(target.least)[0] <= (1 - target.confidence) * (1 + 1e-9))
 
 
 def _path(evidence: Evidence, target: Target) -> np.ndarray:
@@ -78,20 +85,18 @@ def _wanted(evidence: Evidence, target: Target) -> list[int]:
     return [leaf for leaf in target.leaves if evidence.costs.wanted[leaf]]
 
 
-def _held_gates(evidence: Evidence, target: Target, rivals: Sequence[Target]) -> np.ndarray:
+def _held_gates(evidence: Evidence, target: Target, opposed: Sequence[Target]) -> np.ndarray:
     """The gates left to targets that pull the other way, unless those cover all of this one's leaves."""
     held = np.zeros(len(evidence.tree.gates), dtype=bool)
-    for rival in rivals:
-        if not set(target.leaves) <= set(rival.leaves):
-            held |= _path(evidence, rival)
-    if (
-        target.measure == "recall"
-    ):  # Opening an inner gate is its only way; a precision has its leaves' gates.
+    for other in opposed:
+        if not set(target.leaves) <= set(other.leaves):
+            held |= _path(evidence, other)
+    if target.measure == "recall":  # It may have to open inner gates; a precision can do without them.
         held &= np.array(evidence.tree.feeds) < 0
     return held
 
 
-def _tally(evidence: Evidence, target: Target, levels: np.ndarray, cuts: np.ndarray) -> Tally:
+def _count(evidence: Evidence, target: Target, levels: np.ndarray, cuts: np.ndarray) -> BinomialCounts:
     """Count, for each cut, the outcome of giving the concept to the items of at least that level."""
     true, weights = np.isin(evidence.truth, target.leaves), evidence.weights
     order = np.argsort(levels)
@@ -108,7 +113,7 @@ def _tally(evidence: Evidence, target: Target, levels: np.ndarray, cuts: np.ndar
     else:
         wrong, risky = np.maximum((powers @ true[order])[:, None] - right, 0), weights[true]
     unit = float(weights[true].max(initial=0)) or 1.0
-    return Tally(right, wrong, float(risky.max(initial=0)) or unit, unit)
+    return BinomialCounts(right, wrong, float(risky.max(initial=0)) or unit, unit)
 
 
 def _sizes(evidence: Evidence, target: Target, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -124,40 +129,37 @@ def _sizes(evidence: Evidence, target: Target, levels: np.ndarray) -> tuple[np.n
     return -cuts, np.bincount(index, counts[given]).cumsum()
 
 
-def _holds(evidence: Evidence, labels: np.ndarray, target: Target) -> bool:
-    tally = _tally(evidence, target, labels[:, target.leaves].any(axis=1).astype(float), np.ones(1))
-    return bool(tally.doubts(target.least)[0] <= (1 - target.confidence) * (1 + 1e-9))
-
-
 Attempt = Callable[[float, float], list[np.ndarray]]
 """Gives the thresholds that pass the test for a least rate, had there been so many copies of each item."""
 
 
 def _meet(
-    evidence: Evidence, base: np.ndarray, target: Target, held: np.ndarray, rivals: Sequence[Target]
+    evidence: Evidence, base: np.ndarray, target: Target, held: np.ndarray, opposed: Sequence[Target]
 ) -> np.ndarray:
     attempt = (_recall if target.measure == "recall" else _precision)(evidence, base, target, held)
     if found := attempt(target.least, 1.0):
         return found[0] if len(found) == 1 else min(found, key=lambda each: replay(evidence, each).cost)
     beside = [
-        str(rival) for rival in rivals if (_path(evidence, rival) & _path(evidence, target) & held).any()
+        str(other) for other in opposed if (_path(evidence, other) & _path(evidence, target) & held).any()
     ]
     raise UnreachableTarget(
-        f"targets: the labels cannot support {target}{''.join(f', beside {rival}' for rival in beside)}. "
+        f"targets: the labels cannot support {target}{''.join(f', beside {other}' for other in beside)}. "
         f"{_labels_needed(evidence, target, attempt)} {_promise(target, attempt)}"
     )
 
 
 def _recall(evidence: Evidence, base: np.ndarray, target: Target, held: np.ndarray) -> Attempt:
     """Test from wide open toward the present thresholds."""
-    slide = Slide(evidence, base, _wanted(evidence, target), _path(evidence, target) & ~held, loosening=True)
-    levels = slide.item_levels()
+    family = _ThresholdPath(
+        evidence, base, _wanted(evidence, target), _path(evidence, target) & ~held, loosening=True
+    )
+    levels = family.item_levels()
     cuts = np.unique(levels[np.isin(evidence.truth, target.leaves) & (levels > -np.inf)])
-    tally = _tally(evidence, target, levels, cuts)
+    counts = _count(evidence, target, levels, cuts)
 
     def attempt(least: float, copies: float) -> list[np.ndarray]:
-        last = tally.last_shrinking(least, 1 - target.confidence, copies)
-        return [] if last is None else [slide.thresholds_down_to(cuts[last], levels)]
+        last = counts.last_shrinking(least, 1 - target.confidence, copies)
+        return [] if last is None else [family.thresholds_down_to(cuts[last], levels)]
 
     return attempt
 
@@ -175,10 +177,10 @@ def _precision(evidence: Evidence, base: np.ndarray, target: Target, held: np.nd
     own = path & ~tree.gather(others, np.logical_or)
     families = [own] if evidence.joint or np.array_equal(own, path) else [own, path]
     risk = (1 - target.confidence) / len(families)
-    opening = Slide(evidence, base, leaves, path if evidence.joint else own, loosening=True)
+    opening = _ThresholdPath(evidence, base, leaves, path if evidence.joint else own, loosening=True)
     open_levels = opening.item_levels()
     open_cuts, open_sizes = _sizes(evidence, target, open_levels)
-    scale = _tally(evidence, target, open_levels, np.empty(0))
+    scale = _count(evidence, target, open_levels, np.empty(0))
 
     def attempt(least: float, copies: float) -> list[np.ndarray]:
         # Too few items can prove nothing, so thresholds that give too few are first opened.
@@ -188,12 +190,12 @@ def _precision(evidence: Evidence, base: np.ndarray, target: Target, held: np.nd
         start = opening.thresholds_down_to(open_cuts[enough], open_levels)
         found = []
         for moving in families:
-            slide = Slide(evidence, start, leaves, moving, loosening=False)
-            levels = slide.item_levels()
+            family = _ThresholdPath(evidence, start, leaves, moving, loosening=False)
+            levels = family.item_levels()
             cuts, sizes = _sizes(evidence, target, levels)
-            last = _tally(evidence, target, levels, cuts).last_growing(sizes, least, risk, copies)
+            last = _count(evidence, target, levels, cuts).last_growing(sizes, least, risk, copies)
             if last is not None:
-                found.append(slide.thresholds_down_to(cuts[last], levels))
+                found.append(family.thresholds_down_to(cuts[last], levels))
         return found
 
     return attempt
@@ -224,3 +226,118 @@ def _promise(target: Target, attempt: Attempt) -> str:
         if attempt(percent / 100, 1.0):
             return f"A {target.measure} of {percent / 100:g} can be promised now."
     return f"No {target.measure} can be promised now."
+
+
+@dataclass(frozen=True)
+class BinomialCounts:
+    """For each of a sequence of choices, the sums of w and of w^2 (2, choices) over right and wrong items.
+
+    `heaviest` is the greatest weight that a wrong item could have, and `unit` that of a right one. The size
+    of a set of items is its weight in such units.
+
+    The right and the wrong items each get their own effective sample size, (sum w)^2 / sum w^2. One more wrong
+    item of the heaviest weight is always assumed, as in the exact test, since a heavy class may not have shown
+    up yet. With equal weights this is the Clopper-Pearson test.
+    """
+
+    right: np.ndarray
+    wrong: np.ndarray
+    heaviest: float
+    unit: float
+
+    def p_values(self, least: float, copies: float = 1.0) -> np.ndarray:
+        """The p-value of a rate no higher than `least` at each choice, given `copies` of each item."""
+        from scipy.special import betainc
+
+        right, right_squares = np.maximum(self.right * copies, 1e-100)
+        wrong, wrong_squares = self.wrong * copies + np.array([[self.heaviest], [self.heaviest**2]])
+        right_unit, wrong_unit = right_squares / right, wrong_squares / wrong
+        rate = least * wrong_unit / (least * wrong_unit + (1 - least) * right_unit)
+        return betainc(right / right_unit, wrong / wrong_unit, rate)
+
+    def fewest(self, least: float, risk: float) -> int:
+        """The least size that passes the test if all its items are right."""
+        rate = least * self.heaviest / (least * self.heaviest + (1 - least) * self.unit)
+        return math.ceil(math.log(risk) / math.log(rate))
+
+    def last_shrinking(self, least: float, risk: float, copies: float = 1.0) -> int | None:
+        """The last choice to pass before the first fails, when the first is the surest (recall)."""
+        passed = int(np.logical_and.accumulate(self.p_values(least, copies) <= risk).sum())
+        return passed - 1 if passed else None
+
+    def last_growing(self, sizes: np.ndarray, least: float, risk: float, copies: float = 1.0) -> int | None:
+        """The last choice to pass, when the choices take in more and more items, `sizes` of them (precision).
+
+        The sequence starts at the first size that could pass. Where there are many items, one early mistake
+        would end it needlessly, so it starts again at 4, 16, ... times that size. The starts share the risk,
+        and one that reaches the next hands its share on (Wiens's fallback procedure). Labels decide no start.
+        """
+        sizes, p_values = sizes * copies + 1e-9, self.p_values(least, copies)
+        count = 1
+        while self.fewest(least, risk / (count + 1)) * _STRIDE**count <= sizes[-1]:
+            count += 1
+        starts = sizes.searchsorted(self.fewest(least, risk / count) * _STRIDE ** np.arange(count)).tolist()
+        last, allowed = None, 0.0
+        for start, end in zip(starts, [*starts[1:], len(sizes)], strict=True):
+            allowed += risk / count
+            if passed := int(np.logical_and.accumulate(p_values[start:end] <= allowed).sum()):
+                last = start + passed - 1
+            if start + passed < end:
+                allowed = 0.0
+        return last
+
+
+@dataclass(frozen=True)
+class _ThresholdPath:
+    """A one-parameter family of thresholds around `base` (gates,), along which a concept's labels are nested.
+
+    It moves the `moving` gates to a common level: those above it if `loosening`, else those below it.
+
+    A level is a probability for joint scores. For local scores it is in standard deviations of each gate's
+    scores, since nodes need not share a scale. Which thresholds the family holds depends on no label.
+    """
+
+    evidence: Evidence
+    base: np.ndarray
+    leaves: Sequence[int]
+    moving: np.ndarray
+    loosening: bool
+
+    def item_levels(self) -> np.ndarray:
+        """For each item, the level below which it is given one of the leaves."""
+        tree, scores = self.evidence.tree, self.evidence.scores
+        levels = np.full(len(scores), -np.inf)
+        for leaf in self.leaves:
+            lowest = np.full(len(scores), np.inf)
+            for gate in np.flatnonzero(tree.below[leaf]).tolist():
+                passed = passes(scores[:, gate], self.base[gate])
+                if not self.moving[gate]:
+                    level = np.where(passed, np.inf, -np.inf)
+                elif self.loosening:
+                    level = np.where(passed, np.inf, scores[:, gate].astype(float) / self._unit(gate))
+                else:
+                    level = np.where(passed, scores[:, gate].astype(float) / self._unit(gate), -np.inf)
+                lowest = np.minimum(lowest, level)
+            levels = np.maximum(levels, lowest)
+        return levels
+
+    def thresholds_down_to(self, level: float, levels: np.ndarray) -> np.ndarray:
+        """The thresholds that give the concept to the items of at least this level, out of `levels`."""
+        below = levels[levels < level].max(initial=-np.inf)
+        if (level == np.inf) if self.loosening else (below == -np.inf):
+            return self.base
+        if below == -np.inf:
+            cut = level - 1e-6 * abs(level) - 1e-12
+        else:
+            cut = below + 1e-6 * abs(below) if level == np.inf else (level + below) / 2
+        thresholds = self.base.copy()
+        for gate in np.flatnonzero(self.moving).tolist():
+            thresholds[gate] = (min if self.loosening else max)(self.base[gate], cut * self._unit(gate))
+        return thresholds
+
+    def _unit(self, gate: int) -> float:
+        if self.evidence.joint:
+            return 1.0
+        scores = self.evidence.scores[:, gate]
+        finite = scores[np.isfinite(scores)]
+        return (float(finite.std()) if len(finite) else 0.0) or 1.0

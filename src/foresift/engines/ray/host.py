@@ -18,8 +18,7 @@ import numpy as np
 
 from foresift.engines.ray.actors import Actor, Lost
 from foresift.tree.routing import passes
-from foresift.tuning.agent import Agent, Decision
-from foresift.tuning.messages import Message
+from foresift.tuning.agent import Agent, Decision, NodeMessage
 
 ROUNDS_KEPT = 8
 
@@ -51,7 +50,7 @@ class Load:
 class _Round:
     agents: Mapping[str, Agent]
     neighbours: Mapping[str, Any]
-    opening: list[Message]
+    opening: list[NodeMessage]
 
 
 class Host(Actor):
@@ -74,7 +73,7 @@ class Host(Actor):
     async def begin(self, number: int) -> int:
         return await self._deliver(number, self._round(number).opening)
 
-    async def receive(self, number: int, messages: list[Message]) -> int:
+    async def receive(self, number: int, messages: list[NodeMessage]) -> int:
         return await self._deliver(number, messages)
 
     async def decisions(self, number: int) -> dict[str, Decision]:
@@ -108,10 +107,10 @@ class Host(Actor):
             raise Lost("the actor has restarted")
         return self._rounds[number]
 
-    async def _deliver(self, number: int, messages: list[Message]) -> int:
+    async def _deliver(self, number: int, messages: list[NodeMessage]) -> int:
         """Deliver messages and all that follow from them, here or next door. Return how many there were."""
         own, queue, count = self._round(number), deque(messages), 0
-        outgoing: defaultdict[str, list[Message]] = defaultdict(list)
+        outgoing: defaultdict[str, list[NodeMessage]] = defaultdict(list)
         while queue:
             if (message := queue.popleft()).receiver in own.agents:
                 queue.extend(own.agents[message.receiver].receive(message))

@@ -16,7 +16,7 @@ from foresift.engines.ray.packing import actor_limit, pack_subtrees
 from foresift.tuning.agent import Agent, Decision
 from foresift.tuning.coalitions import Coalitions
 from foresift.tuning.problem import Problem
-from foresift.tuning.solution import Solution
+from foresift.tuning.rates import Solution
 from foresift.tuning.solver import NEGOTIATED, check_strategy, solve
 
 _PIN_SHARE = 0.001
