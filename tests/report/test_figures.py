@@ -35,7 +35,7 @@ def test_rates_have_wilson_intervals_and_frames_add_no_evidence(hits):
     expected = stats.binomtest(hits, 40).proportion_ci(method="wilson")
     for frames in (1, 8):
         sample = Sample(np.ones(40 * frames), np.repeat(np.arange(40), frames))
-        rate = sample.rate(sample.files < hits, np.ones(40 * frames, dtype=bool))
+        rate = sample.rate(sample.clusters < hits, np.ones(40 * frames, dtype=bool))
         assert (rate.low, rate.high) == pytest.approx(tuple(expected), abs=1e-6)
 
 
@@ -56,7 +56,7 @@ def test_differences_have_the_interval_of_a_paired_test():
 
 def test_confusions_flows_and_broader_concepts_agree_with_the_verdicts(case):
     _, evaluation, findings = case
-    truths = [concept[-1] for concept in evaluation.concepts]
+    truths = [concept[-1] for (concept,) in evaluation.data.truth]
     given = [(verdict.labels or ["-"])[0] for verdict in evaluation.verdicts]
     assert max(len(verdict.labels) for verdict in evaluation.verdicts) == 1
     matrix = confusion_matrix(truths, given, labels=[*LEAVES, "-"])[:5]
@@ -66,7 +66,7 @@ def test_confusions_flows_and_broader_concepts_agree_with_the_verdicts(case):
     cat = next(flow for flow in pet.below if flow.concepts == ["cat"])
     assert (cat.belong, cat.kept, cat.strays) == (200, matrix[0, 0], matrix[1:, 0].sum())
     assert pet.belong == 400 and pet.kept >= matrix[:2, :2].sum()
-    score = next(score for score in findings.inner if score.name == "pet")
+    score = findings.inner["pet"]
     assert score.recall.value == pytest.approx(matrix[:2, :2].sum() / 400)
     assert score.precision.value == pytest.approx(matrix[:2, :2].sum() / matrix[:, :2].sum())
 
@@ -77,7 +77,7 @@ def test_det_curves_lie_on_the_roc_curve_and_so_does_the_operating_point(case):
     for curve in findings.leaf_curves:
         leaf = evaluation.model.tree.leaves.index(curve.concepts[0])
         scores = [-1 if each.unfamiliar else each.trace.probabilities[leaf] for each in evaluation.verdicts]
-        passed, found, _ = roc_curve(evaluation.truth == leaf, scores, drop_intermediate=False)
+        passed, found, _ = roc_curve(evaluation.truth[:, leaf], scores, drop_intermediate=False)
         points = set(zip(passed.round(6), (1 - found).round(6), strict=True))
         assert set(zip(curve.false_alarms.round(6), curve.misses.round(6), strict=True)) <= points
         assert (round(curve.false_alarm, 6), round(curve.miss, 6)) in points and len(curve.misses) > 20

@@ -109,7 +109,7 @@ def test_each_kind_of_project(odd, tmp_path, changes, words):
     assert words in page.text
     assert f"cost {(result['at_shares'] or result)['cost']:.3f} per row" in page.text
     assert sum(vars(findings.outcomes).values()) == pytest.approx(1)
-    assert sum(leaf.cost.value for leaf in findings.leaves) == pytest.approx(findings.cost.value)
+    assert sum(leaf.cost.value for leaf in findings.leaves.values()) == pytest.approx(findings.cost.value)
 
 
 def test_leaves_without_examples_in_training_or_in_the_test(tmp_path):
@@ -117,11 +117,11 @@ def test_leaves_without_examples_in_training_or_in_the_test(tmp_path):
     model = foresift.train(train, {"concepts": ["a", "b", "c", "unseen", "nowhere"]})
     test = fabric.blobs(tmp_path / "test.csv", ["a", "b", "", "unseen"], 10, seed=1)
     findings, page = report(model, test, tmp_path)
-    scores = {leaf.name: leaf for leaf in findings.leaves}
+    scores = findings.leaves
     assert scores["unseen"].recall.value == 0 and scores["c"].recall is None
     assert page.sections["concepts"].count("no examples in training") == 2
     assert "the 20 rows here that all can score" in page.sections["strategies"]
-    assert not any(mistake.truth == "unseen" for mistake in findings.doubted)
+    assert not any(mistake.truth == ["unseen"] for mistake in findings.doubted)
 
 
 @pytest.mark.parametrize(("names", "each"), [(["yes", "no"], 15), (["yes"], 1)])
@@ -164,7 +164,7 @@ def test_a_sound_is_shown_as_its_spectrogram(sound_model, tmp_path):
         fabric.save_sound(tmp_path / "test" / f"{name}.wav", fabric.tone(pitch, random))
     findings, page = report(foresift.load(sound_model / "m.sift"), tmp_path / "test", tmp_path)
     brightest = [np.asarray(each.convert("L")).mean(axis=1).argmax() for each in thumbnails(page, "mistakes")]
-    rows = dict(zip((mistake.truth for mistake in findings.costliest), brightest, strict=True))
+    rows = dict(zip((mistake.truth[0] for mistake in findings.costliest), brightest, strict=True))
     assert rows["low"] < rows["high"]  # The clip filed under low is the high tone, which lies nearer the top.
 
 

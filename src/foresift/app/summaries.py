@@ -10,8 +10,9 @@ from foresift.app.tables import amount, percent, print_table
 _WEAKEST = 5
 
 
-def print_forecast(forecast: Mapping[str, Any]) -> None:
+def print_forecast(model: Any) -> None:
     """The expected cost, and the leaves that cause the most of it."""
+    forecast = getattr(model, "forecast", model)
     _print_expected(forecast, len(forecast["stage_shares"]))
     weakest = sorted(forecast["leaves"].items(), key=lambda leaf: -leaf[1]["cost"])[:_WEAKEST]
     if weakest := [(name, rates) for name, rates in weakest if rates["cost"] > 1e-9]:

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
-from itertools import starmap
 from typing import Any
-
-_WIDEST = 80
-"""A longer cell juts out, so that one long name does not widen every line."""
 
 
 def print_json(document: Any) -> None:
@@ -21,17 +18,24 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], left: in
 
 
 def format_table(rows: Iterable[Sequence[str]], left: int = 1) -> str:
-    """Align the first `left` columns to the left, and the others to the right."""
-    from rich.cells import cell_len
+    """Lay out headings and rows, with the first `left` columns aligned to the left and the others to the right.
 
-    lines = [[_visible(cell) for cell in row] for row in rows]
-    widths = [min(max(map(cell_len, column)), _WIDEST) for column in zip(*lines, strict=True)]
+    On a terminal, long cells fold to fit. Anywhere else each row is one whole line.
+    """
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
 
-    def padded(place: int, cell: str) -> str:
-        gap = " " * (widths[place] - cell_len(cell))
-        return cell + gap if place < left else gap + cell
-
-    return "\n".join("  ".join(starmap(padded, enumerate(line))).rstrip() for line in lines)
+    headings, *body = ([Text(visible(cell)) for cell in row] for row in rows)
+    table = Table(box=None, pad_edge=False)
+    for place, heading in enumerate(headings):
+        table.add_column(heading, justify="left" if place < left else "right", overflow="fold")
+    for row in body:
+        table.add_row(*row)
+    console = Console() if sys.stdout.isatty() else Console(width=sys.maxsize, color_system=None)
+    with console.capture() as captured:
+        console.print(table)
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
 def percent(share: float | None) -> str:
@@ -42,5 +46,6 @@ def amount(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 
 
-def _visible(text: str) -> str:
+def visible(text: str) -> str:
+    """Write control characters as escapes, so that a name cannot move the cursor."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from foresift.errors import ForesiftError, ItemError
+from foresift.errors import ItemError
 from foresift.evaluation.baseline import Baseline, flat_baseline
 from foresift.evaluation.evaluation import Evaluation
+from foresift.evaluation.metrics import usual_mistake
 from foresift.progress import progress
 from foresift.training.cascade import exit_stages
 from foresift.training.intervals import Estimate
@@ -62,39 +63,18 @@ class Comparison:
     baseline: Baseline | None
 
 
-def comparable(evaluation: Evaluation) -> Evaluation:
-    """The part of an evaluation that can be decided anew: items of trained leaves, scored at every stage."""
-    scored = np.array([bool(trace.scores) for trace in evaluation.traces])
-    if not scored.any():
-        raise ForesiftError("This needs every view of the items: evaluate with thorough=True, on whole rows.")
-    rows = np.flatnonzero(scored & (evaluation.truth < len(evaluation.model.leaves)))
-    if not len(rows):
-        raise ForesiftError("No item belongs to a leaf that the model learned, so nothing can be compared.")
-    if len(rows) == evaluation.items:
-        return evaluation
-    return replace(
-        evaluation,
-        examples=[evaluation.examples[row] for row in rows],
-        concepts=[evaluation.concepts[row] for row in rows],
-        verdicts=[evaluation.verdicts[row] for row in rows],
-    )
-
-
 def compare(evaluation: Evaluation, workers: int | None = None) -> Comparison:
-    """Tune each strategy on the training items, train the baseline, and charge all for the evaluated items.
+    """Tune each strategy on the training items, train the baseline, and charge all for the replayable items.
 
     The first rival takes the thresholds that need no tuning. Targets and capacities play no part.
     """
-    evaluation = comparable(evaluation)
-    model, sample = evaluation.model, evaluation.sample
-    training, test = (
-        Scored.held_out(model.trained, model.costs, model.priors).evidence(model.policy),
-        evaluation.evidence,
-    )
+    model, test, rows = evaluation.model, evaluation.evidence, evaluation.replayable
+    sample, own_costs = evaluation.sample[rows], evaluation.item_costs[rows]
+    training = Scored.held_out(model.trained, model.costs, model.priors).evidence(model.policy)
 
     def rival(name: str, charges: np.ndarray, held_out_cost: float | None) -> Alternative:
-        cost = sample.cost(charges, usual_mistake(evaluation))
-        return Alternative(name, cost, sample.difference(charges, evaluation.item_costs), held_out_cost)
+        cost = sample.cost(charges, usual_mistake(model.costs))
+        return Alternative(name, cost, sample.difference(charges, own_costs), held_out_cost)
 
     def replayed(name: str, thresholds: np.ndarray) -> Alternative:
         return rival(name, replay(test, thresholds).item_costs, replay(training, thresholds).cost)
@@ -116,20 +96,13 @@ def compare(evaluation: Evaluation, workers: int | None = None) -> Comparison:
         except ItemError as error:
             log.warning("The flat baseline is left out. %s", error)
             baseline = None
-    own = rival("this model", evaluation.item_costs, model.forecast["cost"])
-    return Comparison(evaluation.items, own, rivals, baseline)
-
-
-def usual_mistake(evaluation: Evaluation) -> float:
-    """What it costs on average to take one wanted leaf for another."""
-    costs = evaluation.costs
-    return float((costs.miss + costs.false_alarm)[costs.wanted].mean())
+    own = rival("this model", own_costs, model.forecast["cost"])
+    return Comparison(len(own_costs), own, rivals, baseline)
 
 
 def compute_curve(evaluation: Evaluation) -> list[dict[str, float]]:
     """The price and cost, on the evaluated items, of each point on the model's curve of the two."""
-    evaluation = comparable(evaluation)
-    model, scored, sample = evaluation.model, evaluation.scored, evaluation.sample
+    model, scored, sample = evaluation.model, evaluation.scored, evaluation.sample[evaluation.replayable]
     risk = scored.risk(model.policy, scored.beliefs(model.policy))
     charges = scored.charges(model.policy)
     prices = np.array([stage.price for stage in model.stages])

@@ -2,70 +2,66 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from foresift.evaluation.comparison import Comparison, comparable, compare, compute_curve, usual_mistake
+from foresift.evaluation.comparison import Comparison, compare, compute_curve
 from foresift.evaluation.description import describe
 from foresift.evaluation.evaluation import Evaluation
-from foresift.evaluation.flows import Curve, Flow, det_curves, gate_flows
-from foresift.evaluation.mistakes import Confusions, Mistake, count_confusions, find_mistakes
+from foresift.evaluation.gates import Curve, Flow, det_curves, gate_flows, top_gates
+from foresift.evaluation.metrics import (
+    Confusions,
+    Outcomes,
+    Score,
+    count_confusions,
+    count_outcomes,
+    doubted_labels,
+    score_concepts,
+    usual_mistake,
+)
 from foresift.model.verdict import Verdict
-from foresift.training.intervals import Estimate, Sample
-from foresift.tree import Concept
+from foresift.sources.item import Item
+from foresift.training.intervals import Estimate
 
+SHOWN_ITEMS = 12
 LEAF_CURVES = 12
 INNER_CURVES = 4
 
 
-@dataclass(frozen=True)
-class Outcomes:
-    """The shares of the items by what became of them. An ignored leaf's item is right without a label."""
+@dataclass(frozen=True, eq=False)
+class Mistake:
+    """An item, its labels in the data, and the likeliest of the other leaves with its probability."""
 
-    right: float
-    right_and_wrong: float
-    no_label: float
-    wrong: float
-
-
-@dataclass(frozen=True)
-class Score:
-    """How one concept fared. An inner concept is given when any leaf below it is, and bears their costs.
-
-    `miss` and `false_alarm` are a leaf's prices. `learned` is false if training had no example of it.
-    """
-
-    name: str
-    items: int
-    given: int
-    precision: Estimate | None
-    recall: Estimate | None
-    cost: Estimate
-    miss: float | None
-    false_alarm: float | None
-    learned: bool
+    item: Item
+    verdict: Verdict
+    truth: list[str]
+    cost: float
+    likeliest: str
+    probability: float
 
 
 @dataclass(frozen=True, eq=False)
 class Findings:
     """`model` is the result of `describe`, and `result` that of `Evaluation.to_dict`.
 
-    Rates and costs are weighted to the project's shares, if it states any; counts never are. `leaves` and
-    `inner` leave out what is ignored, and put the costliest first. `found` is the recall of all `leaves`.
+    Rates and costs are weighted to the project's shares, if it states any; counts never are. `leaves` and `inner`
+    leave out what is ignored, and put the costliest first. `prices` are each leaf's miss and false alarm.
+    `silent_cost` is the cost of giving no label at all.
     """
 
     model: dict[str, Any]
     result: dict[str, Any]
-    files: int
+    clusters: int
     cost: Estimate
     silent_cost: float
     price: float
     outcomes: Outcomes
-    found: Estimate | None
-    leaves: list[Score]
-    inner: list[Score]
+    leaves: dict[str, Score]
+    inner: dict[str, Score]
+    prices: dict[str, tuple[float, float]]
     flows: list[Flow]
     leaf_curves: list[Curve]
     inner_curves: list[Curve]
@@ -78,87 +74,63 @@ class Findings:
 
 
 def gather_findings(evaluation: Evaluation, workers: int | None = None) -> Findings:
-    """Study a thorough evaluation. `silent_cost` is the cost of giving no label at all."""
-    model, sample, part = evaluation.model, evaluation.sample, comparable(evaluation)
-    scores = _scores(evaluation, sample)
-    leaves = [concept for concept in scores if not model.taxonomy.children[concept]]
+    """Study a thorough evaluation."""
+    model, sample, costs = evaluation.model, evaluation.sample, evaluation.costs
+    labels, truth = evaluation.labels, evaluation.truth
+    scores = score_concepts(evaluation.leaf_concepts, labels, truth, costs, sample)
+    names = dict(zip(evaluation.leaf_concepts, evaluation.names, strict=True))
     gates = dict(zip(model.leaves, model.tree.leaf_gates, strict=True))
-    leaf_gates = [gates[leaf] for leaf in leaves if leaf in gates and scores[leaf].items]
-    costliest, doubted = find_mistakes(evaluation)
-    prices = np.array([model.stages[(verdict.stage or 1) - 1].price for verdict in evaluation.verdicts])
+    leaf_gates = [gates[leaf] for leaf, score in scores.items() if leaf in gates and score.items]
+    costliest, doubted = _find_mistakes(evaluation)
     return Findings(
         model=describe(model),
         result=evaluation.to_dict(),
-        files=sample.size,
-        cost=sample.cost(evaluation.item_costs, usual_mistake(evaluation)),
-        silent_cost=sample.mean(evaluation.costs.miss[evaluation.truth]),
-        price=sample.mean(prices),
-        outcomes=_outcomes(evaluation, sample),
-        found=sample.rate(_hits(evaluation), among=evaluation.costs.wanted[evaluation.truth]),
-        leaves=[scores[leaf] for leaf in leaves],
-        inner=[score for concept, score in scores.items() if model.taxonomy.children[concept]],
+        clusters=sample.size,
+        cost=sample.cost(evaluation.item_costs, usual_mistake(costs)),
+        silent_cost=sample.mean(truth @ costs.miss),
+        price=sample.mean(np.array([trace.price for trace in evaluation.traces])),
+        outcomes=count_outcomes(labels, truth, costs, sample),
+        leaves={names[leaf]: score for leaf, score in scores.items() if leaf in names},
+        inner={model.taxonomy.name(each): score for each, score in scores.items() if each not in names},
+        prices=dict(zip(evaluation.names, zip(costs.miss, costs.false_alarm, strict=True), strict=True)),
         flows=gate_flows(evaluation),
-        leaf_curves=det_curves(part, leaf_gates[:LEAF_CURVES]),
-        inner_curves=det_curves(part, _top_gates(evaluation)),
-        confusions=count_confusions(evaluation),
-        comparison=compare(part, workers),
-        compute=compute_curve(part),
+        leaf_curves=det_curves(evaluation, leaf_gates[:LEAF_CURVES]),
+        inner_curves=det_curves(evaluation, top_gates(model)[:INNER_CURVES]),
+        confusions=count_confusions(evaluation.names, labels, truth, costs),
+        comparison=compare(evaluation, workers),
+        compute=compute_curve(evaluation),
         costliest=costliest,
         doubted=doubted,
         failures=evaluation.failures,
     )
 
 
-def _hits(evaluation: Evaluation) -> np.ndarray:
-    """Which items got their true label."""
-    return evaluation.labels[np.arange(evaluation.items), evaluation.truth]
+def _find_mistakes(evaluation: Evaluation) -> tuple[list[Mistake], list[Mistake]]:
+    """The costliest mistakes, and the items whose labels in the data are likeliest to be wrong."""
+    model, costs = evaluation.model, evaluation.item_costs
+    truth = evaluation.truth[:, : len(model.leaves)]
+    probabilities = np.array([trace.probabilities for trace in evaluation.traces])
+    # The last stage is the best judge of a label, wherever the item left.
+    probabilities[evaluation.replayable] = evaluation.scored.beliefs(model.policy)[-1].probabilities
+    others = np.where(truth, 0.0, probabilities)
 
+    def first_few(rows: Iterable[int]) -> list[int]:
+        """One item of each cluster, so that a video or a burst is shown once."""
+        chosen: dict[int, int] = {}
+        for row in rows:
+            chosen.setdefault(evaluation.sample.clusters[row], int(row))
+        return list(chosen.values())[:SHOWN_ITEMS]
 
-def _outcomes(evaluation: Evaluation, sample: Sample) -> Outcomes:
-    truth, given = evaluation.truth, evaluation.labels.sum(axis=1)
-    hit, wanted = _hits(evaluation), evaluation.costs.wanted[truth]
-    return Outcomes(
-        right=sample.mean(np.where(wanted, hit & (given == 1), given == 0)),
-        right_and_wrong=sample.mean(hit & (given > 1)),
-        no_label=sample.mean(wanted & (given == 0)),
-        wrong=sample.mean(~hit & (given > 0)),
-    )
+    def mistake(row: int) -> Mistake:
+        (item,) = evaluation.read_again([row])
+        true = [evaluation.names[leaf] for leaf in np.flatnonzero(evaluation.truth[row])]
+        likeliest = model.tree.leaves[others[row].argmax()]
+        return Mistake(
+            item, evaluation.verdicts[row], true, float(costs[row]), likeliest, float(others[row].max())
+        )
 
-
-def _scores(evaluation: Evaluation, sample: Sample) -> dict[Concept, Score]:
-    """Score every concept that has a wanted leaf, costliest first."""
-    members: dict[Concept, list[int]] = {}
-    for number in np.flatnonzero(evaluation.costs.wanted):
-        leaf = evaluation.leaf_concepts[number]
-        for depth in range(1, len(leaf) + 1):
-            members.setdefault(leaf[:depth], []).append(int(number))
-    scores = {concept: _score(evaluation, sample, concept, below) for concept, below in members.items()}
-    return dict(sorted(scores.items(), key=lambda pair: (-round(pair[1].cost.value, 12), not pair[1].items)))
-
-
-def _score(evaluation: Evaluation, sample: Sample, concept: Concept, below: list[int]) -> Score:
-    costs, truth, taxonomy = evaluation.costs, evaluation.truth, evaluation.model.taxonomy
-    labels, true = evaluation.labels[:, below], np.isin(truth, below)
-    given, hit = labels.sum(axis=1) > 0, _hits(evaluation)
-    miss, false_alarm = costs.miss[below], costs.false_alarm[below]
-    charges = labels @ false_alarm + true * np.where(hit, -costs.false_alarm[truth], costs.miss[truth])
-    is_leaf = not taxonomy.children[concept]
-    return Score(
-        name=taxonomy.name(concept),
-        items=int(true.sum()),
-        given=int(given.sum()),
-        precision=sample.rate(true, among=given),
-        recall=sample.rate(given, among=true),
-        cost=sample.cost(charges, float(np.maximum(miss, false_alarm).mean())),
-        miss=float(miss[0]) if is_leaf else None,
-        false_alarm=float(false_alarm[0]) if is_leaf else None,
-        learned=min(below) < len(evaluation.model.leaves),
-    )
-
-
-def _top_gates(evaluation: Evaluation) -> list[int]:
-    """The inner gates nearest to the root that lead to a wanted leaf."""
-    tree = evaluation.model.tree
-    wanted = tree.gather(evaluation.model.costs.wanted, np.logical_or)
-    by_depth = np.argsort(tree.accumulate(np.ones(len(tree.gates))), kind="stable")
-    return [int(gate) for gate in by_depth if tree.feeds[gate] >= 0 and wanted[gate]][:INNER_CURVES]
+    judged = evaluation.learned & ~np.array([verdict.unfamiliar for verdict in evaluation.verdicts])
+    doubted = first_few(row for row in doubted_labels(probabilities, truth) if judged[row])
+    # Among equally costly mistakes, those that the other list does not show come first.
+    order = np.lexsort((-others.max(axis=1), np.isin(np.arange(len(costs)), doubted), -costs))
+    return list(map(mistake, first_few(order[costs[order] > 0]))), list(map(mistake, doubted))

@@ -13,8 +13,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from foresift.errors import UsageError
 from foresift.evaluation.evaluation import Evaluation
 from foresift.evaluation.findings import Findings, gather_findings
-from foresift.evaluation.flows import Flow
-from foresift.evaluation.mistakes import SURE
+from foresift.evaluation.gates import Flow
+from foresift.evaluation.metrics import SURE
 from foresift.files import write_atomically
 from foresift.report.plots import compute_plot, det_plot
 from foresift.report.thumbnails import thumbnail

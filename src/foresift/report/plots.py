@@ -16,7 +16,7 @@ from matplotlib.ticker import PercentFormatter
 from scipy.special import ndtri
 
 from foresift.evaluation.findings import Findings
-from foresift.evaluation.flows import Curve
+from foresift.evaluation.gates import Curve
 
 _BLUE, _ORANGE, _GREY = "#1f6fb2", "#d9662b", "#59636e"
 _STYLE = {

@@ -33,6 +33,9 @@ class Sample:
     weights: np.ndarray
     clusters: np.ndarray
 
+    def __getitem__(self, rows: np.ndarray) -> Sample:
+        return Sample(self.weights[rows], self.clusters[rows])
+
     @property
     def size(self) -> int:
         """The number of clusters."""

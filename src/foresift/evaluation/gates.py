@@ -64,12 +64,9 @@ def gate_concepts(model: Model) -> list[list[Concept]]:
 def gate_flows(evaluation: Evaluation) -> list[Flow]:
     """The two gates of the root, with all others below them. Counts are of items, without weights."""
     model, tree, names = evaluation.model, evaluation.model.tree, gate_concepts(evaluation.model)
-    belong = tree.gather(np.bincount(evaluation.truth, minlength=len(tree.leaves))[: len(tree.leaves)])
-    passed, kept = np.zeros((2, len(tree.gates)), dtype=np.int64)
-    for trace, leaf in zip(evaluation.traces, evaluation.truth, strict=True):
-        passed += trace.passed
-        if leaf < len(tree.leaves):
-            kept += trace.passed & tree.below[leaf]
+    belongs = tree.gather(evaluation.truth[:, : len(tree.leaves)], np.logical_or)
+    passes = np.array([trace.passed for trace in evaluation.traces])
+    belong, passed, kept = (marks.sum(axis=0) for marks in (belongs, passes, belongs & passes))
     wanted = tree.gather(model.costs.wanted, np.logical_or)
 
     def flows(node: int) -> list[Flow]:
@@ -90,14 +87,22 @@ def gate_flows(evaluation: Evaluation) -> list[Flow]:
     return flows(0)
 
 
+def top_gates(model: Model) -> list[int]:
+    """The inner gates that lead to a wanted leaf, from the root down."""
+    tree = model.tree
+    wanted = tree.gather(model.costs.wanted, np.logical_or)
+    by_depth = np.argsort(tree.accumulate(np.ones(len(tree.gates))), kind="stable")
+    return [int(gate) for gate in by_depth if tree.feeds[gate] >= 0 and wanted[gate]]
+
+
 def det_curves(evaluation: Evaluation, gates: Sequence[int]) -> list[Curve]:
-    """The curves of those of `gates` that have items of their own and others, in a comparable evaluation.
+    """The curves of those of `gates` that have items of their own and others, among the replayable items.
 
     A local score means nothing to an item that a gate above has stopped, so such an item stays stopped.
     """
-    model, evidence, weights = evaluation.model, evaluation.evidence, evaluation.sample.weights
-    names, curves = gate_concepts(model), []
-    passed = np.array([trace.passed for trace in evaluation.traces])
+    model, evidence, rows = evaluation.model, evaluation.evidence, evaluation.replayable
+    names, weights, curves = gate_concepts(model), evaluation.sample.weights[rows], []
+    passed = np.array([trace.passed for trace in evaluation.traces])[rows]
     for gate in gates:
         belongs, scores = evidence.belongs(gate), evidence.scores[:, gate]
         own, other = weights * belongs, weights * ~belongs
