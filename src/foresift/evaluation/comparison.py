@@ -20,9 +20,8 @@ from foresift.training.cascade import exit_stages
 from foresift.training.intervals import Estimate
 from foresift.training.planning import tune_thresholds
 from foresift.training.replay import Scored
-from foresift.tuning.auto import plain_thresholds
 from foresift.tuning.evidence import replay
-from foresift.tuning.thresholds import STRATEGIES
+from foresift.tuning.thresholds import STRATEGIES, plain_thresholds
 
 log = logging.getLogger(__name__)
 
