@@ -17,21 +17,32 @@ from PIL import Image
 import foresift
 
 COLOURS = {"red": (200, 40, 40), "green": (40, 170, 60), "blue": (40, 60, 200)}
+STRIPES = {"red": 0.0, "green": np.pi / 2, "blue": np.pi / 4}
 COMMAND = [sys.executable, "-m", "foresift"]
 
 
-def draw(colour, seed, size=(96, 64)):
-    """A noisy field of a named or given colour, with a pale square somewhere."""
+def draw(colour, seed, size=(96, 64), night=False, variety=0.5):
+    """Uneven ground of a named or given colour. Each named colour has stripes of its own direction.
+
+    By `night` the picture is grey, so that only the stripes tell. The shapes are several pixels wide, as in a
+    photo: a picture whose only texture is pixel noise is changed by every codec, and so looks unfamiliar.
+    Training pictures have a `variety` of 1, so the others are all typical ones.
+    """
     random = np.random.default_rng(seed)
-    pixels = np.add(COLOURS.get(colour, colour), random.normal(0, 14, (size[1], size[0], 3)))
-    x, y = random.integers(size[0] - 16), random.integers(size[1] - 16)
-    pixels[y : y + 16, x : x + 16] += 60
-    return pixels.clip(0, 255).astype(np.uint8)
+    turn, period, depth, grey, *tint = variety * random.uniform(-1, 1, 7)
+    coarse = random.normal(0, 8, (6, 8)).astype(np.float32)
+    ground = np.asarray(Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC))
+    angle = STRIPES.get(colour, 0) + 0.2 * turn
+    y, x = np.mgrid[: size[1], : size[0]] * (96 / size[0]) * (0.6 + 0.15 * period)
+    stripes = (18 + 6 * depth) * np.sin(x * np.cos(angle) + y * np.sin(angle) + random.uniform(0, 6))
+    base = np.full(3, 115 + 25 * grey) if night else COLOURS.get(colour, colour) + 15 * np.array(tint)
+    return (base + (ground + stripes)[..., None]).clip(0, 255).astype(np.uint8)
 
 
-def jpeg(colour, seed=0, **options):
+def jpeg(colour, seed=0, night=False, variety=0.5, **options):
     data = io.BytesIO()
-    Image.fromarray(draw(colour, seed)).save(data, "JPEG", quality=90, **options)
+    pixels = draw(colour, seed, night=night, variety=variety)
+    Image.fromarray(pixels).save(data, "JPEG", quality=90, **options)
     return data.getvalue()
 
 
@@ -63,15 +74,37 @@ def scenes(colours, length):
 
 
 def train_colours(folder):
-    for colour in COLOURS:
+    """Save a model with default behaviour. Its first stage sees colour, and sends night pictures on."""
+    for number, colour in enumerate(COLOURS):
         (folder / "train" / colour).mkdir(parents=True)
-        for seed in range(20):
-            (folder / "train" / colour / f"{seed}.jpg").write_bytes(jpeg(colour, 1000 + seed))
-    # Compression smooths the noise out of a video's frames, which would make them unfamiliar.
-    foresift.train(folder / "train", project={"unfamiliar": False}, views=["classic"]).save(
-        folder / "colours.sift"
-    )
+        for seed in range(30):
+            photo = jpeg(colour, 1000 * (number + 1) + seed, night=seed % 3 == 0, variety=1)
+            (folder / "train" / colour / f"{seed}.jpg").write_bytes(photo)
+    network = f"onnx:{_write_stripe_network(folder / 'stripes.onnx')}"
+    project = {"views": ["color", network], "prices": {"color": 1, network: 9}}
+    model = foresift.train(folder / "train", project)
+    assert len(model.stages) == 2
+    model.save(folder / "colours.sift")
     return str(folder / "colours.sift")
+
+
+def _write_stripe_network(path):
+    """A view that costs no download: the mean size of the slope in each of four directions."""
+    from onnx import TensorProto, helper, numpy_helper, save
+
+    slopes = [[[1, -1], [1, -1]], [[1, 1], [-1, -1]], [[1, 0], [0, -1]], [[0, 1], [-1, 0]]]
+    filters = numpy_helper.from_array(np.float32(slopes)[:, None].repeat(3, axis=1), "filters")
+    steps = [
+        helper.make_node("Conv", ["pixels", "filters"], ["slopes"]),
+        helper.make_node("Abs", ["slopes"], ["sizes"]),
+        helper.make_node("GlobalAveragePool", ["sizes"], ["means"]),
+        helper.make_node("Flatten", ["means"], ["vector"]),
+    ]
+    pixels = helper.make_tensor_value_info("pixels", TensorProto.FLOAT, [1, 3, 64, 64])
+    vector = helper.make_tensor_value_info("vector", TensorProto.FLOAT, [1, 4])
+    graph = helper.make_graph(steps, "stripes", [pixels], [vector], [filters])
+    save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path)
+    return path
 
 
 def likeliest(verdict):
@@ -132,7 +165,8 @@ def with_faults(folder):
     """
     Path(folder, "faults").mkdir()
     Path(folder, "faults", "sitecustomize.py").write_text(_FAULTS)
-    return os.environ | {"PYTHONPATH": str(Path(folder, "faults"))}
+    paths = [str(Path(folder, "faults")), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
 
 
 _FAULTS = """
