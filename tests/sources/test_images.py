@@ -198,9 +198,9 @@ def test_changed_bytes_give_a_picture_or_an_item_error(sample, changes):
 def test_reading_jpegs_loads_no_heavy_library(tmp_path):
     Image.fromarray(quarters()).save(tmp_path / "a.jpg")
     script = (
-        "import sys; from foresift.sources import files, images, labelled\n"
-        "items = files.read_items(sys.argv[1], 'image')\n"
-        "print([images.decode_image(item.content, 9).mode for item in items],"
+        "import sys; from foresift.sources.kinds import PICTURES, Reading\n"
+        "reading = Reading(PICTURES, 9)\n"
+        "print([PICTURES.decode(item, reading).image.mode for item in reading.items(sys.argv[1])],"
         "{'av', 'duckdb', 'python_calamine', 'pi_heif', 'charset_normalizer'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "['RGB'] set()\n"

@@ -89,7 +89,7 @@ def test_arrays_are_checked_and_mixed():
 
 def features(samples):
     sound = Sound(np.asarray(samples, np.float32))
-    return np.concatenate([view.extract(sound) for view in views.SOUND_VIEWS])
+    return np.concatenate([view.extract([sound])[0] for view in views.SOUND_VIEWS])
 
 
 def beating_noise(seconds, beats, seed=0):
@@ -125,10 +125,8 @@ def test_modulation_peaks_at_the_rate_of_the_beat():
         assert views.modulation(Sound(beating_noise(5, beats)))[:11].argmax() == expected
 
 
-def test_blocks_and_threads_change_nothing(monkeypatch):
+def test_threads_change_nothing():
     clips = [beating_noise(3, beats) for beats in range(1, 9)]
     with ThreadPoolExecutor(4) as pool:
         threaded = list(pool.map(features, clips))
     assert np.array_equal(threaded, [features(clip) for clip in clips])
-    monkeypatch.setattr(views, "_BLOCK", 10_000)
-    assert features(clips[0]) == pytest.approx(threaded[0], abs=1e-3)

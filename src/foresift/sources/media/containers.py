@@ -12,9 +12,16 @@ from av.stream import Disposition
 from av.video.stream import VideoStream
 
 from foresift.errors import ItemError
-from foresift.sources.media.formats import DEMUXERS, HEAD_BYTES, identify, open_file, refusal
+from foresift.sources.media.formats import DEMUXERS, GAP_SECONDS, HEAD_BYTES, identify, open_file, refusal
 
 MAX_FRAME_PIXELS = 70_000_000
+
+_MOST_FAILURES = 100
+"""Failed reads in a row after which the rest of a file is given up."""
+_PACKET_OVERHEAD, _LOST_BYTES = 64, 512
+"""Bytes of container headers allowed between two packets, and unexplained bytes that mean a lost packet."""
+_LENGTH_SLACK = 1.0
+"""Seconds by which a whole file may fall short of its header, through encoder delay and uneven tracks."""
 
 # FFmpeg gets an open file and no protocol, so nothing inside the file can name another file or an address.
 _CONFINED = {"format_whitelist": ",".join(sorted(DEMUXERS)), "protocol_whitelist": "none"}
@@ -88,12 +95,12 @@ def decode(packets: Iterable[av.Packet | None]) -> Iterator[Any]:
 
 def read_packets(container: InputContainer, stream: Any) -> Iterator[av.Packet | None]:
     """Give the packets of one stream of a file, and None where the file itself has a hole or ends early."""
-    progress = _Progress(container, stream)
+    detector = _DamageDetector(container, stream)
     failures = 0
-    while failures < 100:
+    while failures < _MOST_FAILURES:
         try:
             for packet in container.demux():
-                if progress.jumps(packet):
+                if detector.jumps(packet):
                     yield None
                 if packet.stream is stream:
                     failures = 0
@@ -104,11 +111,11 @@ def read_packets(container: InputContainer, stream: Any) -> Iterator[av.Packet |
             yield None
         except IndexError:  # PyAV, on a stream that first appears in mid-file.
             failures += 1
-    if progress.ended_early():
+    if detector.ended_early():
         yield None
 
 
-class _Progress:
+class _DamageDetector:
     """Notices the damage that a demuxer passes in silence, from where and when its packets lie."""
 
     def __init__(self, container: InputContainer, stream: Any) -> None:
@@ -123,7 +130,7 @@ class _Progress:
     def jumps(self, packet: av.Packet) -> bool:
         """Whether both bytes and time were passed over before this packet. A pause skips only time."""
         if packet.pos is not None and self._format in ("matroska", "flv"):
-            self._unread += max(packet.pos - (self._byte or packet.pos) - 64, 0)
+            self._unread += max(packet.pos - (self._byte or packet.pos) - _PACKET_OVERHEAD, 0)
             self._byte = max(packet.pos + packet.size, self._byte or 0)
         elif self._byte is not None:
             self._byte += packet.size
@@ -135,17 +142,17 @@ class _Progress:
         self._end = max(self._end, end)
         if packet.stream is not self._stream:
             return False
-        late = self._stream_end is not None and stamp * tick - self._stream_end > 0.25
-        jumped = late and (self._unread > 512 or self._is_gapless)
+        late = self._stream_end is not None and stamp * tick - self._stream_end > GAP_SECONDS
+        jumped = late and (self._unread > _LOST_BYTES or self._is_gapless)
         self._stream_end, self._unread = max(end, self._stream_end or end), 0
         return jumped
 
     def ended_early(self) -> bool:
-        """Whether the file holds over a second less than its header states."""
+        """Whether the file holds clearly less than its header states."""
         if self._format == "avi" and self._stream.type == "video":
             stated = float(self._stream.frames * self._stream.time_base)
         elif self._format in ("mov", "matroska", "flac", "asf"):
             stated = (self._container.duration or 0) / av.time_base
         else:  # The other formats state no length, or an estimate.
             return False
-        return self._end < stated - 1.0
+        return self._end < stated - _LENGTH_SLACK

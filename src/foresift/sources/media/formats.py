@@ -12,6 +12,8 @@ from typing import BinaryIO, Literal
 from foresift.errors import ItemError
 
 HEAD_BYTES = 1024
+GAP_SECONDS = 0.25
+"""A jump in timestamps beyond this is a gap in the recording. Jitter and codec frames are shorter."""
 
 
 @dataclass(frozen=True)

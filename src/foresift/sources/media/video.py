@@ -32,7 +32,7 @@ def read_video(id: str, content: str | bytes, *, fps: float, size: int = 0, skip
         stream = _prepare(container)
         packets = read_packets(container, stream)
         if stream.codec_context.name == "h264" and container.format.name.startswith(("mov", "matroska")):
-            packets = _spare_unsampled(packets, stream, fps)
+            packets = _skip_unsampled(packets, stream, fps)
         yield from _items(id, packets, stream, fps, size, skip)
 
 
@@ -82,7 +82,7 @@ def _sample(
 ) -> Iterator[tuple[float, av.VideoFrame | None]]:
     """Give the first frame of each interval of 1 / `fps`, and one None for each damaged stretch.
 
-    A stretch ends at a sound key frame that lies a second or more after the last damage.
+    A stretch ends at an intact key frame that lies a second or more after the last damage.
     """
     clock = _Clock(stream)
     interval = -1
@@ -136,23 +136,23 @@ class _Clock:
         return self._time
 
 
-def _spare_unsampled(
+def _skip_unsampled(
     packets: Iterable[av.Packet | None], stream: VideoStream, fps: float
 ) -> Iterator[av.Packet | None]:
     """Let the decoder pass over a frame if none refers to it and an earlier one shares its interval."""
     start = _start(stream)
     earliest: dict[int, float] = {}
     for packet in packets:
-        spare = False
+        skip = False
         if start is not None and packet is not None and packet.pts is not None and packet.time_base:
             time = float(packet.pts * packet.time_base) - start
             interval = _interval(time, fps)
-            spare = earliest.get(interval, math.inf) < time
-            if not spare and time >= 0:
+            skip = earliest.get(interval, math.inf) < time
+            if not skip and time >= 0:
                 earliest[interval] = time
             if len(earliest) > 64:
                 del earliest[next(iter(earliest))]
-        stream.codec_context.skip_frame = "NONREF" if spare else "DEFAULT"
+        stream.codec_context.skip_frame = "NONREF" if skip else "DEFAULT"
         yield packet
 
 
