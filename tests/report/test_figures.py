@@ -46,6 +46,19 @@ def test_cost_intervals_cover_the_true_cost(chances):
     assert np.mean([each.low <= prices @ chances <= each.high for each in found]) >= 0.93
 
 
+@pytest.mark.parametrize(("groups", "each"), [(3, 100), (8, 40), (60, 5)])
+@pytest.mark.parametrize("likeness", [0.5, 5, 500])
+def test_intervals_cover_the_truth_when_groups_differ(groups, each, likeness):
+    """Each group has its own rate of mistakes, drawn from a beta distribution with a mean of 0.2."""
+    random, clusters = np.random.default_rng(0), np.repeat(np.arange(groups), each)
+    sample, covered = Sample(np.ones(len(clusters)), clusters), []
+    for _ in range(200):
+        wrong = random.random(len(clusters)) < random.beta(0.2 * likeness, 0.8 * likeness, groups)[clusters]
+        cost, rate = sample.cost(2.0 * wrong, 2), sample.rate(wrong, clusters >= 0)
+        covered.append((cost.low <= 0.4 <= cost.high, rate.low <= 0.2 <= rate.high))
+    assert np.mean(covered, axis=0).min() >= 0.9
+
+
 def test_differences_have_the_interval_of_a_paired_test():
     first, second = np.random.default_rng(0).poisson(1, (2, 50)).astype(float)
     found = independent(50).difference(first, second)

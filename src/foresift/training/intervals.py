@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
@@ -36,21 +37,33 @@ class Sample:
     def __getitem__(self, rows: np.ndarray) -> Sample:
         return Sample(self.weights[rows], self.clusters[rows])
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of clusters."""
-        return len(np.unique(self.clusters))
+        return int(np.count_nonzero(np.bincount(self.clusters)))
 
     def mean(self, values: np.ndarray) -> float:
         return float(np.average(values, weights=self.weights))
 
+    def standard_error(self, values: np.ndarray) -> float:
+        """That of the mean of `values`, from how much the clusters differ. It is 0 for a single cluster."""
+        parts = np.bincount(self.clusters, self.weights * (values - self.mean(values))) / self.weights.sum()
+        return math.sqrt(float(parts @ parts) * self.size / max(self.size - 1, 1))
+
     def rate(self, hits: np.ndarray, among: np.ndarray) -> Estimate | None:
-        """Wilson's interval for the share of `hits` in `among`, at Kish's effective count of clusters."""
-        sizes = np.bincount(self.clusters[among], self.weights[among])
-        if not sizes.sum():
+        """Wilson's interval for the share of `hits` in `among`, at Korn and Graubard's effective sample size.
+
+        That size follows from how much the clusters differ, allowing for an unseen one whose share is off by a
+        half. It lies between the numbers of clusters and of items.
+        """
+        part, hits = self[among], hits[among]
+        if not part.weights.sum():
             return None
-        share = min(1.0, float(self.weights[hits & among].sum() / sizes.sum()))
-        slack = _Z**2 * float(sizes @ sizes / sizes.sum() ** 2)
+        share, count = min(1.0, part.mean(hits)), _kish(np.bincount(part.clusters, part.weights))
+        if 0 < share < 1 and 1 < part.size < len(hits):
+            variance = (part._student * part.standard_error(hits) / _Z) ** 2 + (0.5 / part.size) ** 2
+            count = max(count, min(share * (1 - share) / variance, _kish(part.weights)))
+        slack = _Z**2 / count
         middle, reach = share + slack / 2, math.sqrt(slack * share * (1 - share) + slack**2 / 4)
         return Estimate(
             share, max(0.0, (middle - reach) / (1 + slack)), min(1.0, (middle + reach) / (1 + slack))
@@ -59,25 +72,36 @@ class Sample:
     def cost(self, charges: np.ndarray, unseen: float) -> Estimate:
         """Fay and Feuer's gamma interval for the mean of `charges`, which suits a few large ones among zeros.
 
-        Its upper end allows for one more mistake, at least as dear as `unseen`, so it is never zero.
+        Its upper end allows for one more cluster with mistakes, so it is never zero. That one is as dear as the
+        others, counting among them a cluster in which every item costs `unseen`.
         """
-        mean, variance = self.mean(charges), self._variance(charges)
+        mean, error, dearest = self.mean(charges), self.standard_error(charges), max(unseen, charges.max())
+        if self.size < 2:
+            return Estimate(mean, 0.0, float(dearest))
         parts = np.bincount(self.clusters, self.weights * charges) / self.weights.sum()
-        extra = max(unseen / self.size, float(parts @ parts) / mean if mean else 0.0)
-        low = _gamma_quantile(mean, variance, _TAIL)
-        return Estimate(mean, low, _gamma_quantile(mean + extra, variance + extra**2, 1 - _TAIL))
+        extra = max(
+            unseen / len(charges),
+            (unseen / self.size + mean) / (1 + np.count_nonzero(parts)),
+            float(parts @ parts) / mean if mean else 0.0,
+        )
+        low = _gamma_quantile(mean, (error * self._student / _Z) ** 2, _TAIL)
+        high = _gamma_quantile(mean + extra, error**2 + extra**2, 1 - _TAIL)
+        return Estimate(mean, low, float(min(high, dearest)))
 
     def difference(self, first: np.ndarray, second: np.ndarray) -> Estimate:
         """Student's interval for the mean of `first` less that of `second`, paired item by item."""
-        mean, size = self.mean(first - second), self.size
-        if size < 2:
-            return Estimate(mean, -math.inf, math.inf)
-        reach = stdtrit(size - 1, 1 - _TAIL) * math.sqrt(self._variance(first - second) * size / (size - 1))
-        return Estimate(mean, float(mean - reach), float(mean + reach))
+        mean = self.mean(first - second)
+        reach = self._student * self.standard_error(first - second) if self.size > 1 else math.inf
+        return Estimate(mean, mean - reach, mean + reach)
 
-    def _variance(self, values: np.ndarray) -> float:
-        parts = np.bincount(self.clusters, self.weights * (values - self.mean(values))) / self.weights.sum()
-        return float(parts @ parts)
+    @property
+    def _student(self) -> float:
+        return float(stdtrit(self.size - 1, 1 - _TAIL))
+
+
+def _kish(weights: np.ndarray) -> float:
+    """How many things of equal weight give as sure a mean as these."""
+    return float(weights.sum() ** 2 / (weights @ weights))
 
 
 def _gamma_quantile(mean: float, variance: float, share: float) -> float:
