@@ -18,7 +18,7 @@ from harness import print_table
 
 import foresift
 from foresift.evaluation.evaluation import Evaluation
-from foresift.stream.drift.adapter import PERIOD, Adapter
+from foresift.stream.adapting import PERIOD, Adapter
 from foresift.views.cache import ViewCache
 
 

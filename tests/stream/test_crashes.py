@@ -9,9 +9,10 @@ from stream import rig
 
 import foresift
 from foresift.engines.local import LocalEngine
+from foresift.model.classifying import ActivePolicy
 from foresift.sources.decoders import Decoders
 from foresift.sources.item import Item
-from foresift.sources.kinds import Reading
+from foresift.sources.kinds import PICTURES, Reading
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -33,16 +34,17 @@ def test_a_file_that_crashes_the_decoder_is_one_error(model, tmp_path):
 
 
 def test_a_hang_is_one_error_and_a_killed_worker_none(model, photos, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(rig.with_faults(tmp_path)["PYTHONPATH"])
+    monkeypatch.syspath_prepend(rig.with_faults(tmp_path)["PYTHONPATH"].split(os.pathsep)[0])
     loaded, items = foresift.load(model), [Item(path.name, str(path)) for path in sorted(photos.iterdir())]
+    policy = ActivePolicy(loaded.policy)
     with closing(LocalEngine(loaded, workers=1, patience=2)) as engine:
         first, hung, last = engine.submit(
-            [items[0], Item("x", rig.jpeg("red", comment="hang")), items[1]], loaded.policy
+            [items[0], Item("x", rig.jpeg("red", comment="hang")), items[1]], policy
         ).result()
         assert "no answer" in hung.error and [first, last] == loaded.classify_batch(items[:2])
         worker = newest_child()
         worker.suspend()
-        future = engine.submit(items, loaded.policy)
+        future = engine.submit(items, policy)
         rig.until(future.running)
         worker.kill()
         assert future.result() == loaded.classify_batch(items)
@@ -50,7 +52,7 @@ def test_a_hang_is_one_error_and_a_killed_worker_none(model, photos, tmp_path, m
 
 def test_a_killed_decoder_goes_on_where_it_was(tmp_path):
     video = rig.write_video(tmp_path / "v.mp4", rig.scenes(["red", "blue"], 20), rate=2)
-    with closing(Decoders(Reading("image", 64, 5.0, 2.0, reuse=True), most=1)) as decoders:
+    with closing(Decoders(Reading(PICTURES, 64, reuse=True), most=1)) as decoders:
         pieces = decoders.expand(Item("v", str(video)))
         times = [next(pieces)[0].time for _ in range(3)]
         newest_child().kill()

@@ -1,7 +1,4 @@
-"""Reuse of verdicts on still frames, events, and the budget under overload."""
-
-import itertools
-from dataclasses import replace
+"""Reuse of verdicts on still frames, and events."""
 
 import numpy as np
 import pytest
@@ -9,14 +6,13 @@ from PIL import Image
 from stream import rig
 
 from foresift.model.verdict import Verdict
-from foresift.sources.item import Item
+from foresift.sources.decoders import signature_of
+from foresift.sources.item import Item, Part
 from foresift.sources.media.video import read_video
 from foresift.sources.source import Arrival
-from foresift.stream.events import Events
+from foresift.stream.frames import Events, Reuse
 from foresift.stream.options import RunOptions
-from foresift.stream.reuse import Reuse, signature_of
 from foresift.stream.run import run
-from foresift.stream.steering import Overload
 
 
 def meadow(noise, seed):
@@ -44,7 +40,7 @@ def test_a_small_animal_counts_as_a_change_and_noise_does_not(tmp_path, size):
 
 
 def test_a_slow_change_adds_up():
-    dusk = [Item("v", meadow(0, 0) - np.uint8(step), step / 2) for step in range(13)]
+    dusk = [Item("v", meadow(0, 0) - np.uint8(step), Part(step / 2)) for step in range(13)]
     assert classified(dusk) == [0, 3, 6, 9, 12]
 
 
@@ -67,7 +63,7 @@ def test_reuse_and_events_on_a_video(model, tmp_path):
 def spans(scores, step=0.5, duration=0.0):
     events, found = Events(), []
     for number, score in enumerate(scores):
-        verdict = Verdict("v", ["fox"] * (score > 0.5), scores={"fox": score}, time=number * step)
+        verdict = Verdict("v", ["fox"] * (score > 0.5), scores={"fox": score}, part=Part(number * step))
         found += events.add(verdict, duration)
     return [(event["start"], event["end"], event["score"]) for event in found + events.finish()]
 
@@ -88,22 +84,3 @@ def test_stills_and_errors_stay_in_the_events():
     (still,) = Events().add(Verdict("a.jpg", ["fox"], scores={"fox": 0.9}))
     (error,) = Events().add(Verdict("b.jpg", error="The file is empty."))
     assert (still["label"], still["start"], error["error"]) == ("fox", None, "The file is empty.")
-
-
-def test_the_budget_is_lowest_before_any_frame_is_dropped_and_comes_back(row_model):
-    own = replace(row_model.policy, cutoffs="own", version=7)
-    overload, clock = Overload(["less", "least"]), itertools.count(0, 6)
-    waits = [0.1, 1.0, 0.1, 3.0, 0.1, 0.1, 0.1, 0.1]
-    chosen = [overload.choose(own, waited, next(clock)) for waited in waits]
-    assert {policy.version for policy in chosen} == {7}
-    assert [policy.cutoffs for policy in chosen] == [
-        "own",
-        "less",
-        "less",
-        "least",
-        "least",
-        "less",
-        "less",
-        "own",
-    ]
-    assert Overload([]).choose(own, 9.0, 0.0) is own

@@ -12,10 +12,8 @@ from stream import rig
 
 import foresift
 from foresift.errors import ForesiftError, UsageError
-from foresift.stream import run as runs
 from foresift.stream.options import RunOptions
 from foresift.stream.run import run
-from foresift.stream.steering import Steering
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 
@@ -69,46 +67,20 @@ def test_ctrl_c_then_a_full_disk(model, long_input, unbroken, tmp_path):
     assert rig.call(*arguments).returncode == 0 and output.read_bytes() == unbroken
 
 
-class Alternating(Steering):
-    """Every seventh verdict, makes the version the count of `red` labels so far."""
-
-    def __init__(self, model, _options):
-        self.own, self.reds, self.seen = model.policy, 0, 0
-        self.restore({"reds": 0, "seen": 0, "version": 0, "turn": 7})
-
-    policy = next_turn = None
-
-    def observe(self, verdict):
-        self.seen += 1
-        self.reds += "red" in verdict.labels
-
-    def turn(self):
-        assert self.seen == self.next_turn
-        self.restore(self.state() | {"version": self.reds, "turn": self.seen + 7})
-
-    def state(self):
-        return {"reds": self.reds, "seen": self.seen, "version": self.policy.version, "turn": self.next_turn}
-
-    def restore(self, state):
-        self.reds, self.seen, self.next_turn = state["reds"], state["seen"], state["turn"]
-        self.policy = replace(self.own, version=state["version"])
-
-
 @pytest.mark.parametrize(("name", "events"), [("out.jsonl", False), ("out.csv", True)])
-def test_reuse_events_and_steering_go_on_inside_a_video(model, tmp_path, monkeypatch, name, events):
-    video = rig.write_video(tmp_path / "v.mp4", rig.scenes(["red", "green", "blue"] * 2, 9), rate=2)
-    made = []
-    monkeypatch.setattr(runs, "_steering", lambda *given: made.append(Alternating(*given)) or made[-1])
-    options = RunOptions(model, (str(video),), str(tmp_path / name), events=events, workers=1, resume=True)
-    run(replace(options, output=str(tmp_path / f"whole-{name}")))
-    for count in (10, 28):
-        assert not run(replace(options, batch_size=1), lambda count=count: made[-1].seen >= count).finished
-    assert run(options).count == 54
-    assert (tmp_path / name).read_bytes() == (tmp_path / f"whole-{name}").read_bytes()
+def test_reuse_events_and_adapting_go_on_inside_a_video(model, tmp_path, name, events):
+    colours = ["red", "green"] + ["red"] * 8 + ["blue"]
+    video = rig.write_video(tmp_path / "v.mp4", rig.scenes(colours * 11, 3), rate=2)
+    output, whole = tmp_path / name, tmp_path / f"whole-{name}"
+    options = RunOptions(model, (str(video),), str(output), events=events, adapt=True, workers=1, resume=True)
+    run(replace(options, output=str(whole)))
+    for share in (0.2, 0.6):
+        stopping = partial(grown, output, share * size(whole))
+        assert not run(replace(options, batch_size=2), stopping).finished
+    assert run(options).count == 363
+    assert output.read_bytes() == whole.read_bytes()
     if not events:
-        verdicts = rig.lines(tmp_path / name)
-        reds = ["red" in verdict["labels"] for verdict in verdicts]
-        assert [verdict["version"] for verdict in verdicts] == [sum(reds[: n - n % 7]) for n in range(54)]
+        assert [verdict["version"] for verdict in rig.lines(output)] == [1] * 250 + [2] * 113
 
 
 def test_what_changed_is_refused_with_the_reason(model, photos, tmp_path):

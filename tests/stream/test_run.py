@@ -13,7 +13,7 @@ from stream import rig
 
 import foresift
 from foresift.errors import UsageError
-from foresift.export.records import VERDICT_COLUMNS, Csv
+from foresift.records import VERDICT_COLUMNS, Csv
 from foresift.stream.options import RunOptions
 from foresift.stream.run import run
 
@@ -125,13 +125,15 @@ def test_windows_of_sound(tmp_path):
         )
     trained = foresift.train(tmp_path / "train")
     trained.save(tmp_path / "m.sift")
-    write(tmp_path / "long.wav", [200, 2000, 200], trained.window)
+    write(tmp_path / "long.wav", [200, 2000, 200], trained.reading.window)
     run(
         RunOptions(
             str(tmp_path / "m.sift"), (str(tmp_path / "long.wav"),), str(tmp_path / "o.jsonl"), workers=1
         )
     )
-    found = [(row["time"] / trained.window, rig.likeliest(row)) for row in rig.lines(tmp_path / "o.jsonl")]
+    found = [
+        (row["time"] / trained.reading.window, rig.likeliest(row)) for row in rig.lines(tmp_path / "o.jsonl")
+    ]
     assert found == [(0, "low"), (1, "high"), (2, "low")]
 
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from stream import rig
 
 from foresift.sources.decoders import Decoders
-from foresift.sources.kinds import Reading
+from foresift.sources.kinds import PICTURES, Reading
 from foresift.sources.live import watch as watch_source
 
 
@@ -48,7 +48,7 @@ def test_a_video_goes_on_where_it_was_and_a_broken_file_comes_in_the_end(tmp_pat
     for name in ("QUIET_SECONDS", "LONG_QUIET_SECONDS", "BROKEN_SECONDS"):
         monkeypatch.setattr(watch_source, name, 0.0)
     rig.write_video(tmp_path / "v.mp4", rig.scenes(["red"], 3), rate=2)
-    with closing(Decoders(Reading("image", 64, 5.0, 2.0, reuse=False), most=2)) as decoders:
+    with closing(Decoders(Reading(PICTURES, 64), most=2)) as decoders:
         first, second = (watch_source.WatchSource(str(tmp_path), [], decoders) for _ in range(2))
         first.written(next(first.arrivals()).position)
         (tmp_path / "a.jpg").write_bytes(b"broken")

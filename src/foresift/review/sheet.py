@@ -18,9 +18,9 @@ from PIL import Image
 
 from foresift.cores import map_on_threads
 from foresift.errors import UsageError
-from foresift.export.records import Csv
 from foresift.model.model import Model
 from foresift.progress import progress
+from foresift.records import Csv
 from foresift.review.choosing import Pick, Review, choose_for_review
 from foresift.sources.item import SAMPLE_RATE, Item, Row, Sound
 from foresift.tree.taxonomy import fold

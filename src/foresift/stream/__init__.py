@@ -1,1 +1,1 @@
-"""Keep a model running: the loop, engines, sinks, the checkpoint and drift."""
+"""Keep a model running: the loop, its sinks, the checkpoint, and steering."""

@@ -2,34 +2,133 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from foresift.engines.engine import Engine
+from foresift.model.classifying import ActivePolicy
 from foresift.model.verdict import Verdict
 from foresift.sources.item import Item
-from foresift.sources.source import Arrival
-from foresift.stream.lane import MAX_BYTES, weight
-from foresift.stream.output import Output
+from foresift.sources.source import BACKLOG_SECONDS, Arrival
+from foresift.stream.checkpoint import Output
 from foresift.stream.recorder import Recorder, Track
-from foresift.stream.steering import Overload
-
-if TYPE_CHECKING:
-    from foresift.model.classifying import ActivePolicy
 
 BATCHES_PER_WORKER = 3
-FLIGHT_SECONDS = 8.0
-CAMERA_FLIGHT_SECONDS = 0.9
-"""Batches start at one item and grow, as long as each is back within these seconds."""
+"""In flight at once, so that a worker has its next batch while an earlier, slower one is awaited."""
+FLIGHT_SECONDS, LIVE_FLIGHT_SECONDS = 8.0, 0.9
+"""Batches start at one item and grow while each is back within these seconds. Larger ones cost less per item."""
+MAX_BYTES = 64 * 2**20
+"""Undecoded messages that may wait in one queue. Frames are small, and bounded by their number."""
+
+
+class Lane:
+    """A bounded queue between one source's thread and the loop.
+
+    When it is full the source waits or, if it cannot, its oldest item is dropped and counted.
+    """
+
+    def __init__(self, track: Track, length: int, wake: threading.Event) -> None:
+        self.track, self.source = track, track.source
+        self.received = 0
+        self.dropped = 0
+        self.error: Exception | None = None
+        self._length = self.source.backlog or length
+        self._wake = wake
+        self._queue: deque[tuple[Arrival, float]] = deque()
+        self._bytes = 0
+        self._room = threading.Condition()
+        self._open = True
+
+    @property
+    def exhausted(self) -> bool:
+        return not self._open and not self._queue
+
+    @property
+    def left(self) -> int | None:
+        """How many arrivals remain, once the source has given its last."""
+        return None if self._open else len(self._queue)
+
+    def start(self) -> None:
+        threading.Thread(target=self._fill, daemon=True).start()
+
+    def take(self) -> tuple[Arrival, float] | None:
+        """The oldest arrival and the `time.monotonic` at which it came, if there is one."""
+        with self._room:
+            if not self._queue:
+                return None
+            taken = self._queue.popleft()
+            self._bytes -= _weight(taken[0])
+            self._room.notify()
+            return taken
+
+    def shut(self) -> None:
+        """Accept no more. What a camera still has queued is dropped; other sources will give theirs again."""
+        with self._room:
+            self._open = False
+            if self.source.backlog:
+                self.dropped += sum(arrival.item is not None for arrival, _ in self._queue)
+            self._queue.clear()
+            self._room.notify()
+
+    def _fill(self) -> None:
+        try:
+            for arrival in self.source.arrivals():
+                if not self._put(arrival):
+                    break
+        except Exception as error:
+            if self._open:
+                self.error = error
+        finally:
+            self._open = False
+            self._wake.set()
+
+    def _put(self, arrival: Arrival) -> bool:
+        with self._room:
+            while self._open and self._is_full():
+                if self.source.backlog:
+                    self._drop_oldest()
+                else:
+                    self._room.wait()
+            if not self._open:
+                return False
+            self._queue.append((arrival, time.monotonic()))
+            self._bytes += _weight(arrival)
+            self.received += arrival.item is not None
+            if len(self._queue) == 1:
+                self._wake.set()
+            return True
+
+    def _is_full(self) -> bool:
+        if len(self._queue) >= self._length or self._bytes >= MAX_BYTES:
+            return True
+        if not self.source.backlog:
+            return False
+        # By age too, since a camera may send far fewer frames than were asked for.
+        times = (came for waiting, came in self._queue if waiting.item is not None)
+        return time.monotonic() - next(times, math.inf) > BACKLOG_SECONDS
+
+    def _drop_oldest(self) -> None:
+        oldest = self._queue.popleft()
+        if oldest[0].item is None and self._queue:  # Keep the mark of a lost connection.
+            oldest, self._queue[0] = self._queue[0], oldest
+        self.dropped += oldest[0].item is not None
+
+
+def _weight(arrival: Arrival) -> int:
+    """The bytes of an undecoded message."""
+    content = arrival.item.content if arrival.item is not None else None
+    return len(content) if isinstance(content, bytes) else 0
 
 
 @dataclass(frozen=True)
 class _Flight:
+    """A `batch` of arrivals, each with whether it skips the engine, and the `verdicts` of the `size` others."""
+
     track: Track
     batch: list[tuple[Arrival, bool]]
     size: int
@@ -39,54 +138,57 @@ class _Flight:
 
 
 class Loop:
-    """Runs in one thread. The sources and the engine set `wake` when they have something for it."""
+    """Runs in one thread, which the sources and the engine wake when they have something for it."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        recorder: Recorder,
-        output: Output,
-        overload: Overload,
-        wake: threading.Event,
-        largest_batch: int,
-    ) -> None:
-        self._engine, self._recorder, self._output, self._overload = engine, recorder, output, overload
-        self._wake = wake
-        self._turns = deque(recorder.tracks)
+    def __init__(self, engine: Engine, recorder: Recorder, largest_batch: int) -> None:
+        self._engine, self._recorder, self._steering = engine, recorder, recorder.steering
+        self._wake = threading.Event()
+        self.lanes = tuple(Lane(track, 4 * largest_batch, self._wake) for track in recorder.tracks)
+        self._turns = deque(self.lanes)
         self._flights: deque[_Flight] = deque()
         self._submitted = recorder.count
         self._size, self._largest = 1, largest_batch
-        has_camera = any(track.lane.source.backlog for track in recorder.tracks)
-        self._flight_seconds = CAMERA_FLIGHT_SECONDS if has_camera else FLIGHT_SECONDS
+        has_camera = any(lane.source.backlog for lane in self.lanes)
+        self._flight_seconds = LIVE_FLIGHT_SECONDS if has_camera else FLIGHT_SECONDS
 
-    def run(self, stopping: Callable[[], bool]) -> bool:
+    def run(self, output: Output, stopping: Callable[[], bool]) -> bool:
         """Go on until the sources end, one fails, or `stopping` says so. Return whether they ended."""
-        lanes = [track.lane for track in self._turns]
-        while True:
-            self._wake.clear()
-            self._collect()
-            # The verdicts before a source's failure are still written.
-            leaving = stopping() or any(lane.exhausted and lane.error for lane in lanes)
-            if not leaving:
-                self._feed()
-            ended = all(lane.exhausted for lane in lanes)
-            if not self._flights and (leaving or ended):
-                break
-            self._recorder.commit_if_due(self._output)
-            self._wake.wait(0.1)
-        errors = [lane.error for lane in lanes if lane.error]
-        finished = ended and not errors and not any(lane.source.endless for lane in lanes)
-        for lane in lanes:
-            lane.shut()
-        self._recorder.conclude(self._output, finished)
+        try:
+            for lane in self.lanes:
+                lane.start()
+            ended = self._turn_over(output, stopping)
+        finally:
+            for lane in self.lanes:
+                lane.shut()
+        errors = [lane.error for lane in self.lanes if lane.error]
+        finished = ended and not errors and not any(lane.source.endless for lane in self.lanes)
+        self._recorder.conclude(output, finished)
         if errors:
             raise errors[0]
         return finished
 
-    def _collect(self) -> None:
+    def by_source(self) -> dict[str, tuple[int, int]]:
+        """Each source's counts of items received and dropped."""
+        return {lane.source.name: (lane.received, lane.dropped) for lane in self.lanes}
+
+    def _turn_over(self, output: Output, stopping: Callable[[], bool]) -> bool:
+        while True:
+            self._wake.clear()
+            self._collect(output)
+            # The verdicts before a source's failure are still written.
+            leaving = stopping() or any(lane.exhausted and lane.error for lane in self.lanes)
+            if not leaving:
+                self._feed()
+            ended = all(lane.exhausted for lane in self.lanes)
+            if not self._flights and (leaving or ended):
+                return ended
+            self._recorder.commit_if_due(output)
+            self._wake.wait(0.1)
+
+    def _collect(self, output: Output) -> None:
         while self._flights and self._flights[0].verdicts.done():
             flight, now = self._flights.popleft(), time.monotonic()
-            self._recorder.record(self._output, flight.track, flight.batch, flight.verdicts.result())
+            self._recorder.record(output, flight.track, flight.batch, flight.verdicts.result())
             self._recorder.tally.lag = now - flight.arrived
             if now - flight.submitted > self._flight_seconds:
                 self._size = max(1, min(self._size, flight.size * 3 // 4))
@@ -96,59 +198,49 @@ class Loop:
     def _feed(self) -> None:
         idle = 0
         while idle < len(self._turns) and len(self._flights) < BATCHES_PER_WORKER * self._engine.workers:
-            if not (room := self._room()):
+            # Only frames that skip the engine take a batch past its size.
+            if not (room := self._steering.room(self._submitted, 2 * self._largest)):
                 return
             self._turns.rotate(-1)
             idle = 0 if self._submit(self._turns[-1], room) else idle + 1
 
-    def _room(self) -> int:
-        """How many items the next batch may hold: none while draining before a turn of the steering."""
-        steering = self._recorder.steering
-        if steering.next_turn is not None and steering.next_turn <= self._submitted and not self._flights:
-            before = steering.policy
-            steering.turn()
-            if steering.policy is not before:
-                for track in self._turns:
-                    track.reuse.expire(drained=True)
-        most = 2 * self._largest  # Only frames that skip the engine take a batch past its size.
-        return most if steering.next_turn is None else max(0, min(most, steering.next_turn - self._submitted))
-
-    def _submit(self, track: Track, room: int) -> bool:
-        if (taken := track.lane.take()) is None:
+    def _submit(self, lane: Lane, room: int) -> bool:
+        if (taken := lane.take()) is None:
             return False
         arrived, now = taken[1], time.monotonic()
-        policy = self._policy(track, now - arrived, now)
+        policy = self._policy(lane, now - arrived, now)
         batch: list[tuple[Arrival, bool]] = []
         items: list[Item] = []
         held, size = 0, self._size
-        if (left := track.lane.left) is not None:  # Small batches at the end let the workers finish together.
+        if (left := lane.left) is not None:  # Small batches at the end let the workers finish together.
             size = min(size, max(4, left // self._engine.workers))
         while taken is not None:
             arrival = taken[0]
-            batch.append((arrival, skipped := track.reuse.can_skip(arrival)))
-            held += weight(arrival)
+            batch.append((arrival, skipped := lane.track.reuse.can_skip(arrival, policy.version)))
+            held += _weight(arrival)
             self._submitted += arrival.item is not None
             if arrival.item is not None and not skipped:
                 items.append(arrival.item)
             full = len(items) >= size or len(batch) >= room or held >= MAX_BYTES // 4
-            taken = None if full else track.lane.take()
+            taken = None if full else lane.take()
         if items:
             verdicts = self._engine.submit(items, policy)
         else:
             verdicts = Future[list[Verdict]]()
             verdicts.set_result([])
         verdicts.add_done_callback(lambda _: self._wake.set())
-        self._flights.append(_Flight(track, batch, len(items), verdicts, arrived, now))
+        self._flights.append(_Flight(lane.track, batch, len(items), verdicts, arrived, now))
         return True
 
-    def _policy(self, track: Track, waited: float, now: float) -> ActivePolicy:
+    def _policy(self, lane: Lane, waited: float, now: float) -> ActivePolicy:
         """Only cameras get a lower budget: files and brokers can wait."""
-        usual, level = self._recorder.steering.policy, self._overload.level
-        if not track.lane.source.backlog:
+        usual, overload = self._steering.policy, self._steering.overload
+        if not lane.source.backlog:
             return usual
-        policy = self._overload.choose(usual, waited, now)
-        if self._overload.level < level:
-            for other in self._turns:
-                if other.lane.source.backlog:
-                    other.reuse.expire(drained=False)
+        level, policy = overload.level, overload.choose(usual, waited, now)
+        self._recorder.tally.overload = overload.level
+        if overload.level < level:  # A still scene must not keep the verdict that it got in haste.
+            for other in self.lanes:
+                if other.source.backlog:
+                    other.track.reuse.expire()
         return policy

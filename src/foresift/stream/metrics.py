@@ -1,64 +1,105 @@
-"""The Prometheus metrics of `run` and `serve`. They are read from the running counts at each scrape."""
+"""Running counts of verdicts, and the Prometheus metrics that are read from them at each scrape."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
+import numpy as np
 
 from foresift.errors import ForesiftError, UsageError
-from foresift.stream.lane import Lane
-from foresift.stream.steering import Overload
-from foresift.stream.tally import Tally
+from foresift.model.verdict import Verdict
+
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry, Metric
 
 
-@dataclass(frozen=True, eq=False)
-class _Counts(Collector):
-    tally: Tally
-    lanes: Sequence[Lane]
-    overload: Overload | None
+@dataclass
+class Tally:
+    """What this process has done. One thread adds; any may read.
 
-    def collect(self) -> Iterator[Metric]:
-        tally = self.tally
-        yield CounterMetricFamily("foresift_items", "Verdicts given, errors included.", tally.items)
-        yield CounterMetricFamily("foresift_errors", "Error verdicts.", tally.errors)
-        yield CounterMetricFamily("foresift_reused", "Unchanged frames given the last verdict.", tally.reused)
-        yield CounterMetricFamily(
-            "foresift_compute", "Compute spent, in items through all views.", tally.price
-        )
-        yield GaugeMetricFamily(
-            "foresift_lag_seconds", "From the latest item's arrival to its verdict.", tally.lag
-        )
-        level = self.overload.level if self.overload else 0
-        yield GaugeMetricFamily(
-            "foresift_overload_level", "Steps by which the cameras' budget is lowered.", level
-        )
-        received = {lane.source.name: lane.received for lane in self.lanes}
-        yield _counters("received", "Items taken from each source.", "source", received)
-        dropped = {lane.source.name: lane.dropped for lane in self.lanes}
-        yield _counters("dropped", "Camera frames dropped under overload.", "source", dropped)
-        stages = {str(stage): count for stage, count in sorted(dict(tally.stages).items())}
-        yield _counters("stage_items", "Items that ended at each stage.", "stage", stages)
-        gates = dict(zip(tally.gates, tally.passed.tolist(), strict=True))
-        yield _counters("gate_items", "Items that passed each gate.", "gate", gates)
+    `passed` counts the items through each gate, and `price` sums their shares of the price of all views. A
+    reused verdict adds to neither, nor to `stages`. `lag` is the seconds from the latest item's arrival to
+    its verdict, and `overload` the steps by which the cameras' budget is lowered.
+    """
 
+    gates: tuple[str, ...]
+    items: int = 0
+    errors: int = 0
+    reused: int = 0
+    price: float = 0.0
+    lag: float = 0.0
+    overload: int = 0
+    stages: Counter[int] = field(default_factory=Counter)
+    passed: np.ndarray = field(init=False)
+    first_error: str | None = None
 
-def _counters(name: str, description: str, label: str, counts: dict[str, int]) -> Metric:
-    family = CounterMetricFamily(f"foresift_{name}", description, labels=[label])
-    for value, count in counts.items():
-        family.add_metric([value], count)
-    return family
+    def __post_init__(self) -> None:
+        self.passed = np.zeros(len(self.gates), dtype=np.int64)
+
+    def add(self, verdict: Verdict, reused: bool = False) -> None:
+        self.items += 1
+        if verdict.error is not None:
+            self.errors += 1
+            self.first_error = self.first_error or f"{verdict.id!r}: {verdict.error}"
+        elif reused:
+            self.reused += 1
+        else:
+            self.stages[verdict.stage or 0] += 1
+            if verdict.trace is not None:
+                self.passed += verdict.trace.passed
+                self.price += verdict.trace.price
 
 
 def make_registry(
-    tally: Tally, lanes: Sequence[Lane] = (), overload: Overload | None = None
+    tally: Tally, by_source: Callable[[], Mapping[str, tuple[int, int]]] = dict
 ) -> CollectorRegistry:
+    """`by_source` gives each source's counts of items received and dropped."""
+    from prometheus_client import CollectorRegistry, ProcessCollector
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+    from prometheus_client.registry import Collector
+
+    def counters(name: str, description: str, label: str, counts: dict[str, int]) -> Metric:
+        family = CounterMetricFamily(f"foresift_{name}", description, labels=[label])
+        for value, count in counts.items():
+            family.add_metric([value], count)
+        return family
+
+    class Counts(Collector):
+        def collect(self) -> Iterator[Metric]:
+            for family, name, description, value in (
+                (CounterMetricFamily, "items", "Verdicts given, errors included.", tally.items),
+                (CounterMetricFamily, "errors", "Error verdicts.", tally.errors),
+                (CounterMetricFamily, "reused", "Unchanged frames given the last verdict.", tally.reused),
+                (CounterMetricFamily, "compute", "Compute spent, in items through all views.", tally.price),
+                (
+                    GaugeMetricFamily,
+                    "lag_seconds",
+                    "From the latest item's arrival to its verdict.",
+                    tally.lag,
+                ),
+                (
+                    GaugeMetricFamily,
+                    "overload_level",
+                    "Steps by which the budget is lowered.",
+                    tally.overload,
+                ),
+            ):
+                yield family(f"foresift_{name}", description, value)
+            received = {name: counts[0] for name, counts in by_source().items()}
+            yield counters("received", "Items taken from each source.", "source", received)
+            dropped = {name: counts[1] for name, counts in by_source().items()}
+            yield counters("dropped", "Camera frames dropped under overload.", "source", dropped)
+            stages = {str(stage): count for stage, count in sorted(dict(tally.stages).items())}
+            yield counters("stage_items", "Items that ended at each stage.", "stage", stages)
+            gates = dict(zip(tally.gates, tally.passed.tolist(), strict=True))
+            yield counters("gate_items", "Items that passed each gate.", "gate", gates)
+
     registry = CollectorRegistry()
-    registry.register(_Counts(tally, lanes, overload))
+    registry.register(Counts())
     ProcessCollector(registry=registry)
     return registry
 
@@ -66,6 +107,8 @@ def make_registry(
 @contextmanager
 def expose(registry: CollectorRegistry, where: str) -> Iterator[None]:
     """Serve the metrics at `PORT`, on loopback, or at `HOST:PORT`."""
+    from prometheus_client import start_http_server
+
     host, _, port = where.rpartition(":")
     if not (port.isdecimal() and 0 < int(port) < 65536):
         raise UsageError(f"--metrics is {where!r}. Give a port, such as 9100, or HOST:PORT.")

@@ -7,17 +7,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from foresift.export.records import Record
 from foresift.model.verdict import Verdict
+from foresift.records import Record
 from foresift.sources.item import SAMPLE_RATE, Sound
-from foresift.sources.source import Arrival
-from foresift.stream.events import Events
-from foresift.stream.lane import Lane
-from foresift.stream.output import Output
-from foresift.stream.reuse import Reuse
+from foresift.sources.source import Arrival, Source
+from foresift.stream.checkpoint import Output
+from foresift.stream.frames import Events, Reuse
+from foresift.stream.metrics import Tally
 from foresift.stream.sorting import Sorter
 from foresift.stream.steering import Steering
-from foresift.stream.tally import Tally
 
 COMMIT_SECONDS = 0.5
 COMMIT_SHARE = 0.05
@@ -26,10 +24,10 @@ COMMIT_SHARE = 0.05
 
 @dataclass(frozen=True)
 class Track:
-    """One source's queue, and what is remembered from one of its frames to the next."""
+    """One source, and what is remembered from one of its frames to the next."""
 
-    lane: Lane
-    events: Events | None
+    source: Source
+    events: Events | None = None
     reuse: Reuse = field(default_factory=Reuse)
 
 
@@ -37,7 +35,7 @@ class Recorder:
     """`count` and `errors` cover the whole run, earlier processes included; `tally` covers this process."""
 
     def __init__(
-        self, tracks: Sequence[Track], steering: Steering, tally: Tally, sorter: Sorter | None
+        self, tracks: Sequence[Track], steering: Steering, tally: Tally, sorter: Sorter | None = None
     ) -> None:
         self.tracks, self.steering, self.tally = tracks, steering, tally
         self.count = self.errors = self.entries = 0
@@ -63,7 +61,7 @@ class Recorder:
             if arrival.ends:
                 self.entries += 1
                 records += track.events.finish() if track.events else ()
-            track.lane.source.written(arrival.position)
+            track.source.written(arrival.position)
         if records:
             output.sink.write(records)
         self.advance(self.entries - entries)
@@ -78,15 +76,15 @@ class Recorder:
     def conclude(self, output: Output, finished: bool) -> None:
         """End the events that no later run can go on with, and commit."""
         for track in self.tracks:
-            if track.events and (output.checkpoint is None or track.lane.source.backlog):
+            if track.events and (output.checkpoint is None or track.source.backlog):
                 output.sink.write(track.events.finish())
         self._commit(output, finished)
 
     def restore(self, state: dict[str, Any]) -> None:
         self.count, self.errors, self.entries = (int(state[name]) for name in ("count", "errors", "entries"))
-        self.steering.restore(state["steering"])
+        self.steering.restore(state["steering"], self.count)
         for track, saved in zip(self.tracks, state["tracks"], strict=True):
-            track.lane.source.restore(saved["source"])
+            track.source.restore(saved["source"])
             track.reuse.restore(saved["reuse"])
             if track.events:
                 track.events.restore(saved["events"])
@@ -94,7 +92,7 @@ class Recorder:
     def _state(self) -> dict[str, Any]:
         tracks = [
             {
-                "source": track.lane.source.state(),
+                "source": track.source.state(),
                 "reuse": track.reuse.state(),
                 "events": track.events.state() if track.events else None,
             }
@@ -106,7 +104,7 @@ class Recorder:
     def _commit(self, output: Output, finished: bool) -> None:
         output.commit(self._state() if output.checkpoint else None, finished)
         for track in self.tracks:
-            track.lane.source.acknowledge()
+            track.source.acknowledge()
         self._unsaved = False
 
     def _accept(self, track: Track, arrival: Arrival, verdict: Verdict, reused: bool) -> list[Record]:

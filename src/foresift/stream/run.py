@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -14,7 +13,6 @@ from typing import Any
 from foresift.cores import usable_cores
 from foresift.engines.engine import Engine, open_engine
 from foresift.errors import ForesiftError, UsageError
-from foresift.model.classifying import ActivePolicy
 from foresift.model.model import Model, load
 from foresift.processes import Process
 from foresift.progress import progress
@@ -24,15 +22,14 @@ from foresift.sources.kinds import is_table
 from foresift.sources.live import open_source
 from foresift.sources.live.address import is_address, parse_address, redact
 from foresift.sources.source import START_AGAIN, Source
-from foresift.stream.events import Events
-from foresift.stream.lane import Lane
-from foresift.stream.loop import Loop
+from foresift.stream.checkpoint import Claim
+from foresift.stream.frames import Events
+from foresift.stream.loop import Lane, Loop
+from foresift.stream.metrics import Tally, expose, make_registry
 from foresift.stream.options import RunOptions
-from foresift.stream.output import Claim
 from foresift.stream.recorder import Recorder, Track
 from foresift.stream.sorting import Sorter
-from foresift.stream.steering import Fixed, Overload, Steering
-from foresift.stream.tally import Tally
+from foresift.stream.steering import Steering, make_adapter
 
 
 @dataclass(frozen=True)
@@ -58,33 +55,28 @@ def run(
 
         check_model(model, options.model)
     sorter = Sorter(options.sort_into, options.copy, options.paths) if options.sort_into else None
-    claim, wake = Claim(options, _settings(model, options)), threading.Event()
+    claim = Claim(options, _settings(model, options))
     largest = options.batch_size or 2 * model.kind.batch
     with ExitStack() as stack:
         stack.enter_context(claim.hold([options.model, *options.paths, *filter(None, [options.feedback])]))
         sources = _open_sources(model, options, claim, stack)
-        lanes = tuple(Lane(source, 4 * largest, wake) for source in sources)
-        tracks = [Track(lane, Events() if options.events else None) for lane in lanes]
+        tracks = [Track(source, Events() if options.events else None) for source in sources]
         recorder = Recorder(tracks, _steering(model, options), Tally(model.tree.gates), sorter)
         if claim.resumed is not None and claim.resumed.loop is not None:
             _restore(recorder, claim.resumed.loop, claim)
             if claim.resumed.finished:
                 return Outcome(True, recorder.count, recorder.errors)
-        overload = _overload(model, options)
-        if options.metrics is not None:
-            from foresift.stream.metrics import expose, make_registry
-
-            stack.enter_context(expose(make_registry(recorder.tally, lanes, overload), options.metrics))
         engine = stack.enter_context(closing(_engine(model, options, launched)))
+        loop = Loop(engine, recorder, largest)
+        if options.metrics is not None:
+            stack.enter_context(expose(make_registry(recorder.tally, loop.by_source), options.metrics))
         output = stack.enter_context(claim.open())
-        for lane in lanes:
-            stack.callback(lane.shut)
-            lane.start()
         if claim.checkpoint is not None and isinstance(sources[0], FileSource):
             sources[0].survey()
         with _progress(options, sources, recorder, model):
-            finished = Loop(engine, recorder, output, overload, wake, largest).run(stopping)
-    return Outcome(finished, recorder.count, recorder.errors, recorder.tally, time.monotonic() - began, lanes)
+            finished = loop.run(output, stopping)
+    seconds = time.monotonic() - began
+    return Outcome(finished, recorder.count, recorder.errors, recorder.tally, seconds, loop.lanes)
 
 
 def _settings(model: Model, options: RunOptions) -> dict[str, Any]:
@@ -123,21 +115,10 @@ def _steering(model: Model, options: RunOptions) -> Steering:
         raise UsageError(
             "--one-label drops labels that the model's targets count on. Tune it without targets."
         )
-    policy = replace(model.policy, one_label=True) if options.one_label else model.policy
-    if not options.adapt:
-        return Fixed(ActivePolicy(policy))
-
-    from foresift.stream.drift.adapter import Adapter
-    from foresift.stream.drift.feedback import FeedbackFile
-
-    return Adapter(
-        model, policy, FeedbackFile(options.feedback, model.taxonomy) if options.feedback else None
-    )
-
-
-def _overload(model: Model, options: RunOptions) -> Overload:
-    staged = options.placement != "nodes"  # The nodes' actors hold the last stage only.
-    return Overload(model.thrifty_cutoffs() if staged else [])
+    if options.one_label:
+        model = replace(model, policy=replace(model.policy, one_label=True))
+    adapter = make_adapter(model, options.feedback) if options.adapt else None
+    return Steering(model, adapter, staged=options.placement != "nodes")
 
 
 def _open_sources(model: Model, options: RunOptions, claim: Claim, stack: ExitStack) -> list[Source]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from foresift.errors import ForesiftError
-from foresift.export.records import Csv, JsonLines, Record, json_bytes
+from foresift.records import Csv, JsonLines, Record, json_bytes
 from foresift.sources.source import START_AGAIN
 
 if TYPE_CHECKING:

@@ -4,61 +4,21 @@ from __future__ import annotations
 
 import logging
 import math
+import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from foresift.model.classifying import ActivePolicy
+from foresift.model.model import Model
+from foresift.model.verdict import Verdict
 
 if TYPE_CHECKING:
-    import numpy as np
-
-    from foresift.model.classifying import ActivePolicy
-    from foresift.model.verdict import Verdict
+    from foresift.stream.adapting import Adapter
 
 log = logging.getLogger(__name__)
-
-
-class Steering(Protocol):
-    """Holds the policy, and may change it only at item counts that it names beforehand.
-
-    The loop ends a batch at `next_turn`, waits until every verdict up to there has been observed, and then
-    calls `turn`. So the verdicts depend on the items alone, not on batches, workers or interruptions.
-    """
-
-    @property
-    def policy(self) -> ActivePolicy:
-        """The same object for as long as nothing changes."""
-
-    @property
-    def next_turn(self) -> int | None:
-        """The count of verdicts, from the start of the run, at which to call `turn`. None for never."""
-        return None
-
-    def observe(self, verdict: Verdict) -> None:
-        """See every verdict, in order. An error has no trace, nor has a verdict reused for a still frame."""
-        return None
-
-    def turn(self) -> None:
-        """Change the policy if need be, and move `next_turn` on."""
-        return None
-
-    def state(self) -> Any:
-        """JSON for the checkpoint. It is asked for at any count, not only at turns."""
-        return None
-
-    def restore(self, state: Any) -> None:
-        return None
-
-
-@dataclass(frozen=True)
-class Fixed(Steering):
-    """One policy for the whole run."""
-
-    chosen: ActivePolicy
-
-    @property
-    def policy(self) -> ActivePolicy:
-        return self.chosen
-
 
 CALM_WAIT = 0.5
 FULL_WAIT = 2.5
@@ -92,3 +52,54 @@ class Overload:
         if not self.level:
             return usual
         return replace(usual, policy=replace(usual.policy, cutoffs=self._thriftier[self.level - 1]))
+
+
+class Steering:
+    """Holds the policy, and changes it only at item counts that it names beforehand.
+
+    No batch reaches past such a count, so the verdicts depend on the items alone, not on batches, workers or
+    interruptions. Without `staged`, the engine holds the last stage only, and there is no compute to steer.
+    """
+
+    def __init__(self, model: Model, adapter: Adapter | None = None, staged: bool = True) -> None:
+        self.overload = Overload(model.thrifty_cutoffs() if staged else [])
+        self._fixed, self._adapter = ActivePolicy(model.policy), adapter
+        self._count = 0
+        self.lock = threading.Lock()
+        """Held while the adapter works. Another thread takes it to bring late labels."""
+
+    @property
+    def policy(self) -> ActivePolicy:
+        return self._adapter.policy if self._adapter else self._fixed
+
+    def room(self, submitted: int, most: int) -> int:
+        """How many items, up to `most`, may follow the first `submitted`. With 0, wait for more verdicts."""
+        return min(most, self._adapter.next_turn - submitted) if self._adapter else most
+
+    def observe(self, verdict: Verdict) -> None:
+        """See every verdict, in order. An error has no trace, nor has a verdict reused for a still frame."""
+        self._count += 1
+        if self._adapter:
+            with self.lock:
+                self._adapter.observe(verdict)
+                self._turn_if_due()
+
+    def state(self) -> Any:
+        return self._adapter.state() if self._adapter else None
+
+    def restore(self, state: Any, count: int) -> None:
+        self._count = count
+        if self._adapter:
+            self._adapter.restore(state)
+        self._turn_if_due()
+
+    def _turn_if_due(self) -> None:
+        if self._adapter and self._count >= self._adapter.next_turn:
+            self._adapter.turn()
+
+
+def make_adapter(model: Model, feedback: str | None = None, late_labels: bool = False) -> Adapter:
+    """Import the adapter, which needs SciPy and the tuning code, only for a run that adapts."""
+    from foresift.stream.adapting import Adapter
+
+    return Adapter(model, feedback, late_labels)

@@ -14,7 +14,7 @@ from foresift import __version__
 from foresift.app.http.guard import Guard, Limits
 from foresift.app.http.service import Service, TooManyItems
 from foresift.errors import ForesiftError, UsageError
-from foresift.export.records import json_bytes
+from foresift.records import json_bytes
 from foresift.stream.drift.feedback import Label
 from foresift.stream.metrics import make_registry
 

@@ -3,53 +3,146 @@
 from __future__ import annotations
 
 import logging
+import os
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from foresift.errors import UsageError
+from foresift.errors import ForesiftError, UsageError
 from foresift.model.calibration import softmax
 from foresift.model.classifying import ActivePolicy
 from foresift.model.decision import Policy
 from foresift.model.model import Model
 from foresift.model.verdict import Verdict
 from foresift.project.meaning import leaf_targets
-from foresift.stream.drift.estimates import estimate_shares, refit_calibration, shares_differ
-from foresift.stream.drift.feedback import FeedbackFile, Label
-from foresift.stream.drift.inputs import InputWatch
-from foresift.stream.drift.memory import Memory, Seen
-from foresift.stream.steering import Steering
+from foresift.sources.tables.table import open_table
+from foresift.stream.drift import InputWatch, estimate_shares, refit_calibration, shares_differ
 from foresift.training.planning import make_plan
-from foresift.tree import Concept
+from foresift.tree import Concept, Taxonomy
 
 log = logging.getLogger(__name__)
 
 PERIOD = 250
 """Thresholds change only when the count of items is a multiple of this."""
 WINDOW = 750
+"""The shares are estimated from this many latest items: fewer follow a change sooner, and noise too."""
 REMEMBERED = 10_000
 """A late label counts if its item is among this many latest ones."""
 AUDIT = 0.02
+"""The share of the items that go through every stage, so that the dearest view still sees the stream."""
 FLOOR = 0.1
 """The part of the trained shares that is always kept, so that a concept which comes back is still found."""
 _LEAST_LABELS = 20
+"""New late labels that are worth another fit."""
+_KEPT_LEAVES = 8
+"""The probabilities remembered of each item, which bounds the checkpoint for a large taxonomy."""
 
 
-class Adapter(Steering):
-    """Every policy is planned afresh from the model's held-out scores, so errors do not pile up."""
+@dataclass
+class Seen:
+    """An item's likeliest leaves with their probabilities before any shift, and its true leaf once known."""
 
-    def __init__(
-        self, model: Model, first: Policy, feedback: FeedbackFile | None = None, remember: bool = False
-    ) -> None:
-        self._model, self._feedback = model, feedback
-        self._policy = ActivePolicy(first, AUDIT, 1, model.priors)
-        self._earlier, self._planned = self._policy, model.priors
+    id: str
+    period: int
+    leaves: list[int]
+    probabilities: list[float]
+    truth: int | None = None
+
+
+class Memory:
+    """Holds the last `size` items. Of several with one id, a late label goes to the last."""
+
+    def __init__(self, size: int, prior: np.ndarray) -> None:
+        self.items: deque[Seen] = deque()
+        self._size, self._prior = size, prior
+        self._by_id: dict[str, Seen] = {}
+
+    def add(self, id: str, period: int, probabilities: np.ndarray) -> None:
+        leaves = np.argsort(-probabilities, kind="stable")[:_KEPT_LEAVES]
+        self._append(Seen(id, period, leaves.tolist(), probabilities[leaves].round(7).tolist()))
+
+    def find(self, id: str) -> Seen | None:
+        return self._by_id.get(id)
+
+    def probabilities(self, items: Sequence[Seen]) -> np.ndarray:
+        """Full rows (items x leaves). What the kept leaves leave over is spread as in the training data."""
+        leaves, kept = (
+            np.array([item.leaves for item in items]),
+            np.array([item.probabilities for item in items]),
+        )
+        rows = np.tile(self._prior, (len(items), 1))
+        np.put_along_axis(rows, leaves, 0.0, axis=1)
+        rows *= (np.maximum(1 - kept.sum(axis=1), 0) / np.maximum(rows.sum(axis=1), 1e-12))[:, None]
+        np.put_along_axis(rows, leaves, kept, axis=1)
+        return np.maximum(rows, 1e-7)
+
+    def state(self) -> list[Any]:
+        return [[item.id, item.period, item.leaves, item.probabilities, item.truth] for item in self.items]
+
+    def restore(self, state: list[Any]) -> None:
+        for fields in state:
+            self._append(Seen(*fields))
+
+    def _append(self, item: Seen) -> None:
+        self.items.append(item)
+        self._by_id[item.id] = item
+        if len(self.items) > self._size:
+            oldest = self.items.popleft()
+            if self._by_id[oldest.id] is oldest:
+                del self._by_id[oldest.id]
+
+
+class FeedbackFile:
+    """A table with the columns `id` and `label`, which may grow, or first appear, while the run goes on."""
+
+    def __init__(self, path: str, taxonomy: Taxonomy) -> None:
+        self._path, self._taxonomy = path, taxonomy
+        self._stamp: tuple[int, int] | None = None
+        self._concepts: dict[str, Concept] = {}
+        if os.path.exists(path):
+            self._read()
+        else:
+            log.warning("There is no feedback file %s yet. It is read when it appears.", path)
+
+    def concepts(self) -> dict[str, Concept]:
+        """Each id's concept. If the file is in a bad state just now, its last good one is used."""
+        try:
+            if os.path.exists(self._path):
+                self._read()
+        except (ForesiftError, OSError) as error:
+            log.warning("The feedback file is passed over until it changes: %s", error)
+        return self._concepts
+
+    def _read(self) -> None:
+        status = os.stat(self._path)
+        if self._stamp == (stamp := (status.st_size, status.st_mtime_ns)) or not status.st_size:
+            return
+        self._stamp = stamp
+        with open_table(self._path) as table:
+            self._concepts = {
+                id: self._taxonomy.find(label, f"{table.name}, row {number}")
+                for number, id, label in table.labels()
+            }
+
+
+class Adapter:
+    """Every policy is planned afresh from the model's held-out scores, so errors do not pile up.
+
+    The caller must `observe` every verdict up to `next_turn` and call `turn` before it classifies further.
+    `feedback` names a table of late labels; with `late_labels`, they come through `accept`.
+    """
+
+    def __init__(self, model: Model, feedback: str | None = None, late_labels: bool = False) -> None:
+        self._model, self._feedback = model, FeedbackFile(feedback, model.taxonomy) if feedback else None
+        self._policy = ActivePolicy(model.policy, AUDIT, 1, model.priors)
+        self._planned = model.priors
         self._prior = model.trained.counts / model.trained.counts.sum()
         self._numbers = {leaf: number for number, leaf in enumerate(model.leaves)}
-        self._memory = Memory(REMEMBERED if remember or feedback else WINDOW, self._prior)
+        self._memory = Memory(REMEMBERED if late_labels or feedback else WINDOW, self._prior)
         self._inputs = InputWatch(model)
         self._count = self._turns = self._new_labels = 0
         self._shares, self._sharpness, self._bias = model.priors, 1.0, np.zeros(len(model.leaves))
@@ -68,22 +161,15 @@ class Adapter(Steering):
         if verdict.trace is None:
             return
         self._inputs.observe(verdict)
-        # A server's request may have set out before the last change.
-        policy = next(
-            (each.policy for each in (self._policy, self._earlier) if each.version == verdict.version), None
-        )
-        if policy is not None and not verdict.unfamiliar:
-            logits = (
-                np.log(np.maximum(verdict.trace.probabilities, 1e-300)) - policy.shift
-            ) / policy.sharpness
+        if not verdict.unfamiliar:
+            policy, logs = self._policy.policy, np.log(np.maximum(verdict.trace.probabilities, 1e-300))
+            logits = (logs - policy.shift) / policy.sharpness
             self._memory.add(verdict.id, self._turns, softmax(logits[None])[0])
 
-    def accept(self, labels: Sequence[Label]) -> int:
-        """Take late labels, and give how many were of use. One unknown concept refuses them all."""
-        concepts = [
-            self._model.taxonomy.find(label.label, f"The label of {label.id!r:.200}") for label in labels
-        ]
-        items = [self._memory.find(label.id) for label in labels]
+    def accept(self, labels: Sequence[tuple[str, str]]) -> int:
+        """Take pairs of an id and a label, and give how many were of use. One unknown concept refuses all."""
+        concepts = [self._model.taxonomy.find(label, f"The label of {id!r:.200}") for id, label in labels]
+        items = [self._memory.find(id) for id, _ in labels]
         return sum(self._label(item, concept) for item, concept in zip(items, concepts, strict=True) if item)
 
     def turn(self) -> None:
@@ -111,9 +197,7 @@ class Adapter(Steering):
     def restore(self, state: dict[str, Any]) -> None:
         stored = state["policy"]
         self._planned = np.array(stored["shares"] or self._model.priors, np.float64)
-        self._policy = self._earlier = ActivePolicy(
-            Policy.from_dict(stored), AUDIT, stored["version"], self._planned
-        )
+        self._policy = ActivePolicy(Policy.from_dict(stored), AUDIT, stored["version"], self._planned)
         self._count, self._turns, self._new_labels = map(int, state["counts"])
         shares, self._sharpness, bias = state["stream"]
         self._shares, self._bias = np.array(shares), np.array(bias)
@@ -188,5 +272,5 @@ class Adapter(Steering):
             return
         version = (old.version or 0) + 1
         policy, self._planned = replace(plan.policy, one_label=old.policy.one_label), self._assumed()
-        self._earlier, self._policy = old, ActivePolicy(policy, AUDIT, version, self._planned)
+        self._policy = ActivePolicy(policy, AUDIT, version, self._planned)
         log.info("Thresholds version %d, after item %s: %s.", version, f"{self._count:,}", reason)

@@ -11,9 +11,8 @@ from scipy.special import softmax
 from stream import rig
 
 import foresift
-from foresift.stream.drift.adapter import Adapter
-from foresift.stream.drift.estimates import estimate_shares, refit_calibration
-from foresift.stream.drift.feedback import Label
+from foresift.stream.adapting import Adapter
+from foresift.stream.drift import estimate_shares, refit_calibration
 
 HARD = {"rough": 1.6, "fine": 1.6}
 EVEN = np.full(6, 1 / 6)
@@ -36,7 +35,7 @@ def make_stream(path, *parts, noise=HARD):
 def follow(model, table, true_label=None):
     """Classify as the loop does. `true_label` gives the late label of an item that raised an alarm."""
     adapter, items, verdicts = (
-        Adapter(model, model.policy, remember=True),
+        Adapter(model, late_labels=True),
         list(read_items(str(table), "row")),
         [],
     )
@@ -45,7 +44,7 @@ def follow(model, table, true_label=None):
         for verdict in fresh:
             adapter.observe(verdict)
         if true_label:
-            adapter.accept([Label(v.id, true_label[int(v.id) - 1]) for v in fresh if v.labels])
+            adapter.accept([(v.id, true_label[int(v.id) - 1]) for v in fresh if v.labels])
         adapter.turn()
     return verdicts
 

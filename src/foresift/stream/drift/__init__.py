@@ -1,1 +1,0 @@
-"""Follow a stream that moves away from the training data."""

@@ -1,0 +1,150 @@
+"""What carries over from one frame or window to the next: an unchanged frame's verdict, and open events."""
+
+from __future__ import annotations
+
+import base64
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from foresift.model.verdict import Verdict
+from foresift.records import Record
+from foresift.sources.decoders import GRID
+from foresift.sources.item import Part
+from foresift.sources.source import Arrival
+
+LEAST_CELL_CHANGE = 8
+MOST_CELL_CHANGE = 24
+"""One cell must change by a number of levels of 255 between these two, by how noisy the picture is."""
+PATCH = 12
+PATCH_CHANGE = 2.5
+"""A patch of this many cells a side need only change by these levels on average."""
+LONGEST_REUSE = 60.0
+"""Seconds of the stream after which a frame is classified, changed or not."""
+GAP = 2.0
+"""Seconds for which a label may be clearly absent without ending its event."""
+HOLD = 0.5
+"""A label is not clearly absent while it scores this share of its lowest labelled score (at most of 0.5)."""
+
+
+def has_changed(before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether one small spot changed by more than noise would, or a wider patch changed faintly.
+
+    Both are signatures of frames: (GRID, GRID, 3) bytes.
+    """
+    change = after.astype(np.int16) - before
+    size = np.abs(change)
+    noise = 9 * np.median(size[::3, ::3])  # Six standard deviations.
+    if size.max() > min(max(LEAST_CELL_CHANGE, noise), MOST_CELL_CHANGE):
+        return True
+    patches = change.reshape(GRID // PATCH, PATCH, GRID // PATCH, PATCH, 3).sum(axis=1).sum(axis=2)
+    return bool(np.abs(patches).max() > PATCH_CHANGE * PATCH**2)
+
+
+class Reuse:
+    """Gives a frame the verdict of the last classified frame of its source, if the picture has not changed.
+
+    Comparing with that frame, and not the previous one, lets a slow change add up. `can_skip` is asked as frames
+    go to the engine. `remember` and `recall` follow later, as verdicts come back, so they keep their own copy of
+    the reference frame, which is the one that the checkpoint holds.
+    """
+
+    def __init__(self) -> None:
+        self._submitted: tuple[np.ndarray, float, int | None] | None = None
+        self._recorded: tuple[np.ndarray, Verdict] | None = None
+
+    def can_skip(self, arrival: Arrival, version: int | None = None) -> bool:
+        """Whether the next arrival can do without the engine, under this version of the thresholds."""
+        if arrival.signature is None:
+            self._submitted = None
+            return False
+        assert arrival.item is not None and arrival.item.time is not None
+        if self._submitted is not None:
+            signature, time, its_version = self._submitted
+            is_current = its_version == version and abs(arrival.item.time - time) < LONGEST_REUSE
+            if is_current and not has_changed(signature, arrival.signature):
+                return True
+        self._submitted = arrival.signature, arrival.item.time, version
+        return False
+
+    def expire(self) -> None:
+        """Have the next frame classified, changed or not."""
+        self._submitted = None
+
+    def remember(self, arrival: Arrival, verdict: Verdict | None) -> None:
+        """Note the next arrival that was not skipped, with its verdict if it has an item."""
+        signature = arrival.signature
+        self._recorded = None if signature is None or verdict is None else (signature, verdict)
+
+    def recall(self, part: Part) -> Verdict:
+        """The verdict for the next skipped frame."""
+        assert self._recorded is not None
+        return replace(self._recorded[1], part=part, trace=None)
+
+    def state(self) -> Any:
+        if self._recorded is None:
+            return None
+        signature, verdict = self._recorded
+        return {"signature": base64.b64encode(signature.tobytes()).decode(), "verdict": verdict.to_dict()}
+
+    def restore(self, state: Any) -> None:
+        if state is not None:
+            signature = np.frombuffer(base64.b64decode(state["signature"]), np.uint8).reshape(GRID, GRID, 3)
+            verdict = Verdict.from_dict(state["verdict"])
+            self._submitted = signature, float(state["verdict"]["time"]), verdict.version
+            self._recorded = signature, verdict
+
+
+class Events:
+    """The open events of one source. An event runs from its first labelled item to the end of its last."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, Record] = {}
+
+    def add(self, verdict: Verdict, duration: float = 0.0) -> list[Record]:
+        """Take the next verdict, on an item of `duration` seconds, and give the events that it ends."""
+        time = verdict.time
+        if verdict.error is not None:
+            return [_record(verdict.id, None, time, time, None, verdict.error)]
+        if time is None:
+            return [_record(verdict.id, label, None, None, verdict.scores[label]) for label in verdict.labels]
+        for label in verdict.labels:
+            score = verdict.scores[label]
+            event = self._open.setdefault(label, {"id": verdict.id, "start": time, "peak": score, "low": 0.5})
+            event.update(end=round(time + duration, 3))
+            event.update(peak=max(event["peak"], score), low=min(event["low"], score))
+        over = []
+        for label, event in self._open.items():
+            if verdict.scores.get(label, -1.0) >= HOLD * event["low"]:
+                event["absent"] = None
+                continue
+            event["absent"] = time if event["absent"] is None else event["absent"]
+            if time + duration - event["absent"] >= GAP:
+                over.append(label)
+        return [self._close(label) for label in over]
+
+    def finish(self) -> list[Record]:
+        """End every open event, because the sequence has ended."""
+        return [self._close(label) for label in list(self._open)]
+
+    def state(self) -> Any:
+        return list(self._open.items())
+
+    def restore(self, state: Any) -> None:
+        self._open = dict(state)
+
+    def _close(self, label: str) -> Record:
+        event = self._open.pop(label)
+        return _record(event["id"], label, event["start"], event["end"], event["peak"])
+
+
+def _record(
+    id: str,
+    label: str | None,
+    start: float | None,
+    end: float | None,
+    score: float | None,
+    error: str | None = None,
+) -> Record:
+    return {"id": id, "label": label, "start": start, "end": end, "score": score, "error": error}
