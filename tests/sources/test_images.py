@@ -4,17 +4,22 @@ import struct
 import subprocess
 import sys
 import zlib
+from datetime import datetime
+from unittest.mock import Mock
 
 import av
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 from sources.media import quarter_order, quarters, write_video
 
 from foresift.errors import ItemError
-from foresift.sources.media.images import decode_image
+from foresift.sources import kinds
+from foresift.sources.item import Item, Part
+from foresift.sources.media.images import decode_image, picture_size
+from foresift.sources.media.metadata import Capture, read_capture
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:::PIL\..*")
 
@@ -42,8 +47,9 @@ def saved(image, format, **options):
 def test_every_orientation_comes_out_upright(format, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    image = decode_image(saved(STORED[orientation](quarters()), format, exif=exif), 0)
-    assert image.size == (96, 64)
+    content = saved(STORED[orientation](quarters()), format, exif=exif)
+    image = decode_image(content, 0)
+    assert image.size == picture_size(content) == (96, 64)
     assert quarter_order(image) == [0, 1, 2, 3]
     assert quarter_order(decode_image(image, 0)) == [0, 1, 2, 3]
 
@@ -204,3 +210,82 @@ def test_reading_jpegs_loads_no_heavy_library(tmp_path):
         "{'av', 'duckdb', 'python_calamine', 'pi_heif', 'charset_normalizer'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "['RGB'] set()\n"
+
+
+def mottled(width=320, height=240):
+    return (
+        np.random.default_rng(0)
+        .integers(0, 256, (height // 4, width // 4, 3), np.uint8)
+        .repeat(4, 0)
+        .repeat(4, 1)
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}], ids=str)
+@pytest.mark.parametrize(
+    "trailer", [b"", b"\0\0\x0b\0Motion_Clip\xff\x42" + bytes(range(256)) + b"SEFT"], ids=["bare", "trailer"]
+)
+def test_a_jpeg_needs_no_end_marker_but_all_of_its_data(options, trailer):
+    whole = saved(mottled(), "JPEG", **options)
+    for size in (0, 30):
+        assert np.array_equal(decode_image(whole[:-2] + trailer, size), decode_image(whole, size))
+    for length in range(len(whole) - 40, 1000, -997):
+        with pytest.raises(ItemError, match="cut short"):
+            decode_image(whole[:length] + trailer, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "head"),
+    [
+        ("a", b"\0\0\0\x18ftypcrx \0\0\0\1"),
+        ("a", b"FUJIFILMCCD-RAW 0201"),
+        ("a", b"IIRO\x08\0\0\0"),
+        ("a", b"II*\0\x10\0\0\0CR\2\0"),
+        ("a", b"II*\0\x08\0\0\0\1\0\x12\xc6\1\0\4\0\0\0\1\4\0\0"),
+        ("a.NEF", b"MM\0*\0\0\0\x08"),
+    ],
+)
+def test_a_raw_camera_file_is_called_that(tmp_path, name, head):
+    (tmp_path / name).write_bytes(head + bytes(2000))
+    with pytest.raises(ItemError, match="raw camera file"):
+        decode_image(str(tmp_path / name), 96)
+
+
+def test_the_host_program_keeps_pillows_warnings():
+    script = (
+        "import foresift.sources.media.images; from PIL import Image\n"
+        "Image.MAX_IMAGE_PIXELS = 60; Image.new('L', (1, 1)).crop((0, 0, 10, 10))"
+    )
+    assert (
+        "DecompressionBombWarning"
+        in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    )
+
+
+def test_boxes_are_cut_from_the_full_upright_picture_with_one_decode(monkeypatch):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    content = saved(STORED[6](mottled(1280, 960)), "JPEG", exif=exif)
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
+    boxes = [(1100, 30, 50, 40), (1300, 0, 10, 10), (-3.2, 900.4, 40, 64), (5, 5, 0, 9), (1270, 0, 99, 9)]
+    spy = Mock(wraps=decode_image)
+    monkeypatch.setattr(kinds, "decode_image", spy)
+    decoded = kinds.Reading(kinds.PICTURES, 96).decode([Item("a", content, Part(box=box)) for box in boxes])
+    assert spy.call_count == 1
+    assert np.array_equal(decoded[0].image, upright[30:70, 1100:1150])
+    assert np.array_equal(decoded[2].image, upright[900:, :37])
+    assert "outside the picture, which is 1280 x 960" in str(decoded[1])
+    assert "no area" in str(decoded[3])
+    assert "outside" in str(decoded[4])
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+def test_the_camera_and_time_come_from_exif(format):
+    exif = Image.Exif()
+    exif.update({0x010F: "Reconyx ", 0x0110: "HF2\0\0"})
+    exif.get_ifd(0x8769).update({0xA431: "77", 0x9003: "2024:05:06 07:08:09", 0x9291: "25"})
+    content = saved(quarters(), format, exif=exif)
+    assert read_capture(content) == Capture("Reconyx HF2 77", datetime(2024, 5, 6, 7, 8, 9, 250_000))
+    exif.get_ifd(0x8769)[0x9003] = "0000:00:00 00:00:00"
+    assert read_capture(saved(quarters(), format, exif=exif)) == Capture("Reconyx HF2 77")
+    assert read_capture(content[:30]) == read_capture("no such file") == Capture()

@@ -1,18 +1,26 @@
+import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import read_items
+from samples import items_from_bytes, read_items
 from scipy.signal import resample_poly
 from sources.media import overwrite_middle, tone, write_sound, write_video, write_wave
 
-from foresift.errors import ItemError
-from foresift.sources.item import SAMPLE_RATE, Sound
+from foresift.errors import ItemError, UsageError
+from foresift.model.inputs import as_items
+from foresift.sources.item import SAMPLE_RATE, Item, Part, Sound
+from foresift.sources.kinds import PICTURES, SOUND, Reading
+from foresift.sources.media.containers import duration
 from foresift.sources.media.sound import MAX_CLIP_SECONDS, decode_sound
 from foresift.views import sound as views
 
 CODECS = [("flac", "flac"), ("mp3", "libmp3lame"), ("m4a", "aac"), ("opus", "libopus"), ("webm", "libopus")]
+
+
+def noise(seconds):
+    return np.random.default_rng(0).normal(0, 0.1, round(seconds * 16000))
 
 
 @pytest.mark.parametrize(("rate", "channels"), [(8000, 1), (16000, 2), (22050, 1), (48000, 6), (192000, 8)])
@@ -43,8 +51,7 @@ def test_windows_cover_the_sound_once(tmp_path, seconds, lengths):
 
 @pytest.mark.parametrize(("ending", "codec"), CODECS)
 def test_damage_is_one_error_among_the_windows(tmp_path, ending, codec):
-    noise = np.random.default_rng(0).normal(0, 0.1, 10 * 16000)
-    path = write_sound(tmp_path / f"a.{ending}", noise, 16000, codec)
+    path = write_sound(tmp_path / f"a.{ending}", noise(10), 16000, codec)
     overwrite_middle(path)
     items = list(read_items(path, "sound", window=1))
     [failed] = [item for item in items if item.error]
@@ -85,6 +92,78 @@ def test_arrays_are_checked_and_mixed():
     ):
         with pytest.raises(ItemError, match=message):
             decode_sound(array)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "hop", "spans"),
+    [
+        (0.5, 1, [(0, 0.5)]),
+        (4.2, 1, [(0, 2), (1, 3), (2, 4.2)]),
+        (4.7, 1, [(0, 2), (1, 3), (2, 4), (3, 4.7)]),
+        (11.5, 5, [(0, 2), (5, 7), (10, 11.5)]),
+        (9, 5, [(0, 2), (5, 7)]),
+    ],
+)
+def test_a_hop_sets_where_windows_start(tmp_path, seconds, hop, spans):
+    path = write_wave(tmp_path / "a.wav", noise(seconds), 16000)
+    reading, whole = Reading(SOUND, 16000, window=2, hop=hop), decode_sound(path, 16000).samples
+    items = list(reading.items(path))
+    assert [(item.time, item.part.end) for item in items] == reading.windows.spans(seconds) == spans
+    for item, (start, end) in zip(items, spans, strict=True):
+        assert np.array_equal(item.content.samples, whole[round(start * 16000) : round(end * 16000)])
+
+
+@pytest.mark.parametrize(("ending", "codec"), [("wav", "pcm_s16le"), *CODECS])
+def test_a_span_holds_the_same_sound_as_the_whole_file_whatever_its_batch(tmp_path, ending, codec):
+    swell = tone(24, 8000) * np.linspace(0.1, 1, 24 * 8000) * (tone(24, 8000, 0.7) > 0)
+    path, reading = write_sound(tmp_path / f"a.{ending}", swell, 8000, codec), Reading(SOUND, 8000)
+    whole = decode_sound(path, 8000).samples
+    assert duration(path) == pytest.approx(24, abs=0.25)
+    items = [
+        Item("a", path, Part(*span)) for span in [(21.5, 22.5), (0.25, 1), (9.5, 12), (20, 21), (30, 31)]
+    ]
+    *together, late = reading.decode(items)
+    assert str(late) == "The sound ends before 30 s."
+    for item, sound in zip(items, together, strict=False):
+        expected = whole[round(item.time * 8000) : round(item.part.end * 8000)]
+        assert np.abs(np.cumsum(sound.samples**2 - expected**2)).max() < 0.01 * (expected**2).sum()
+        assert np.array_equal(next(reading.expand(item)).content.samples, sound.samples)
+
+
+def test_a_wav_is_read_past_the_length_that_its_header_states(tmp_path):
+    whole = Path(write_wave(tmp_path / "a.wav", noise(3), 16000)).read_bytes()
+    expected = decode_sound(whole).samples
+    for stated in (0, 32000):
+        header = b"RIFF" + struct.pack("<I", 36 + stated) + whole[8:40] + struct.pack("<I", stated)
+        assert np.array_equal(decode_sound(header + whole[44:]).samples, expected)
+    cover = b"id3 " + struct.pack("<I", 40_000) + bytes(40_000)
+    assert np.array_equal(decode_sound(whole + cover).samples, expected)
+
+
+@pytest.mark.parametrize(
+    ("ending", "codec"),
+    [("wav", "pcm_s16le"), ("aiff", "pcm_s16be"), ("mp3", "libmp3lame"), ("opus", "libopus")],
+)
+def test_a_cut_file_gives_its_windows_and_then_an_error(tmp_path, ending, codec):
+    whole = Path(write_sound(tmp_path / f"a.{ending}", noise(6), 16000, codec)).read_bytes()
+    assert not any(item.error for item in items_from_bytes("a", whole, "sound", window=1))
+    *windows, cut = items_from_bytes("a", whole[: len(whole) * 6 // 10], "sound", window=1)
+    assert "cut short" in cut.error
+    assert 2.9 < cut.time == windows[-1].part.end < 3.7
+    assert not any(item.error for item in windows)
+
+
+def test_a_stereo_array_is_one_item_and_a_stack_of_clips_is_several():
+    assert len(list(as_items(np.zeros((5000, 2)), Reading(SOUND), ()))) == 1
+    assert len(list(as_items(np.zeros((3, 5000)), Reading(SOUND), ()))) == 3
+
+
+def test_a_new_window_keeps_the_overlap():
+    assert Reading(SOUND, window=1, hop=0.5).with_windows(3).hop == 1.5
+    assert Reading(SOUND).with_windows(3).windows.hop == 3
+    for reading, hop in ((Reading(SOUND), 0), (Reading(PICTURES), 1)):
+        with pytest.raises(UsageError, match="hop"):
+            reading.with_windows(hop=hop)
 
 
 def features(samples):

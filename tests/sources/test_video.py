@@ -9,8 +9,10 @@ from samples import items_from_bytes, read_items
 from sources.media import overwrite_middle, quarter_order, quarters, time_shown, write_video
 
 from foresift.errors import UsageError
-from foresift.sources.kinds import is_timed
+from foresift.sources.item import Item, Part
+from foresift.sources.kinds import PICTURES, Reading, is_timed
 from foresift.sources.media import video
+from foresift.sources.media.containers import duration
 
 TIMES = [index / 10 for index in range(80)]
 FORMATS = [("mp4", "libx264"), ("mkv", "libx264"), ("ts", "libx264"), ("avi", "mjpeg"), ("webm", "libvpx")]
@@ -144,3 +146,75 @@ def test_playlists_are_not_followed(tmp_path, monkeypatch, prefix, kind):
 def test_a_senseless_rate_is_a_usage_error(fps):
     with pytest.raises(UsageError, match="fps"):
         items_from_bytes("a", b"", "image", fps=fps)
+
+
+def test_a_vertical_flip_is_applied(tmp_path):
+    def flip(stream):
+        stream.set_display_rotation(0, vflip=True)
+
+    [item] = read_items(
+        write_video(tmp_path / "a.mp4", [0], picture=lambda _: quarters(), prepare=flip), "image"
+    )
+    assert quarter_order(item.content) == [2, 3, 0, 1]
+
+
+def write_planes(path, planes, **tags):
+    """One lossless frame of (3, height, width) limited-range bytes, with these colour tags."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", rate=10, options={"qp": "0"})
+        stream.height, stream.width, stream.pix_fmt = *planes.shape[1:], "yuv444p"
+        frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(planes.round(), np.uint8), "yuv444p")
+        for name, value in tags.items():
+            setattr(stream.codec_context, name, value)
+            setattr(frame, name, value)
+        container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return str(path)
+
+
+PATCHES = (
+    np.array([[[40, 40, 40], [128, 128, 128]], [[200, 90, 60], [70, 150, 210]]]).repeat(16, 0).repeat(16, 1)
+)
+
+
+def test_ycgco_keeps_its_colours(tmp_path):
+    red, green, blue = PATCHES.transpose(2, 0, 1) / 255
+    luma, to_green, to_orange = green / 2 + (red + blue) / 4, green / 2 - (red + blue) / 4, (red - blue) / 2
+    planes = np.array([16 + 219 * luma, 128 + 224 * to_green, 128 + 224 * to_orange])
+    [item] = read_items(write_planes(tmp_path / "a.mp4", planes, colorspace=8), "image")
+    assert np.abs(item.content - PATCHES).max() <= 2
+
+
+@pytest.mark.parametrize("transfer", ["PQ", "HLG"])
+def test_hdr_video_looks_like_the_ordinary_picture_that_it_was_made_from(tmp_path, transfer):
+    """The picture is converted as ITU-R BT.2087 and BT.2408 prescribe."""
+    to_2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]])
+    nits, weights = 203 * (PATCHES / 255) ** 2.4 @ to_2020.T, np.array([0.2627, 0.6780, 0.0593])
+    if transfer == "PQ":
+        power = (nits / 10_000) ** 0.1593017578125
+        signal = ((3424 / 4096 + 2413 / 128 * power) / (1 + 2392 / 128 * power)) ** (2523 / 32)
+    else:
+        scene = nits / 1000 * (nits @ weights / 1000)[..., None] ** (-0.2 / 1.2)
+        logarithmic = 0.17883277 * np.log(np.maximum(12 * scene, 1) - 0.28466892) + 0.55991073
+        signal = np.where(scene <= 1 / 12, np.sqrt(3 * scene), logarithmic)
+    luma = signal @ weights
+    blue, red = (signal[..., 2] - luma) / 1.8814, (signal[..., 0] - luma) / 1.4746
+    planes = np.array([16 + 219 * luma, 128 + 224 * blue, 128 + 224 * red])
+    tags = {"colorspace": 9, "color_primaries": 9, "color_trc": {"PQ": 16, "HLG": 18}[transfer]}
+    [item] = read_items(write_planes(tmp_path / "a.mp4", planes, **tags), "image")
+    assert np.abs(item.content - PATCHES).mean() < 3
+
+
+@pytest.mark.parametrize(("ending", "codec"), FORMATS)
+def test_a_span_gives_its_frames_and_a_time_gives_that_frame(tmp_path, ending, codec):
+    path, reading = write_video(tmp_path / f"a.{ending}", TIMES, codec), Reading(PICTURES, 64)
+    assert duration(path) == pytest.approx(8, abs=0.15)
+    frames = list(reading.expand(Item("a", path, Part(3.3, 4.8))))
+    assert [frame.time for frame in frames] == [3.3, 3.8, 4.3]
+    assert [time_shown(frame.content) for frame in frames] == pytest.approx([3.3, 3.8, 4.3], abs=0.19)
+    for frame in list(reading.items(path))[::5]:
+        assert np.array_equal(PICTURES.decode(Item("a", path, frame.part), reading).image, frame.content)
+        cropped = PICTURES.decode(Item("a", path, Part(frame.time, box=(8, 40, 20, 10))), reading)
+        assert np.array_equal(cropped.image, frame.content[40:50, 8:28])
+    [late] = reading.expand(Item("a", path, Part(9, 10)))
+    assert (late.part, late.error) == (Part(9, 10), "The video ends before 9 s.")

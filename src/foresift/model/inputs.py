@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ def as_items(things: Any, reading: Reading, columns: tuple[str, ...]) -> Iterato
         things = things.to_dict("records")
     elif _is_one(things, reading.kind):
         things = [things]
+    if not isinstance(things, Sized) or len(things) > 1:
+        reading = replace(reading, layout=replace(reading.layout, name_tables=True))
     for number, thing in enumerate(things, 1):
         if isinstance(thing, Item):
             yield thing

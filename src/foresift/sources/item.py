@@ -14,13 +14,18 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 SAMPLE_RATE = 22_050
+"""The rate of an array that a caller passes as sound, and of views that ask for no other."""
 
 
 class Picture:
-    """An upright RGB image, with the reductions that several views share. One thread uses it at a time."""
+    """An upright RGB image, with the reductions that several views share. One thread uses it at a time.
 
-    def __init__(self, image: Image) -> None:
+    `aspect` is the original's width over its height, which `image` loses if it was shrunk more along one side.
+    """
+
+    def __init__(self, image: Image, aspect: float | None = None) -> None:
         self.image = image
+        self.aspect = aspect or image.width / image.height
         self._made: dict[Callable[[Picture], Any], Any] = {}
 
     def shared(self, make: Callable[[Picture], T]) -> T:
@@ -32,9 +37,14 @@ class Picture:
 
 @dataclass(frozen=True)
 class Sound:
-    """Mono float32 samples at `SAMPLE_RATE`."""
+    """Mono float32 samples, `rate` of them a second."""
 
     samples: np.ndarray
+    rate: int = SAMPLE_RATE
+
+    @property
+    def seconds(self) -> float:
+        return len(self.samples) / self.rate
 
 
 @dataclass(frozen=True)
@@ -42,12 +52,13 @@ class Row:
     """One row of a feature table. The rows of a table share one `columns` tuple.
 
     A cell that is empty or no finite number is NaN in `values`, and `faults` says what was seen there and
-    where. It fails the row only if the model needs that column.
+    where. It fails the row only if the model needs that column. `texts` holds what each such cell says.
     """
 
     columns: tuple[str, ...]
     values: np.ndarray
     faults: Mapping[str, str] = field(default_factory=dict)
+    texts: Mapping[str, str] = field(default_factory=dict)
 
 
 Content: TypeAlias = "str | bytes | Image | np.ndarray | Sound | Row | None"
@@ -56,7 +67,11 @@ Content: TypeAlias = "str | bytes | Image | np.ndarray | Sound | Row | None"
 
 @dataclass(frozen=True)
 class Part:
-    """Where in its file an item lies: seconds from `time` to `end`, or a `box` (x, y, width, height) in pixels."""
+    """Where in its file an item lies: seconds from `time` to `end`, or a `box` (x, y, width, height) in pixels.
+
+    A `time` alone is a video's frame. Where an item's content is a file, the part is yet to be cut from it; pixels
+    and samples are the part itself.
+    """
 
     time: float | None = None
     end: float | None = None

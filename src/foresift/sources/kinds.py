@@ -10,20 +10,26 @@ from __future__ import annotations
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL import Image
 
 from foresift.errors import ForesiftError, ItemError, UsageError
 from foresift.sources.folders import TABLE_ENDINGS, walk
-from foresift.sources.item import Item, Picture, Row, Sound
+from foresift.sources.item import SAMPLE_RATE, WHOLE, Item, Part, Picture, Row, Sound
+from foresift.sources.layout import AUTOMATIC, Layout
+from foresift.sources.media import sound
 from foresift.sources.media.formats import identify, printable
-from foresift.sources.media.images import decode_image
-from foresift.sources.media.sound import MAX_CLIP_SECONDS, decode_sound, read_windows
+from foresift.sources.media.images import crop, decode_image
 from foresift.sources.tables.table import open_table, table_of_object
+
+if TYPE_CHECKING:
+    from av.container import InputContainer
 
 MAX_FRAMES = 64
 """The most frames that training and evaluation take from one video, which bounds the time spent on it."""
@@ -34,9 +40,9 @@ _MOST_COUNTED = 200_000
 class Reading:
     """How files and streams become a model's items.
 
-    Pictures are decoded to a smaller side of at least `size` (0 for full size), video gives `fps` frames a second,
-    and sound is cut into windows of `window` seconds that start `hop` seconds apart (None: end to end).
-    `reuse` asks for a signature with each video frame.
+    `size` is the resolution that the views need: a picture's smaller side in pixels (0 for full size), or a sound's
+    samples a second (0 for `SAMPLE_RATE`). Video gives `fps` frames a second, each with a signature if `reuse`.
+    Sound is cut into windows of `window` seconds that start `hop` seconds apart (None: end to end).
     """
 
     kind: Kind
@@ -45,26 +51,81 @@ class Reading:
     fps: float = 2.0
     reuse: bool = False
     hop: float | None = None
+    layout: Layout = AUTOMATIC
 
     def __post_init__(self) -> None:
         if not (self.fps > 0 and math.isfinite(self.fps)):
             raise UsageError(
                 f"fps is {self.fps}. Give a number of frames a second above 0, such as 2 or 0.1."
             )
-        if not 0.01 <= self.window <= MAX_CLIP_SECONDS / 2:
-            raise UsageError(
-                f"window is {self.window}. Give a number of seconds from 0.01 to {MAX_CLIP_SECONDS // 2}."
-            )
+        longest = sound.MAX_CLIP_SECONDS // 2
+        for name, seconds, shortest in (("window", self.window, 0.01), ("hop", self.hop, 0.005)):
+            if seconds is not None and not shortest <= seconds <= longest:
+                raise UsageError(
+                    f"{name} is {seconds}. Give a number of seconds from {shortest} to {longest}."
+                )
+
+    def with_windows(self, window: float | None = None, hop: float | None = None) -> Reading:
+        """Apply a user's choice. A new window without a hop overlaps by the same share as the old one."""
+        if window is None and hop is None:
+            return self
+        if self.kind.track != "audio":
+            raise UsageError(f"A window and a hop are for sound, and the model takes {self.kind.noun}.")
+        changed = replace(self, window=self.window if window is None else window)
+        return replace(
+            changed, hop=self.hop and self.hop * changed.window / self.window if hop is None else hop
+        )
+
+    @property
+    def windows(self) -> sound.Windows:
+        return sound.Windows(self.window, self.hop or self.window, self.size or SAMPLE_RATE)
+
+    @property
+    def per_second(self) -> float:
+        """How many items a second of video or sound gives."""
+        return self.fps if self.kind.has_frames else 1 / self.windows.hop
+
+    def entries(self, source: str) -> Iterator[Item]:
+        """Give the files or rows of a source, undecoded. `ForesiftError` if it is missing or a bad table."""
+        return self.kind.entries(source, self.layout)
 
     def items(self, source: str) -> Iterator[Item]:
         """Give the items of a file or folder, in one fixed order."""
-        return (item for entry in self.kind.entries(source) for item in self.expand(entry))
+        return (item for entry in self.entries(source) for item in self.expand(entry))
 
     def expand(self, entry: Item, skip: int = 0) -> Iterator[Item]:
         """Give the items of an entry, less the first `skip`. What cannot be read is an error item."""
         if not isinstance(entry.content, str | bytes):
             return islice([entry], skip, None)
         return self.kind.expand(entry, entry.content, self, skip)
+
+    def from_container(self, container: InputContainer, id: str) -> Iterator[Item]:
+        """Give the frames or windows of an open stream, such as a camera's. An error in reading is raised."""
+        from foresift.sources.media.video import sample_container
+
+        if self.kind.has_frames:
+            return sample_container(container, id, fps=self.fps, size=self.size)
+        return sound.listen(container, id, self.windows)
+
+    def decode(self, items: Sequence[Item]) -> list[Any]:
+        """Give for each item what the views take, or an `ItemError`. The parts of one file share its decoding."""
+        jobs: dict[str | bytes | int, list[int]] = {}
+        for place, item in enumerate(items):
+            content = item.content
+            jobs.setdefault(
+                content if isinstance(content, str | bytes) and item.part != WHOLE else place, []
+            ).append(place)
+        decoded: dict[int, Any] = {}
+        for key, places in jobs.items():
+            try:
+                if isinstance(key, int):
+                    decoded[key] = self.kind.decode_whole(items[key].content, self)
+                else:
+                    parts = self.kind.decode_parts(key, [items[place].part for place in places], self)
+                    decoded.update(zip(places, parts, strict=True))
+            except ItemError as error:
+                decoded.update(dict.fromkeys(places, ItemError(str(error))))  # No traceback holds the pixels.
+        return [decoded[place] for place in range(len(items))]
 
 
 class Kind(ABC):
@@ -78,16 +139,20 @@ class Kind(ABC):
     """Items enough for matrix products to pay, and few enough to hold decoded."""
     tabular = False
     """Whether the items are the rows of tables, not files."""
+    track: str | None = None
+    """FFmpeg's name for the track that a video or a camera gives to this kind."""
+    has_frames = False
+    """Whether an item with a time is a picture."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return kind_named, (self.name,)
 
-    def entries(self, source: str) -> Iterator[Item]:
-        """Give the files or rows of a source, undecoded. `ForesiftError` if it is missing or a bad table."""
+    def entries(self, source: str, layout: Layout = AUTOMATIC) -> Iterator[Item]:
+        """Do `Reading.entries`."""
         if os.path.isdir(source):
             return walk(source)
         _require(source)
-        return _listed_files(source) if is_table(source) else iter([Item(printable(source), source)])
+        return _listed_files(source, layout) if is_table(source) else iter([Item(printable(source), source)])
 
     def count(self, source: str) -> int | None:
         """Count what `entries` would give, or give None where that would take long."""
@@ -96,17 +161,32 @@ class Kind(ABC):
         count = sum(1 for _ in islice(walk(source), _MOST_COUNTED + 1))
         return count if count <= _MOST_COUNTED else None
 
+    def is_still(self, content: str | bytes) -> bool:
+        """Whether a path or a file's bytes is one item as it stands, so that expanding it decodes nothing."""
+        return False
+
     @abstractmethod
     def expand(self, entry: Item, content: str | bytes, reading: Reading, skip: int) -> Iterator[Item]:
         """Do `Reading.expand` for a file's path or bytes."""
 
     def examples(self, entry: Item, reading: Reading) -> Iterator[Item]:
-        """Give the items that a label on the whole entry applies to."""
+        """Give the items that a label on the entry applies to."""
         yield entry
 
-    @abstractmethod
     def decode(self, item: Item, reading: Reading) -> Any:
-        """Give what the views take, or raise `ItemError`."""
+        """Give what the views take of one item, or raise `ItemError`."""
+        [decoded] = reading.decode([item])
+        if isinstance(decoded, ItemError):
+            raise decoded
+        return decoded
+
+    @abstractmethod
+    def decode_whole(self, content: Any, reading: Reading) -> Any:
+        """Give what the views take of an item's content, or raise `ItemError`."""
+
+    def decode_parts(self, content: str | bytes, parts: Sequence[Part], reading: Reading) -> list[Any]:
+        """Give what the views take of each part of a file, or an `ItemError`. It is raised for a bad file."""
+        return [self.decode_whole(content, reading)] * len(parts)
 
     def is_one(self, array: np.ndarray) -> bool:
         """Whether an array of numbers is one item, not a stack of them."""
@@ -114,7 +194,10 @@ class Kind(ABC):
 
 
 class _Pictures(Kind):
-    name, noun = "image", "pictures"
+    name, noun, track, has_frames = "image", "pictures", "video", True
+
+    def is_still(self, content: str | bytes) -> bool:
+        return not is_timed(content)
 
     def expand(self, entry: Item, content: str | bytes, reading: Reading, skip: int) -> Iterator[Item]:
         found = identify(content)
@@ -123,11 +206,15 @@ class _Pictures(Kind):
         if found.medium == "sound":
             wrong = Item(entry.id, error="This is a sound file, and the model takes images.")
             return islice([wrong], skip, None)
+        if entry.part != WHOLE:
+            return islice(
+                _or_error(entry, _frames_of_part(entry.id, content, entry.part, reading)), skip, None
+            )
 
         from foresift.sources.media.video import read_video
 
         frames = read_video(entry.id, content, fps=reading.fps, size=reading.size, skip=skip)
-        return _or_error(entry.id, frames, reported=skip > 0)
+        return _or_error(entry, frames, reported=skip > 0)
 
     def examples(self, entry: Item, reading: Reading) -> Iterator[Item]:
         kept: list[Item] = []
@@ -141,37 +228,89 @@ class _Pictures(Kind):
                     kept, stride = kept[::2], 2 * stride
         yield from kept
 
-    def decode(self, item: Item, reading: Reading) -> Picture:
-        """What the decoder could not shrink is shrunk here, so that a batch of huge pictures stays small."""
-        content: Any = item.content
-        image, size = decode_image(content, reading.size), reading.size
-        factors = max(1, image.width // (2 * size)), max(1, image.height // (2 * size))
-        return Picture(image.reduce(factors) if max(factors) > 1 else image)
+    def decode_whole(self, content: Any, reading: Reading) -> Picture:
+        return _shrunk(decode_image(content, reading.size), reading.size)
+
+    def decode_parts(self, content: str | bytes, parts: Sequence[Part], reading: Reading) -> list[Any]:
+        """A span of a video gives its first frame."""
+        still = self.is_still(content)
+        full = decode_image(content, 0) if still and any(part.box for part in parts) else None
+        decoded: list[Picture | ItemError] = []
+        for part in parts:
+            try:
+                if not still:
+                    frame = next(_frames_of_part("", content, part, reading))
+                    if frame.error:
+                        raise ItemError(frame.error)
+                    decoded.append(self.decode_whole(frame.content, reading))
+                elif full and part.box:
+                    decoded.append(_shrunk(crop(full, part.box), reading.size))
+                else:
+                    decoded.append(self.decode_whole(content, reading))
+            except ItemError as error:
+                decoded.append(ItemError(str(error)))
+        return decoded
 
     def is_one(self, array: np.ndarray) -> bool:
         return array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))
 
 
+def _shrunk(image: Image.Image, size: int) -> Picture:
+    """Shrink what the decoder could not, so that a batch of huge pictures stays small."""
+    factors = (max(1, image.width // (2 * size)), max(1, image.height // (2 * size))) if size else (1, 1)
+    return Picture(image.reduce(factors) if max(factors) > 1 else image, image.width / image.height)
+
+
+def _frames_of_part(id: str, content: str | bytes, part: Part, reading: Reading) -> Iterator[Item]:
+    """A box without a time is cut from every frame."""
+    from foresift.sources.media.video import read_span
+
+    span = Part(0.0, part.end or math.inf) if part.time is None else part
+    for frame in read_span(id, content, span, fps=reading.fps, size=0 if part.box else reading.size):
+        if part.box and isinstance(frame.content, np.ndarray):
+            pixels = np.asarray(crop(Image.fromarray(frame.content), part.box))
+            yield Item(id, pixels, Part(frame.time, box=part.box))
+        else:
+            yield frame
+
+
 class _Sounds(Kind):
     name = noun = "sound"
+    track = "audio"
 
     def expand(self, entry: Item, content: str | bytes, reading: Reading, skip: int) -> Iterator[Item]:
-        return islice(_or_error(entry.id, read_windows(entry.id, content, window=reading.window)), skip, None)
+        if entry.time is None:
+            items = sound.read_windows(entry.id, content, reading.windows)
+        else:
+            items = (replace(span, content=self.decode(span, reading)) for span in [entry])
+        return islice(_or_error(entry, items), skip, None)
 
-    def decode(self, item: Item, reading: Reading) -> Sound:
-        content: Any = item.content
-        return decode_sound(content)
+    def decode_whole(self, content: Any, reading: Reading) -> Sound:
+        return sound.decode_sound(content, reading.windows.rate)
+
+    def decode_parts(self, content: str | bytes, parts: Sequence[Part], reading: Reading) -> list[Any]:
+        """A point in time gives the window that starts there."""
+        starts = [part.time or 0.0 for part in parts]
+        spans = [
+            (start, start + reading.window if part.end in (None, start) else part.end or 0.0)
+            for start, part in zip(starts, parts, strict=True)
+        ]
+        return sound.decode_spans(content, spans, reading.windows.rate)
+
+    def is_one(self, array: np.ndarray) -> bool:
+        return array.ndim == 1 or (array.ndim == 2 and array.shape[1] <= sound.MAX_CHANNELS < array.shape[0])
 
 
 class _Rows(Kind):
     name, noun, batch, tabular = "row", "rows of a table", 256, True
 
-    def entries(self, source: str) -> Iterator[Item]:
+    def entries(self, source: str, layout: Layout = AUTOMATIC) -> Iterator[Item]:
         if os.path.isdir(source):
-            return (row for table in walk(source, tables=True) for row in Reading(self).expand(table))
+            reading = Reading(self, layout=replace(layout, name_tables=True))
+            return (row for table in walk(source, tables=True) for row in reading.expand(table))
         _require(source)
         if identify(source) is None:
-            return _feature_rows(source)
+            return _feature_rows(source, layout)
         error = "This is an image, a video or a sound, and the model takes rows of a table."
         return iter([Item(printable(source), error=error)])
 
@@ -179,12 +318,12 @@ class _Rows(Kind):
         return None
 
     def expand(self, entry: Item, content: str | bytes, reading: Reading, skip: int) -> Iterator[Item]:
-        return islice(_rows_or_error(entry.id, content), skip, None)
+        return islice(_rows_or_error(entry.id, content, reading.layout), skip, None)
 
-    def decode(self, item: Item, reading: Reading) -> Row:
-        if not isinstance(item.content, Row):
+    def decode_whole(self, content: Any, reading: Reading) -> Row:
+        if not isinstance(content, Row):
             raise ItemError("The model takes rows of a table, and this is not one.")
-        return item.content
+        return content
 
 
 PICTURES, SOUND, ROWS = _Pictures(), _Sounds(), _Rows()
@@ -194,9 +333,24 @@ def kind_named(name: str) -> Kind:
     return {kind.name: kind for kind in (PICTURES, SOUND, ROWS)}[name]
 
 
-def is_timed(path: str) -> bool:
-    """Whether a file is a video or a sound, by its first bytes."""
+def commonest_kind(paths: Iterable[str]) -> Kind:
+    """`SOUND` if most of these files hold only sound, and otherwise `PICTURES`."""
+    media = Counter(map(_medium, paths))
+    return SOUND if media["sound"] > media["image"] + media["video"] else PICTURES
+
+
+def _medium(path: str) -> str | None:
     found = identify(path)
+    if found and found.medium == "video":
+        from foresift.sources.media.containers import has_pictures
+
+        return "video" if has_pictures(path) else "sound"
+    return found.medium if found else None
+
+
+def is_timed(content: str | bytes) -> bool:
+    """Whether a path or a file's bytes is a video or a sound, by its first bytes."""
+    found = identify(content)
     return found is not None and found.medium != "image"
 
 
@@ -210,36 +364,37 @@ def _require(source: str) -> None:
         raise ForesiftError(f"There is no file or folder {printable(source)}.")
 
 
-def _or_error(id: str, items: Iterator[Item], reported: bool = False) -> Iterator[Item]:
+def _or_error(entry: Item, items: Iterator[Item], reported: bool = False) -> Iterator[Item]:
     try:
         yield from items
     except ItemError as error:
         if not reported:
-            yield Item(id, error=str(error))
+            yield replace(entry, content=None, error=str(error))
 
 
-def _listed_files(path: str) -> Iterator[Item]:
-    with open_table(path) as table:
+def _listed_files(path: str, layout: Layout) -> Iterator[Item]:
+    with open_table(path, layout=layout) as table:
         yield from (row.item for row in table.files())
 
 
-def _feature_rows(path: str) -> Iterator[Item]:
-    with open_table(path) as table:
+def _feature_rows(path: str, layout: Layout) -> Iterator[Item]:
+    with open_table(path, layout=layout) as table:
         yield from (row.item for row in table.features())
 
 
-def _rows_or_error(id: str, content: str | bytes) -> Iterator[Item]:
+def _rows_or_error(id: str, content: str | bytes, layout: Layout) -> Iterator[Item]:
     """The rows of one table among many, where a table that cannot be read must not end the run.
 
     One JSON object is a row with its own `id`, or else this one.
     """
     try:
-        if isinstance(content, bytes) and (single := table_of_object(id, content)):
+        if isinstance(content, bytes) and (single := table_of_object(id, content, layout)):
             for row in single.features():
                 has_id = "id" in single.header.reserved and isinstance(row.item.content, Row)
                 yield row.item if has_id else replace(row.item, id=id)
             return
-        with open_table(content) if isinstance(content, str) else open_table(id, content) as table:
+        name, data = (content, None) if isinstance(content, str) else (id, content)
+        with open_table(name, data, layout) as table:
             rows = (row.item for row in table.features())
             yield next(rows, Item(id, error=f"{id} has no rows below its header."))
             yield from rows

@@ -8,11 +8,19 @@ from typing import Any
 
 import av
 from av.container import InputContainer
-from av.stream import Disposition
+from av.stream import Disposition, Stream
 from av.video.stream import VideoStream
 
 from foresift.errors import ItemError
-from foresift.sources.media.formats import DEMUXERS, GAP_SECONDS, HEAD_BYTES, identify, open_file, refusal
+from foresift.sources.media.formats import (
+    DEMUXERS,
+    GAP_SECONDS,
+    HEAD_BYTES,
+    identify,
+    open_file,
+    refusal,
+    wav_surplus,
+)
 
 MAX_FRAME_PIXELS = 70_000_000
 
@@ -38,14 +46,16 @@ def open_container(content: str | bytes, wanted: str) -> Iterator[InputContainer
             found = identify(head)
             if found is None or found.medium == "image":
                 raise ItemError(refusal(head, wanted))
+            options = _CONFINED | _OPTIONS.get(found.reader, {})
+            if found.reader == "wav" and wav_surplus(file) > GAP_SECONDS:  # The recorder lost power.
+                options["ignore_length"] = "1"
             file.seek(0)
             container = av.open(
                 file,
                 "r",
-                format=None
-                if head.startswith(b"ID3")
-                else found.reader,  # A tag may precede AAC or FLAC too.
-                container_options=_CONFINED | _OPTIONS.get(found.reader, {}),
+                # An ID3 tag may precede AAC or FLAC too.
+                format=None if head.startswith(b"ID3") else found.reader,
+                container_options=options,
                 options={"max_pixels": str(MAX_FRAME_PIXELS)},
                 metadata_errors="replace",
             )
@@ -71,6 +81,36 @@ def has_pictures(path: str) -> bool:
             return picture_stream(container) is not None
     except ItemError:
         return True
+
+
+def duration(path: str) -> float:
+    """The length of a video or a sound in seconds, without decoding it. `ItemError` if it cannot be opened."""
+    with open_container(path, "a video or a sound") as container:
+        if container.duration and container.format.name not in ("mp3", "aac", "ac3"):  # These may guess it.
+            return container.duration / av.time_base
+        stream: Any = picture_stream(container) or next(iter(container.streams.audio), None)
+        packets = () if stream is None else read_packets(container, stream)
+        ticks = sum(packet.duration or 0 for packet in packets if packet is not None)
+        return float(ticks * stream.time_base) if ticks else 0.0
+
+
+def start_time(stream: Stream) -> float | None:
+    """The timestamp of a stream's first frame, in seconds."""
+    if stream.start_time is None or stream.time_base is None:
+        return None
+    return float(stream.start_time * stream.time_base)
+
+
+def seek(container: InputContainer, stream: Stream, time: float) -> bool:
+    """Go to a key frame at about `time` seconds into the stream, or before. False if it stays at the start."""
+    start = start_time(stream) or 0.0
+    try:
+        if time > 0 and stream.time_base:
+            container.seek(int((start + time) / stream.time_base), stream=stream)
+            return True
+    except (av.FFmpegError, OverflowError):
+        pass
+    return False
 
 
 def decode(packets: Iterable[av.Packet | None]) -> Iterator[Any]:
@@ -151,7 +191,7 @@ class _DamageDetector:
         """Whether the file holds clearly less than its header states."""
         if self._format == "avi" and self._stream.type == "video":
             stated = float(self._stream.frames * self._stream.time_base)
-        elif self._format in ("mov", "matroska", "flac", "asf"):
+        elif self._format in ("mov", "matroska", "flac", "asf", "aiff", "au"):
             stated = (self._container.duration or 0) / av.time_base
         else:  # The other formats state no length, or an estimate.
             return False

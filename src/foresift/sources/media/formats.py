@@ -1,4 +1,4 @@
-"""Tell pictures, videos and sounds apart by their first bytes, without loading a decoder."""
+"""What a file's own bytes say, without a decoder: its format, and whether a sound has the length it states."""
 
 from __future__ import annotations
 
@@ -70,6 +70,15 @@ _SIGNATURES: tuple[tuple[bytes, Format], ...] = (
 )
 _PATTERN = re.compile(b"|".join(b"(" + signature + b")" for signature, _ in _SIGNATURES), re.DOTALL)
 
+_RAW_SIGNATURE = re.compile(
+    rb"II\*\0.{4}CR|\0.{3}ftypcrx |II\x1a\0{3}HEAP|FUJIFILMCCD|IIR[OS]|MMOR|IIU\0|FOVb|\0MRM"
+    rb"|II\*\0.*\x12\xc6\x01\0|MM\0\*.*\xc6\x12\0\x01",  # The last two: a TIFF with a DNG version.
+    re.DOTALL,
+)
+_RAW_ENDINGS = (".3fr", ".arw", ".cr2", ".dng", ".erf", ".iiq", ".nef", ".nrw", ".pef", ".sr2", ".srw")
+"""Raw formats that start like any TIFF."""
+_LONGEST_OGG_PAGE = 65_307
+
 DEMUXERS = frozenset(found.reader for _, found in _SIGNATURES if found.medium != "image")
 """The only demuxers that may see a file. None of them is a playlist."""
 
@@ -117,6 +126,61 @@ def refusal(head: bytes, wanted: str) -> str:
     if head.startswith(b"version https://git-lfs"):
         return f"This is a Git LFS pointer, not {wanted}. Run: git lfs pull"
     return f"This is not {wanted} in a format that foresift reads: it starts with {repr(head[:16])[1:]}."
+
+
+def is_raw_photo(content: str | bytes) -> bool:
+    """Whether a path or a file's bytes hold a camera's undeveloped sensor data."""
+    with open_file(content) as file:
+        head = file.read(HEAD_BYTES)
+    named = isinstance(content, str) and content.lower().endswith(_RAW_ENDINGS)
+    return bool(_RAW_SIGNATURE.match(head)) or (named and head.startswith((b"II", b"MM")))
+
+
+def wav_surplus(file: BinaryIO) -> float:
+    """Seconds of sound that a WAV holds beyond what its header states; negative if it holds less."""
+    end, position, byte_rate, long_size = file.seek(0, os.SEEK_END), 12, 0, None
+    order: Literal["big", "little"] = "big" if _read_at(file, 0, 4) == b"RIFX" else "little"
+    while len(chunk := _read_at(file, position, 24)) >= 8:
+        name, size = chunk[:4], int.from_bytes(chunk[4:8], order)
+        position += 8 + size + size % 2
+        if name == b"fmt ":
+            byte_rate = int.from_bytes(chunk[16:20], order)
+        elif name == b"ds64":
+            long_size = int.from_bytes(chunk[16:24], order)
+        elif name == b"data" and byte_rate:
+            if long_size is not None:
+                position += long_size - size - size % 2
+            elif not 0 < size % 2**31 < 2**31 - 2**16:  # What programs write when they cannot know the size.
+                return 0.0
+            after = _read_at(file, position, 8)
+            fits = int.from_bytes(after[4:], order) <= end - position
+            is_tag = after.startswith((b"ID3", b"APETAGEX")) or (fits and re.match(rb"[\w ]{4}", after))
+            return 0.0 if is_tag else (end - position) / byte_rate
+    return 0.0
+
+
+def ends_early(file: BinaryIO, demuxer: str) -> bool:
+    """Whether a WAV, MP3 or Ogg file was cut short. Their demuxers just stop there."""
+    end = file.seek(0, os.SEEK_END)
+    if demuxer == "wav":
+        return wav_surplus(file) < -GAP_SECONDS
+    if demuxer == "mp3":  # Only an encoder's Xing header states the size.
+        tag = _read_at(file, 0, 10)
+        start = (
+            10 + sum(byte << 7 * place for place, byte in enumerate(tag[:5:-1])) if tag[:3] == b"ID3" else 0
+        )
+        xing = re.search(rb"(?:Xing|Info)\0{3}[\3\7\x0b\x0f].{4}(.{4})", _read_at(file, start, 64), re.DOTALL)
+        return xing is not None and int.from_bytes(xing[1]) > end + HEAD_BYTES
+    if demuxer == "ogg":  # The last page must be whole, and flagged as the end of the stream.
+        tail = _read_at(file, max(0, end - 2 * _LONGEST_OGG_PAGE), 2 * _LONGEST_OGG_PAGE)
+        page = tail[tail.rfind(b"OggS\0") :]
+        return len(page) < 27 or not page[5] & 4 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
+    return False
+
+
+def _read_at(file: BinaryIO, position: int, count: int) -> bytes:
+    file.seek(min(position, file.seek(0, os.SEEK_END)))
+    return file.read(count)
 
 
 def printable(name: str) -> str:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import threading
-import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, JpegImagePlugin
 
 from foresift.errors import ItemError
-from foresift.sources.media.formats import HEAD_BYTES, identify, open_file, refusal
+from foresift.sources.media.formats import HEAD_BYTES, Format, identify, is_raw_photo, open_file, refusal
 
 MAX_JPEG_PIXELS = 250_000_000
 """A JPEG is decoded at down to an eighth of its width, so it may be larger than other pictures."""
@@ -31,9 +33,9 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _loading = threading.Lock()
-
-# Pillow warns of odd metadata and of large pictures without naming the file. Neither changes a result.
-warnings.filterwarnings("ignore", module=r"PIL\.")
+_JPEG_MARKER = re.compile(rb"\xff([^\0\xd0-\xd7\xff])(..)?", re.DOTALL)
+_BETWEEN_SCANS = b"\xc4\xda\xdb\xdd"
+"""The markers of Huffman tables, a scan's header, quantisation tables and the restart interval."""
 
 
 def decode_image(content: str | bytes | Image.Image | np.ndarray, size: int) -> Image.Image:
@@ -42,16 +44,50 @@ def decode_image(content: str | bytes | Image.Image | np.ndarray, size: int) -> 
     A JPEG file is decoded at the smallest scale that leaves both sides at least `size` (0: in full). Nothing
     else is resized. A Pillow image that is already upright RGB is returned itself, and never changed.
     """
-    try:
-        if isinstance(content, str | os.PathLike):
-            with open_file(os.fspath(content)) as file:
-                return _decode_file(file, size)
-        if isinstance(content, bytes):
-            return _decode_file(io.BytesIO(content), size)
+    with _as_item_error():
+        if isinstance(content, str | bytes | os.PathLike):
+            return _decode_file(content if isinstance(content, bytes) else os.fspath(content), size)
         if isinstance(content, np.ndarray):
             return _to_rgb(_from_array(content))
         if isinstance(content, Image.Image):
             return _decode_opened(content)
+    raise ItemError(f"Expected a path, bytes, a Pillow image or an array, not {type(content).__name__}.")
+
+
+def picture_size(content: str | bytes) -> tuple[int, int]:
+    """The width and height of the upright picture, from its header. `ItemError` if that cannot be read."""
+    with _as_item_error(), open_file(content) as file:
+        image = open_image(file)
+        # Pillow's TIFF reader gives the turned size itself.
+        turned = image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)
+        return (image.height, image.width) if turned else image.size
+
+
+def crop(image: Image.Image, box: Sequence[float]) -> Image.Image:
+    """Cut out (x, y, width, height), less what overhangs the edge. `ItemError` if most of it lies outside."""
+    x, y, width, height = box
+    named = f"The box (x {x:g}, y {y:g}, width {width:g}, height {height:g})"
+    if not (np.isfinite(box).all() and width > 0 and height > 0):
+        raise ItemError(f"{named} has no area.")
+    left, top, right, bottom = (
+        max(x, 0),
+        max(y, 0),
+        min(x + width, image.width),
+        min(y + height, image.height),
+    )
+    if max(right - left, 0) * max(bottom - top, 0) < width * height / 2:
+        raise ItemError(
+            f"{named} lies outside the picture, which is {image.width} x {image.height}. "
+            "Give pixels of the upright picture, from its top left corner."
+        )
+    left, top = min(round(left), image.width - 1), min(round(top), image.height - 1)
+    return image.crop((left, top, max(round(right), left + 1), max(round(bottom), top + 1)))
+
+
+@contextmanager
+def _as_item_error() -> Iterator[None]:
+    try:
+        yield
     except ItemError:
         raise
     except Image.DecompressionBombError as error:
@@ -61,16 +97,48 @@ def decode_image(content: str | bytes | Image.Image | np.ndarray, size: int) -> 
     except Exception as error:  # Pillow's plugins raise many types on damaged files.
         detail = "its header cannot be read" if isinstance(error, Image.UnidentifiedImageError) else error
         raise ItemError(f"The image is damaged or cut short: {str(detail).strip().rstrip('.')}.") from error
-    raise ItemError(f"Expected a path, bytes, a Pillow image or an array, not {type(content).__name__}.")
 
 
-def _decode_file(file: BinaryIO, size: int) -> Image.Image:
+def _decode_file(content: str | bytes, size: int) -> Image.Image:
+    with open_file(content) as file:
+        try:
+            return _load(file, size)
+        except Exception as error:
+            if is_raw_photo(content):
+                raise ItemError("This is a raw camera file. Develop it to JPEG or TIFF first.") from error
+            is_jpeg = identify(content) == Format("image", "JPEG")
+            if is_jpeg and isinstance(error, OSError) and (image := _load_unended_jpeg(file, size)):
+                return image
+            raise
+
+
+def _load(file: BinaryIO, size: int) -> Image.Image:
     image = open_image(file)
     _check_size(image.size, MAX_JPEG_PIXELS if image.format == "JPEG" else MAX_PIXELS)
     if size > 0 and image.format == "JPEG":
         image.draft(None, (size, size))
     image.load()
     return _as_shown(image)
+
+
+def _load_unended_jpeg(file: BinaryIO, size: int) -> Image.Image | None:
+    """Decode a JPEG that lacks only its end marker, or give None.
+
+    libjpeg reads ahead, so it needs bytes after the picture's data. Two different paddings are tried: if both
+    give the same pixels, no pixel came from the padding, and the picture is whole.
+    """
+    file.seek(0)
+    progressive = open_image(file).info.get("progressive")
+    position = file.tell()  # The start of the first scan's data.
+    file.seek(0)
+    data = file.read()
+    while (marker := _JPEG_MARKER.search(data, position)) and marker[1] in _BETWEEN_SCANS:
+        position = marker.start() + 2 + int.from_bytes(marker[2] or b"")
+    data = data[: marker.start()] if marker else data
+    # Only a progressive JPEG needs the marker. With it, libjpeg would make up any rows that are missing.
+    ending = b"\xff\xd9" if progressive else b""
+    first, second = (_load(io.BytesIO(data + fill * 64 + ending), size) for fill in (b"\0", b"\xd6"))
+    return first if first.tobytes() == second.tobytes() else None
 
 
 def open_image(file: BinaryIO) -> Image.Image:
@@ -113,11 +181,15 @@ def _check_size(size: tuple[int, int], limit: int) -> None:
         )
 
 
-def _as_shown(image: Image.Image) -> Image.Image:
+def _orientation(image: Image.Image) -> int:
     try:
-        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # Viewers show a picture with damaged EXIF as it is stored.
-        turn = None
+        return 1
+
+
+def _as_shown(image: Image.Image) -> Image.Image:
+    turn = _UPRIGHT.get(_orientation(image))
     shown = _to_rgb(image)
     if turn is not None:
         shown = shown.transpose(turn)
