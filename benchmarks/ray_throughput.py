@@ -25,20 +25,12 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from foresift.sources.files import list_entries
 from harness import print_table
 
 import foresift
+from foresift.sources.kinds import PICTURES
 
 KEEPER = Path(__file__).parents[1] / "tests" / "ray" / "two_nodes.py"
-SINGLY = """
-from foresift.app.main import main
-from foresift.stream import child
-import os; os.environ.update(child.ONE_THREAD)
-from foresift.stream import run
-run.LARGEST_BATCH["image"] = 1
-main()
-"""
 
 
 @contextmanager
@@ -72,8 +64,18 @@ def clocks(driver: psutil.Process, top: psutil.Process) -> np.ndarray:
 
 def per_item(model: Path, source: Path, count: int, singly: bool, *options: str) -> np.ndarray:
     """The three clocks' seconds for each item."""
-    program = ("-c", SINGLY) if singly else ("-m", "foresift")
-    command = [sys.executable, *program, "run", model, source, "--workers=2", "--fps=1000", "--no-reuse"]
+    command = [
+        sys.executable,
+        "-m",
+        "foresift",
+        "run",
+        model,
+        source,
+        "--workers=2",
+        "--fps=1000",
+        "--no-reuse",
+    ]
+    command += ["--batch-size=1"] if singly else []
     first, last, marks = count // 5, count * 9 // 10, []
     with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
         driver = psutil.Process(run.pid)
@@ -88,7 +90,7 @@ def per_item(model: Path, source: Path, count: int, singly: bool, *options: str)
 
 
 def linked(photos: Path, folder: Path, count: int) -> Path:
-    paths = [Path(entry.id).resolve() for entry in list_entries(str(photos), "image")]
+    paths = [Path(entry.id).resolve() for entry in PICTURES.entries(str(photos))]
     folder.mkdir()
     for number, index in enumerate(np.resize(np.random.default_rng(0).permutation(len(paths)), count)):
         os.symlink(paths[index], folder / f"{number:06}{paths[index].suffix}")
@@ -105,6 +107,7 @@ def main() -> None:
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     model, source, count = options.model, options.source, options.count
+    os.environ["FORESIFT_CACHE_MB"] = "0"
     if not options.inside:
         foresift.load(model).prepare()
         script = ["sh", "-c", 'ip link set lo up && exec "$@" --inside', "sh", sys.executable, *sys.argv]

@@ -2,6 +2,7 @@
 
 import gzip
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,16 +20,15 @@ def fashion(folder, part):
 
 def views_of(data, names=None):
     """Return the views of a table or a folder of photos, and its labels."""
-    from foresift.sources.labelled import read_labelled
-    from foresift.training.dataset import extract
-    from foresift.views.catalogue import choose_views, kind_of, table_columns
-    from foresift.views.runtime import fetch_networks
+    from foresift.project.schema import read_project
+    from foresift.training.dataset import read_dataset
+    from foresift.views.catalogue import choose_views, kind_of
 
-    labelled = read_labelled(data, kind_of(names))
-    views = choose_views(names, labelled.kind, table_columns(labelled))
-    fetch_networks(views)
-    extracted = extract(labelled.examples, labelled.kind, views, None)
-    return list(extracted.features.values()), np.array([each.label[-1] for each in extracted.examples])
+    found = read_dataset([data], read_project(None), kind_of(names))
+    views = choose_views(names, found.reading.kind, found.columns)
+    reading = replace(found.reading, size=max(view.size for view in views))
+    found = replace(found, reading=reading).with_views(views)
+    return list(found.features.values()), np.array([each.labels[0][-1] for each in found.examples])
 
 
 def timed(function, *arguments, **options):

@@ -15,7 +15,7 @@ import numpy as np
 import scipy.optimize  # noqa: F401  Imported here so that SQP is not charged for it.
 from scipy.special import ndtr
 from threadpoolctl import threadpool_limits
-from tree_sports import table, train
+from tree_sports import held_out, table, train
 
 from foresift.tuning import Problem, solve
 from foresift.tuning.evidence import build_problem
@@ -59,7 +59,7 @@ def main():
     parser.add_argument("data", help="holds train/")
     parser.add_argument("project", help="gives the concepts, with all costs 1")
     arguments = parser.parse_args()
-    sports = build_problem(train(arguments.data, arguments.project, "local").evidence(), 80)
+    sports = build_problem(held_out(train(arguments.data, arguments.project, "local")), 80)
     _, peer = timed(sports, strategy="centralized", starts=50)
     rows = []
     with tempfile.TemporaryDirectory() as folder:

@@ -6,6 +6,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 import foresift
+from foresift.training.planning import evidence_behind
 
 
 def read(project):
@@ -20,9 +21,13 @@ def train(data, project, scoring):
     )
 
 
+def held_out(model):
+    return evidence_behind(model, model.priors, model.policy)
+
+
 def scores(model, data):
     """The out-of-fold evidence, and that of DATA/test."""
-    return model.evidence(), model.evaluate(Path(data, "test")).evidence
+    return held_out(model), model.evaluate(Path(data, "test")).evidence
 
 
 def table(title, header, rows):

@@ -23,6 +23,7 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
@@ -33,7 +34,7 @@ ONE_THREAD = dict.fromkeys(
 )
 PATIENCE = 30.0
 """Seconds without an answer after which a child counts as hung."""
-_START_PATIENCE = 300.0
+_START_PATIENCE = 300.0  # Imports and a large model can be slow on a busy machine or a network disk.
 
 
 class ChildFailure(Exception):
@@ -42,6 +43,16 @@ class ChildFailure(Exception):
     def __init__(self, message: str, hung: bool = False) -> None:
         super().__init__(message)
         self.hung = hung
+
+
+def blame(role: str, failure: ChildFailure, failures_alone: int) -> str | None:
+    """The one rule for giving up on an input: give its error, or None if it is to be tried again.
+
+    `failures_alone` counts the calls that held this input alone, went to a healthy process, and failed. One
+    proves nothing, since a process may be killed, or its disk or link may stall, at any moment. `role` names the
+    process, as "worker" or "decoder".
+    """
+    return f"The {role} {failure} on this item. It may be damaged." if failures_alone >= 2 else None
 
 
 class Process:
@@ -142,14 +153,14 @@ class Child:
 
     def call(self, *arguments: Any) -> Iterator[Any]:
         """Yield what the handler yields. Raise its `ForesiftError`, or `ChildFailure` for any other fault."""
-        process, sound = self.start(), False
+        process, finished = self.start(), False
         try:
             process.send(arguments, self._patience)
             while (reply := process.receive(self._patience))[0] == "piece":
                 yield reply[1]
-            sound = True
+            finished = True
         finally:
-            if not sound:
+            if not finished:
                 self._discard()
 
     def close(self) -> None:
@@ -218,9 +229,9 @@ def _serve(inbox: queue.SimpleQueue[bytes], replies: IO[bytes]) -> None:
 
 
 def _main() -> None:
-    signal.signal(
-        signal.SIGTERM, signal.SIG_IGN
-    )  # A service manager signals every process; the parent drains.
+    # A service manager signals every process, and the parent needs this one to finish its batch.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # What matters of a damaged file is in its verdict.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     for descriptor in (0, 1):  # Whatever a library prints must not get into the replies.
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)

@@ -1,5 +1,6 @@
 """Checks that need a driver of their own: python inside.py CHECK ADDRESS ARGUMENT..."""
 
+import os
 import sys
 from contextlib import closing
 from dataclasses import replace
@@ -8,11 +9,11 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import psutil
 import pytest
 
 sys.path.append(str(Path(__file__).parents[1]))
 
+from namespaces import processes_beside
 from samples import read_items
 from stream import rig
 from tuning.made import actions_of, random_problem
@@ -20,8 +21,9 @@ from tuning.made import actions_of, random_problem
 import foresift
 from foresift.engines.ray.cluster import connect
 from foresift.engines.ray.engine import open_ray_engine
-from foresift.engines.ray.negotiation import ActorTree
-from foresift.engines.ray.pool import Pool
+from foresift.engines.ray.hosts import ActorTree
+from foresift.engines.ray.workers import ray_pool
+from foresift.model.classifying import ActivePolicy
 from foresift.model.decision import Policy
 from foresift.sources.item import Item
 from foresift.training.planning import make_plan
@@ -45,11 +47,7 @@ def negotiation(address):
                 found = solve(problem, strategy, depth, carrier=tree.carry)
             assert actions_of(found) == actions_of(wanted) and found == wanted
             if depth:
-                psutil.Process(tree._hosts[3].__ray_call__.remote(pid).future().result()).kill()
-
-
-def pid(_actor):
-    return psutil.Process().pid
+                processes_beside(os.getpid(), "ray::Host")[3].kill()
 
 
 def policies(address, path, table):
@@ -60,19 +58,21 @@ def policies(address, path, table):
     items += [Item("bad", error="Unreadable."), *(Item(f"far{number}", far) for number in range(8))]
     shares, bias = np.array([5, 1, 1, 1, 1, 1]) / 10, np.linspace(-0.5, 0.5, 6)
     plan = make_plan(model.trained, model.project, model.costs, shares, (), sharpness=0.8, bias=bias)
-    adapted = Policy.from_dict(replace(plan.policy, audit=0.2, version=2).to_dict())
-    assert model.policy.work.any() and not np.array_equal(adapted.thresholds, model.policy.thresholds)
+    own = ActivePolicy(model.policy)
+    adapted = ActivePolicy(Policy.from_dict(plan.policy.to_dict()), audit=0.2, version=2, priors=shares)
+    single = replace(adapted, policy=replace(adapted.policy, one_label=True))
+    assert not np.array_equal(adapted.policy.thresholds, model.policy.thresholds)
     with no_agent_here(), closing(open_ray_engine(model, placement="nodes", address=address)) as engine:
-        for policy in (model.policy, adapted, replace(adapted, one_label=True)):
-            blind = replace(policy, thresholds=policy.thresholds * 0)
-            found, wanted = engine.submit(items, blind).result(), model.classify_batch(items, policy)
-            assert np.array_equal(engine.placed.agree(blind).thresholds, policy.thresholds)
-            assert any(len(each.labels) > 1 for each in wanted) != policy.one_label
+        for active in (own, adapted, single):
+            blind = replace(active, policy=replace(active.policy, thresholds=active.policy.thresholds * 0))
+            found, wanted = engine.submit(items, blind).result(), model.classify_batch(items, active)
+            assert np.array_equal(engine.placed.agree(blind).thresholds, active.policy.thresholds)
+            assert any(len(each.labels) > 1 for each in wanted) != active.policy.one_label
             assert any(each.unfamiliar for each in wanted)
             for got, due in zip(found, wanted, strict=True):
                 compare(model, got, due)
-        assert engine.submit(items[600:601], model.policy).result()[0].error == "Unreadable."
-        assert engine.submit(items[-1:], model.policy).result()[0].unfamiliar
+        assert engine.submit(items[600:601], own).result()[0].error == "Unreadable."
+        assert engine.submit(items[-1:], own).result()[0].unfamiliar
 
 
 def compare(model, got, due):
@@ -85,7 +85,7 @@ def compare(model, got, due):
         got.scores
     )
     assert got.trace.probabilities.min() > 0 and got.trace.probabilities.sum() == pytest.approx(1)
-    assert got.trace.strangeness == due.trace.strangeness[-1:]
+    assert got.trace.novelty == due.trace.novelty[-1:]
     if due.trace.scores:
         assert np.array_equal(got.trace.scores[-1], due.trace.scores[-1][: len(model.tree.nodes)])
         assert np.array_equal(got.trace.probabilities, due.trace.probabilities)
@@ -105,11 +105,11 @@ def workers(address, path):
     ]
     handler = partial(model.classify_batch)
     with connect(address, 1):
-        with closing(Pool(handler, 2, patience=2)) as pool:
-            first, hung, last = pool.submit(items, model.policy).result()
+        with closing(ray_pool(handler, 2, patience=2)) as pool:
+            first, hung, last = pool.submit(items, ActivePolicy(model.policy)).result()
         assert "no answer" in hung.error and [first, last] == model.classify_batch(items[::2])
         real, foresift.__version__ = foresift.__version__, "0.0.1"
-        with closing(Pool(handler, 1)) as pool, pytest.raises(foresift.ForesiftError) as caught:
+        with closing(ray_pool(handler, 1)) as pool, pytest.raises(foresift.ForesiftError) as caught:
             pool.wait_until_ready()
         assert f"runs foresift {real}. Install foresift 0.0.1" in str(caught.value)
 

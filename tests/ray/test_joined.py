@@ -12,7 +12,7 @@ from PIL import Image
 from samples import LEAVES, draw_rows, write_table
 from stream import rig
 
-from foresift.engines.ray.parcels import MAX_FILE_BYTES
+from foresift.engines.ray.workers import MAX_FILE_BYTES
 
 
 def check_inside(cluster, name, *arguments):

@@ -5,17 +5,16 @@ import sys
 
 import numpy as np
 import pytest
-from samples import CONCEPTS, LEAVES, draw_rows, foresift_command, read_items, write_table
+from samples import CONCEPTS, LEAVES, draw_rows, foresift_command, write_table
 from tuning.made import random_problem
 
 import foresift
-from foresift.engines.ray import parcels
-from foresift.engines.ray.classifier import NodeClassifier
+from foresift.engines.ray import workers
+from foresift.engines.ray.checks import check_model, read_pins
 from foresift.engines.ray.engine import open_ray_engine
-from foresift.engines.ray.fitness import check_model, read_pins
-from foresift.engines.ray.packing import pack_subtrees
+from foresift.engines.ray.hosts import pack_subtrees
+from foresift.engines.ray.nodes import NodeClassifier
 from foresift.errors import ForesiftError, UsageError
-from foresift.model.classifying import gather_views
 from foresift.sources.item import Item
 from foresift.views.features import Features
 
@@ -78,20 +77,20 @@ def test_a_node_alone_gives_the_bits_of_the_whole_with_given_scores_too(tmp_path
     columns = {"label": labels, "score:car": 3 * (labels == "car") + noise, **draw_rows(labels, 0)}
     table = write_table(tmp_path / "t.csv", columns)
     trained = foresift.train(table, {"concepts": CONCEPTS, "scoring": "local"}).trained
-    features = {row: Features(item, "row", 0) for row, item in enumerate(read_items(str(table), "row"))}
-    _, views, _ = gather_views(features, trained.views_of(trained.stages[-1]))
-    whole, rows = trained.score(trained.stages[-1], views)[0], np.arange(0, 240, 7)
+    features = Features(list(trained.reading.items(str(table))), trained.reading)
+    views = features.take(trained.views_of(trained.stages[-1]))[1]
+    whole, rows = trained.stages[-1].score(views)[0], np.arange(0, 240, 7)
     nodes = [NodeClassifier.of(trained, node) for node in range(5)]
-    assert len({type(node.source) for node in nodes}) == 2
+    assert len({type(node.scorer) for node in nodes}) == 2
     assert np.array_equal(np.stack([node.scores(views, rows) for node in nodes], axis=1), whole[rows, :5])
 
 
-def test_a_parcel_is_bounded_in_bytes(tmp_path, monkeypatch):
-    monkeypatch.setattr(parcels, "PARCEL_BYTES", 250)
-    monkeypatch.setattr(parcels, "MAX_FILE_BYTES", 150)
+def test_a_call_is_bounded_in_bytes(tmp_path, monkeypatch):
+    monkeypatch.setattr(workers, "CALL_BYTES", 250)
+    monkeypatch.setattr(workers, "MAX_FILE_BYTES", 150)
     (tmp_path / "small").write_bytes(b"s" * 100)
     (tmp_path / "large").write_bytes(b"l" * 151)
     small, large = (Item(name, str(tmp_path / name)) for name in ("small", "large"))
-    assert [item.content for item in parcels.pack([small] * 9)] == [b"s" * 100] * 3
-    assert len(parcels.pack([Item("frame", np.zeros((10, 10, 3), np.uint8))] * 9)) == 1
-    assert len(parcels.pack([small, large, small])) == 1 and parcels.pack([large, small]) == []
+    assert [item.content for item in workers.pack([small] * 9)] == [b"s" * 100] * 3
+    assert len(workers.pack([Item("frame", np.zeros((10, 10, 3), np.uint8))] * 9)) == 1
+    assert len(workers.pack([small, large, small])) == 1 and workers.pack([large, small]) == []

@@ -43,7 +43,11 @@ def open_engine(
     pins: Sequence[str] = (),
     launched: Sequence[Process] = (),
 ) -> Engine:
-    """Start the engine of that name. `launched` is from `head_start`; the three before it are Ray's."""
+    """Start the engine "local" or "ray".
+
+    `placement`, `address` and `pins` are as for `open_ray_engine`. The local engine takes over the processes that
+    `processes.head_start` has `launched`.
+    """
     model.prepare()
     if name == "ray":
         from foresift.engines.ray.engine import open_ray_engine

@@ -103,7 +103,7 @@ class Problem:
         try:
             fields = read_fields(Path(path))
             nodes = (Node(**node | {side: Gate(**node[side]) for side in SIDES}) for node in fields["nodes"])
-            return cls(**fields | {"nodes": tuple(nodes)})
+            return cls(tuple(nodes), fields.get("rate", 1.0))
         except UsageError as error:
             raise UsageError(f"{path}: {error}") from None
 

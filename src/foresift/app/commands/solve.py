@@ -59,7 +59,7 @@ def solve(
             read, strategy, depth, coalitions=coalitions, starts=starts or STARTS, seed=seed
         )
     elif strategy in NEGOTIATED:
-        from foresift.engines.ray.negotiation import solve_on_ray
+        from foresift.engines.ray.hosts import solve_on_ray
 
         solution = solve_on_ray(read, strategy, depth=depth, coalitions=coalitions, address=address)
     else:
@@ -96,6 +96,6 @@ def _print_solution(solution: Solution) -> None:
         "average start": solution.average_cost,
         "messages": solution.messages,
     }
-    summary = [f"{name:<14}{value:.7g}" for name, value in figures.items() if value is not None]
-    table = format_table(zip(*columns, strict=True))
-    print(table, "", f"{'strategy':<14}{solution.strategy}", *summary, sep="\n")
+    summary = [(name, f"{value:.7g}") for name, value in figures.items() if value is not None]
+    print(format_table(zip(*columns, strict=True)), end="\n\n")
+    print(format_table([("strategy", solution.strategy), *summary], left=2))

@@ -8,6 +8,7 @@ import math
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -33,25 +34,26 @@ class Actor:
     def __init__(self, version: str) -> None:
         if version != _version():
             raise ForesiftError(f"it runs foresift {_version()}")
-        self._cargo: Any = None
+        self._payload: Any = None
 
     def load(self, stored: list[Any]) -> None:
         """The reference comes in a list, so that Ray fetches it only if it is needed."""
         import ray
 
-        if self._cargo is None:
-            self._cargo = ray.get(stored[0])
+        if self._payload is None:
+            self._payload = ray.get(stored[0])
             threadpool_limits(1)
+            warnings.filterwarnings("ignore", module=r"PIL\.")  # As in a local worker.
 
     @property
-    def cargo(self) -> Any:
-        if self._cargo is None:
+    def payload(self) -> Any:
+        if self._payload is None:
             raise Lost("the actor has restarted")
-        return self._cargo
+        return self._payload
 
 
-class Troupe:
-    """The driver's hold on some actors. Any thread may wait for an answer."""
+class ActorGroup:
+    """Actors that are ended together, along with every wait for them. Any thread may wait for an answer."""
 
     def __init__(self) -> None:
         self.closed = threading.Event()
@@ -62,8 +64,8 @@ class Troupe:
         self._actors.append(placed.remote(_version()))
         return self._actors[-1]
 
-    def wait(self, answer: Any, patience: float = math.inf, tick: Callable[[], None] = lambda: None) -> Any:
-        """Give the result of a call, or raise `Lost`, `TimeoutError` or `ForesiftError`."""
+    def wait(self, answer: Any, patience: float = math.inf, check: Callable[[], None] = lambda: None) -> Any:
+        """Give the result of a call, or raise `Lost`, `TimeoutError` or `ForesiftError`. Polls `check`."""
         import ray
 
         deadline = time.monotonic() + patience
@@ -73,7 +75,7 @@ class Troupe:
             except ray.exceptions.GetTimeoutError:
                 if time.monotonic() > deadline:
                     raise TimeoutError from None
-                tick()
+                check()
             except ray.exceptions.RayError as error:
                 if not self.closed.is_set():
                     raise _explained(error) from error
@@ -83,17 +85,17 @@ class Troupe:
         import ray
 
         self.closed.set()
-        for actor in self._actors:
-            ray.kill(actor)
+        while self._actors:
+            ray.kill(self._actors.pop())
 
 
-class Vigil:
-    """Watches one wait for `what`: it warns once, and gives up in the end."""
+class Timeout:
+    """Times one wait for `what`. `check` warns after WARN_SECONDS, and raises after GIVE_UP_SECONDS."""
 
     def __init__(self, what: str) -> None:
         self._what, self._began, self._warned = what, time.monotonic(), False
 
-    def tick(self) -> None:
+    def check(self) -> None:
         waited = time.monotonic() - self._began
         if waited > GIVE_UP_SECONDS:
             raise ForesiftError(f"Waited {waited / 60:.0f} minutes for {self._what}. {_ADVICE}")
@@ -102,11 +104,11 @@ class Vigil:
             log.warning("Waiting for %s. %s", self._what, _ADVICE)
 
 
-def store(cargo: Any) -> Any:
+def store(payload: Any) -> Any:
     """Put something in Ray's object store. Actors on one machine share its arrays."""
     import ray
 
-    return ray.put(cargo)
+    return ray.put(payload)
 
 
 def restart(actor: Any) -> None:

@@ -96,7 +96,7 @@ def _start(cores: int) -> Iterator[None]:
 @contextlib.contextmanager
 def _join(address: str) -> Iterator[None]:
     if address != "auto":
-        _knock(address)
+        _probe(address)
     defaults = {"RAY_NUM_REDIS_GET_RETRIES": "1", "RAY_py_gcs_connect_timeout_s": str(CONNECT_SECONDS)}
     unset = {name: value for name, value in defaults.items() if name not in os.environ}
     with _environment(_ALWAYS | unset), contextlib.ExitStack() as stack:
@@ -121,7 +121,7 @@ def _join(address: str) -> Iterator[None]:
         yield
 
 
-def _knock(address: str) -> None:
+def _probe(address: str) -> None:
     """Ray retries a dead address for minutes, so try it first."""
     try:
         parts = urlsplit(f"//{address}")

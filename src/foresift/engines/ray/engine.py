@@ -9,10 +9,11 @@ from functools import partial
 
 from foresift.cores import usable_cores
 from foresift.engines.engine import Engine
+from foresift.engines.pool import Pool
 from foresift.engines.ray.actors import resources
+from foresift.engines.ray.checks import check_model, check_resources, read_pins
 from foresift.engines.ray.cluster import connect
-from foresift.engines.ray.fitness import check_model, check_resources, read_pins
-from foresift.engines.ray.pool import Pool
+from foresift.engines.ray.workers import ray_pool
 from foresift.errors import UsageError
 from foresift.model.classifying import ActivePolicy
 from foresift.model.model import Model
@@ -64,6 +65,6 @@ def open_ray_engine(
 
             placed = NodesEngine(model, workers, explain, pinned)
         else:
-            placed = Pool(partial(model.classify_batch, explain=explain), workers)
+            placed = ray_pool(partial(model.classify_batch, explain=explain), workers)
         stack.enter_context(closing(placed)).wait_until_ready()
         return RayEngine(placed, stack.pop_all())

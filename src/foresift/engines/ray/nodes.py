@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import logging
+import sys
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,17 +14,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
 
 from foresift.engines.ray.actors import Lost
-from foresift.engines.ray.classifier import NodeClassifier
-from foresift.engines.ray.fitness import negotiated_strategy
-from foresift.engines.ray.host import Load
-from foresift.engines.ray.negotiation import ActorTree
-from foresift.engines.ray.pool import Pool
+from foresift.engines.ray.checks import negotiated_strategy
+from foresift.engines.ray.hosts import ActorTree, Load
+from foresift.engines.ray.workers import ray_pool
 from foresift.model.classifying import ActivePolicy
 from foresift.model.decision import believe
 from foresift.model.model import Model
-from foresift.model.scorers import SvmScorer
+from foresift.model.scorers import Scorer, SvmScorer, Views
 from foresift.model.stages import Trained
 from foresift.model.verdict import Verdict, write_verdicts
 from foresift.sources.item import Item
@@ -34,7 +37,33 @@ from foresift.views.features import Features
 
 log = logging.getLogger(__name__)
 
-_REPORTED = 32
+_REPORTED = 32  # The busiest nodes, which the table at the end of a run lists.
+
+
+@dataclass(frozen=True, eq=False)
+class NodeClassifier:
+    """The scorer of one node, if it has any. `slope` turns its score into the log odds of the yes side."""
+
+    scorer: Scorer | None
+    slope: float
+
+    @classmethod
+    def of(cls, trained: Trained, node: int) -> NodeClassifier:
+        stage = trained.stages[-1]
+        own = (
+            each.select([each.columns.tolist().index(node)])
+            for each in stage.scorers[::-1]
+            if node in each.columns
+        )
+        return cls(next(own, None), stage.calibration.slope)
+
+    def scores(self, views: Views, rows: np.ndarray) -> np.ndarray:
+        """The raw scores of some rows of the views."""
+        if self.scorer is None:
+            return np.zeros(len(rows), np.float32)
+        return self.scorer.score({name: views[name][rows] for name in self.scorer.views})[0][:, 0].astype(
+            np.float32
+        )
 
 
 @dataclass(frozen=True)
@@ -73,7 +102,7 @@ class Agreement:
 
 
 class NodesEngine:
-    """The driver hands out curves and words the verdicts. It keeps a batch's views until the tree answers."""
+    """The driver hands out curves and writes the verdicts. It keeps a batch's views until the tree answers."""
 
     def __init__(self, model: Model, workers: int, explain: bool, pins: Mapping[str, str]) -> None:
         self.workers = workers
@@ -86,7 +115,7 @@ class NodesEngine:
         }
         classifiers = {name: NodeClassifier.of(model.trained, node) for node, name in enumerate(names)}
         self._tree = ActorTree(parents, classifiers, pins)
-        self._pool = Pool(partial(view_items, model.trained), workers)
+        self._pool = ray_pool(partial(view_items, model.trained), workers)
         self._threads = ThreadPoolExecutor(3 * workers)
         self._agreements: dict[bytes, Agreement] = {}
         self._negotiating, self._counting = threading.Lock(), threading.Lock()
@@ -166,8 +195,8 @@ class NodesEngine:
         agreed = replace(policy.policy, thresholds=self._send(policy, load.part(entering), scores).thresholds)
         if agreed.one_label:  # To weigh one label against another takes the whole posterior.
             labels = route(model.tree, stage.calibration.local_scores(model.tree, scores), agreed.thresholds)
-            torn = entering & ~audited & (labels.sum(axis=1) > 1)
-            self._send(policy, replace(load, everywhere=torn).part(torn), scores)
+            ambiguous = entering & ~audited & (labels.sum(axis=1) > 1)
+            self._send(policy, replace(load, everywhere=ambiguous).part(ambiguous), scores)
         novelty = np.array([each.novelty for each in viewed])
         beliefs = believe(model.trained, agreed, len(model.stages) - 1, scores, novelty)
         verdicts = write_verdicts(model.trained, model.costs, agreed, items, beliefs, explain=self._explain)
@@ -202,12 +231,13 @@ class NodesEngine:
         if not self._scored:
             return
         names = sorted(self._numbers, key=lambda name: -self._scored[name])
-        width, entered = max(4, *map(len, names[:_REPORTED])), self._scored[self._model.tree.nodes[0]]
-        lines = [f"{'node':<{width}}  {'items':>11}  {'share':>6}  scored a second"]
+        entered = self._scored[self._model.tree.nodes[0]]
+        figures = (Column(heading, justify="right") for heading in ("items", "share", "scored a second"))
+        table = Table("node", *figures, box=None, pad_edge=False)
         for name in names[:_REPORTED]:
             count = self._scored[name]
             rate = f"{count / self._seconds[name]:,.0f}" if count else "-"
-            lines.append(f"{name:<{width}}  {count:>11,}  {count / entered:>6.1%}  {rate:>15}")
-        if len(names) > _REPORTED:
-            lines.append(f"and {len(names) - _REPORTED:,} nodes with less to do")
-        log.info("%s", "\n".join(lines))
+            table.add_row(Text(name), f"{count:,}", f"{count / entered:.1%}", rate)
+        Console(file=(text := io.StringIO()), width=sys.maxsize, color_system=None).print(table)
+        more = f"and {len(names) - _REPORTED:,} nodes with less to do" if len(names) > _REPORTED else ""
+        log.info("%s", (text.getvalue() + more).rstrip())
