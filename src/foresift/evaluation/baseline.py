@@ -44,8 +44,8 @@ def flat_baseline(evaluation: Evaluation, workers: int | None = None) -> Baselin
     """Train the baseline and charge it for the evaluated items. `ItemError` if one lacks a view."""
     from sklearn.exceptions import ConvergenceWarning
 
-    model, scale = evaluation.model, SampleScale(evaluation.model.trained)
-    truth = model.trained.sample_truth
+    model = evaluation.model
+    scale, truth = SampleScale(model.trained.views, model.trained.sample), model.trained.sample_truth
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # Cross-validation judges each fit as it is.
         warnings.filterwarnings("ignore", "The number of unique classes")

@@ -24,6 +24,7 @@ from foresift.evaluation.metrics import (
 )
 from foresift.model.verdict import Verdict
 from foresift.sources.item import Item
+from foresift.sources.kinds import Reading
 from foresift.training.intervals import Estimate
 
 SHOWN_ITEMS = 12
@@ -53,6 +54,7 @@ class Findings:
     """
 
     model: dict[str, Any]
+    reading: Reading
     result: dict[str, Any]
     clusters: int
     cost: Estimate
@@ -84,6 +86,7 @@ def gather_findings(evaluation: Evaluation, workers: int | None = None) -> Findi
     costliest, doubted = _find_mistakes(evaluation)
     return Findings(
         model=describe(model),
+        reading=model.reading,
         result=evaluation.to_dict(),
         clusters=sample.size,
         cost=sample.cost(evaluation.item_costs, usual_mistake(costs)),
@@ -122,7 +125,7 @@ def _find_mistakes(evaluation: Evaluation) -> tuple[list[Mistake], list[Mistake]
         return list(chosen.values())[:SHOWN_ITEMS]
 
     def mistake(row: int) -> Mistake:
-        (item,) = evaluation.read_again([row])
+        item = evaluation.data.examples[row].item
         true = [evaluation.names[leaf] for leaf in np.flatnonzero(evaluation.truth[row])]
         likeliest = model.tree.leaves[others[row].argmax()]
         return Mistake(

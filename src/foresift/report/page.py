@@ -19,7 +19,6 @@ from foresift.files import write_atomically
 from foresift.report.plots import compute_plot, det_plot
 from foresift.report.thumbnails import thumbnail
 from foresift.sources.item import Item
-from foresift.sources.kinds import kind_named
 from foresift.sources.media.formats import printable
 
 _MARK = '<meta name="generator" content="foresift report">'
@@ -75,7 +74,7 @@ def render(findings: Findings) -> str:
         widest_flow=_widest(findings.flows),
         det_plot=det_plot,
         compute_plot=lambda: compute_plot(findings),
-        thumbnail=lambda item: thumbnail(item, kind_named(findings.model["kind"])),
+        thumbnail=lambda item: thumbnail(item, findings.reading),
     )
     return re.sub(r"\n\s+", "\n", page)
 

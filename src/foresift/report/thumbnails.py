@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import base64
 import io
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image
 
 from foresift.errors import ItemError
-from foresift.sources.item import Item
-from foresift.sources.kinds import PICTURES, Kind
-from foresift.sources.media.images import decode_image
-from foresift.sources.media.sound import decode_sound
+from foresift.sources.item import Item, Picture, Sound
+from foresift.sources.kinds import Reading
 
 _SIDE = 280
+"""Twice the width of a card, for dense screens."""
 _TINY_SIDE = 128
 _WINDOW = 1024
 _DECIBELS = 70
+"""The range of loudness that a spectrogram shows."""
 
 
 @dataclass(frozen=True)
@@ -31,19 +30,17 @@ class Thumbnail:
     tiny: bool
 
 
-def thumbnail(item: Item, kind: Kind) -> Thumbnail | None:
+def thumbnail(item: Item, reading: Reading) -> Thumbnail | None:
     """None for a row, or for a file that can no longer be read. Nothing of a file but its pixels is kept."""
-    content: Any = item.content
-    if kind.tabular or content is None:
+    kind = reading.kind
+    if kind.tabular:
         return None
     try:
-        image = (
-            decode_image(content, _SIDE) if kind is PICTURES else _spectrogram(decode_sound(content).samples)
-        )
+        decoded = kind.decode(item, replace(reading, size=_SIDE) if kind.has_frames else reading)
     except ItemError:
         return None
+    image = spectrogram(decoded.samples) if isinstance(decoded, Sound) else _unsquashed(decoded)
     tiny = max(image.size) <= _TINY_SIDE
-    image = image.copy()
     image.thumbnail((_SIDE, _SIDE))
     image.info = {}
     file, form = io.BytesIO(), "png" if tiny else "jpeg"
@@ -51,12 +48,22 @@ def thumbnail(item: Item, kind: Kind) -> Thumbnail | None:
     return Thumbnail(f"data:image/{form};base64,{base64.b64encode(file.getvalue()).decode()}", tiny)
 
 
-def _spectrogram(samples: np.ndarray) -> Image.Image:
+def _unsquashed(picture: Picture) -> Image.Image:
+    """Decoding may have shrunk the two sides by different factors."""
+    width, height = picture.image.size
+    return picture.image.resize(
+        (max(1, round(height * picture.aspect)), height)
+        if width > height
+        else (width, max(1, round(width / picture.aspect)))
+    )
+
+
+def spectrogram(samples: np.ndarray, side: int = _SIDE) -> Image.Image:
     """Time runs to the right and pitch upwards, on a scale that gives low tones more room."""
     samples = np.pad(samples, (0, max(0, _WINDOW - len(samples))))
-    starts = np.linspace(0, len(samples) - _WINDOW, 4 * _SIDE).astype(int)
+    starts = np.linspace(0, len(samples) - _WINDOW, 4 * side).astype(int)
     power = np.abs(np.fft.rfft(samples[starts[:, None] + np.arange(_WINDOW)] * np.hanning(_WINDOW))) ** 2
-    rows = (np.linspace(1, 0.05, 3 * _SIDE // 4) ** 2 * (_WINDOW // 2)).astype(int)
-    levels = 10 * np.log10(power.reshape(_SIDE, 4, -1).mean(axis=1)[:, rows].T + 1e-12)
+    rows = (np.linspace(1, 0.05, 3 * side // 4) ** 2 * (_WINDOW // 2)).astype(int)
+    levels = 10 * np.log10(power.reshape(side, 4, -1).mean(axis=1)[:, rows].T + 1e-12)
     shades = np.clip(1 + (levels - max(levels.max(), _DECIBELS - 120)) / _DECIBELS, 0, 1)
     return Image.fromarray(colormaps["magma"](shades, bytes=True)[..., :3])

@@ -7,9 +7,8 @@ import io
 import logging
 import os
 import wave
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,18 +16,25 @@ import numpy as np
 from PIL import Image
 
 from foresift.cores import map_on_threads
-from foresift.errors import UsageError
+from foresift.errors import ItemError, UsageError
 from foresift.model.model import Model
 from foresift.progress import progress
 from foresift.records import Csv
 from foresift.review.choosing import Pick, Review, choose_for_review
-from foresift.sources.item import SAMPLE_RATE, Item, Row, Sound
+from foresift.sources.item import WHOLE, Item, Row, Sound
+from foresift.sources.media.containers import duration
 from foresift.tree.taxonomy import fold
 from foresift.views.columns import ColumnView
 
 log = logging.getLogger(__name__)
 
 Source = str | os.PathLike[str]
+
+_BOX = ("x", "y", "width", "height")
+_ALWAYS = ("path", "label", "suggestion", "reason")
+_IF_ANY = ("look_at", "group", "time", "cut_from", *_BOX)
+_SLACK = 0.1
+"""The seconds by which a container's stated length may exceed that of its sound."""
 
 
 def write_review_sheet(
@@ -39,21 +45,26 @@ def write_review_sheet(
     count: int = 100,
     fps: float = 2.0,
     workers: int | None = None,
+    **layout: Any,
 ) -> Review:
     """List up to `count` items of files, folders or tables that are most worth labelling next.
 
-    Chosen frames of videos and windows of long sounds go in a folder beside the sheet. No file is replaced.
+    Chosen frames, windows and crops go in a folder beside the sheet. No file is replaced. `layout` holds project
+    keys that say how the sources are laid out, such as `folders="group"`.
     """
     sheet = Path(path)
     _check_free(sheet)
     listed = [sources] if isinstance(sources, str | os.PathLike) else sources
-    review = choose_for_review(model, [os.fspath(source) for source in listed], count, fps, workers)
+    project = model.project.changed(**layout)
+    review = choose_for_review(
+        model, list(map(os.fspath, listed)), count, fps=fps, project=project, workers=workers
+    )
     _check_free(sheet)
     sheet.parent.mkdir(parents=True, exist_ok=True)
     if model.kind.tabular:
         rows = _feature_rows(model, review.picks)
     else:
-        rows = _file_rows(review.picks, _save_excerpts(model, review.picks, sheet, fps, workers), sheet)
+        rows = _file_rows(review.picks, _save_excerpts(model, review.picks, sheet, workers), sheet)
     # Columns go by number, so that the header, which holds the user's words, is guarded like any other row.
     form = Csv(tuple(map(str, range(len(rows[0])))))
     content = form.encode([dict(zip(form.columns, row, strict=True)) for row in rows])
@@ -96,55 +107,75 @@ def _feature_rows(model: Model, picks: Sequence[Pick]) -> list[list[Any]]:
     taken, notes = set(map(fold, features.columns)), ["suggestion", "reason"]
     while taken.intersection(notes):
         notes = [f"{note}_" for note in notes]
-    rows: list[list[Any]] = [["id", "label", *notes, *features.columns]]
+    grouped = any(pick.group for pick in picks)
+    rows: list[list[Any]] = [["id", "label", *notes, *["group"] * grouped, *features.columns]]
     for pick in picks:
         values = features.extract([cast(Row, pick.entry.content)])[0].tolist()
         numbers = [int(value) if value.is_integer() and abs(value) < 1e15 else value for value in values]
         suggestion = _suggestion(pick)
-        rows.append([pick.verdict.id, "", suggestion and f"perhaps {suggestion}", _reason(pick), *numbers])
+        words = [suggestion and f"perhaps {suggestion}", _reason(pick), *[pick.group] * grouped]
+        rows.append([pick.verdict.id, "", *words, *numbers])
     return rows
 
 
 def _file_rows(picks: Sequence[Pick], saved: dict[Pick, str], sheet: Path) -> list[list[Any]]:
-    """Excerpts name their file as their `group`, which keeps them in one fold of the cross-validation."""
-    rows: list[list[Any]] = [["path", "label", "suggestion", "reason", "group", "time"]]
+    """A box keeps its picture and its numbers. A moment is listed as its excerpt, since a row with a span would
+    make the rest of the file background. With no group of its own it gets its file, to stay in one fold with it.
+    """
+    rows = []
     for pick in picks:
-        original = str(pick.entry.content)
-        path = original if pick.verdict.time is None else saved.get(pick)
-        if path is None:
+        original, part = _relative(str(pick.entry.content), sheet), pick.verdict.part
+        if part != WHOLE and pick not in saved:
             log.warning("%s has changed since it was read, so it is left out.", pick.entry.id)
             continue
-        origin = [None, None] if path == original else [_relative(original, sheet), pick.verdict.time]
-        rows.append([_relative(path, sheet), "", _suggestion(pick), _reason(pick), *origin])
-    return rows if any(row[-2] for row in rows[1:]) else [row[:-2] for row in rows]
+        shown = _relative(saved[pick], sheet) if part != WHOLE else original
+        row: dict[str, Any] = {
+            "path": shown,
+            "label": "",
+            "suggestion": _suggestion(pick),
+            "reason": _reason(pick),
+            "group": pick.group,
+        }
+        if part.box and part.time is None:
+            row |= {"path": original, "look_at": shown, **dict(zip(_BOX, part.box, strict=True))}
+        elif shown != original:
+            row |= {"group": pick.group or original, "cut_from": original, "time": part.time}
+        rows.append(row)
+    columns = [*_ALWAYS, *(name for name in _IF_ANY if any(row.get(name) is not None for row in rows))]
+    return [columns, *([row.get(name) for name in columns] for row in rows)]
 
 
-def _save_excerpts(
-    model: Model, picks: Sequence[Pick], sheet: Path, fps: float, workers: int | None
-) -> dict[Pick, str]:
-    """Give the file of each pick that has a time. A name starts with the pick's row in a spreadsheet."""
-    by_file: dict[str, dict[float, tuple[int, Pick]]] = {}
-    for number, pick in enumerate(picks, 2):
-        if pick.verdict.time is not None:
-            by_file.setdefault(str(pick.entry.content), {})[pick.verdict.time] = number, pick
+def _save_excerpts(model: Model, picks: Sequence[Pick], sheet: Path, workers: int | None) -> dict[Pick, str]:
+    """Give a file that shows each pick that is a part. A name starts with the pick's row in a spreadsheet."""
+    reading = replace(model.reading, size=0) if model.kind.has_frames else model.reading
 
-    def save(original: str) -> dict[Pick, str]:
-        saved = {}
-        for time, content in cut_excerpts(model, Item(original, original), by_file[original], fps):
-            number, pick = by_file[original][time]
-            name = f"{number:04}-{Path(original).stem[:50]}-{time:.2f}s{ENDINGS[model.kind.name]}"
-            path = excerpt_folder(sheet) / name
-            if content is not None:
-                path.parent.mkdir(exist_ok=True)
-                with path.open("xb") as file:
-                    file.write(content)
-            saved[pick] = original if content is None else str(path)
-        return saved
+    def save(numbered: tuple[int, Pick]) -> tuple[Pick, str] | None:
+        number, pick = numbered
+        original, part = str(pick.entry.content), pick.verdict.part
+        try:
+            decoded = model.kind.decode(Item(original, original, part), reading)
+            if (
+                isinstance(decoded, Sound)
+                and not part.time
+                and duration(original) <= decoded.seconds + _SLACK
+            ):
+                return pick, original
+        except ItemError:
+            return None
+        content, ending = (
+            (_wav(decoded), "wav") if isinstance(decoded, Sound) else (_jpeg(decoded.image), "jpg")
+        )
+        moment = "" if part.time is None else f"-{part.time:.2f}s"
+        path = excerpt_folder(sheet) / f"{number:04}-{Path(original).stem[:50]}{moment}.{ending}"
+        path.parent.mkdir(exist_ok=True)
+        with path.open("xb") as file:
+            file.write(content)
+        return pick, str(path)
 
-    paths: dict[Pick, str] = {}
-    with progress("Excerpts", len(by_file)) as advance:
-        for saved in map_on_threads(save, by_file, workers):
-            paths |= saved
+    parts, paths = [pair for pair in enumerate(picks, 2) if pair[1].verdict.part != WHOLE], {}
+    with progress("Excerpts", len(parts)) as advance:
+        for saved in map_on_threads(save, parts, workers):
+            paths.update([saved] if saved else [])
             advance(1)
     return paths
 
@@ -158,40 +189,18 @@ def _relative(path: str, sheet: Path) -> str:
     return text if text[0].isalnum() or text[0] in "./" else f"./{text}"
 
 
-ENDINGS = {"image": ".jpg", "sound": ".wav"}
-
-
-def cut_excerpts(
-    model: Model, entry: Item, times: Collection[float], fps: float
-) -> Iterator[tuple[float, bytes | None]]:
-    """Read a file again, at full size, and give each of these times with its excerpt as a file's bytes.
-
-    A sound of just one window needs no excerpt, and gives None.
-    """
-    items = replace(model.reading, fps=fps, size=0).expand(entry)
-    start, wanted = list(islice(items, 2)), set(times)
-    for item in chain(start, items):
-        if item.time in wanted and item.error is None:
-            wanted.remove(item.time)
-            if isinstance(item.content, Sound):
-                yield item.time, _wav(item.content.samples) if len(start) > 1 else None
-            else:
-                yield item.time, _jpeg(np.asarray(item.content))
-        if not wanted:
-            return
-
-
-def _jpeg(pixels: np.ndarray) -> bytes:
+def _jpeg(image: Image.Image) -> bytes:
     file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "jpeg", quality=95, subsampling=0)
+    image.save(file, "jpeg", quality=95, subsampling=0)
     return file.getvalue()
 
 
-def _wav(samples: np.ndarray) -> bytes:
+def _wav(excerpt: Sound) -> bytes:
     """24 bits keep a faint recording as it is. Only what would clip is turned down."""
-    levels = np.rint(samples.astype(np.float64) / max(1.0, float(np.abs(samples).max())) * (2**23 - 1))
+    samples = excerpt.samples.astype(np.float64)
+    levels = np.rint(samples / max(1.0, float(np.abs(samples).max())) * (2**23 - 1))
     file = io.BytesIO()
     with wave.open(file, "wb") as sound:
-        sound.setparams((1, 3, SAMPLE_RATE, 0, "NONE", ""))
+        sound.setparams((1, 3, excerpt.rate, 0, "NONE", ""))
         sound.writeframes(levels.astype("<i4").view(np.uint8).reshape(-1, 4)[:, :3].tobytes())
     return file.getvalue()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from foresift.model.scorers import TINY, Views
-from foresift.model.stages import Trained
 from foresift.views.columns import SCORES
+from foresift.views.view import View
 
 _ENOUGH_ROWS = 5_000
 """So many rows give a column's spread to within about 1%."""
@@ -22,15 +24,15 @@ def column_scales(rows: np.ndarray, standardize: bool = True) -> np.ndarray:
 
 
 class SampleScale:
-    """The scale of the training rows that a model keeps. Each view weighs as much as it is wide.
+    """The scale of a sample, such as the training rows that a model keeps. Each view weighs as much as it is wide.
 
-    `sample` holds those rows, centred and scaled to a mean squared length of 1. Probabilities count by their
+    `sample` holds its rows, centred and scaled to a mean squared length of 1. Probabilities count by their
     log odds.
     """
 
-    def __init__(self, trained: Trained) -> None:
-        self.views = [view for view in trained.views if view.name in trained.sample]
-        parts = [trained.sample[view.name] for view in self.views]
+    def __init__(self, views: Sequence[View], sample: Views) -> None:
+        self.views = [view for view in views if view.name in sample]
+        parts = [sample[view.name] for view in self.views]
         ends = np.cumsum([part.shape[1] for part in parts])
         self._is_probability = np.concatenate(
             [
@@ -38,7 +40,7 @@ class SampleScale:
                 for view, part in zip(self.views, parts, strict=True)
             ]
         )
-        values = self._side_by_side(trained.sample)
+        values = self._side_by_side(sample)
         self._centre = values.mean(axis=0)
         self._scale = np.concatenate(
             [
@@ -46,7 +48,7 @@ class SampleScale:
                 for view, part in zip(self.views, np.hsplit(values, ends[:-1]), strict=True)
             ]
         )
-        self.sample = self.rows(trained.sample)
+        self.sample = self.rows(sample)
 
     def rows(self, features: Views) -> np.ndarray:
         """The scaled `views` of some items, side by side (items, columns)."""
