@@ -1,0 +1,116 @@
+"""Concepts and texts as vectors in the space of the `siglip2` view. Only training needs them."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+
+from foresift.cores import map_on_threads
+from foresift.progress import progress
+from foresift.tree.taxonomy import Concept
+from foresift.views.backbones.backbone import cached_graph, unit_length
+from foresift.views.backbones.siglip2 import SIGLIP2, TEXT_TOKENS, TOKENIZER, WIDTH, build_text_graph
+from foresift.views.backbones.weights import Weights
+from foresift.views.cache import ViewCache
+from foresift.views.runtime import Network
+
+VIEW = SIGLIP2.name
+LOGIT_SCALE = 112.6689
+LOGIT_BIAS = -16.7717
+"""The network's own logit that a text fits a picture is LOGIT_SCALE * cosine + LOGIT_BIAS."""
+DEFAULT_CONTEXT = "a photo"
+
+_FINGERPRINT = "siglip2-text/1"
+_CATCH_ALLS = ("other", "others", "unknown", "misc")
+"""Names that mean something only with their parent's."""
+
+
+def embed_concepts(
+    concepts: Sequence[Concept], descriptions: Mapping[Concept, Sequence[str]], context: str = DEFAULT_CONTEXT
+) -> np.ndarray:
+    """Give (concepts, 768) unit rows, each the mean of a concept's `phrasings`."""
+    groups = phrasings(concepts, descriptions, context)
+    vectors = iter(embed_texts([text for group in groups for text in group]))
+    means = [np.mean([next(vectors) for _ in group], axis=0) for group in groups]
+    return unit_length(np.array(means, dtype=np.float32).reshape(-1, WIDTH))
+
+
+def phrasings(
+    concepts: Sequence[Concept], descriptions: Mapping[Concept, Sequence[str]], context: str
+) -> list[list[str]]:
+    """Give three texts for each of a concept's descriptions, or else for its name: alone, in context, with its parent.
+
+    Of seven phrasings tried alone and in sets, these had the least zero-shot loss on the training photos of the
+    sports and of a camera trap. They also add next to no English, so the names may be in any language.
+    """
+    uses = Counter(as_words(concept[-1]) for concept in concepts)
+    groups = []
+    for concept in concepts:
+        name, parent = as_words(concept[-1]), as_words(concept[-2]) if len(concept) > 1 else None
+        if parent and (uses[name] > 1 or name in _CATCH_ALLS):  # As in cat/black beside dog/black.
+            name = " ".join(map(as_words, reversed(concept)))
+        groups.append(
+            [
+                text
+                for words in descriptions.get(concept) or [name]
+                for text in (
+                    words,
+                    f"{context}: {words}",
+                    f"{words} ({parent})" if parent else f"{context} of {words}.",
+                )
+            ]
+        )
+    return groups
+
+
+def as_words(name: str) -> str:
+    """Read `ice_hockey`, `IceHockey` and `ice-hockey` as "ice hockey", and `RCCar` as "rc car"."""
+    spaced = "".join(
+        f" {letter}"
+        if letter.isupper() and (before.islower() or (before.isupper() and after.islower()))
+        else letter
+        for before, letter, after in zip(f" {name}", name, f"{name[1:]} ", strict=False)
+    )
+    return re.sub(r"[\s_-]+", " ", spaced).strip().lower()
+
+
+def embed_texts(texts: Sequence[str]) -> np.ndarray:
+    """Give (texts, 768) unit rows. Letter case does not matter, and a text is cut after 63 tokens."""
+    texts = [" ".join(unicodedata.normalize("NFC", text).lower().split()) for text in texts]
+    keys = {text: hashlib.sha256(f"{_FINGERPRINT} {text}".encode()).digest() for text in texts}
+    with closing(ViewCache()) as cache:
+        vectors = {text: cache.get(key) for text, key in keys.items()}
+        if missing := [text for text, vector in vectors.items() if vector is None]:
+            with progress("Words", len(missing)) as advance:
+                for text, vector in zip(missing, _run_text_tower(missing), strict=True):
+                    vectors[text] = vector
+                    cache.put({keys[text]: vector})
+                    advance(1)
+    return np.array([vectors[text] for text in texts], dtype=np.float32).reshape(-1, WIDTH)
+
+
+def _run_text_tower(texts: list[str]) -> Iterator[np.ndarray]:
+    weights = Weights(SIGLIP2.weights.fetch())
+    network = Network("words", partial(cached_graph, _FINGERPRINT, partial(build_text_graph, weights)))
+
+    def embed(tokens: list[int]) -> np.ndarray:
+        rows = weights.rows("text_model.embeddings.token_embedding.weight", tokens)  # 64 of its 256,000.
+        return unit_length(network.run(rows).ravel())
+
+    return map_on_threads(embed, _tokenize(texts))
+
+
+def _tokenize(texts: list[str]) -> list[list[int]]:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(TOKENIZER.fetch()))
+    tokenizer.enable_truncation(TEXT_TOKENS)
+    tokenizer.enable_padding(length=TEXT_TOKENS)
+    return [tokenizer.encode(text).ids for text in texts]
