@@ -1,7 +1,9 @@
 """What can be checked without starting Ray."""
 
 import shlex
+import shutil
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ from foresift.engines.ray.engine import open_ray_engine
 from foresift.engines.ray.hosts import pack_subtrees
 from foresift.engines.ray.nodes import NodeClassifier
 from foresift.errors import ForesiftError, UsageError
-from foresift.sources.item import Item
+from foresift.sources.item import Item, Part
 from foresift.views.features import Features
 
 
@@ -91,6 +93,9 @@ def test_a_call_is_bounded_in_bytes(tmp_path, monkeypatch):
     (tmp_path / "small").write_bytes(b"s" * 100)
     (tmp_path / "large").write_bytes(b"l" * 151)
     small, large = (Item(name, str(tmp_path / name)) for name in ("small", "large"))
-    assert [item.content for item in workers.pack([small] * 9)] == [b"s" * 100] * 3
+    copies = [Item("copy", str(shutil.copy(small.content, tmp_path / str(number)))) for number in range(9)]
+    assert [item.content for item in workers.pack(copies)] == [b"s" * 100] * 3
+    boxes = [replace(small, part=Part(box=(number, 0, 5, 5))) for number in range(9)]
+    assert workers.pack(boxes) == [replace(box, content=b"s" * 100) for box in boxes]
     assert len(workers.pack([Item("frame", np.zeros((10, 10, 3), np.uint8))] * 9)) == 1
     assert len(workers.pack([small, large, small])) == 1 and workers.pack([large, small]) == []

@@ -21,11 +21,14 @@ class Engine(Protocol):
     def workers(self) -> int:
         """How many batches it works on at once. The loop keeps at most three times as many in flight."""
 
-    def submit(self, items: Sequence[Item], policy: ActivePolicy) -> Future[list[Verdict]]:
+    def submit(
+        self, items: Sequence[Item], policy: ActivePolicy, cached: bool = False, /
+    ) -> Future[list[Verdict]]:
         """Start on a batch without blocking. The future gives one verdict per item, in the items' order.
 
         An item's content may be a path on this machine. The engine survives the loss of a worker; the future
-        fails, with a `ForesiftError`, only when the run cannot go on.
+        fails, with a `ForesiftError`, only when the run cannot go on. With `cached` the workers use the view
+        cache, which pays for items that may come again, as files do and a camera's frames do not.
         """
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from foresift.cores import usable_cores
-from foresift.engines.pool import LocalWorker, Pool
+from foresift.engines.pool import CachingHandler, LocalWorker, Pool
 from foresift.model.model import Model
 from foresift.processes import PATIENCE, Process
 
@@ -22,6 +22,6 @@ class LocalEngine(Pool):
         patience: float = PATIENCE,
         launched: Sequence[Process] = (),
     ) -> None:
-        handler, spare = partial(model.classify_batch, explain=explain), iter(launched)
-        count = workers or usable_cores()
+        handler = CachingHandler(partial(model.classify_batch, explain=explain), model.kind)
+        count, spare = workers or usable_cores(), iter(launched)
         super().__init__([LocalWorker(handler, patience, next(spare, None)) for _ in range(count)])

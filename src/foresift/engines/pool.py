@@ -8,19 +8,23 @@ from __future__ import annotations
 
 import itertools
 import logging
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from queue import Empty, PriorityQueue
 from typing import Any, Protocol
 
 from foresift.errors import ForesiftError
+from foresift.model.classifying import ActivePolicy
 from foresift.model.verdict import Verdict
 from foresift.processes import PATIENCE, Child, ChildFailure, Process, blame
 from foresift.sources.item import Item
+from foresift.sources.kinds import Kind
+from foresift.views.cache import ViewCache
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +32,18 @@ Handler = Callable[..., list[Any]]
 """Takes items and the other arguments of `Pool.submit`, and gives one result for each item."""
 Receive = Callable[[], list[Any]]
 """Waits for a call's results. Raises the handler's `ForesiftError`, or `ChildFailure` for any other fault."""
+
+
+class CachingHandler:
+    """The handler behind `Engine.submit`. It calls `work(items, policy, cache=)` with its own process's view cache."""
+
+    def __init__(self, work: Handler, kind: Kind) -> None:
+        self._work = work
+        # Read in the driver, so that it also turns the cache off on other machines.
+        self._allowed = not kind.tabular and os.environ.get("FORESIFT_CACHE_MB") != "0"
+
+    def __call__(self, items: Sequence[Item], policy: ActivePolicy, cached: bool = False) -> list[Any]:
+        return self._work(items, policy, cache=_process_cache() if cached and self._allowed else None)
 
 
 class Worker(Protocol):
@@ -234,6 +250,11 @@ class Pool:
             whole = len(batch.results) == len(batch.items)
         if whole and self._claim(batch.future):
             batch.future.set_result([batch.results[index] for index in range(len(batch.items))])
+
+
+@cache
+def _process_cache() -> ViewCache:
+    return ViewCache()
 
 
 def _yield_once(handler: Handler, *arguments: Any) -> Iterator[list[Any]]:

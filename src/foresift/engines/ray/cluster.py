@@ -24,6 +24,7 @@ from urllib.parse import urlsplit
 from foresift.engines.ray.sweeper import WORKING_FOLDER, swept_folder
 from foresift.errors import ForesiftError, UsageError, import_extra
 from foresift.processes import ONE_THREAD
+from foresift.views.cache import cache_folder
 
 CONNECT_SECONDS = 5
 
@@ -69,6 +70,7 @@ def _start(cores: int) -> Iterator[None]:
         inherited = ONE_THREAD | {
             "HOME": str(folder),
             "USERPROFILE": str(folder),
+            "FORESIFT_CACHE": str(cache_folder().resolve()),  # Its default lies under the real HOME.
             "PYTHONUSERBASE": site.getuserbase(),
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, filter(None, sys.path))),
         }

@@ -9,7 +9,7 @@ from functools import partial
 
 from foresift.cores import usable_cores
 from foresift.engines.engine import Engine
-from foresift.engines.pool import Pool
+from foresift.engines.pool import CachingHandler, Pool
 from foresift.engines.ray.actors import resources
 from foresift.engines.ray.checks import check_model, check_resources, read_pins
 from foresift.engines.ray.cluster import connect
@@ -28,8 +28,10 @@ class RayEngine:
         self.placed, self.workers = placed, placed.workers
         self._stack = stack
 
-    def submit(self, items: Sequence[Item], policy: ActivePolicy) -> Future[list[Verdict]]:
-        return self.placed.submit(items, policy)
+    def submit(
+        self, items: Sequence[Item], policy: ActivePolicy, cached: bool = False
+    ) -> Future[list[Verdict]]:
+        return self.placed.submit(items, policy, cached)
 
     def close(self) -> None:
         self._stack.close()
@@ -65,6 +67,8 @@ def open_ray_engine(
 
             placed = NodesEngine(model, workers, explain, pinned)
         else:
-            placed = ray_pool(partial(model.classify_batch, explain=explain), workers)
+            placed = ray_pool(
+                CachingHandler(partial(model.classify_batch, explain=explain), model.kind), workers
+            )
         stack.enter_context(closing(placed)).wait_until_ready()
         return RayEngine(placed, stack.pop_all())

@@ -18,6 +18,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from foresift.engines.pool import CachingHandler
 from foresift.engines.ray.actors import Lost
 from foresift.engines.ray.checks import negotiated_strategy
 from foresift.engines.ray.hosts import ActorTree, Load
@@ -33,6 +34,7 @@ from foresift.training.planning import coalitions_of, evidence_behind, tune_thre
 from foresift.tree import route
 from foresift.tuning.evidence import build_problem
 from foresift.tuning.solver import solve
+from foresift.views.cache import ViewCache
 from foresift.views.features import Features
 
 log = logging.getLogger(__name__)
@@ -75,10 +77,12 @@ class Viewed:
     unfamiliar: bool
 
 
-def view_items(trained: Trained, items: Sequence[Item], policy: ActivePolicy) -> list[Viewed | Verdict]:
+def view_items(
+    trained: Trained, items: Sequence[Item], policy: ActivePolicy, cache: ViewCache | None
+) -> list[Viewed | Verdict]:
     """The pool's work. Under local scoring all leaves share one limit, so no score is needed for the flag."""
     stage = trained.stages[-1]
-    features = Features(items, trained.reading)
+    features = Features(items, trained.reading, cache)
     good, views = features.take(trained.views_of(stage))
     results: dict[int, Viewed | Verdict] = {
         index: Verdict.failed(items[index], error) for index, error in features.errors.items()
@@ -115,7 +119,7 @@ class NodesEngine:
         }
         classifiers = {name: NodeClassifier.of(model.trained, node) for node, name in enumerate(names)}
         self._tree = ActorTree(parents, classifiers, pins)
-        self._pool = ray_pool(partial(view_items, model.trained), workers)
+        self._pool = ray_pool(CachingHandler(partial(view_items, model.trained), model.kind), workers)
         self._threads = ThreadPoolExecutor(3 * workers)
         self._agreements: dict[bytes, Agreement] = {}
         self._negotiating, self._counting = threading.Lock(), threading.Lock()
@@ -129,8 +133,10 @@ class NodesEngine:
         self.agree(ActivePolicy(self._model.policy))
         self._pool.wait_until_ready()
 
-    def submit(self, items: Sequence[Item], policy: ActivePolicy) -> Future[list[Verdict]]:
-        return self._threads.submit(self._classify, items, policy, self._pool.submit(items, policy))
+    def submit(
+        self, items: Sequence[Item], policy: ActivePolicy, cached: bool = False
+    ) -> Future[list[Verdict]]:
+        return self._threads.submit(self._classify, items, policy, self._pool.submit(items, policy, cached))
 
     def close(self) -> None:
         self._pool.close()

@@ -127,21 +127,34 @@ class _RemoteWorker:
 def pack(items: Iterable[Item]) -> list[Item]:
     """As many of the first items as fit one call, with their files' bytes. Empty if the first cannot travel."""
     packed: list[Item] = []
+    files: dict[
+        str, Item | None
+    ] = {}  # The parts of one file share its bytes, which a pickle then holds once.
     held = 0
     for item in items:
-        if held >= CALL_BYTES or (loaded := _load(item)) is None:
+        if held >= CALL_BYTES:
             break
-        packed.append(loaded)
-        content = loaded.content.samples if isinstance(loaded.content, Sound) else loaded.content
-        held += len(content) if isinstance(content, bytes) else getattr(content, "nbytes", 0)
+        if not isinstance(path := item.content, str):
+            held += _size(item)
+        else:
+            if path not in files:
+                files[path] = _load(item, path)
+                held += _size(files[path])
+            if (file := files[path]) is None:
+                break
+            item = replace(item, content=file.content, error=file.error)
+        packed.append(item)
     return packed
 
 
-def _load(item: Item) -> Item | None:
-    if not isinstance(item.content, str):
-        return item
+def _size(item: Item | None) -> int:
+    content = item and (item.content.samples if isinstance(item.content, Sound) else item.content)
+    return len(content) if isinstance(content, bytes) else getattr(content, "nbytes", 0)
+
+
+def _load(item: Item, path: str) -> Item | None:
     try:
-        with open_file(item.content) as file:
+        with open_file(path) as file:
             size = os.fstat(file.fileno()).st_size
             # A file that is longer than it says, or still grows, is better read in place as well.
             if size > MAX_FILE_BYTES or len(data := file.read(size + 1)) > size:
