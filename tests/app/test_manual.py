@@ -11,10 +11,8 @@ import pytest
 import typer.main
 from samples import foresift_command, make_pictures
 
-import foresift
 from foresift.app.main import app
 from foresift.project.schema import read_project
-from foresift.views.weights import load_weights
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,10 +30,6 @@ def commands(page):
 
 
 def test_the_readmes_commands(tmp_path):
-    try:
-        load_weights()
-    except foresift.ForesiftError as error:
-        pytest.skip(f"needs the DINOv2 weights: {error}")
     for seed, (folder, each) in enumerate({"photos": 6, "new": 1, "checked": 2}.items()):
         make_pictures(tmp_path / folder, each, seed)
     for words in commands(ROOT / "README.md"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Callable
 
 import typer
@@ -62,6 +63,7 @@ def main() -> None:
     logger.setLevel(logging.INFO)
     logger.addHandler(_ToStandardError())
     logger.propagate = False
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # They concern single files, which get verdicts.
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -1,8 +1,12 @@
-"""Turn the scores of the nodes and the leaves into leaf probabilities.
+"""Blend a stage's scores into leaf probabilities.
 
-Scores have one column per node, then one per leaf. Joint scoring is
-softmax(path_weight x log path probability + leaf_weight x leaf score + bias), where a node sends an item to its
-yes side with probability sigmoid(slope x score). Local scoring uses the path probability alone.
+Scores have one column per node, then a block of one column per leaf for the trained classifiers, and another for
+words if the stage has them. Joint scoring is
+
+    softmax(trust x (path_weight x log path probability + weight x leaf score) + weight x word score + bias)
+
+where a node sends an item to its yes side with probability sigmoid(slope x score), and `trust` falls as the item's
+novelty rises. Local scoring uses the path probability alone.
 """
 
 from __future__ import annotations
@@ -13,37 +17,107 @@ import numpy as np
 
 from foresift.tree import BinaryTree
 
+NEVER = -40.0
+"""The log odds of a leaf that a stage knows nothing of."""
+
+
+@dataclass(frozen=True, eq=False)
+class Presence:
+    """For items with several labels: each leaf's log odds are `weights` @ `presence_inputs` + its `bias`."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
+    """`leaf_weights` has one entry per block of leaf scores, and `bias` one per leaf.
+
+    Trust is exp(-damping x `excess_novelty`). The leaves numbered in `untaught` had no examples.
+    """
+
     slope: float
     path_weight: float
     leaf_weights: tuple[float, ...]
     bias: np.ndarray
+    damping: float = 0.0
+    usual_novelty: float = 1.0
+    untaught: tuple[int, ...] = ()
+    presence: Presence | None = None
 
     @property
     def width(self) -> int:
         """The number of columns in the scores."""
         return len(self.bias) * (1 + len(self.leaf_weights)) - 1
 
-    def logits(self, tree: BinaryTree, scores: np.ndarray, local: bool = False) -> np.ndarray:
-        """Log probabilities of the leaves, up to a constant for each item."""
+    @property
+    def taught(self) -> np.ndarray:
+        return ~np.isin(np.arange(len(self.bias)), self.untaught)
+
+    def blocks(self, scores: np.ndarray) -> list[np.ndarray]:
+        """The blocks of leaf scores, each (items, leaves)."""
+        return np.split(scores[:, len(self.bias) - 1 :].astype(np.float64), len(self.leaf_weights), axis=1)
+
+    def logits(
+        self, tree: BinaryTree, scores: np.ndarray, novelty: np.ndarray, local: bool = False
+    ) -> np.ndarray:
+        """The leaves' log probabilities up to a constant for each item, or their log odds under `presence`."""
         paths = log_paths(tree, self.local_scores(tree, scores))
         if local:
             return paths
-        blocks = np.split(scores[:, len(tree.nodes) :].astype(np.float64), len(self.leaf_weights), axis=1)
-        blend = sum(weight * block for weight, block in zip(self.leaf_weights, blocks, strict=True))
-        return self.path_weight * paths + blend + self.bias
+        trained, *words = self.blocks(scores)
+        logits = self.path_weight * paths + self.leaf_weights[0] * trained
+        logits *= np.exp(-self.damping * excess_novelty(novelty, self.usual_novelty))[:, None]
+        for weight, block in zip(self.leaf_weights[1:], words, strict=True):
+            logits += weight * block
+        logits += self.bias
+        if self.untaught:
+            logits = self._with_untaught(logits, words[0] if words else None)
+        if self.presence is None:
+            return logits
+        inputs = presence_inputs(logits, [trained, *words])
+        odds = sum(weight * each for weight, each in zip(self.presence.weights, inputs, strict=True))
+        return np.where(self.taught, odds + self.presence.bias, inputs[0])
 
     def local_scores(self, tree: BinaryTree, scores: np.ndarray) -> np.ndarray:
-        """Each gate's own score: its node's log odds for that side."""
+        """Each gate's own score (items, gates): its node's log odds for that side."""
         odds = self.slope * scores[:, : len(tree.nodes)].astype(np.float64)
-        return np.stack([odds, -odds], axis=-1).reshape(len(scores), -1)
+        if self.untaught:
+            yes, no = tree.gather(self.taught, np.logical_or).reshape(-1, 2).T
+            odds = np.where(yes & no, odds, NEVER * (no.astype(float) - yes))
+        return np.stack([odds, -odds], axis=-1).reshape(len(scores), len(tree.gates))
+
+    def _with_untaught(self, logits: np.ndarray, words: np.ndarray | None) -> np.ndarray:
+        """Words alone part each untaught leaf from the taught ones, or the classifiers would claim its items."""
+        taught = self.taught
+        if not taught.any():
+            return np.zeros_like(logits) if words is None else words
+        among = logits - log_total(logits[:, taught])
+        if words is None:
+            return np.where(taught, among, NEVER)
+        return np.where(taught, among + log_total(words[:, taught]), words)
+
+
+def excess_novelty(novelty: np.ndarray, usual: float) -> np.ndarray:
+    """How far each novelty score lies above the usual one, as a share of that, within the range that fits show."""
+    return np.clip(novelty / usual - 1, -0.5, 1.0)
+
+
+def presence_inputs(logits: np.ndarray, blocks: list[np.ndarray]) -> list[np.ndarray]:
+    """What tells whether a leaf is present: its log odds if leaves excluded each other, and its own scores."""
+    chances = np.clip(softmax(logits), 1e-9, 1 - 1e-9)
+    words = [block - np.ascontiguousarray(block).mean(axis=1, keepdims=True) for block in blocks[1:]]
+    return [np.log(chances / (1 - chances)), blocks[0], *words]
 
 
 def log_paths(tree: BinaryTree, gate_odds: np.ndarray) -> np.ndarray:
-    """The log probability of each leaf's path from the root."""
+    """The log probability of each leaf's path from the root (items, leaves)."""
     return tree.accumulate(-np.logaddexp(0, -gate_odds))[:, tree.leaf_gates]
+
+
+def log_total(logits: np.ndarray) -> np.ndarray:
+    """The log of each row's sum of exponentials (items, 1)."""
+    return np.logaddexp.reduce(np.ascontiguousarray(logits), axis=1, keepdims=True)
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from foresift.model.decision import Policy, believe, risk
+from foresift.model.decision import Policy, believe, next_stages, risk
 from foresift.model.stages import Trained
 from foresift.model.verdict import Verdict, write_verdicts
 from foresift.sources.item import Item
@@ -46,34 +46,42 @@ def classify_features(
         row: [] for row, item in enumerate(items) if active.audits(item)
     }
     verdicts: dict[int, Verdict] = {}
+    bound, visits = np.zeros(
+        (2, len(items)), np.intp
+    )  # The stage that each item goes to next; those seen, as bits.
     for number, stage in enumerate(trained.stages):
-        skipped = number < last and policy.cutoffs[number] == -np.inf
-        wanted = [row for row in range(len(items)) if row in audits or not (skipped or row in verdicts)]
+        if number < last and policy.cutoffs[number] == -np.inf:
+            bound[bound == number] += 1
+        wanted = [row for row in range(len(items)) if row in audits or bound[row] == number]
         rows, views = features.take(trained.views_of(stage), wanted)
         if not rows:
             continue
         scores, novelty = stage.score(views)
-        beliefs = believe(trained, policy, number, scores, novelty)
-        leaves = np.array([row not in verdicts for row in rows])
+        beliefs, here = believe(trained, policy, number, scores, novelty), np.array(rows)
+        due = bound[here] == number
+        visits[here[due]] |= 1 << number
         if number < last:
-            leaves &= risk(costs, policy, beliefs) <= policy.cutoffs[number]
-        if leaving := np.array(rows)[leaves].tolist():
-            own = [items[row] for row in leaving]
-            written = write_verdicts(trained, costs, policy, own, beliefs[leaves], explain=explain)
+            bound[here[due]] = next_stages(policy, number, risk(costs, policy, beliefs))[due]
+        leaves = bound[here] == number
+        if leaving := here[leaves].tolist():
+            own, prices = [items[row] for row in leaving], trained.path_prices[visits[leaving]]
+            written = write_verdicts(
+                trained, costs, policy, own, beliefs[leaves], explain=explain, prices=prices
+            )
             verdicts |= zip(leaving, written, strict=True)
         for place, row in enumerate(rows):
             if row in audits:
                 audits[row].append((scores[place], float(novelty[place])))
     for row, seen in audits.items():
         if row not in features.errors:
-            verdicts[row] = _with_audit(verdicts[row], seen, trained.stages[-1].price)
+            verdicts[row] = _with_audit(verdicts[row], seen)
     ordered = [
         verdicts.get(row) or Verdict.failed(item, features.errors[row]) for row, item in enumerate(items)
     ]
     return ordered if active.version is None else [replace(each, version=active.version) for each in ordered]
 
 
-def _with_audit(verdict: Verdict, seen: Sequence[tuple[np.ndarray, float]], price: float) -> Verdict:
+def _with_audit(verdict: Verdict, seen: Sequence[tuple[np.ndarray, float]]) -> Verdict:
     assert verdict.trace is not None
     scores, novelty = zip(*seen, strict=True)
-    return replace(verdict, trace=replace(verdict.trace, price=price, scores=scores, novelty=novelty))
+    return replace(verdict, trace=replace(verdict.trace, scores=scores, novelty=novelty))

@@ -16,6 +16,8 @@ SUSPECT_RISK = 1e30
 """The risk of an item that looks novel, which puts it first in line for the next stage."""
 NO_RISK = -1.0
 """The risk of an item so novel that no later stage could make it familiar."""
+LIKELY_ENOUGH = 0.8
+"""The probability at which an item with no label is said to be of an inner concept, or of the ignored ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,9 +25,14 @@ class Policy:
     """Decisions for one set of costs and priors. Tuning, overload and drift change only this.
 
     `thresholds` has one entry per gate. An item goes on from a stage if its risk is above that stage's entry in
-    `cutoffs`; -inf skips the stage. A novelty score above `suspect[stage]` sends an item on, above `far[stage]`
-    makes it leave at once, and above `limits[stage, leaf]`, for every leaf that it might be given, makes it
-    unfamiliar where it leaves. `shift` and `sharpness` move the leaves' logits from the training data to the stream.
+    `cutoffs`, where -inf skips the stage; above that in `skips`, it goes straight to the last. A novelty score
+    above `suspect[stage]` sends an item on, above `far[stage]` makes it leave at once, and above
+    `limits[stage, leaf]`, for every leaf that it might be given, makes it unfamiliar where it leaves. `shift` and
+    `sharpness` move the leaves' logits from the training data to the stream.
+
+    The last three serve targets. An item is named as an inner concept whose probability is above its entry in
+    `kept`, and gets nothing at or below one whose probability is not above that in `barred`. Under `one_label`,
+    the leaves marked in `favoured` win.
     """
 
     thresholds: np.ndarray
@@ -37,6 +44,10 @@ class Policy:
     sharpness: float = 1.0
     local: bool = False
     one_label: bool = False
+    skips: np.ndarray | None = None
+    kept: np.ndarray | None = None
+    barred: np.ndarray | None = None
+    favoured: np.ndarray | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON. Array entries are text, since JSON has no infinity."""
@@ -75,11 +86,16 @@ class Beliefs:
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
-    """`passed` is (items, gates) and `labels` (items, leaves). An item is `unfamiliar` above its entry in `limits`."""
+    """`passed` is (items, gates), `labels` (items, leaves), and `named` (items, inner concepts).
+
+    An item is `unfamiliar` above its entry in `limits`, and `ignored` if it is safe to discard.
+    """
 
     passed: np.ndarray
     labels: np.ndarray
+    named: np.ndarray
     unfamiliar: np.ndarray
+    ignored: np.ndarray
     limits: np.ndarray
 
 
@@ -88,8 +104,11 @@ def believe(
 ) -> Beliefs:
     """Turn the raw scores of stage `number` into beliefs about the stream."""
     tree, calibration = trained.tree, trained.stages[number].calibration
-    probabilities = softmax(policy.sharpness * calibration.logits(tree, scores, policy.local) + policy.shift)
-    gates = calibration.local_scores(tree, scores) if policy.local else tree.gather(probabilities)
+    logits = policy.sharpness * calibration.logits(tree, scores, novelty, policy.local) + policy.shift
+    probabilities = np.exp(-np.logaddexp(0, -logits)) if trained.several else softmax(logits)
+    gates = (
+        calibration.local_scores(tree, scores) if policy.local else trained.any_of(probabilities, tree.gather)
+    )
     return Beliefs(np.full(len(scores), number), probabilities, gates, novelty)
 
 
@@ -102,18 +121,50 @@ def risk(costs: Costs, policy: Policy, beliefs: Beliefs) -> np.ndarray:
     return np.where(novelty > policy.far[beliefs.stages], NO_RISK, expected)
 
 
+def next_stages(policy: Policy, number: int, risks: np.ndarray) -> np.ndarray:
+    """The stage to which each item goes from stage `number`, which is that one itself if it leaves."""
+    straight = risks > (np.inf if policy.skips is None else policy.skips[number])
+    return np.where(
+        risks <= policy.cutoffs[number], number, np.where(straight, len(policy.cutoffs), number + 1)
+    )
+
+
 def decide(trained: Trained, costs: Costs, policy: Policy, beliefs: Beliefs) -> Decisions:
-    """Withhold the unfamiliar items, and route the others through the gates."""
+    """Withhold the unfamiliar items, route the others through the gates, and say what those with no label are."""
     tree, probabilities = trained.tree, beliefs.probabilities
-    in_play = probabilities > costs.break_even
-    in_play[np.arange(len(in_play)), probabilities.argmax(axis=1)] = True
+    likeliest, in_play = probabilities.argmax(axis=1), probabilities > costs.break_even
+    in_play[np.arange(len(in_play)), likeliest] = True
     limits = np.where(in_play, policy.limits[beliefs.stages], -np.inf).max(axis=1)
     unfamiliar = beliefs.novelty > limits
     passed = passed_gates(tree, beliefs.gates, policy.thresholds) & ~unfamiliar[:, None]
     labels = passed[:, tree.leaf_gates]
+    inner = trained.inner_probabilities(probabilities * costs.wanted)
+    named, kept = inner >= LIKELY_ENOUGH, np.zeros(len(labels), bool)
+    if policy.kept is not None and policy.barred is not None:
+        named |= inner > policy.kept
+        kept = np.any((inner > policy.kept), axis=1)
+        _bar(trained, policy.barred, inner, labels, named)
     if policy.one_label:
-        labels = keep_best_label(labels, costs.saving(probabilities))
-    return Decisions(passed, labels, unfamiliar, limits)
+        merits = costs.saving(probabilities)
+        labels = keep_best_label(
+            labels, merits if policy.favoured is None else merits + 1e15 * policy.favoured
+        )
+    # A leaf whose miss is dearer than its false alarm counts for that much more against discarding.
+    stakes = np.maximum(probabilities, probabilities / np.maximum(2 * costs.break_even, 1e-6)) * costs.wanted
+    ignored = ~costs.wanted[likeliest] & (stakes.sum(axis=1) <= 1 - LIKELY_ENOUGH)
+    ignored &= ~(labels.any(axis=1) | kept | unfamiliar)
+    return Decisions(passed, labels, named & ~unfamiliar[:, None], unfamiliar, ignored, limits)
+
+
+def _bar(
+    trained: Trained, barred: np.ndarray, inner: np.ndarray, labels: np.ndarray, named: np.ndarray
+) -> None:
+    """Take back the labels and names at and below each inner concept whose own gate stays shut."""
+    concepts = list(trained.inner_concepts)
+    for place in np.flatnonzero(barred > -np.inf):
+        top, shut = concepts[place], inner[:, place] <= barred[place]
+        labels[np.ix_(shut, trained.inner_concepts[top])] = False
+        named[np.ix_(shut, np.flatnonzero([each[: len(top)] == top for each in concepts]))] = False
 
 
 def keep_best_label(labels: np.ndarray, merits: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ import numpy as np
 
 from foresift.cores import in_batches, map_on_threads
 from foresift.model.classifying import ActivePolicy, classify_features
+from foresift.model.decision import Policy
 from foresift.model.inputs import as_items
 from foresift.model.records import ModelParts
 from foresift.model.stages import Stage
@@ -38,7 +39,7 @@ class Model(ModelParts):
     def __repr__(self) -> str:
         return (
             f"<foresift.Model: {self.kind.name}, {len(self.leaves)} leaves, {len(self.stages)} stages, "
-            f"expected cost {self.forecast['cost']:.3f}>"
+            + ("not measured>" if (cost := self.forecast["cost"]) is None else f"expected cost {cost:.3f}>")
         )
 
     def classify(
@@ -72,21 +73,29 @@ class Model(ModelParts):
         )
 
     def evaluate(
-        self, data: str | os.PathLike[str], *, thorough: bool = False, workers: int | None = None
+        self,
+        data: str | os.PathLike[str],
+        *,
+        thorough: bool = False,
+        workers: int | None = None,
+        **layout: Any,
     ) -> Evaluation:
         """Classify labelled data and count the cost. `thorough` scores every stage, to compare other settings."""
         from foresift.evaluation.evaluation import evaluate
 
         return evaluate(self, data, thorough, workers)
 
-    def tune(self, project: ProjectLike = None, **changes: Any) -> Model:
-        """Choose thresholds and cut-offs anew, without data.
+    def tune(
+        self, project: ProjectLike = None, *, on: str | os.PathLike[str] | None = None, **changes: Any
+    ) -> Model:
+        """Choose thresholds and cut-offs anew, without labels.
 
         A `project` replaces the model's own; keyword arguments, such as `budget=0.3`, then replace single keys.
+        With `on`, a folder or table of unlabelled items, the model is tuned and forecast for that stream.
         """
         from foresift.training.tune import retune
 
-        return retune(self, project, changes)
+        return retune(self, project, changes, on)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically."""
@@ -97,10 +106,29 @@ class Model(ModelParts):
         used = {name for stage in self.stages for name in stage.views}
         fetch_networks([view for view in self.trained.views if view.name in used], pack)
 
+    def policies(self, policy: Policy) -> list[tuple[float, Policy]]:
+        """The policy at each expected mean price, from the cheapest to the dearest that pays."""
+        most = max(self.forecast["free_price"], self.forecast["price"]) + 1e-9
+        return [
+            (
+                point["price"],
+                replace(
+                    policy, cutoffs=np.array(point["cutoffs"], float), skips=np.array(point["skips"], float)
+                ),
+            )
+            for point in self.forecast["curve"]
+            if point["price"] <= most
+        ]
+
     def thrifty_cutoffs(self) -> list[np.ndarray]:
         """Cut-offs that spend ever less compute than the model's own."""
         cheaper = [point for point in self.forecast["curve"] if point["price"] < 0.9 * self.forecast["price"]]
         return [np.array(point["cutoffs"], dtype=np.float64) for point in reversed(cheaper)]
+
+    @property
+    def budget(self) -> float | None:
+        """The most mean compute, as a share of the price of all views; None if nothing caps it."""
+        return self.project.budget_share(self.trained.full_price)
 
     @property
     def kind(self) -> Kind:
@@ -119,9 +147,9 @@ class Model(ModelParts):
         """The concepts of the tree's leaves, in the order of `costs` and `priors`."""
         return self.trained.leaves
 
-    @property
+    @cached_property
     def reading(self) -> Reading:
-        return self.trained.reading
+        return replace(self.trained.reading, layout=self.project.layout)
 
     @cached_property
     def digest(self) -> str:

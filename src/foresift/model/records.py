@@ -7,7 +7,7 @@ class that it holds, takes the next format number and a migration. tests/fixture
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Annotated, Any
 
@@ -16,9 +16,11 @@ from pydantic import ConfigDict, PlainSerializer, PlainValidator, TypeAdapter
 from typing_extensions import TypedDict
 
 from foresift.model.decision import Policy
-from foresift.model.stages import Trained
+from foresift.model.stages import HeldOut, Trained
+from foresift.project.meaning import price_shares, view_prices
 from foresift.project.schema import Project, read_project
 from foresift.tree import Costs, Taxonomy
+from foresift.views.catalogue import restore_view
 
 FORMAT = 2
 
@@ -35,25 +37,59 @@ class LeafRates(TypedDict):
 
 
 class CurvePoint(TypedDict):
-    """The mean price and cost under some `cutoffs`, which are text since JSON has no infinity."""
+    """The mean price and cost under a policy's `cutoffs` and `skips`, which are text since JSON has no infinity."""
 
     price: float
-    cost: float
+    cost: float | None
     cutoffs: list[str]
+    skips: list[str]
 
 
-class Forecast(TypedDict):
-    """What the held-out training items say that the model will do."""
+class Dropped(TypedDict):
+    """The shares of the items of ignored leaves, and of wanted ones, that get the status `ignored`."""
+
+    ignored: float | None
+    wanted: float | None
+
+
+class TargetRate(TypedDict):
+    concept: str
+    measure: str
+    least: float
+    reached: float | None
+
+
+class Figures(TypedDict):
+    """What some held-out items say that the model will do. `cost_low` to `cost_high` is a 95% interval.
+
+    All that needs labels is None where none has measured the model. `dropped` is None if no leaf is ignored.
+    """
 
     items: int
-    cost: float
-    cost_error: float
-    accuracy: float
-    withheld: float
+    cost: float | None
+    cost_low: float | None
+    cost_high: float | None
+    cost_error: float | None
+    accuracy: float | None
+    withheld: float | None
     price: float
     stage_shares: list[float]
     leaves: dict[str, LeafRates]
+    dropped: Dropped | None
+    targets: list[TargetRate]
+
+
+class Forecast(Figures):
+    """The figures for items like the training items, with those for `new_scenes`.
+
+    If the model was `tuned_on` a stream, both are weighted to resemble it. `curve` runs from the cheapest routes
+    through the stages to the dearest; compute beyond `free_price` gains nothing measurable.
+    """
+
+    new_scenes: Figures
+    tuned_on: str | None
     curve: list[CurvePoint]
+    free_price: float
     model_cost: float | None
     messages: int | None
     work: dict[str, float]
@@ -149,20 +185,20 @@ def _from_format_1(old: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> dic
             "novelty": {"weights": entry["novelty"], "floors": entry["floors"]},
         }
 
+    truth = arrays[old["truth"]][:, None] == np.arange(len(leaves))
+    scores = [arrays[entry["held_out"]] for entry in old["stages"]]
+    novelty = np.column_stack([arrays[entry["strangeness"]] for entry in old["stages"]])
+    views = [view | ({"graph": arrays[view["graph"]]} if "graph" in view else {}) for view in old["views"]]
+    prices = view_prices([restore_view(view) for view in views], read_project(old["project"]))
     trained = {key: old[key] for key in ("columns", "window", "seed")} | {
         "tree": {"nodes": old["nodes"], "leaves": list(map(taxonomy.name, leaves)), "feeds": old["feeds"]},
         "leaves": leaves,
-        "views": [
-            view | ({"graph": arrays[view["graph"]]} if "graph" in view else {}) for view in old["views"]
-        ],
+        "views": views,
+        "prices": price_shares(prices),
+        "full_price": sum(prices.values()),
         "stages": list(map(stage, old["stages"])),
         "counts": arrays[old["counts"]],
-        "held_out": {
-            "scores": [arrays[entry["held_out"]] for entry in old["stages"]],
-            "novelty": np.column_stack([arrays[entry["strangeness"]] for entry in old["stages"]]),
-            "truth": arrays[old["truth"]][:, None] == np.arange(len(leaves)),
-            "folds": arrays[old["folds"]],
-        },
+        "held_out": replace(HeldOut.of(scores, novelty, truth), folds=arrays[old["folds"]]),
         "sample": {name: arrays[rows] for name, rows in old["sample"].items()},
         "sample_truth": arrays[old["sample_truth"]],
     }
@@ -173,8 +209,30 @@ def _from_format_1(old: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> dic
         "costs": {name: arrays[old[name]] for name in ("miss", "false_alarm")},
         "priors": arrays[old["shares"]],
         "policy": Policy.from_dict(old["policy"]),
-        "forecast": old["forecast"],
+        "forecast": _forecast_from_format_1(old["forecast"]),
     }
+
+
+def _forecast_from_format_1(old: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had random folds only, and a standard error for an interval."""
+    reach, curve = 1.96 * old["cost_error"], old["curve"]
+    added = {
+        "cost_low": max(old["cost"] - reach, 0),
+        "cost_high": old["cost"] + reach,
+        "dropped": None,
+        "targets": [],
+    }
+    unknown = dict.fromkeys(("cost", "cost_low", "cost_high", "cost_error", "accuracy", "withheld"))
+    return (
+        old
+        | added
+        | {
+            "new_scenes": old | added | unknown | {"items": 0, "leaves": {}},
+            "tuned_on": None,
+            "curve": [point | {"skips": ["inf"] * len(point["cutoffs"])} for point in curve],
+            "free_price": max([old["price"], *(point["price"] for point in curve[:-1])]),
+        }
+    )
 
 
 _MIGRATIONS: dict[int, Callable[[dict[str, Any], Mapping[str, np.ndarray]], dict[str, Any]]] = {

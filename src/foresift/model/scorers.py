@@ -1,6 +1,6 @@
 """The things that score an item's views. A stage has one or more, and its calibration blends them.
 
-A stage's scores have one column for each node of the tree, then one for each leaf. Each scorer fills some.
+A stage's scores have one column for each node of the tree, then blocks of one for each leaf. Each scorer fills some.
 """
 
 from __future__ import annotations
@@ -12,12 +12,15 @@ from typing import TypeAlias
 import numpy as np
 
 from foresift.svm.scorer import Scorer as KernelScorer
+from foresift.svm.scorer import snap
 from foresift.views.columns import SCORES
 
 Views: TypeAlias = Mapping[str, np.ndarray]
 """Each view's features by name, as (items, columns)."""
 
 TINY = 1e-7
+WORDS = "words"
+"""The name of the distance that a `WordScorer` gives."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,4 +83,32 @@ class ExternalScorer:
         )
 
 
-Scorer: TypeAlias = SvmScorer | ExternalScorer
+@dataclass(frozen=True, eq=False)
+class WordScorer:
+    """Scores an embedding of the picture, the one `view`, against embeddings of the leaves' words.
+
+    `texts` are those embeddings, and `weights` and `offsets` the logits' form once adapted to the user's pictures.
+    Both matrices are (leaves, width), on the grid of `snap`, so a row gets the same bits in any batch.
+    """
+
+    columns: np.ndarray
+    view: str
+    texts: np.ndarray
+    weights: np.ndarray
+    offsets: np.ndarray
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        return (self.view,)
+
+    def score(self, features: Views) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The distance is the cosine distance to the nearest leaf's words."""
+        rows = snap(features[self.view])
+        return rows @ self.weights.T + self.offsets, {WORDS: 1 - (rows @ self.texts.T).max(axis=1)}
+
+    def select(self, places: Sequence[int]) -> WordScorer:
+        own = list(places)
+        return replace(self, columns=self.columns[own], weights=self.weights[own], offsets=self.offsets[own])
+
+
+Scorer: TypeAlias = SvmScorer | ExternalScorer | WordScorer

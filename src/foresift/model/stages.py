@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from enum import IntEnum
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
 from foresift.model.calibration import Calibration
-from foresift.model.scorers import Scorer, Views
+from foresift.model.scorers import WORDS, Scorer, Views
 from foresift.sources.kinds import Reading
 from foresift.tree import BinaryTree, Concept
 from foresift.views.catalogue import restore_view, store_view
@@ -23,10 +24,14 @@ class Novelty:
     """How unlike the training items an item is: the largest of some weighted sums of its views' distances.
 
     Each entry of `weights` is one such sum. A view's distance counts as no less than its entry in `floors`.
+    The leaves numbered in `described` have too few examples to measure from. An item whose words suggest one of
+    them is judged by its distance from the words, which `word_scale` (a slope and an offset) brings to this scale.
     """
 
     weights: tuple[dict[str, float], ...]
     floors: dict[str, float]
+    described: tuple[int, ...] = ()
+    word_scale: tuple[float, float] = (0.0, 0.0)
 
     def score(self, distances: Mapping[str, np.ndarray], count: int) -> np.ndarray:
         """The novelty scores of `count` items; zero where there is no view to judge by."""
@@ -44,8 +49,8 @@ class Novelty:
 class Stage:
     """The scorers on the views up to one price. Where two fill the same column, the later one counts.
 
-    `price` is what an item has cost once it leaves here, as a share of the price of all views. `weights` gives
-    each view's part of the SVMs' kernel, by graph.
+    `price` is what an item has cost once it has passed every stage up to this one, as a share of the price of all
+    views. `weights` gives each view's part of the SVMs' kernel, by graph.
     """
 
     price: float
@@ -67,34 +72,101 @@ class Stage:
         for scorer in self.scorers:
             scores[:, scorer.columns], own = scorer.score(features)
             distances |= own
-        return scores, self.novelty.score(distances, count)
+        return scores, self.novelty_of(scores, distances)
+
+    def novelty_of(self, scores: np.ndarray, distances: Mapping[str, np.ndarray]) -> np.ndarray:
+        novelty = self.novelty.score(distances, len(scores))
+        if not self.novelty.described:
+            return novelty
+        (slope, offset), suggested = (
+            self.novelty.word_scale,
+            self.calibration.blocks(scores)[-1].argmax(axis=1),
+        )
+        by_words = np.maximum(slope * distances[WORDS].astype(np.float64) + offset, 0)
+        return np.where(np.isin(suggested, self.novelty.described), by_words, novelty)
+
+
+class Origin(IntEnum):
+    """Where a held-out row comes from. Only the first two have a truth that anyone gave."""
+
+    RANDOM = 0
+    """A labelled item, scored without its random fold: it stands for items like the training items."""
+    SCENE = 1
+    """A labelled item, scored without its whole site or scene."""
+    UNLABELLED = 2
+    """An unlabelled training item, with the last stage's guess for a truth."""
+    STREAM = 3
+    """An item of the stream that the model was tuned on, with such a guess too."""
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """Labelled items, as scored by classifiers that had not seen them.
+    """Items as scored by classifiers that had not seen them. Each array has one entry per row.
 
-    `scores` holds one (items, columns) array per stage, `novelty` is (items, stages), `truth` marks each item's
-    leaves (items, leaves), and `folds` numbers the parts for cross-validation.
+    `scores` holds one (rows, columns) array per stage, `novelty` is (rows, stages), and `truth` marks each row's
+    leaves (rows, leaves). `rows` are the items' places in the training set, `folds` numbers the parts for
+    cross-validation, and `units` the independent pieces of evidence. `weights` make a clip count as one example,
+    and `emphasis` makes the rows resemble a stream.
     """
 
     scores: tuple[np.ndarray, ...]
     novelty: np.ndarray
     truth: np.ndarray
+    rows: np.ndarray
     folds: np.ndarray
+    units: np.ndarray
+    weights: np.ndarray
+    emphasis: np.ndarray
+    origin: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        scores: Sequence[np.ndarray],
+        novelty: np.ndarray,
+        truth: np.ndarray,
+        origin: Origin = Origin.RANDOM,
+    ) -> HeldOut:
+        """Rows that are independent and of equal weight."""
+        rows, ones = np.arange(len(truth)), np.ones(len(truth))
+        return cls(
+            tuple(scores), novelty, truth, rows, rows % 5, rows, ones, ones, np.full(len(rows), origin.value)
+        )
+
+    @property
+    def measured(self) -> np.ndarray:
+        return self.origin <= Origin.SCENE
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    def __getitem__(self, rows: np.ndarray) -> HeldOut:
+        arrays = (getattr(self, field.name)[rows] for field in fields(self)[1:])
+        return HeldOut(tuple(scores[rows] for scores in self.scores), *arrays)
+
+    def __add__(self, other: HeldOut) -> HeldOut:
+        arrays = (
+            np.concatenate([getattr(each, field.name) for each in (self, other)])
+            for field in fields(self)[1:]
+        )
+        return HeldOut(tuple(map(np.concatenate, zip(self.scores, other.scores, strict=True))), *arrays)
 
 
 @dataclass(frozen=True, eq=False)
 class Trained:
     """`leaves` are the concepts of the tree's leaves, and `counts` their numbers of training examples.
 
-    `sample` keeps some training rows of the dearest views, with `sample_truth`, for the report's flat baseline.
-    `columns` is the order of the training table, and `window` the seconds of sound in an item.
+    `prices` gives each view's share of `full_price`, the milliseconds that all views take together. `sample` keeps
+    some training rows of the dearest views, with `sample_truth`, for the report's flat baseline. `columns` is the
+    order of the training table. `window` and `hop` are the seconds of sound in an item, and between two items.
+    `scenes` says what the scene folds hold out.
     """
 
     tree: BinaryTree
     leaves: tuple[Concept, ...]
     views: tuple[Annotated[View, PlainValidator(restore_view), PlainSerializer(store_view)], ...]
+    prices: dict[str, float]
+    full_price: float
     stages: tuple[Stage, ...]
     counts: np.ndarray
     held_out: HeldOut
@@ -103,13 +175,35 @@ class Trained:
     columns: tuple[str, ...]
     window: float
     seed: int
+    hop: float | None = None
+    scenes: Literal["groups", "cameras", "clusters"] | None = None
 
     @cached_property
     def reading(self) -> Reading:
-        return Reading(self.views[0].kind, max(view.size for view in self.views), self.window)
+        return Reading(self.views[0].kind, max(view.size for view in self.views), self.window, hop=self.hop)
+
+    @property
+    def several(self) -> bool:
+        """Whether an item can truly have several leaves."""
+        return self.stages[-1].calibration.presence is not None
+
+    @cached_property
+    def priors(self) -> np.ndarray:
+        """The leaves' shares that the calibration assumes. A leaf given by words is as common as the others' mean."""
+        counts = np.where(
+            self.counts > 0, self.counts, self.counts.sum() / max(np.count_nonzero(self.counts), 1) or 1
+        )
+        return counts / counts.sum()
 
     def views_of(self, stage: Stage) -> list[View]:
         return [view for view in self.views if view.name in stage.views]
+
+    @cached_property
+    def path_prices(self) -> np.ndarray:
+        """The price of visiting each set of stages, where stage `n` is bit `n` of the index."""
+        used = np.array([[name in stage.views for name in self.prices] for stage in self.stages])
+        visits = np.arange(2 ** len(used))[:, None] >> np.arange(len(used)) & 1
+        return np.minimum((visits @ used > 0) @ np.array(list(self.prices.values())), 1.0)
 
     @cached_property
     def inner_concepts(self) -> dict[Concept, np.ndarray]:
@@ -119,3 +213,21 @@ class Trained:
             for depth in range(1, len(leaf)):
                 below.setdefault(leaf[:depth], []).append(number)
         return {concept: np.array(numbers) for concept, numbers in below.items()}
+
+    def inner_probabilities(self, probabilities: np.ndarray) -> np.ndarray:
+        """The probability of any leaf below each inner concept: (items, leaves) to (items, inner concepts)."""
+        if not self.inner_concepts:
+            return probabilities[:, :0]
+        members, starts = self._members
+        return self.any_of(probabilities, lambda values: np.add.reduceat(values[:, members], starts, axis=1))
+
+    def any_of(self, probabilities: np.ndarray, total: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The probability of any leaf in each of the sets that `total` sums over."""
+        if not self.several:
+            return total(probabilities)
+        return -np.expm1(total(np.log1p(-np.minimum(probabilities, 1 - 1e-12))))
+
+    @cached_property
+    def _members(self) -> tuple[np.ndarray, np.ndarray]:
+        sets = list(self.inner_concepts.values())
+        return np.concatenate(sets), np.cumsum([0, *map(len, sets[:-1])])

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from foresift.model.decision import Beliefs, Policy, decide
 from foresift.model.stages import Trained
 from foresift.sources.item import WHOLE, Item, Part
-from foresift.tree import BinaryTree, Concept, Costs
+from foresift.tree import BinaryTree, Costs
 
-LIKELY_ENOUGH = 0.8
-"""The probability at which an inner concept is named for an item that got no label."""
+Status = Literal["labelled", "ignored", "unsure", "unfamiliar", "error"]
+"""What became of an item. Only an `ignored` one is safe to discard."""
 SHOWN_SCORES = 5
 
 
@@ -23,19 +23,24 @@ class Trace:
     """What lay behind a verdict, for metrics, evaluation and drift. It is never written to a sink.
 
     `probabilities` has one entry per leaf and `passed` one per gate. `price` is the compute spent, as a share of
-    the price of all views. For an audited item, `scores` and `novelty` hold one entry for each stage.
+    the price of all views. `expected_cost` is what the model itself expects its labels to cost. For an audited
+    item, `scores` and `novelty` hold one entry for each stage.
     """
 
     probabilities: np.ndarray
     passed: np.ndarray
     price: float
+    expected_cost: float = 0.0
     scores: tuple[np.ndarray, ...] = ()
     novelty: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """One item's labels. `stage` counts from 1, and is None for an error."""
+    """One item's labels. `stage` counts from 1, and is None for an error.
+
+    `levels` holds the probability of each concept on the path to the likeliest leaf.
+    """
 
     id: str
     labels: list[str] = field(default_factory=list)
@@ -45,6 +50,8 @@ class Verdict:
     unfamiliar: bool = False
     error: str | None = None
     part: Part = WHOLE
+    ignored: bool = False
+    levels: dict[str, float] = field(default_factory=dict)
     version: int | None = None
     explanation: list[dict[str, Any]] | None = None
     trace: Trace | None = field(default=None, compare=False, repr=False)
@@ -52,6 +59,14 @@ class Verdict:
     @classmethod
     def failed(cls, item: Item, error: str) -> Verdict:
         return cls(item.id, part=item.part, error=error)
+
+    @property
+    def status(self) -> Status:
+        if self.error is not None:
+            return "error"
+        if self.unfamiliar:
+            return "unfamiliar"
+        return "labelled" if self.labels else "ignored" if self.ignored else "unsure"
 
     @property
     def time(self) -> float | None:
@@ -76,6 +91,8 @@ class Verdict:
             "stage": self.stage,
             "unfamiliar": self.unfamiliar,
             "error": self.error,
+            "status": self.status,
+            "levels": self.levels,
         }
         if self.version is not None:
             record["version"] = self.version
@@ -88,13 +105,21 @@ class Verdict:
         """Undo `to_dict`."""
         fields = dict(record)
         time, end, box = (fields.pop(name, None) for name in ("time", "end", "box"))
-        return cls(**fields, part=Part(time, end, box and tuple(box)))
+        ignored = fields.pop("status", None) == "ignored"
+        return cls(**fields, ignored=ignored, part=Part(time, end, box and tuple(box)))
 
 
 def write_verdicts(
-    trained: Trained, costs: Costs, policy: Policy, items: Sequence[Item], beliefs: Beliefs, *, explain: bool
+    trained: Trained,
+    costs: Costs,
+    policy: Policy,
+    items: Sequence[Item],
+    beliefs: Beliefs,
+    *,
+    explain: bool,
+    prices: np.ndarray | None = None,
 ) -> list[Verdict]:
-    """Decide on items at the stage where they leave, and put the outcome into words."""
+    """Decide on items at the stage where they leave, and put the outcome into words. `prices` is what each has cost."""
     tree, probabilities, decided = (
         trained.tree,
         beliefs.probabilities,
@@ -103,13 +128,15 @@ def write_verdicts(
     ranks = np.argsort(-probabilities, axis=1, kind="stable")
     shown = np.take_along_axis(decided.labels, ranks, axis=1)
     shown[:, :SHOWN_SCORES] = True
+    prices = np.array([stage.price for stage in trained.stages])[beliefs.stages] if prices is None else prices
+    expected = costs.expected_for(decided.labels, probabilities)
+    concepts, levels = list(trained.inner_concepts), _levels(trained, probabilities)
     verdicts = []
     for row, item in enumerate(items):
         order, labels, unfamiliar = ranks[row, shown[row]], decided.labels[row], bool(decided.unfamiliar[row])
         given = order[labels[order]].tolist()
-        concept = trained.leaves[given[0]] if given else None
-        if not (given or unfamiliar):
-            concept = _roll_up(trained, probabilities[row] * costs.wanted)
+        named = (concepts[place] for place in np.flatnonzero(decided.named[row]))
+        concept = trained.leaves[given[0]] if given else max(named, key=len, default=None)
         explanation = None
         if explain and unfamiliar:
             explanation = [_step("unfamiliar", beliefs.novelty[row], decided.limits[row], False, _UNFAMILIAR)]
@@ -125,17 +152,25 @@ def write_verdicts(
             stage=int(beliefs.stages[row]) + 1,
             unfamiliar=unfamiliar,
             part=item.part,
+            ignored=bool(decided.ignored[row]),
+            levels=levels[row],
             explanation=explanation,
-            trace=Trace(probabilities[row], decided.passed[row], trained.stages[beliefs.stages[row]].price),
+            trace=Trace(probabilities[row], decided.passed[row], float(prices[row]), float(expected[row])),
         )
         verdicts.append(verdict)
     return verdicts
 
 
-def _roll_up(trained: Trained, wanted: np.ndarray) -> Concept | None:
-    """The most specific inner concept whose wanted leaves are together likely enough."""
-    likely = (each for each, below in trained.inner_concepts.items() if wanted[below].sum() >= LIKELY_ENOUGH)
-    return max(likely, key=len, default=None)
+def _levels(trained: Trained, probabilities: np.ndarray) -> list[dict[str, float]]:
+    """For each item, the probability of each concept on the path to its likeliest leaf."""
+    places = {concept: place for place, concept in enumerate(trained.inner_concepts)}
+    inner, levels = trained.inner_probabilities(probabilities), []
+    for row, number in enumerate(probabilities.argmax(axis=1).tolist()):
+        leaf = trained.leaves[number]
+        path = {leaf[:depth]: inner[row, places[leaf[:depth]]] for depth in range(1, len(leaf))}
+        path[leaf] = probabilities[row, number]
+        levels.append({"/".join(concept): round(float(value), 6) for concept, value in path.items()})
+    return levels
 
 
 _UNFAMILIAR = "stopped before the first gate: its distance from the training items is above the limit"

@@ -15,7 +15,6 @@ from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from foresift.errors import UsageError
-from foresift.sources.tables.text import find_encoding
 from foresift.tree.taxonomy import MAX_DEPTH, fold
 
 MAX_BYTES = 1_000_000
@@ -44,6 +43,8 @@ class Origin:
 
 def read_document(path: str | os.PathLike[str]) -> tuple[Any, Origin]:
     """Read one YAML file."""
+    from charset_normalizer import from_bytes
+
     try:
         with Path(path).open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -52,13 +53,13 @@ def read_document(path: str | os.PathLike[str]) -> tuple[Any, Origin]:
     if len(content) > MAX_BYTES:
         raise UsageError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a project file.")
     origin = Origin(os.fspath(path))
-    encoding = find_encoding(content)
-    if encoding is None:
+    text = from_bytes(content, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"]).best()
+    if text is None:
         raise UsageError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = _MAX_NESTING
     try:
-        root = yaml.compose(content.decode(encoding).replace("\N{NO-BREAK SPACE}", " "))
+        root = yaml.compose(str(text).replace("\N{NO-BREAK SPACE}", " "))
     except MaxDepthExceededError:
         raise UsageError(f"{path} is nested more than {MAX_DEPTH} levels deep, the limit.") from None
     except (YAMLError, ValueError, AssertionError, OverflowError) as error:

@@ -1,4 +1,4 @@
-"""What a project's costs, shares and targets mean for the leaves of a tree."""
+"""What a project's settings mean for the leaves of a tree, and for the views."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from foresift.errors import UsageError
+from foresift.errors import UsageError, suggest
 from foresift.project.schema import Project
 from foresift.tree import Concept, Costs, Taxonomy
 from foresift.tree.taxonomy import fold
 from foresift.tuning.targets import Target
+from foresift.views.view import View
 
 T = TypeVar("T")
 
@@ -100,3 +101,31 @@ def leaf_targets(
         if rule.recall is not None:
             targets.append(Target(name, covered, "recall", rule.recall, rule.confidence))
     return targets
+
+
+def leaf_descriptions(project: Project, taxonomy: Taxonomy) -> dict[Concept, list[str]]:
+    """The words that the project gives for concepts, in place of their names."""
+    return _by_concept(project, "descriptions", project.descriptions, taxonomy)
+
+
+def priced_views(name: str, views: Sequence[View], project: Project) -> list[View]:
+    """The views that a key of `prices` stands for: one, or a family."""
+    if named := [view for view in views if fold(name) in (fold(view.name), fold(view.family))]:
+        return named
+    nearest = suggest(name, (view.name for view in views))
+    raise UsageError(f"{project.origin.place('prices', name)}: no view has that name.{nearest}")
+
+
+def view_prices(views: Sequence[View], project: Project) -> dict[str, float]:
+    """Each view's price. One in the project replaces that of a view, or is divided among a family."""
+    prices = {view.name: view.price for view in views}
+    for name, price in project.prices.items():
+        named = priced_views(name, views, project)
+        prices |= {view.name: price / len(named) for view in named}
+    return prices
+
+
+def price_shares(prices: Mapping[str, float]) -> dict[str, float]:
+    """Each price as a share of their sum. Views that cost nothing have equal shares."""
+    total = sum(prices.values())
+    return {name: price / total if total else 1 / len(prices) for name, price in prices.items()}

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -11,8 +12,10 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     PrivateAttr,
     ValidationError,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -20,6 +23,7 @@ from pydantic_core import PydanticCustomError
 
 from foresift.errors import UsageError, suggest
 from foresift.project.document import Origin, read_document
+from foresift.sources.layout import MIN_CONFIDENCE, Layout
 from foresift.tree.taxonomy import MAX_DEPTH, Concept, Taxonomy, fold, split_label
 
 MAX_AMOUNT = 1e12
@@ -36,6 +40,25 @@ def _percent(value: Any) -> Any:
 Amount = Annotated[float, Field(ge=0, le=MAX_AMOUNT), BeforeValidator(_percent)]
 Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_percent)]
 Probability = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_percent)]
+
+
+def _budget(value: Any, check: Callable[[Any], float]) -> float | str:
+    """A share stays a number, and a time becomes text such as `40ms`."""
+    time = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(ms|s)", fold(value)) if isinstance(value, str) else None
+    if time and float(time[1]):
+        return f"{float(time[1]) * (1000 if time[2] == 's' else 1):g}ms"
+    try:
+        return check(value)
+    except ValidationError:
+        raise ValueError(
+            f"expected a share above 0 and up to 1, or a time such as 40ms, not {value!r:.60}"
+        ) from None
+
+
+Budget = Annotated[Share, WrapValidator(_budget), PlainSerializer(lambda budget: budget)]
+Texts = Annotated[
+    list[str], BeforeValidator(lambda texts: texts if isinstance(texts, list | tuple) else [texts])
+]
 
 
 class _Section(BaseModel):
@@ -99,7 +122,7 @@ class Project(_Section):
     shares: dict[str, Amount] = {}
     views: list[str] | None = Field(None, min_length=1)
     prices: dict[str, Amount] = {}
-    budget: Share | None = None
+    budget: Budget | None = None
     scoring: Annotated[Literal["joint", "local"], BeforeValidator(_word)] = "joint"
     strategy: Annotated[
         Literal["auto", "myopic", "foresighted", "centralized", "exact"], BeforeValidator(_word)
@@ -108,6 +131,13 @@ class Project(_Section):
     capacities: dict[str, Share] = {}
     unfamiliar: bool = True
     one_label: bool = False
+    several_labels: bool | None = None
+    context: str = "a photo"
+    descriptions: dict[str, Texts] = {}
+    columns: dict[str, str] = {}
+    folders: str | None = None
+    keywords: bool = False
+    min_confidence: Annotated[float, Field(ge=0, le=1), BeforeValidator(_percent)] = MIN_CONFIDENCE
 
     _origin: Origin = PrivateAttr(default_factory=Origin)
 
@@ -125,10 +155,12 @@ class Project(_Section):
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
-        if self.one_label and self.targets:
-            raise ValueError("one_label drops labels that the targets count on. Keep one of the two")
         if self.coalitions and self.strategy != "foresighted":
             raise ValueError(f"coalitions need 'strategy: foresighted', not {self.strategy!r}")
+        try:
+            _ = self.layout
+        except UsageError as error:
+            raise ValueError(str(error)) from None
         return self
 
     @property
@@ -140,6 +172,19 @@ class Project(_Section):
     def taxonomy(self) -> Taxonomy | None:
         """The declared taxonomy, if there is one."""
         return Taxonomy(tuple(_paths(self.concepts, ()))) if self.concepts else None
+
+    @property
+    def layout(self) -> Layout:
+        """What the project says of how its folders and tables are laid out."""
+        return Layout(
+            self.columns, self.folders, self.keywords, self.several_labels, self.taxonomy, self.min_confidence
+        )
+
+    def budget_share(self, full_price: float) -> float | None:
+        """The budget as a share of `full_price`, the milliseconds of all views; None if it caps nothing."""
+        budget: float | str = self.budget or 1.0
+        share = float(budget.removesuffix("ms")) / (full_price or 1e-9) if isinstance(budget, str) else budget
+        return share if share < 1 else None
 
     def to_dict(self) -> dict[str, Any]:
         """The project as plain data, without the keys that are at their defaults."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from foresift.tree import Concept, Taxonomy
 
 _SETTINGS = """
 # What mistakes cost. A concept hands its costs down, and the nearest statement wins.
-# `foresift tune` applies a change to any key below, but `views`, without training again.
+# `foresift tune` applies a change to any key below, but `context`, `descriptions` and `views`, with no data.
 costs:
   default: {{miss: 1, false_alarm: 1}}
   # {first}: {{miss: 10}}    # missing one is ten times as bad as a false alarm
@@ -25,11 +26,17 @@ costs:
 # shares:
 #   {last}: 0.8
 
+# Pictures are also matched against words, so a concept needs no examples. Say what all the pictures are, and
+# describe any concept whose name does not say what it looks like.
+# context: a camera trap photo
+# descriptions:
+#   {last}: an empty forest with no animal
+
 # The features to learn from.
 # views: [{views}]
 
 # A cap on the mean compute per item, as a share of computing every view.
-# budget: 0.45
+# budget: 0.45    # or a time, such as 40ms
 
 # scoring: joint    # or local
 # strategy: auto    # or myopic, foresighted, centralized, exact
@@ -45,8 +52,13 @@ def _quoted(name: str) -> str:
     return json.dumps(name, ensure_ascii=not name.isprintable())
 
 
-def project_template(taxonomy: Taxonomy, counts: Counter[Concept], views: Sequence[str]) -> str:
-    """Write a project file for a taxonomy, with the number of examples beside each concept."""
+def project_template(
+    taxonomy: Taxonomy, counts: Counter[Concept], views: Sequence[str], layout: Mapping[str, Any]
+) -> str:
+    """Write a project file for a taxonomy, with the number of examples beside each concept.
+
+    `layout` holds the keys that say how the data was read.
+    """
     lines = [
         "# The taxonomy. Nest concepts to any depth; the data's labels are matched by name.",
         "concepts:",
@@ -54,6 +66,7 @@ def project_template(taxonomy: Taxonomy, counts: Counter[Concept], views: Sequen
     for concept in taxonomy.concepts:
         count = f"    # {counts[concept]:,} labelled" if counts[concept] else ""
         lines.append(f"{'  ' * len(concept)}{_quoted(concept[-1])}:{count}")
+    lines += [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in layout.items()]
     first, last = (_quoted(taxonomy.name(taxonomy.leaves[index])) for index in (0, -1))
     return (
         "\n".join(lines)

@@ -284,4 +284,4 @@ class MultiplexSVC(ClassifierMixin, BaseEstimator):
         ]
         if self.view_shares == "equal":
             return kernels, np.full(len(raws), 1 / len(raws))
-        return kernels, selector.shares(kernels, raws, [str(number) for number in range(len(raws))])
+        return kernels, selector.view_weights(kernels, raws, [str(number) for number in range(len(raws))])

@@ -253,6 +253,3 @@ def assemble(
     )
     groups = np.pad(classes, unlabelled, constant_values=-1)
     return build(replace(settings, placement=Placement.weighted(groups, difficulty, count, settings.seed)))
-
-
-Plan, View = SolverSettings, ScaledView  # Until tasks.py has switched.

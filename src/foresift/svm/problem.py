@@ -155,6 +155,3 @@ def _mean_of_power(values: np.ndarray, priors: np.ndarray, power: float) -> floa
     if largest == 0 or power == np.inf:
         return largest
     return largest * float(priors @ (values / largest) ** power) ** (1 / power)
-
-
-Problem = SVMProblem  # Until tasks.py has switched.

@@ -32,10 +32,11 @@ class KernelSelector:
     """Measures the held-out loss of kernels on a sample of the labelled rows."""
 
     def __init__(self, classes: np.ndarray, folds: np.ndarray, seed: int) -> None:
-        rows = _sample(classes, folds, np.random.default_rng(seed))
-        self._rows = rows[np.argsort(folds[rows], kind="stable")]
-        edges = [*np.unique(folds[self._rows], return_index=True)[1], len(rows)]
-        self._folds = [slice(edges[number], edges[number + 1]) for number in range(len(edges) - 1)]
+        """`folds` numbers each row's fold (rows,), or its folds under several foldings (foldings, rows)."""
+        foldings = np.atleast_2d(folds)
+        self._rows = rows = _sample(classes, foldings, np.random.default_rng(seed))
+        self._folds = [np.flatnonzero(own == fold) for own in foldings[:, rows] for fold in np.unique(own)]
+        self._foldings = len(foldings)
         labels, numbers = np.unique(classes[self._rows], return_inverse=True)
         self._truth = np.eye(len(labels))[numbers]
         self._grams: dict[Kernel, np.ndarray] = {}
@@ -61,7 +62,7 @@ class KernelSelector:
         gain = self._loss(self._gram(kernel, raw)) - self._loss(self._gram(unscaled, raw))
         return unscaled if gain > _SLIGHT else kernel
 
-    def shares(
+    def view_weights(
         self, kernels: Sequence[Kernel], raws: Sequence[np.ndarray], families: Sequence[str]
     ) -> np.ndarray:
         """Return each view's share, summing to 1. The views of a family get equal shares, or none."""
@@ -78,7 +79,7 @@ class KernelSelector:
             return members[0]
         return self._balance([_mix(grams, row) for row in members]) @ members
 
-    def cost(
+    def choose_C(
         self,
         kernels: Sequence[Kernel],
         raws: Sequence[np.ndarray],
@@ -150,25 +151,31 @@ class KernelSelector:
         prior = self._truth.mean(axis=0)
         targets = (self._truth - prior).astype(np.float32)
         duals = inverse @ targets
-        factors = [(fold, cho_factor(inverse[fold, fold], check_finite=False)) for fold in self._folds]
-        residuals = np.vstack(
-            [cho_solve(factor, duals[fold], check_finite=False) for fold, factor in factors]
-        )
-        loss, slopes = softmax_loss(targets - residuals, np.log(prior), self._truth)
-        slopes = slopes.astype(np.float32)
-        left = [
-            inverse[:, fold] @ cho_solve(factor, slopes[fold], check_finite=False) for fold, factor in factors
+        factors = [cho_factor(inverse[np.ix_(fold, fold)], check_finite=False) for fold in self._folds]
+        residuals = [
+            cho_solve(own, duals[fold], check_finite=False)
+            for fold, own in zip(self._folds, factors, strict=True)
         ]
-        right = [duals - inverse[:, fold] @ residuals[fold] for fold in self._folds]
-        return loss, np.hstack(left), np.hstack(right)
+        order = np.concatenate(self._folds)
+        loss, slopes = softmax_loss(targets[order] - np.vstack(residuals), np.log(prior), self._truth[order])
+        parts = np.split(
+            slopes.astype(np.float32) / self._foldings, np.cumsum([len(fold) for fold in self._folds])
+        )
+        left, right = [], []
+        for fold, factor, own, slope in zip(self._folds, factors, residuals, parts, strict=False):
+            left.append(inverse[fold].T @ cho_solve(factor, slope, check_finite=False))
+            right.append(duals - inverse[fold].T @ own)
+        return loss / self._foldings, np.hstack(left), np.hstack(right)
 
 
 def _sample(classes: np.ndarray, folds: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Draw rows evenly from some of the classes that lie in more than one fold."""
+    """Draw rows evenly from some of the classes that lie in more than one fold of each folding."""
     groups = [
         np.flatnonzero(classes == label) for label in random.permutation(np.unique(classes[classes >= 0]))
     ]
-    groups = [random.permutation(rows) for rows in groups if np.ptp(folds[rows])][:_SAMPLE_CLASSES]
+    groups = [random.permutation(rows) for rows in groups if np.ptp(folds[:, rows], axis=1).all()][
+        :_SAMPLE_CLASSES
+    ]
     if not groups:
         return np.zeros(0, np.intp)
     turns = np.concatenate([np.arange(len(rows)) for rows in groups])

@@ -13,15 +13,14 @@ from foresift.cores import usable_cores
 from foresift.errors import UsageError
 from foresift.svm import multiplex
 from foresift.svm.kernels import Kernel, row_blocks
-from foresift.svm.multiplex import Multiplex, Plan, Solver, View
-from foresift.svm.placement import Placement
-from foresift.svm.problem import Problem
+from foresift.svm.landmark import Placement
+from foresift.svm.multiplex import Multiplex, ScaledView, Solver, SolverSettings
+from foresift.svm.problem import MultiplexFit, SVMProblem
 from foresift.svm.scorer import Scorer, ViewScorer, mean_of_nearest, snap, squared_distances
-from foresift.svm.shares import KernelSelector, softmax_loss
-from foresift.svm.weighting import Weighted
+from foresift.svm.shares import KernelSelector
 
 # The first suits clean labels; overlapping classes and wrong labels calibrate better under the others.
-_COSTS = (1.5, 0.5, 0.15)
+_CHOICES_OF_C = (1.5, 0.5, 0.15)
 # Beyond these, a closer solution no longer lowers the held-out loss.
 _TOLERANCES = {"exact": 2e-3, "landmark": 5e-4}
 _MAX_THREADS = 5  # Each holds a fold's scores and duals.
@@ -44,12 +43,24 @@ class ViewData:
 
 
 @dataclass(frozen=True, eq=False)
+class Tasks:
+    """Binary tasks on the labelled rows."""
+
+    targets: np.ndarray  # (rows, tasks) of +1, -1, or 0 where the row takes no part
+    classes: np.ndarray  # (rows,) each row's leaf, or -1 if only an inner concept is known
+    weights: np.ndarray  # (rows,) how much each row counts, at most 1
+    folds: np.ndarray  # (foldings, rows) each row's fold under each way of cutting them
+
+
+@dataclass(frozen=True, eq=False)
 class FittedTasks:
     """One stage's SVMs."""
 
     scorer: Scorer
-    out_of_fold: np.ndarray  # (labelled rows, tasks) float32, each from SVMs that never saw the row's label
-    distances: dict[str, np.ndarray]  # per view of the scorer, against anchors outside the row's fold
+    out_of_fold: np.ndarray  # (foldings, rows, tasks) float32, each from SVMs that never saw the row's label
+    distances: dict[
+        str, np.ndarray
+    ]  # per view of the scorer (foldings, rows), to anchors outside the row's fold
     weights: dict[str, dict[str, float]]  # view -> graph -> part of the kernel; a dropped view has zeros
     solver: Solver
     converged: bool
@@ -57,10 +68,7 @@ class FittedTasks:
 
 def fit_tasks(
     views: Sequence[ViewData],
-    targets: np.ndarray,
-    classes: np.ndarray,
-    leaf_tasks: np.ndarray,
-    folds: np.ndarray,
+    tasks: Tasks,
     stages: Sequence[Sequence[int]],
     seed: int,
     advance: Callable[[float], None],
@@ -68,44 +76,29 @@ def fit_tasks(
 ) -> list[FittedTasks]:
     """Train every task once for each stage.
 
-    A stage whose out-of-fold loss is above that of the stage before it takes over that stage's SVMs.
-
     Args:
-        targets: (labelled rows, tasks) of +1, -1, or 0 where the row takes no part.
-        classes: each labelled row's leaf, or -1 if only an inner concept is known.
-        leaf_tasks: for each leaf, the column of its task against the rest.
-        folds: each labelled row's fold.
         stages: the indices of each stage's views.
         advance: told of progress, in parts that sum to 1.
         workers: the most threads to use. It changes no result.
     """
     _check_finite(views)
-    plan = _plan(len(views[0].features), len(targets), len(views), seed % 2**32)
+    plan = _plan(len(views[0].features), len(tasks.targets), len(views), seed % 2**32)
     # BLAS rounds differently on different numbers of threads, so threads take whole jobs instead.
     with threadpool_limits(1), ThreadPoolExecutor(min(workers or usable_cores(), _MAX_THREADS)) as pool:
-        kernels, choices = _choose(views, KernelSelector(classes, folds, plan.seed), stages, pool)
+        kernels, choices = _choose(views, KernelSelector(tasks.classes, tasks.folds, plan.seed), stages, pool)
         advance(_CHOOSING)
         used = sorted({number for choice in choices for number in choice.views})
-        built = pool.map(lambda number: _prepare(views[number], kernels[number], folds, plan), used)
+        built = pool.map(lambda number: _prepare(views[number], kernels[number], tasks.folds, plan), used)
         prepared = dict(zip(used, built, strict=True))
         advance(_BUILDING)
-        trainer = _Trainer(
-            targets.astype(np.int8),
-            classes,
-            folds,
-            plan,
-            pool,
-            lambda part: advance(part * _TRAINING / len(stages)),
-        )
-        results: list[FittedTasks] = []
+        trainer = _Trainer(tasks, plan, pool, lambda part: advance(part * _TRAINING / len(stages)))
+        by_views: dict[tuple[int, ...], FittedTasks] = {}  # A stage that drops what it adds repeats another.
+        results = []
         for stage, choice in zip(stages, choices, strict=True):
-            fitted = trainer.fit([prepared[number] for number in choice.views], choice)
-            if results and _leaf_loss(fitted, classes, leaf_tasks) > _leaf_loss(
-                results[-1], classes, leaf_tasks
-            ):
-                fitted = results[-1]
+            if (key := tuple(choice.views)) not in by_views:
+                by_views[key] = trainer.fit([prepared[number] for number in key], choice)
             zeros = {views[number].name: dict.fromkeys(plan.graphs, 0.0) for number in stage}
-            results.append(replace(fitted, weights=zeros | fitted.weights))
+            results.append(replace(by_views[key], weights=zeros | by_views[key].weights))
     return results
 
 
@@ -115,7 +108,7 @@ class _Choice:
 
     views: list[int]
     shares: np.ndarray
-    cost: float
+    C: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +116,7 @@ class _Prepared:
     """What all stages share of one view."""
 
     name: str
-    view: View
+    view: ScaledView
     distances: np.ndarray
 
 
@@ -131,19 +124,21 @@ class _Prepared:
 class _Trainer:
     """What all stages share of the tasks."""
 
-    targets: np.ndarray
-    classes: np.ndarray
-    folds: np.ndarray
-    plan: Plan
+    tasks: Tasks
+    plan: SolverSettings
     pool: Executor
     advance: Callable[[float], None]
 
     def fit(self, parts: Sequence[_Prepared], choice: _Choice) -> FittedTasks:
         machine = Multiplex(
-            [part.view for part in parts], choice.shares, self.classes, self.plan, self.pool.map
+            [part.view for part in parts], choice.shares, self.tasks.classes, self.plan, self.pool.map
         )
-        costs = np.full(len(self.targets), choice.cost)
-        problem = Problem(self.targets, costs, tolerance=_TOLERANCES[self.plan.solver], seed=self.plan.seed)
+        problem = SVMProblem(
+            self.tasks.targets.astype(np.int8),
+            choice.C * self.tasks.weights,
+            tolerance=_TOLERANCES[self.plan.solver],
+            seed=self.plan.seed,
+        )
         fitted = machine.fit(problem, p=2.0)
         self.advance(0.5)
         out_of_fold, converged = self._out_of_fold(machine, problem, fitted)
@@ -152,19 +147,28 @@ class _Trainer:
         scorer = _scorer(parts, *machine.collapse(fitted))
         return FittedTasks(scorer, out_of_fold, distances, weights, self.plan.solver, converged)
 
-    def _out_of_fold(self, machine: Multiplex, problem: Problem, fitted: Weighted) -> tuple[np.ndarray, bool]:
+    def _out_of_fold(
+        self, machine: Multiplex, problem: SVMProblem, fitted: MultiplexFit
+    ) -> tuple[np.ndarray, bool]:
         def score(held_out: np.ndarray) -> tuple[np.ndarray, bool]:
             solution = machine.refit_without(held_out, problem, fitted)
             return solution.scores[held_out], solution.converged
 
-        masks = [self.folds == fold for fold in np.unique(self.folds)]
-        out_of_fold = np.empty(self.targets.shape, np.float32)
+        masks = _fold_masks(self.tasks.folds)
+        out_of_fold = np.empty((len(self.tasks.folds), *self.tasks.targets.shape), np.float32)
         converged = fitted.converged
-        for held_out, (scores, done) in zip(masks, self.pool.map(score, masks), strict=True):
-            out_of_fold[held_out] = scores
+        for (folding, held_out), (scores, done) in zip(
+            masks, self.pool.map(score, [mask for _, mask in masks]), strict=True
+        ):
+            out_of_fold[folding, held_out] = scores
             converged &= done
             self.advance(0.5 / len(masks))
         return out_of_fold, converged
+
+
+def _fold_masks(folds: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Each fold of each folding, as the folding's number and a mask of rows."""
+    return [(folding, own == fold) for folding, own in enumerate(folds) for fold in np.unique(own)]
 
 
 def _check_finite(views: Sequence[ViewData]) -> None:
@@ -177,11 +181,11 @@ def _check_finite(views: Sequence[ViewData]) -> None:
             )
 
 
-def _plan(rows: int, labelled: int, views: int, seed: int) -> Plan:
+def _plan(rows: int, labelled: int, views: int, seed: int) -> SolverSettings:
     graphs = multiplex.default_graphs(labelled, rows - labelled, views)
     solver = multiplex.choose_solver("auto", rows, labelled, views, graphs)
     placement = Placement.uniform(rows, multiplex.default_landmarks(views), seed)
-    return Plan(solver, graphs, multiplex.default_strength(rows - labelled), placement, seed)
+    return SolverSettings(solver, graphs, multiplex.default_strength(rows - labelled), placement, seed)
 
 
 def _choose(
@@ -194,33 +198,27 @@ def _choose(
 
     def choose(stage: Sequence[int]) -> _Choice:
         own, raws = [kernels[number] for number in stage], [views[number].features for number in stage]
-        shares = selector.shares(own, raws, [views[number].family for number in stage])
+        shares = selector.view_weights(own, raws, [views[number].family for number in stage])
         kept = np.array(stage)[shares > 0].tolist()
-        return _Choice(kept, shares[shares > 0], selector.cost(own, raws, shares, _COSTS))
+        return _Choice(kept, shares[shares > 0], selector.choose_C(own, raws, shares, _CHOICES_OF_C))
 
     return kernels, list(pool.map(choose, stages))
 
 
-def _prepare(data: ViewData, kernel: Kernel, folds: np.ndarray, plan: Plan) -> _Prepared:
+def _prepare(data: ViewData, kernel: Kernel, folds: np.ndarray, plan: SolverSettings) -> _Prepared:
     rows = np.empty(data.features.shape, np.float32)
     for block in row_blocks(len(rows)):
         rows[block] = snap(kernel.scaled(data.features[block], np.float64))
-    view = View.build(kernel, rows, len(folds), plan)
-    distances = np.zeros(len(folds), np.float32)
-    unlabelled = np.ones(len(rows) - len(folds), bool)  # They may be near-copies, which a new item lacks.
-    for fold in np.unique(folds):
-        members = np.flatnonzero(folds == fold)
-        anchors = view.space.anchors_without(np.r_[folds == fold, unlabelled])
+    labelled = folds.shape[1]
+    view, distances = ScaledView.build(kernel, rows, labelled, plan), np.zeros(folds.shape, np.float32)
+    unlabelled = np.ones(len(rows) - labelled, bool)  # They may be near-copies, which a new item lacks.
+    for folding, held_out in _fold_masks(folds):
+        members, anchors = np.flatnonzero(held_out), view.space.anchors_without(np.r_[held_out, unlabelled])
         for block in row_blocks(len(members) if len(anchors) else 0):
-            distances[members[block]] = mean_of_nearest(squared_distances(rows[members[block]], anchors))
+            distances[folding, members[block]] = mean_of_nearest(
+                squared_distances(rows[members[block]], anchors)
+            )
     return _Prepared(data.name, view, distances)
-
-
-def _leaf_loss(fitted: FittedTasks, classes: np.ndarray, leaf_tasks: np.ndarray) -> float:
-    """Return the softmax log loss of the leaves' out-of-fold scores."""
-    known = np.flatnonzero(classes >= 0)
-    truth = classes[known, None] == np.arange(len(leaf_tasks))
-    return softmax_loss(fitted.out_of_fold[np.ix_(known, leaf_tasks)], np.zeros(1, np.float32), truth)[0]
 
 
 def _scorer(kept: Sequence[_Prepared], coefficients: Sequence[np.ndarray], bias: np.ndarray) -> Scorer:

@@ -8,72 +8,160 @@ from dataclasses import replace
 import numpy as np
 
 from foresift.errors import UsageError
-from foresift.model.calibration import Calibration, log_paths
+from foresift.model.calibration import (
+    Calibration,
+    Presence,
+    excess_novelty,
+    log_paths,
+    log_total,
+    presence_inputs,
+)
 from foresift.model.scorers import ExternalScorer
+from foresift.model.stages import HeldOut
 from foresift.tree import BinaryTree, Concept, Taxonomy
 from foresift.views.columns import SCORES
 
 _BIAS_SPREAD = 0.3
 """The prior standard deviation of a leaf's own bias."""
+_PRIORS = {
+    "path": (0.2, 0.3),
+    "trained": (3.0, 2.0),
+    "words": (1.0, 0.4),
+    "rarity": (0.0, 1.0),
+    "damping": (0.0, 0.5),
+}
+"""The prior mean and standard deviation of each weight. With few labels or none, they are what the model uses."""
+_MOST_ROWS = 40_000
 
 
 def fit_calibration(
-    tree: BinaryTree, scores: np.ndarray, truth: np.ndarray, counts: np.ndarray
+    tree: BinaryTree, rows: HeldOut, counts: np.ndarray, *, words: bool, several: bool
 ) -> Calibration:
-    """Fit by log loss on held-out scores. `counts` holds each leaf's number of training items."""
+    """Fit by log loss on one stage's held-out `rows`. `counts` holds each leaf's number of training examples."""
+    taught = counts > 0
+    weights = tuple(_PRIORS[name][0] for name in (("trained", "words") if words else ("trained",)))
+    untaught = tuple(np.flatnonzero(~taught).tolist())
+    calibration = Calibration(2.0, _PRIORS["path"][0], weights, np.zeros(len(counts)), untaught=untaught)
+    rows = rows[np.any(rows.truth[:, taught], axis=1)]
+    rows = rows[np.arange(0, len(rows), len(rows) // _MOST_ROWS + 1)]
+    if np.count_nonzero((rows.truth & taught).any(axis=0)) > 1:
+        usual = float(np.median(rows.novelty)) or 1.0
+        calibration = replace(calibration, slope=_fit_slope(tree, rows), usual_novelty=usual)
+        calibration = _fit_blend(tree, calibration, rows, counts)
+    return replace(calibration, presence=_fit_presence(tree, calibration, rows)) if several else calibration
+
+
+def held_out_loss(tree: BinaryTree, calibration: Calibration, rows: HeldOut) -> float | None:
+    """The mean log loss of one stage's rows; None if there are none."""
+    rows = rows[np.any(rows.truth[:, calibration.taught], axis=1)]
+    if not len(rows):
+        return None
+    logits = calibration.logits(tree, rows.scores[0], rows.novelty[:, 0])[:, calibration.taught]
+    truth = rows.truth[:, calibration.taught]
+    losses = (
+        np.logaddexp(0, np.where(truth, -logits, logits))
+        if calibration.presence
+        else (log_total(logits) - logits) * truth
+    )
+    return float(np.average(losses.sum(axis=1), weights=rows.weights))
+
+
+def _evidence_weights(rows: HeldOut) -> np.ndarray:
+    """Each labelled item is there twice, and counts once."""
+    return rows.weights / rows.weights.max() * np.where(rows.measured, 0.5, 1.0)
+
+
+def _fit_blend(tree: BinaryTree, start: Calibration, rows: HeldOut, counts: np.ndarray) -> Calibration:
+    """Fit the softmax among the leaves that the rows have. An item with several leaves counts a part for each."""
     from scipy.optimize import minimize
 
-    slope = _fit_slope(tree, scores, truth)
-    present = np.bincount(truth, minlength=len(counts)) > 0
-    paths = log_paths(tree, Calibration(slope, 0, (0,), counts).local_scores(tree, scores))[:, present]
-    leaves = scores[:, len(tree.nodes) :][:, present].astype(np.float64)
-    rarity = np.log(counts) - np.log(counts[present]).mean()
-    rows, columns = np.arange(len(truth)), np.cumsum(present)[truth] - 1
-    doubt = 1 / (len(truth) + 2)  # As in Platt's method: without it, separable scores get infinite weights.
+    (scores,), present, weights = rows.scores, rows.truth.any(axis=0) & start.taught, _evidence_weights(rows)
+    paths = log_paths(tree, start.local_scores(tree, scores))[:, present]
+    trained, *words = (block[:, present] for block in start.blocks(scores))
+    word_scores, excess = (
+        words[0] if words else np.zeros_like(trained),
+        excess_novelty(rows.novelty[:, 0], start.usual_novelty),
+    )
+    rarity = np.log(np.where(counts > 0, counts, 1)) - np.log(counts[present]).mean()
+    doubt = 1 / (
+        weights.sum() + 2
+    )  # As in Platt's method: without it, separable scores get infinite weights.
+    aims = rows.truth[:, present] / rows.truth[:, present].sum(axis=1, keepdims=True)
+    aims = (1 - doubt) * aims + doubt / aims.shape[1]
+    means, spreads = np.array([*_PRIORS.values(), *[(0, _BIAS_SPREAD)] * present.sum()]).T
+    if not words:  # Then the classifiers are all there is, and the data alone says how sure they are.
+        spreads[:2] = np.inf
 
-    def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        path_weight, leaf_weight, rarity_weight = parameters[:3]
-        own = parameters[3:]
-        logits = path_weight * paths + leaf_weight * leaves + (rarity_weight * rarity[present] + own)
+    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+        path_weight, trained_weight, word_weight, rarity_weight, damping = point[:5]
+        trust, learned = np.exp(-damping * excess)[:, None], path_weight * paths + trained_weight * trained
+        logits = trust * learned + word_weight * word_scores + (rarity_weight * rarity[present] + point[5:])
         logits -= logits.max(axis=1, keepdims=True)
         errors = np.exp(logits)
-        totals = errors.sum(axis=1)
-        fit = (
-            np.log(totals).sum()
-            - (1 - doubt) * logits[rows, columns].sum()
-            - doubt * logits.mean(axis=1).sum()
+        totals = errors.sum(axis=1, keepdims=True)
+        fit = weights @ (np.log(totals[:, 0]) - np.einsum("ij,ij->i", aims, logits))
+        errors = weights[:, None] * (errors / totals - aims)
+        by_leaf, trusted = errors.sum(axis=0), trust * errors
+        shared = [np.vdot(trusted, paths), np.vdot(trusted, trained), np.vdot(errors, word_scores)]
+        gradient = np.r_[
+            shared, by_leaf @ rarity[present], -excess @ np.einsum("ij,ij->i", trusted, learned), by_leaf
+        ]
+        if not words:  # A prior that the scores mean something, for when a handful of items cannot show it.
+            fit -= np.log(trained_weight)
+            gradient[1] -= 1 / trained_weight
+        apart = (point - means) / spreads
+        return (fit + apart @ apart / 2) / weights.sum(), (gradient + apart / spreads) / weights.sum()
+
+    bounds = [(0, 10), (1e-3, 100), (0, 10), (None, None), (0, 3)] + [(None, None)] * present.sum()
+    best = minimize(loss, means, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 80}).x
+    bias = best[3] * rarity
+    bias[present] += best[5:]
+    leaf_weights = tuple(best[1 : 2 + len(words)].tolist())
+    return replace(
+        start, path_weight=float(best[0]), leaf_weights=leaf_weights, bias=bias, damping=float(best[4])
+    )
+
+
+def _fit_presence(tree: BinaryTree, calibration: Calibration, rows: HeldOut) -> Presence:
+    """Fit one logistic model for all leaves, with a bias for each. It starts from leaves that exclude each other."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    (scores,), taught, count = rows.scores, calibration.taught, 1 + len(calibration.leaf_weights)
+    start = np.r_[1.0, np.zeros(count + len(taught))]
+    if not len(rows):
+        return Presence(start[:count], start[count + 1 :])
+    inputs = np.array(
+        presence_inputs(calibration.logits(tree, scores, rows.novelty[:, 0]), calibration.blocks(scores))
+    )
+    weights = _evidence_weights(rows)[:, None] * taught
+    precision = np.r_[np.full(count + 1, 0.1), np.full(len(taught), 2.0)]
+
+    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+        odds = np.tensordot(point[:count], inputs, 1) + (point[count] + point[count + 1 :])
+        errors, apart = weights * (expit(odds) - rows.truth), point - start
+        fit = np.vdot(weights, np.logaddexp(0, np.where(rows.truth, -odds, odds))) + precision @ apart**2 / 2
+        gradient = (
+            np.r_[np.tensordot(inputs, errors, 2), errors.sum(), errors.sum(axis=0)] + precision * apart
         )
-        errors /= totals[:, None]
-        errors -= doubt / errors.shape[1]
-        errors[rows, columns] -= 1 - doubt
-        by_leaf = errors.sum(axis=0)
-        shared = [np.einsum("ij,ij->", errors, paths), np.einsum("ij,ij->", errors, leaves)]
-        gradient = np.r_[shared, by_leaf @ rarity[present] + rarity_weight, by_leaf + own / _BIAS_SPREAD**2]
-        # A prior that the leaves' scores mean something, for when a handful of items cannot show it.
-        fit -= np.log(leaf_weight)
-        gradient[1] -= 1 / leaf_weight
-        return (fit + (rarity_weight**2 + own @ own / _BIAS_SPREAD**2) / 2) / len(rows), gradient / len(rows)
+        return fit / len(rows), gradient / len(rows)
 
-    start = np.r_[0.3, 2.0, np.zeros(1 + present.sum())]
-    bounds = [(0, 10), (1e-3, 100)] + [(None, None)] * (len(start) - 2)
-    best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 60}).x
-    bias = best[2] * rarity
-    bias[present] += best[3:]
-    return Calibration(slope, float(best[0]), (float(best[1]),), bias)
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
+    return Presence(best[:count], best[count] + best[count + 1 :])
 
 
-def _fit_slope(tree: BinaryTree, scores: np.ndarray, truth: np.ndarray) -> float:
-    """One slope for all nodes, from the nodes on each item's true path."""
+def _fit_slope(tree: BinaryTree, rows: HeldOut) -> float:
+    """One slope for all nodes, from the nodes on the path to each item's first true leaf."""
     from scipy.optimize import minimize_scalar
 
-    rows, gates = np.nonzero(tree.below[truth])
-    margins = scores[rows, gates // 2] * (1 - 2.0 * (gates % 2))
-    doubt = 1 / (len(truth) + 2)
+    items, gates = np.nonzero(tree.below[rows.truth.argmax(axis=1)])
+    margins = rows.scores[0][items, gates // 2] * (1 - 2.0 * (gates % 2))
+    doubt = 1 / (_evidence_weights(rows).sum() + 2)
 
     def loss(slope: float) -> float:
         return float((np.logaddexp(0, -slope * margins) + doubt * slope * margins).mean())
 
-    return float(minimize_scalar(loss, bounds=(0.05, 50), method="bounded").x)
+    return float(minimize_scalar(loss, bounds=(0.05, 50), method="bounded").x) if margins.any() else 2.0
 
 
 def fit_external(

@@ -1,98 +1,170 @@
-"""Choose the cut-offs that decide which items go on to dearer stages."""
+"""Choose the cut-offs that decide which items go on to dearer stages, and which skip the ones between."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from foresift.model.decision import NO_RISK, SUSPECT_RISK
+from foresift.model.decision import NO_RISK, SUSPECT_RISK, Policy, next_stages
 
-FREE_LOSS = 0.01
-"""With no budget, compute is saved while the loss, and the expected loss alone, rise by less than this share."""
-_SWEEP = np.r_[0, np.geomspace(1e-3, 300, 48)]
+FREE_LOSS = 0.02
+"""With no budget, compute is saved while no measure of the loss rises by this share. See benchmarks/cost.py."""
+_RATES = np.r_[0, np.geomspace(1e-3, 300, 40)]
+"""The losses, in units of the mean loss, that the whole price of all views is taken to be worth."""
+_ALL_ON = NO_RISK / 2
+"""The cut-off that sends on every item but those beyond hope."""
+
+Coordinate = tuple[str, int]
+"""`cutoffs` or `skips`, and a stage."""
 
 
-def exit_stages(risk: np.ndarray, cutoffs: np.ndarray, start: int = 0) -> np.ndarray:
-    """The stage at which each item leaves, if it enters at `start`."""
-    leaves = np.c_[risk[:, start:] <= cutoffs[start:], np.ones(len(risk), dtype=bool)]
-    return start + leaves.argmax(axis=1)
+def follow(risk: np.ndarray, policy: Policy) -> tuple[np.ndarray, np.ndarray]:
+    """From the risks (items, stages - 1), the stage at which each item leaves, and those that it visits, as bits."""
+    bound, visits = np.zeros((2, len(risk)), np.intp)
+    for number, cutoff in enumerate(policy.cutoffs):
+        due = bound == number
+        if cutoff == -np.inf:
+            bound += due
+        else:
+            visits |= due << number
+            bound = np.where(due, next_stages(policy, number, risk[:, number]), bound)
+    return bound, visits | 1 << bound
 
 
 @dataclass(frozen=True, eq=False)
 class Cascade:
-    """Held-out items at every stage: `risk` at all but the last, and the `loss` of leaving at each.
+    """Held-out items with their `risk` at all stages but the last, and the `loss` of leaving at each.
 
-    `expected` is that loss as the last stage's probabilities foresee it, which no lucky item can lower.
+    `expected` is that loss as the last stage's probabilities foresee it, which no lucky item can lower. Each row
+    of `kinds` (kinds, items) weighs one kind of held-out items, and `payers` those on which a budget is met; all
+    sum to 1. `path_prices` is as in `Trained`, and `policy` is the one whose cut-offs are to be chosen.
     """
 
     risk: np.ndarray
     loss: np.ndarray
     expected: np.ndarray
-    prices: np.ndarray
-    weights: np.ndarray
+    kinds: np.ndarray
+    payers: np.ndarray
+    path_prices: np.ndarray
+    policy: Policy
 
-    def measure(self, cutoffs: np.ndarray) -> tuple[float, float]:
+    def measure(self, policy: Policy) -> tuple[float, float]:
         """The mean loss and the mean price."""
-        stages = exit_stages(self.risk, cutoffs)
-        loss = self.loss[np.arange(len(stages)), stages]
-        return float(np.mean(self.weights * loss)), float(np.mean(self.weights * self.prices[stages]))
+        loss, price = self._items(policy)
+        return float(self._weights @ loss), float(self.payers @ price)
 
-    def free(self) -> np.ndarray:
-        """The cheapest cut-offs that lose nothing measurable."""
-        measures = np.array([self.measure(cutoffs) for cutoffs in self._frontier])
-        foreseen = replace(self, loss=self.expected)
-        losses = np.c_[measures[:, 0], [foreseen.measure(cutoffs)[0] for cutoffs in self._frontier]]
-        good = (losses <= losses[0] * (1 + FREE_LOSS)).all(axis=1)  # The first cut-offs send every item on.
-        return self._frontier[np.where(good, measures[:, 1], np.inf).argmin()]
+    @cached_property
+    def free(self) -> Policy:
+        """The cheapest policy that loses nothing measurable on any kind of item."""
+        rows = np.arange(len(self.risk))
 
-    def within(self, budget: float) -> np.ndarray:
-        """The cut-offs of least loss whose mean price is at most `budget`, or else the cheapest there are."""
-        if self.measure(free := self.free())[1] <= budget:
-            return free
-        best, least = np.full(self.risk.shape[1], np.inf), np.inf
-        nearest = sorted(self._frontier, key=lambda cutoffs: abs(self.measure(cutoffs)[1] - budget))
-        for cutoffs in nearest[:4]:
-            for stage in range(len(cutoffs)):
-                choices, losses, prices = self._choices(cutoffs, stage)
+        def losses(policy: Policy) -> np.ndarray:
+            stages = follow(self.risk, policy)[0]
+            return self.kinds @ np.c_[self.loss[rows, stages], self.expected[rows, stages]]
+
+        most = losses(self._start) * (1 + FREE_LOSS)
+        good = (policy for policy in (self._start, *self._frontier) if (losses(policy) <= most).all())
+        return min(good, key=lambda policy: self.measure(policy)[1])
+
+    def within(self, budget: float) -> Policy:
+        """The policy of least loss whose mean price is at most `budget`, or else the cheapest there is."""
+        if self.measure(self.free)[1] <= budget:
+            return self.free
+        best, least = replace(self._start, cutoffs=np.full(self.risk.shape[1], np.inf)), np.inf
+        for place in np.argsort(np.abs(self._frontier_prices - budget), kind="stable")[:3]:
+            policy = self._frontier[place]
+            for coordinate in self._coordinates():
+                choices, losses, _, prices = self._choices(policy, coordinate)
                 losses[prices > budget] = np.inf
                 if losses.min() < least:
-                    best, least = cutoffs.copy(), losses.min()
-                    best[stage] = choices[losses.argmin()]
+                    best, least = _with(policy, coordinate, choices[losses.argmin()]), losses.min()
         return best
 
     @cached_property
-    def _frontier(self) -> list[np.ndarray]:
-        """The best cut-offs as compute gets dearer, each found by coordinate descent from the one before."""
-        cutoffs = np.full(self.risk.shape[1], NO_RISK / 2)
-        unit = np.mean(self.weights[:, None] * self.loss)
-        found = {cutoffs.tobytes(): cutoffs.copy()}
-        for rate in _SWEEP * unit:
-            for stage in [*reversed(range(len(cutoffs)))] * 2:
-                choices, losses, prices = self._choices(cutoffs, stage)
-                cutoffs[stage] = choices[np.argmin(losses + rate * prices)]
-            found[cutoffs.tobytes()] = cutoffs.copy()
+    def _weights(self) -> np.ndarray:
+        return self.kinds.mean(axis=0)
+
+    @cached_property
+    def _start(self) -> Policy:
+        """Every item goes on from the first stage to the last."""
+        count = self.risk.shape[1]
+        skips = np.where(np.arange(count) < count - 1, _ALL_ON, np.inf)
+        return replace(self.policy, cutoffs=np.full(count, _ALL_ON), skips=skips)
+
+    @cached_property
+    def _frontier(self) -> list[Policy]:
+        """The best policies as compute gets dearer, each found by coordinate descent.
+
+        Descent alone cannot open a stage that no item visits, so it also starts from the best that skips none.
+        """
+        free = self._start
+        plain = replace(free, skips=np.full(self.risk.shape[1], np.inf))
+        found: dict[bytes, Policy] = {}
+        for rate in _RATES * float(self._weights @ self.loss.mean(axis=1)):
+            free = plain = self._descend(plain, rate, skipping=False)[1]
+            if self.risk.shape[1] > 1:
+                starts = (plain, list(found.values())[-1] if found else self._start)
+                free = min(
+                    (self._descend(start, rate, skipping=True) for start in starts), key=lambda end: end[0]
+                )[1]
+            found[np.r_[free.cutoffs, free.skips].tobytes()] = free
         return list(found.values())
+
+    @cached_property
+    def _frontier_prices(self) -> np.ndarray:
+        return np.array([self.measure(policy)[1] for policy in self._frontier])
+
+    def _descend(self, policy: Policy, rate: float, skipping: bool) -> tuple[float, Policy]:
+        least = 0.0
+        for coordinate in [*self._coordinates(skipping)] * 2:
+            choices, losses, spent, _ = self._choices(policy, coordinate)
+            best = np.argmin(losses + rate * spent)
+            policy, least = _with(policy, coordinate, choices[best]), losses[best] + rate * spent[best]
+        return least, policy
+
+    def _coordinates(self, skipping: bool = True) -> Iterator[Coordinate]:
+        for stage in reversed(range(self.risk.shape[1])):
+            yield "cutoffs", stage
+            if skipping and stage < self.risk.shape[1] - 1:
+                yield "skips", stage
 
     @cached_property
     def _orders(self) -> np.ndarray:
         return np.argsort(-self.risk, axis=0, kind="stable")
 
-    def _choices(self, cutoffs: np.ndarray, stage: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each distinct cut-off of one stage, from sending none on to sending all, with its loss and price."""
-        closed = cutoffs.copy()
-        closed[stage] = np.inf
-        loss, price = self.measure(closed)
-        order = self._orders[:, stage]
-        order = order[(exit_stages(self.risk, closed)[order] == stage) & (self.risk[order, stage] > NO_RISK)]
-        onward = exit_stages(self.risk[order], cutoffs, stage + 1)
-        weights, risk = self.weights[order] / len(self.weights), self.risk[order, stage]
-        losses = loss + np.cumsum(weights * (self.loss[order, onward] - self.loss[order, stage]))
-        prices = price + np.cumsum(weights * (self.prices[onward] - self.prices[stage]))
-        below = np.r_[risk[1:], NO_RISK / 2]
-        distinct = risk > below
+    def _items(self, policy: Policy) -> tuple[np.ndarray, np.ndarray]:
+        stages, visits = follow(self.risk, policy)
+        return self.loss[np.arange(len(stages)), stages], self.path_prices[visits]
+
+    def _choices(self, policy: Policy, coordinate: Coordinate) -> tuple[np.ndarray, ...]:
+        """Each distinct value of one coordinate, falling, with the mean loss, the mean price and the payers' price."""
+        (loss, price), (other_loss, other_price) = (
+            self._items(_with(policy, coordinate, end)) for end in (np.inf, _ALL_ON)
+        )
+        order = self._orders[:, coordinate[1]]
+        order = order[((loss != other_loss) | (price != other_price))[order]]
+        risk = self.risk[order, coordinate[1]]
+        below = np.r_[risk[1:], _ALL_ON][: len(risk)]
         # Halfway to the next risk; under the least one, risks still count down to zero.
         choices = np.where(risk == SUSPECT_RISK, risk / 2, (risk + np.maximum(below, 0)) / 2)
-        choices = np.where(risk > 0, choices, NO_RISK / 2)
-        return np.r_[np.inf, choices[distinct]], np.r_[loss, losses[distinct]], np.r_[price, prices[distinct]]
+        kept = np.r_[True, risk > below]
+
+        def running(weights: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+            return (weights @ before + np.r_[0, np.cumsum((weights * (after - before))[order])])[kept]
+
+        return (
+            np.r_[np.inf, np.where(risk > 0, choices, _ALL_ON)][kept],
+            running(self._weights, loss, other_loss),
+            running(self._weights, price, other_price),
+            running(self.payers, price, other_price),
+        )
+
+
+def _with(policy: Policy, coordinate: Coordinate, value: float) -> Policy:
+    name, stage = coordinate
+    values = getattr(policy, name).copy()
+    values[stage] = value
+    return replace(policy, **{name: values})

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from foresift.errors import ForesiftError, name_some
-from foresift.model.scorers import ExternalScorer, Scorer, SvmScorer
-from foresift.model.stages import HeldOut, Stage, Trained
-from foresift.progress import progress
-from foresift.svm.tasks import FittedTasks, ViewData, fit_tasks
-from foresift.training.augmentation import Copies, typical_square
-from foresift.training.calibrating import fit_calibration, fit_external
+from foresift.model.calibration import softmax
+from foresift.model.scorers import ExternalScorer, WordScorer
+from foresift.model.stages import HeldOut, Origin, Trained
+from foresift.project.schema import Project
+from foresift.training.augmentation import Copies
+from foresift.training.calibrating import fit_external
 from foresift.training.dataset import Dataset
-from foresift.training.folds import assign_folds, find_bursts, join_groups, testable
+from foresift.training.folds import FOLDS, Folds, assign_folds, find_units, make_folds, testable
 from foresift.training.labels import mark_leaves, task_targets, taught_leaves
-from foresift.training.novelty import fit_novelty
-from foresift.training.pricing import Pricing
+from foresift.training.pricing import Pricing, price_views
 from foresift.training.scaling import column_scales
+from foresift.training.staging import Candidate, Lessons, StageFitter, choose_stages
+from foresift.training.words import VIEW, are_telling, fit_words, knows_words
 from foresift.tree import BinaryTree, Concept, build_tree
 from foresift.views.columns import SCORES, ColumnView
 from foresift.views.view import View
@@ -30,221 +31,260 @@ from foresift.views.view import View
 log = logging.getLogger(__name__)
 
 _SAMPLE_ITEMS = 3_000
+_SEVERAL_SHARE = 0.01
+"""Items are taken to have several labels once this share does. Fewer double labels only count for half each."""
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
-    """The `labelled` items and their `views`, with any `unlabelled` items and `copies`."""
+    """The `labelled` items, which may be none, and their `views`. A dear view's row is NaN where it was not computed.
+
+    `compression` holds how far JPEG moves each view of some pictures, and `columns` is the order of a table.
+    """
 
     labelled: Dataset
     views: tuple[View, ...]
     unlabelled: Dataset | None = None
-    copies: Copies | None = None
+    copies: Sequence[Copies] = ()
     columns: tuple[str, ...] = ()
-
-    @cached_property
-    def features(self) -> dict[str, np.ndarray]:
-        """Each view's rows: the labelled items, then any copies to train on, then the unlabelled items."""
-        more = [
-            self.copies.copies if self.copies else {},
-            self.unlabelled.features if self.unlabelled else {},
-        ]
-        parts = [self.labelled.features, *filter(None, more)]
-        return {view.name: np.concatenate([part[view.name] for part in parts]) for view in self.views}
+    compression: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
-class _Tasks:
-    """What every stage is trained and calibrated on."""
-
-    tree: BinaryTree
-    targets: np.ndarray
-    classes: np.ndarray
-    folds: np.ndarray
-    tested: np.ndarray
-    counts: np.ndarray
+def choose_leaves(data: Dataset, views: Sequence[View], project: Project) -> tuple[Concept, ...]:
+    """The leaves that the model can give: those with examples, or all where words can stand in."""
+    if knows_words(views) and not (project.scoring == "local" and len(data)):
+        return taught_leaves(data.taxonomy, [data.taxonomy.leaves] * max(len(data), 1))
+    return taught_leaves(data.taxonomy, data.truth)
 
 
-def fit(data: TrainingSet, pricing: Pricing, seed: int, workers: int | None = None) -> Trained:
-    """Train a stage for each price level whose views add something."""
-    leaves = taught_leaves(data.labelled.taxonomy, data.labelled.truth)
-    levels = [pricing.levels[-1]] if data.labelled.reading.kind.tabular else _added(pricing.levels)
-    dearest = levels[-1]
+def has_several(data: Dataset, project: Project) -> bool:
+    if project.several_labels is not None:
+        return project.several_labels
+    return sum(len(concepts) > 1 for concepts in data.truth) > _SEVERAL_SHARE * len(data)
+
+
+def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = None) -> Trained:
+    """Train a stage for each price level whose views pay."""
     with threadpool_limits(1):  # So that the model's bits do not depend on the number of cores.
-        tasks = _set_tasks(data, leaves, dearest, seed)
-        known = np.flatnonzero(tasks.classes >= 0)
-        if data.copies:
-            tasks = _with_copies(tasks, data.copies.rows)
-        given = _given_scores(data, leaves, tasks)
-        stages: list[tuple[Stage, np.ndarray, np.ndarray]] = []
-        paid: set[str] = set()
-        for fitted in _fit_svms(data, pricing, tasks, given, seed, workers):
-            names = [view.name for view in fitted.scorer.views] if fitted else []
-            names += [SCORES] if given else []
-            if not stages or not paid.issuperset(names):
-                paid.update(names)
-                stages.append(_stage(data, tasks, given, fitted, levels, pricing.of(sorted(paid))))
+        labelled, pricing = data.labelled, price_views(data.views, project)
+        leaves = choose_leaves(labelled, data.views, project)
+        marks = mark_leaves(labelled.truth, leaves)
+        classes, weights = _classes(marks), _shot_weights(labelled)
+        words = _words(data, leaves, marks, project)
+        likeness = _likeness_views(labelled, pricing)
+        folds = make_folds(labelled, classes, likeness, seed) if len(labelled) else None
+        tested = _tested(data, leaves, classes, folds, words)
+        tree = build_tree(labelled.taxonomy, leaves, _centres(labelled, likeness, marks, words))
+        lessons = _lessons(data, tree, leaves, folds, weights)
+        fitter = StageFitter(
+            tree=tree,
+            views=data.views,
+            pricing=pricing,
+            external=_external(data, leaves, tree, lessons.targets[: len(labelled)]),
+            words=words,
+            several=has_several(labelled, project),
+            compression=data.compression,
+            seed=seed,
+            workers=workers,
+        )
+        rows = _held_out_rows(marks, weights, folds, tested)
+        unlabelled = data.unlabelled.features if data.unlabelled else None
+        if words and data.unlabelled and len(data.unlabelled) >= len(labelled) and len(pricing.levels) > 1:
+            candidates = list(_taught_by_the_last(fitter, lessons, rows, data.unlabelled, leaves))
+        else:
+            candidates = fitter.fit(pricing.candidates, lessons, rows, unlabelled)
+        stages, held_out = choose_stages(candidates, pricing)
+    groups = [pricing.levels[-1]] if labelled.reading.kind.tabular else pricing.groups
+    kept = next(group for group in reversed(groups) if set(group) & set(stages[-1].views))
+    known = np.flatnonzero((classes >= 0) & _has_views(labelled, kept))
     sample = np.sort(np.random.default_rng(seed).permutation(known)[:_SAMPLE_ITEMS])
-    truth = tasks.classes[tasks.tested, None] == np.arange(len(leaves))
-    kept, scores, novelty = zip(*stages, strict=True)
     return Trained(
-        tree=tasks.tree,
+        tree=tree,
         leaves=leaves,
         views=data.views,
-        stages=kept,
-        counts=tasks.counts,
-        held_out=HeldOut(scores, np.column_stack(novelty), truth, tasks.folds[tasks.tested]),
-        sample={name: data.features[name][sample].astype(np.float32) for name in dearest},
-        sample_truth=tasks.classes[sample],
+        prices=pricing.fractions,
+        full_price=pricing.full_price,
+        stages=stages,
+        counts=weights @ marks,
+        held_out=held_out,
+        sample={name: labelled.features[name][sample].astype(np.float32) for name in kept if len(sample)},
+        sample_truth=classes[sample],
         columns=data.columns,
-        window=data.labelled.reading.window,
+        window=labelled.reading.window,
+        hop=labelled.reading.hop,
         seed=seed,
+        scenes=folds.scenes if folds else None,
     )
 
 
-def _added(levels: Sequence[Sequence[str]]) -> list[list[str]]:
-    """The views that each level adds to the one before."""
-    return [
-        [name for name in level if name not in before]
-        for before, level in zip([[], *levels], levels, strict=False)
-    ]
+def _classes(marks: np.ndarray) -> np.ndarray:
+    """One leaf for each item, its rarest, by which folds are balanced and views are weighed; -1 for none."""
+    rarest = np.where(marks, marks.sum(axis=0), np.inf).argmin(axis=1)
+    return np.where(marks.any(axis=1), rarest, -1)
 
 
-def _set_tasks(data: TrainingSet, leaves: Sequence[Concept], dearest: Sequence[str], seed: int) -> _Tasks:
-    taxonomy, marks = data.labelled.taxonomy, mark_leaves(data.labelled.truth, leaves)
-    classes = np.where(marks.any(axis=1), marks.argmax(axis=1), -1)
-    counts = np.bincount(classes[classes >= 0])
-    bursts = find_bursts([data.features[name] for name in dearest], classes)
-    groups = [example.group for example in data.labelled.examples]
-    folds = assign_folds(classes, join_groups(data.labelled.digests, groups, bursts), seed).astype(np.int64)
-    tested = testable(classes, folds)
-    untested = [leaves[number] for number in np.setdiff1d(np.arange(len(leaves)), classes[tested])]
-    lonely = "one example, identical copies of one, or a single group or clip"
-    if len(leaves) - len(untested) < 2:
+def _shot_weights(data: Dataset) -> np.ndarray:
+    sizes = Counter(example.shot for example in data.examples)
+    return np.array([1 / sizes[example.shot] if example.shot else 1.0 for example in data.examples])
+
+
+def _has_views(data: Dataset, names: Sequence[str]) -> np.ndarray:
+    return (
+        np.all([np.isfinite(data.features[name][:, 0]) for name in names], axis=0)
+        if len(data)
+        else np.ones(0, bool)
+    )
+
+
+def _likeness_views(data: Dataset, pricing: Pricing) -> list[str]:
+    """The dearest views that every item has, which know best what is alike."""
+    if data.reading.kind.tabular:
+        return pricing.levels[-1]
+    return next(group for group in reversed(pricing.groups) if _has_views(data, group).all())
+
+
+def _words(
+    data: TrainingSet, leaves: Sequence[Concept], marks: np.ndarray, project: Project
+) -> WordScorer | None:
+    if not knows_words(data.views):
+        return None
+    unlabelled = data.unlabelled.features[VIEW] if data.unlabelled else None
+    words, rows = (
+        fit_words(leaves, data.labelled.taxonomy, project, unlabelled),
+        _has_views(data.labelled, [VIEW]),
+    )
+    if rows.any() and not are_telling(data.labelled.features[VIEW][rows] @ words.texts.T, marks[rows]):
+        log.info(
+            "The concepts' names do not tell these pictures apart. `descriptions` in the project file may."
+        )
+        if np.count_nonzero(marks.sum(axis=0) > 1) > 1:
+            return None
+    return words
+
+
+def _tested(
+    data: TrainingSet,
+    leaves: Sequence[Concept],
+    classes: np.ndarray,
+    folds: Folds | None,
+    words: WordScorer | None,
+) -> np.ndarray:
+    """Mark the items whose held-out scores mean something, and name the leaves that have none."""
+    taxonomy, counts = data.labelled.taxonomy, np.bincount(classes[classes >= 0], minlength=len(leaves))
+    if empty := [leaf for leaf in taxonomy.leaves if leaf not in leaves or not counts[leaves.index(leaf)]]:
+        if not (words and len(leaves) == len(taxonomy.leaves)):
+            log.warning(
+                "Never given as a label, as they have no examples: %s.", name_some(map(taxonomy.name, empty))
+            )
+        elif counts.any():
+            log.info(
+                "Given by their words alone, as they have no examples: %s.",
+                name_some(map(taxonomy.name, empty)),
+            )
+    if folds is None:
+        return np.zeros(0, bool)
+    whole = _has_views(data.labelled, [view.name for view in data.views])
+    tested = testable(np.where(whole, classes, -1), folds.numbers[0])
+    lone = np.setdiff1d(np.flatnonzero(counts), classes[tested])
+    if words and len(lone) > np.count_nonzero(counts) / 2:
+        return whole & (classes >= 0)  # They can still test the words.
+    lonely = "one example, identical copies of one, or a single burst or clip"
+    names = name_some(taxonomy.name(leaves[number]) for number in lone)
+    if not words and np.count_nonzero(counts) - len(lone) < 2:
         raise ForesiftError(
-            f"Thresholds are chosen on held-out examples, but these leaves have only {lonely}: "
-            f"{name_some(map(taxonomy.name, untested))}. Add independent examples."
+            f"Thresholds are chosen on held-out examples, but these leaves have only {lonely}: {names}. "
+            "Add independent examples."
         )
-    if untested:
-        log.warning(
-            "Learned but not tested, as they have %s: %s.", lonely, name_some(map(taxonomy.name, untested))
-        )
-    if empty := [leaf for leaf in taxonomy.leaves if leaf not in leaves]:
-        log.warning(
-            "Never given as a label, as they have no examples: %s.", name_some(map(taxonomy.name, empty))
-        )
-    centres = np.hstack([_centres(data.features[name], classes) for name in dearest])
-    tree = build_tree(taxonomy, leaves, centres)
-    return _Tasks(
-        tree, task_targets(tree, taxonomy, leaves, data.labelled.truth), classes, folds, tested, counts
+    if len(lone):
+        log.warning("Learned but not tested, as they have %s: %s.", lonely, names)
+    return tested
+
+
+def _centres(
+    data: Dataset, names: Sequence[str], marks: np.ndarray, words: WordScorer | None
+) -> np.ndarray | None:
+    """A point for each leaf, by which alike leaves come to share a node: its items' mean, or else its words."""
+    if not marks.any(axis=0).all():
+        return words.texts if words else None
+    views = [data.features[name] for name in names]
+    return np.hstack(
+        [np.stack([view[own].mean(axis=0) for own in marks.T]) * column_scales(view) for view in views]
     )
 
 
-def _with_copies(tasks: _Tasks, copied: np.ndarray) -> _Tasks:
-    """Add compressed copies, each in its original's fold. They teach, but are neither counted nor tested."""
-    rows, tested = (
-        np.r_[np.arange(len(tasks.classes)), copied],
-        np.r_[tasks.tested, np.zeros(len(copied), bool)],
+def _lessons(
+    data: TrainingSet, tree: BinaryTree, leaves: Sequence[Concept], folds: Folds | None, weights: np.ndarray
+) -> Lessons:
+    """The labelled items, and then their copies."""
+    numbers = folds.numbers if folds else np.zeros((2, 0), np.intp)
+    parts = [(data.labelled, np.arange(len(weights))), *((each.data, each.originals) for each in data.copies)]
+    own = [_lessons_of(part, tree, leaves, numbers[:, rows], weights[rows]) for part, rows in parts]
+    return sum(own[1:], own[0])
+
+
+def _lessons_of(
+    data: Dataset, tree: BinaryTree, leaves: Sequence[Concept], folds: np.ndarray, weights: np.ndarray
+) -> Lessons:
+    if not len(data):
+        return Lessons({}, np.zeros((0, 2 * len(leaves) - 1), np.int8), np.zeros(0, np.intp), weights, folds)
+    targets = task_targets(tree, data.taxonomy, leaves, data.truth)
+    return Lessons(data.features, targets, _classes(mark_leaves(data.truth, leaves)), weights, folds)
+
+
+def _held_out_rows(
+    marks: np.ndarray, weights: np.ndarray, folds: Folds | None, tested: np.ndarray
+) -> HeldOut:
+    """Each tested item twice, for the random folds and for the scene folds, as yet without scores."""
+    rows, classes = np.flatnonzero(tested), _classes(marks) + 1
+    once = HeldOut.of((), np.zeros((len(rows), 0)), marks[rows])
+    if folds is None:
+        return once
+    # Where only some of a leaf's items have the dear views, they stand for the rest.
+    scale = np.bincount(classes, weights) / np.maximum(np.bincount(classes, weights * tested), 1e-12)
+    once = replace(once, rows=rows, folds=folds.numbers[0, rows], weights=(weights * scale[classes])[rows])
+    scene = replace(
+        once,
+        units=folds.units[1 if folds.scenes != "clusters" else 0, rows],
+        origin=once.origin + Origin.SCENE,
     )
-    return replace(
-        tasks,
-        targets=tasks.targets[rows],
-        classes=tasks.classes[rows],
-        folds=tasks.folds[rows],
-        tested=tested,
+    return replace(once, units=folds.units[0, rows]) + scene
+
+
+def _taught_by_the_last(
+    fitter: StageFitter, lessons: Lessons, rows: HeldOut, unlabelled: Dataset, leaves: Sequence[Concept]
+) -> Iterator[Candidate]:
+    """Fit the last stage, and then the cheap ones with its guesses on the unlabelled items as further labels."""
+    (last,) = fitter.fit([fitter.pricing.direct], lessons, rows, unlabelled.features)
+    scores, novelty = last.stage.score(unlabelled.features)
+    logits = last.stage.calibration.logits(fitter.tree, scores, novelty)
+    guesses = (logits == logits.max(axis=1, keepdims=True)) | ((logits > 0) & fitter.several)
+    described = np.isin(logits.argmax(axis=1), last.stage.novelty.described)
+    known = np.flatnonzero(~described | (novelty <= 1))  # The others are of none of the concepts.
+    classes = _classes(guesses[known])
+    if np.count_nonzero(np.bincount(classes) >= FOLDS) < 2:
+        yield from fitter.fit(fitter.pricing.levels[:-1], lessons, rows)
+        yield last
+        return
+    truth = [tuple(leaves[leaf] for leaf in np.flatnonzero(own).tolist()) for own in guesses[known]]
+    pupils = replace(unlabelled[known], truth=truth)
+    units = find_units(pupils, classes)
+    folds = np.tile(assign_folds(classes, units, fitter.seed), (2, 1))
+    sureness = softmax(logits[known]).max(axis=1)
+    more = _lessons_of(pupils, fitter.tree, leaves, folds, _shot_weights(pupils) * sureness)
+    extra = HeldOut.of((), np.zeros((len(known), 0)), guesses[known], Origin.UNLABELLED)
+    extra = replace(extra, rows=len(lessons.classes) + np.arange(len(known)), folds=folds[0], units=units)
+    yield from fitter.fit(fitter.pricing.levels[:-1], lessons + more, rows + extra)
+    yield replace(
+        last, rows=last.rows + replace(extra, scores=(scores[known],), novelty=novelty[known, None])
     )
 
 
-def _centres(features: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Each leaf's mean, with the columns on one scale and the view's width divided out."""
-    rows = features[: len(classes)]
-    means = np.stack(
-        [rows[classes == leaf].mean(axis=0, dtype=np.float64) for leaf in range(classes.max() + 1)]
-    )
-    return means * column_scales(rows)
-
-
-def _given_scores(data: TrainingSet, leaves: Sequence[Concept], tasks: _Tasks) -> ExternalScorer | None:
+def _external(
+    data: TrainingSet, leaves: Sequence[Concept], tree: BinaryTree, targets: np.ndarray
+) -> ExternalScorer | None:
     for view in data.views:
         if isinstance(view, ColumnView) and view.name == SCORES:
             return fit_external(
-                view.columns, data.features[SCORES], data.labelled.taxonomy, leaves, tasks.tree, tasks.targets
+                view.columns, data.labelled.features[SCORES], data.labelled.taxonomy, leaves, tree, targets
             )
     return None
-
-
-def _fit_svms(
-    data: TrainingSet,
-    pricing: Pricing,
-    tasks: _Tasks,
-    given: ExternalScorer | None,
-    seed: int,
-    workers: int | None,
-) -> Sequence[FittedTasks | None]:
-    """Fit each level's SVMs, unless the user's own scores serve every node."""
-    tree = tasks.tree
-    views = [view for view in data.views if view.name != SCORES]
-    unserved = np.setdiff1d(np.arange(len(tree.nodes)), given.columns if given else [])
-    if not len(unserved):
-        if views:
-            log.info("The score columns serve every node, so the other columns are not used.")
-        return [None] * len(pricing.levels)
-    if not views:
-        sides = [
-            " or ".join(np.array(tree.leaves)[tree.below[:, 2 * unserved[-1] + side]][:4]) for side in (0, 1)
-        ]
-        raise ForesiftError(
-            f"No score:CONCEPT column tells {sides[0]} from {sides[1]}. Add one for either side, or feature columns."
-        )
-    levels = [[place for place, view in enumerate(views) if view.name in level] for level in pricing.levels]
-    inputs = [ViewData(view.name, data.features[view.name], view.family, view.standardize) for view in views]
-    leaf_tasks = len(tree.nodes) + np.arange(len(tree.leaves))
-    levels = [level or levels[1] for level in levels]  # Scores alone cannot fill a stage here.
-    with progress("Classifiers", 100) as advance:
-        fitted = fit_tasks(
-            inputs,
-            tasks.targets,
-            tasks.classes,
-            leaf_tasks,
-            tasks.folds,
-            levels,
-            seed,
-            lambda part: advance(100 * part),
-            workers,
-        )
-    if not all(each.converged for each in fitted):
-        log.warning("The classifiers did not fully converge. The forecast still measures them as they are.")
-    return fitted
-
-
-def _stage(
-    data: TrainingSet,
-    tasks: _Tasks,
-    given: ExternalScorer | None,
-    fitted: FittedTasks | None,
-    levels: Sequence[Sequence[str]],
-    price: float,
-) -> tuple[Stage, np.ndarray, np.ndarray]:
-    """A stage, with the scores and the novelty of the tested items."""
-    tested = np.flatnonzero(tasks.tested)
-    scores = fitted.out_of_fold[tested] if fitted else np.zeros(tasks.targets[tested].shape, np.float32)
-    if given:
-        scores[:, given.columns] = given.score({SCORES: data.features[SCORES][tested]})[0]
-    distances = {name: values[tested] for name, values in fitted.distances.items()} if fitted else {}
-    compression: dict[str, float] = {}
-    if fitted and data.copies:
-        compression = {
-            view.name: typical_square(data.copies.shifts[view.name] * view.scale)
-            for view in fitted.scorer.views
-        }
-    novelty = fit_novelty(levels, distances, compression)
-    scorers: list[Scorer] = [SvmScorer(np.arange(scores.shape[1]), fitted.scorer)] if fitted else []
-    stage = Stage(
-        price=price,
-        scorers=(*scorers, *filter(None, [given])),
-        calibration=fit_calibration(tasks.tree, scores, tasks.classes[tested], tasks.counts),
-        novelty=novelty,
-        weights=fitted.weights if fitted else {},
-        solver=fitted.solver if fitted else "given",
-    )
-    return stage, scores, novelty.score(distances, len(tested))

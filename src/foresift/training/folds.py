@@ -1,19 +1,150 @@
-"""Cut the training items into folds that keep groups whole and concepts even."""
+"""Cut the training items into folds, twice.
+
+Random folds keep only copies and bursts together, so they forecast items like the training items. Scene folds hold
+out whole sites or, where none are named, whole clusters of each leaf, so they forecast new sites and days.
+"""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import pairwise
+from typing import Literal
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from foresift.sources.media.metadata import Capture, read_capture
+from foresift.training.copies import OUTLINE, find_near_copies
+from foresift.training.dataset import Dataset
 from foresift.training.scaling import column_scales
 
 FOLDS = 5
+_SMALL_GROUP = 12
+"""A group up to this size is taken for a burst, which no fold cuts. A larger one is a site, which random folds do."""
+_BURST_GAP = timedelta(seconds=10)
+_MOST_CLUSTERED = 1_500
+"""Ward's method takes memory for each pair, so further items join the nearest cluster."""
+
+Keys = Sequence[Hashable | None]
 
 
-def join_groups(*keys: Sequence[Hashable | None]) -> np.ndarray:
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """`numbers` (2, items) holds each item's random fold and scene fold, and `units` what each kind keeps whole."""
+
+    numbers: np.ndarray
+    units: np.ndarray
+    scenes: Literal["groups", "cameras", "clusters"]
+
+
+def make_folds(data: Dataset, classes: np.ndarray, views: Sequence[str], seed: int) -> Folds:
+    """`classes` holds one leaf number per item, or -1. Likeness is judged in `views`."""
+    captures = _captures(data)
+    units = _units(data, classes, views, captures)
+    points = np.hstack(
+        [data.features[name] * column_scales(data.features[name]).astype("f4") for name in views]
+    )
+    days = _unless_dominant([each.taken and (each.camera, each.taken.date()) for each in captures], classes)
+    scenes: list[Hashable] = list(_clusters(points, classes, join_groups(units.tolist(), days)).tolist())
+    basis: Literal["groups", "cameras", "clusters"] = "clusters"
+    sites: Keys = [example.group for example in data.examples]
+    if not (named := any(sites)):
+        sites = _fixed_cameras(captures)
+    # A leaf that lies at one site only cannot be held out by site, so it keeps its clusters.
+    spread = Counter(
+        leaf for leaf, site in set(zip(classes.tolist(), sites, strict=True)) if site is not None
+    )
+    real = [row for row, site in enumerate(sites) if site is not None and spread[classes[row]] > 1]
+    for row in real:
+        scenes[row] = ("site", sites[row])
+    if len(real) > len(sites) / 2:
+        basis = "groups" if named else "cameras"
+    both = np.array([units, join_groups(units.tolist(), scenes)])
+    numbers = np.array([assign_folds(classes, each, seed) for each in both])
+    lost = testable(classes, numbers[0]) & ~testable(classes, numbers[1])
+    numbers[1, lost] = numbers[0, lost]
+    return Folds(numbers, both, basis)
+
+
+def find_units(data: Dataset, classes: np.ndarray) -> np.ndarray:
+    """Number the independent pieces of evidence (items,): copies, bursts, clips and small groups each count once."""
+    return _units(data, classes, [name for name in data.features if name != OUTLINE.name], _captures(data))
+
+
+def _units(
+    data: Dataset, classes: np.ndarray, views: Sequence[str], captures: Sequence[Capture]
+) -> np.ndarray:
+    examples, sizes = data.examples, Counter(example.group for example in data.examples)
+    files = [each.item.content if isinstance(each.item.content, str) else None for each in examples]
+    units = join_groups(
+        [example.shot for example in examples],
+        data.digests,
+        [example.item.sequence for example in examples],
+        [example.group if sizes[example.group] <= _SMALL_GROUP else None for example in examples],
+        files if len(set(files)) >= 2 * FOLDS else (),  # A few long recordings must be cut.
+        _unless_dominant(_bursts(captures), classes),
+    )
+    copies = find_near_copies(
+        [data.features[name] for name in views], data.features.get(OUTLINE.name), classes
+    )
+    return join_groups(units.tolist(), *copies)
+
+
+def _captures(data: Dataset) -> list[Capture]:
+    files = [each.item.content if isinstance(each.item.content, str) else None for each in data.examples]
+    known = {file: read_capture(file) for file in set(files) if file}
+    return [known[file] if file else Capture(None, None) for file in files]
+
+
+def _bursts(captures: Sequence[Capture]) -> Keys:
+    """Give photos that one camera took within seconds of each other one key."""
+    keys: list[int | None] = [None] * len(captures)
+    timed = sorted((each.camera or "", each.taken, row) for row, each in enumerate(captures) if each.taken)
+    for (camera, taken, row), (next_camera, next_taken, next_row) in pairwise(timed):
+        if camera == next_camera and next_taken - taken <= _BURST_GAP:
+            keys[row] = keys[next_row] = row if keys[row] is None else keys[row]
+    return keys
+
+
+def _fixed_cameras(captures: Sequence[Capture]) -> Keys:
+    """The cameras, if a few of them took nearly all the photos, as in a survey and unlike photos from the web."""
+    cameras = [each.camera for each in captures]
+    few = len(set(cameras)) <= len(cameras) / 10 and cameras.count(None) <= len(cameras) / 10
+    return cameras if few else [None] * len(cameras)
+
+
+def _unless_dominant(keys: Keys, classes: np.ndarray) -> Keys:
+    """Drop the keys that cover over half of any sizeable leaf, as a clock that was never set does."""
+    totals, pairs = Counter(classes.tolist()), Counter(zip(keys, classes.tolist(), strict=True))
+    dominant = {key for (key, leaf), count in pairs.items() if count > max(totals[leaf] / 2, _SMALL_GROUP)}
+    return [None if key in dominant else key for key in keys]
+
+
+def _clusters(points: np.ndarray, classes: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Cut each leaf into `FOLDS` clusters of whole units by Ward's method, and number them (items,)."""
+    from scipy.cluster.hierarchy import fcluster, ward
+
+    firsts, sizes = np.unique(units, return_index=True, return_counts=True)[1:]
+    centres = coo_array((1 / sizes[units].astype("f4"), (units, np.arange(len(units))))).tocsr() @ points
+    clusters = np.zeros(len(firsts), np.intp)
+    for number, leaf in enumerate(np.unique(classes)):
+        own = np.flatnonzero(classes[firsts] == leaf)
+        parts = np.arange(len(own))
+        if len(own) > FOLDS:
+            some = centres[own[:: len(own) // _MOST_CLUSTERED + 1]]
+            parts = np.unique(fcluster(ward(some), FOLDS, "maxclust"), return_inverse=True)[1]
+            if len(some) < len(own):
+                means = np.array([some[parts == part].mean(axis=0) for part in range(parts.max() + 1)])
+                parts = (np.square(means).sum(axis=1) - 2 * centres[own] @ means.T).argmin(axis=1)
+        clusters[own] = number * FOLDS + parts
+    return clusters[units]
+
+
+def join_groups(*keys: Keys) -> np.ndarray:
     """Number the groups that arise when items which share any key belong together. None joins nothing."""
     count = len(keys[0])
     pairs = [(0, 0)]
@@ -47,38 +178,3 @@ def testable(classes: np.ndarray, folds: np.ndarray) -> np.ndarray:
     seen = np.zeros((classes.max() + 2, folds.max() + 1), dtype=bool)
     seen[classes, folds] = True
     return (classes >= 0) & (seen.sum(axis=1) > 1)[classes]
-
-
-NEAR = 0.15
-"""Near-copies lie within this part of the squared distance to their `_RANK`-th neighbour in their own leaf."""
-_RANK = 20
-_BLOCK = 3_000
-_LEAST_COLUMNS = 16
-
-
-def find_bursts(views: Sequence[np.ndarray], classes: np.ndarray) -> list[int | None]:
-    """Give near-copies within a leaf one number. Large leaves are searched in runs of consecutive items."""
-    bursts: list[int | None] = [None] * len(classes)
-    if sum(view.shape[1] for view in views) < _LEAST_COLUMNS:  # In few columns, rows lie close by chance.
-        return bursts
-    scales = [column_scales(view[: len(classes)]) for view in views]
-    for leaf in np.unique(classes):
-        members = np.flatnonzero(classes == leaf)
-        for block in np.array_split(members, -(-len(members) // _BLOCK)):
-            points = np.hstack([view[block] * scale for view, scale in zip(views, scales, strict=True)])
-            parts = _linked((points - points.mean(axis=0)).astype(np.float32))
-            firsts, sizes = np.unique(parts, return_index=True, return_counts=True)[1:]
-            for row, part in zip(block, parts, strict=True):
-                if (
-                    1 < sizes[part] <= len(block) / 2
-                ):  # A chain through most of a leaf is its shape, not a burst.
-                    bursts[row] = int(block[firsts[part]])
-    return bursts
-
-
-def _linked(points: np.ndarray) -> np.ndarray:
-    products = points @ points.T
-    distances = np.diag(products)[:, None] + np.diag(products) - 2 * products
-    rank = min(_RANK, len(points) // 2)
-    reach = NEAR * np.partition(distances, rank, axis=1)[:, rank]
-    return connected_components(csr_array(distances < np.minimum.outer(reach, reach)), directed=False)[1]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from foresift.model.stages import Novelty
-from foresift.tree import Costs
+from foresift.model.decision import Policy
+from foresift.model.stages import Novelty, Origin
+from foresift.training.replay import Scored
 
 WITHHELD = 0.01
 """The most of the real items that are withheld, where a miss costs no more than a false alarm."""
@@ -18,45 +20,60 @@ TOLERATED_COST = 0.04
 SUSPECT = 0.05
 """The share of real items that are sent on from a stage for looking strange, whatever their scores."""
 _CHEAPER_SAY = 0.85
-_WEAR_MARGIN = 2.0
+_COMPRESSION_MARGIN = 2.0
 _FEW_ITEMS = 10
 
 
 def fit_novelty(
-    levels: Sequence[Sequence[str]], distances: Mapping[str, np.ndarray], wear: Mapping[str, float]
+    levels: Sequence[Sequence[str]], distances: Mapping[str, np.ndarray], compression: Mapping[str, float]
 ) -> Novelty:
-    """One judge for each price level's views, scaled so that 1% of the held-out items lie above 1.
+    """One weighted sum for each price level's views, scaled so that 1% of the held-out items lie above 1.
 
     The dearest views know the most, but only the cheap ones notice a blank frame; those get a smaller say.
-    `wear` is the distance that compression alone adds in a view, which is never held against an item.
+    `compression` is the distance that compression alone adds in a view, which is never held against an item.
     """
     usual = {
-        name: float(values.mean()) + _WEAR_MARGIN * wear.get(name, 0) for name, values in distances.items()
+        name: float(values.mean()) + _COMPRESSION_MARGIN * compression.get(name, 0)
+        for name, values in distances.items()
     }
-    floors = {name: usual[name] if name in wear else 0.0 for name in usual}
-    judges: list[dict[str, float]] = []
+    floors = {name: usual[name] if name in compression else 0.0 for name in usual}
+    sums: list[dict[str, float]] = []
     for names in reversed(levels):
         if weights := {name: 1 / usual[name] for name in names if usual.get(name, 0) > 0}:
             seen = Novelty((weights,), floors).score(distances, 1)
-            scale = (_CHEAPER_SAY if judges else 1.0) / float(np.quantile(seen, 0.99) or seen.max())
-            judges.append({name: scale * weight for name, weight in weights.items()})
-    return Novelty(tuple(judges), floors)
+            scale = (_CHEAPER_SAY if sums else 1.0) / float(np.quantile(seen, 0.99) or seen.max())
+            sums.append({name: scale * weight for name, weight in weights.items()})
+    return Novelty(tuple(sums), floors)
 
 
-def choose_limits(
-    novelty: Sequence[np.ndarray],
-    truth: np.ndarray,
-    weights: np.ndarray,
-    cost: float,
-    costs: Costs,
-    protected: np.ndarray,
-    shared: bool,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Give a policy's `limits`, `suspect` and `far`, from each stage's held-out novelty and the mean cost.
+def with_limits(scored: Scored, policy: Policy, protected: np.ndarray) -> Policy:
+    """Give a policy its `limits`, `suspect` and `far`.
 
-    Leaves marked `protected` have a recall target, and lose only items beyond all the training data. With
-    `shared`, all leaves get one limit, for nodes that work apart and cannot know which leaves are in play.
+    Leaves marked `protected` have a recall target, and lose only items beyond all the training data.
     """
+    scored, costs = scored.only(Origin.RANDOM, Origin.SCENE, Origin.UNLABELLED), scored.costs
+    if len(scored.items):
+        labels, truth = scored.beliefs(policy)[-1].probabilities > costs.break_even, scored.items.truth
+        cost = float(np.mean(scored.weights * costs.charge(labels, truth)))
+        limits, suspect, far = _choose_limits(scored, cost, protected, shared=policy.local)
+        policy = replace(policy, limits=limits, suspect=suspect, far=far)
+    if described := list(scored.trained.stages[-1].novelty.described):
+        limits = policy.limits.copy()
+        limits[-1, described] = np.where(protected[described], np.inf, 1.0)
+        policy = replace(policy, limits=limits, far=np.full(len(limits), np.inf))
+    return policy
+
+
+def _choose_limits(
+    scored: Scored, cost: float, protected: np.ndarray, shared: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """With `shared`, all leaves get one limit, for nodes that work apart and cannot know which leaves are in play."""
+    novelty, truth, weights, costs = (
+        scored.items.novelty.T,
+        scored.items.truth.argmax(axis=1),
+        scored.weights,
+        scored.costs,
+    )
     caution = np.ones(len(costs.miss))
     np.divide(costs.false_alarm, costs.miss, out=caution, where=costs.miss > costs.false_alarm)
     caution[protected] = 0

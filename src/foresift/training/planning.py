@@ -5,40 +5,72 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from foresift.errors import UsageError
-from foresift.model.decision import SUSPECT_RISK, Beliefs, Policy
-from foresift.model.records import CurvePoint, Forecast, ModelParts
-from foresift.model.stages import Trained
-from foresift.training.cascade import Cascade, exit_stages
-from foresift.training.novelty import choose_limits
-from foresift.training.replay import Scored, leaf_rates
-from foresift.tree import Costs
-from foresift.tuning.evidence import Evidence, replay
-from foresift.tuning.solution import Tuned
-from foresift.tuning.targets import Target, meet_targets
+from foresift.model.decision import SUSPECT_RISK, Policy
+from foresift.model.records import ModelParts
+from foresift.model.stages import Origin, Trained
+from foresift.project.schema import Project
+from foresift.training.cascade import Cascade
+from foresift.training.novelty import with_limits
+from foresift.training.replay import Scored
+from foresift.training.targets import hold_targets, protected_leaves
+from foresift.tree import Costs, least_cost_thresholds
+from foresift.tuning.evidence import Evidence, Tuned, replay
+from foresift.tuning.targets import Target
 from foresift.tuning.thresholds import choose_thresholds
-
-if TYPE_CHECKING:
-    from foresift.project.schema import Project
 
 log = logging.getLogger(__name__)
 
 _UNSEEN_GAIN = 0.2
 """The part of its own expected cost that leaving early is charged, for the rare reversals that no sample shows."""
-_CURVE_BUDGETS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.35, 0.45, 0.6, 0.8, 1.0)
+_OFF_TOPIC_CHANCE = 0.2
+"""The held-out items hold nothing off-topic, so one that looks novel and leaves early is charged for this chance."""
+_STAGE_GAIN = 0.01
+"""A middle stage must lower the loss by this share, on average over the budgets."""
+_MOST_CASCADE_ROWS = 12_000
+"""More rows would place the few cut-offs no better, and make `tune` slow."""
 
 
-def check_budget(project: Project, prices: Sequence[float]) -> None:
+def check_budget(project: Project, prices: Sequence[float], full_price: float) -> None:
     """Refuse a budget that even the first stage would break."""
-    if project.budget is not None and len(prices) > 1 and project.budget < prices[0] - 1e-9:
+    if len(prices) > 1 and (project.budget_share(full_price) or 1) < prices[0] - 1e-9:
+        scale, unit = (full_price, "ms") if isinstance(project.budget, str) else (1, "")
         raise UsageError(
-            f"{project.origin.place('budget')}: {project.budget:g} is below the price of the first stage. "
-            f"Give at least {np.ceil(prices[0] * 1000) / 1000:g}, or train with cheaper views."
+            f"{project.origin.place('budget')}: {project.budget} is below the price of the first stage. "
+            f"Give at least {np.ceil(prices[0] * scale * 1000) / 1000:g}{unit}, or train with cheaper views."
         )
+
+
+def check_settings(project: Project, *, several: bool, measured: bool) -> None:
+    """Refuse the settings that a model of several labels, or one that no label has measured, cannot follow."""
+    searched = project.strategy != "auto"
+    rules = (
+        (several, "scoring", project.scoring == "local", "each node would have to choose one of its sides"),
+        (several, "strategy", searched, "the strategies assume that an item takes one path through the tree"),
+        (
+            several,
+            "capacities",
+            project.capacities,
+            "they assume that an item takes one path through the tree",
+        ),
+        (several, "shares", bool(project.shares), "they divide the stream among the leaves"),
+    )
+    for applies, key, given, reason in rules:
+        if applies and given:
+            raise UsageError(
+                f"{project.origin.place(key)}: this cannot work with several labels on an item, as {reason}. "
+                "Leave it out, or train with several_labels: false."
+            )
+    for key, given in (("targets", bool(project.targets)), *((rule[1], rule[2]) for rule in rules[:3])):
+        if given and not measured:
+            raise UsageError(
+                f"{project.origin.place(key)}: this needs real labels, and none has measured this model. "
+                "Label some items with `foresift label` or `foresift review`, and train with them."
+            )
 
 
 def coalitions_of(project: Project) -> tuple[int | None, dict[str, Any] | None]:
@@ -67,13 +99,13 @@ def tune_thresholds(evidence: Evidence, project: Project, seed: int) -> Tuned:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A policy, and the steps that led to it."""
+    """A policy, and the steps that led to it. There is a `cascade` if there are stages to choose between."""
 
     policy: Policy
     tuned: Tuned
-    evidence: Evidence
-    cascade: Cascade
+    cascade: Cascade | None
     scored: Scored
+    targets: Sequence[Target]
 
 
 def make_plan(
@@ -90,55 +122,43 @@ def make_plan(
 
     `sharpness` and `bias` are a correction of the probabilities that late labels have called for.
     """
-    stages, leaves = len(trained.stages), len(trained.tree.leaves)
-    check_budget(project, [stage.price for stage in trained.stages])
+    check_budget(project, [stage.price for stage in trained.stages], trained.full_price)
+    check_settings(project, several=trained.several, measured=bool(trained.held_out.measured.any()))
     scored = Scored.held_out(trained, costs, priors)
-    never = np.full(stages, np.inf)
-    policy = Policy(
-        thresholds=np.zeros(len(trained.tree.gates)),
-        cutoffs=np.full(stages - 1, -np.inf),
-        limits=np.full((stages, leaves), np.inf),
-        suspect=never,
-        far=never,
-        shift=_shift(trained, priors),
-        local=project.scoring == "local",
-        one_label=project.one_label,
+    policy = replace(
+        _plain_policy(trained, costs, priors), local=project.scoring == "local", one_label=project.one_label
     )
     if sharpness != 1 or np.any(bias):
         corrected = replace(policy, shift=policy.shift + bias, sharpness=sharpness)
         policy, scored = corrected, _reweighted(scored, policy, corrected)
-    beliefs = scored.beliefs(policy)
     if project.unfamiliar:
-        protected = np.zeros(leaves, dtype=bool)
-        protected[[leaf for target in targets if target.measure == "recall" for leaf in target.leaves]] = True
-        cost = float(
-            np.mean(
-                scored.weights
-                * costs.charge(beliefs[-1].probabilities > costs.break_even, scored.items.truth)
-            )
-        )
-        limits, suspect, far = choose_limits(
-            list(scored.items.novelty.T),
-            scored.items.truth.argmax(axis=1),
-            scored.weights,
-            cost,
-            costs,
-            protected,
-            shared=policy.local,
-        )
-        policy = replace(policy, limits=limits, suspect=suspect, far=far)
-    cascade = _cascade(scored, policy, beliefs)
-    if project.budget is not None and project.budget < 1:
-        policy = replace(policy, cutoffs=cascade.within(project.budget))
-    elif not (policy.local or targets):
-        # What costs nothing measurable may still matter to a target or a node, so those keep every view.
-        policy = replace(policy, cutoffs=cascade.free())
-    evidence = scored.evidence(policy)
-    tuned = tune_thresholds(evidence, project, trained.seed)
-    thresholds = meet_targets(evidence, tuned.thresholds, targets) if targets else tuned.thresholds
-    if targets:
-        _check_capacities(evidence, thresholds, project)
-    return Plan(replace(policy, thresholds=thresholds), tuned, evidence, cascade, scored)
+        policy = with_limits(scored, policy, protected_leaves(trained, targets))
+    cascade = _cascade(scored, policy) if len(trained.stages) > 1 and len(scored.items) else None
+    if cascade and (budget := project.budget_share(trained.full_price)):
+        policy = cascade.within(budget)
+    elif cascade and _can_save_freely(scored, policy, targets):
+        policy = cascade.free
+    tuned, measured = Tuned(policy.thresholds, 0.0, honest_cost=0.0), scored.measured
+    if len(measured.items) and not trained.several:
+        tuned = tune_thresholds(measured.evidence(policy), project, trained.seed)
+    policy = hold_targets(scored, replace(policy, thresholds=tuned.thresholds), targets)
+    if targets and project.capacities:
+        _check_capacities(measured.evidence(policy), policy.thresholds, project)
+    return Plan(policy, tuned, cascade, scored, targets)
+
+
+def _plain_policy(trained: Trained, costs: Costs, priors: np.ndarray) -> Policy:
+    """Every item goes straight to the last stage, none is withheld, and a label is given where it breaks even."""
+    never, limits = np.full(len(trained.stages), np.inf), np.full((len(trained.stages), len(priors)), np.inf)
+    thresholds = least_cost_thresholds(trained.tree, costs)
+    return Policy(thresholds, -never[1:], limits, never, never, _shift(trained, priors), skips=never[1:])
+
+
+def _can_save_freely(scored: Scored, policy: Policy, targets: Sequence[Target]) -> bool:
+    """What costs nothing measurable may still matter to a target, to a node, or to a leaf that only words know."""
+    first, last = (scored.trained.stages[end].calibration for end in (0, -1))
+    hidden = bool(first.untaught) and len(last.leaf_weights) > 1 and scored.items.measured.all()
+    return not (policy.local or targets or hidden)
 
 
 def _check_capacities(evidence: Evidence, thresholds: np.ndarray, project: Project) -> None:
@@ -159,11 +179,11 @@ def evidence_behind(model: ModelParts, priors: np.ndarray, policy: Policy) -> Ev
     plain = replace(policy, shift=_shift(model.trained, priors), sharpness=1.0)
     if policy.sharpness != 1 or not np.allclose(policy.shift, plain.shift, rtol=0, atol=1e-12):
         scored = _reweighted(scored, plain, policy)
-    return scored.evidence(policy)
+    return scored.measured.evidence(policy)
 
 
 def _shift(trained: Trained, priors: np.ndarray) -> np.ndarray:
-    return np.log(priors * trained.counts.sum() / trained.counts)
+    return np.log(priors / trained.priors)
 
 
 def _reweighted(scored: Scored, old: Policy, new: Policy) -> Scored:
@@ -175,75 +195,60 @@ def _reweighted(scored: Scored, old: Policy, new: Policy) -> Scored:
     return replace(scored, weights=weights / weights.mean())
 
 
-def _cascade(scored: Scored, policy: Policy, beliefs: Sequence[Beliefs]) -> Cascade:
+def _cascade(scored: Scored, policy: Policy) -> Cascade:
     """An item's loss is half its real cost and half what the last stage expects, which is far less noisy."""
-    probabilities = [each.probabilities for each in beliefs]
-    costs, best, risk = scored.costs, probabilities[-1], scored.risk(policy, beliefs)
-    real, expected = np.empty((2, len(best), len(probabilities)))
-    for number, own in enumerate(probabilities):
+    if len(scored.items) > _MOST_CASCADE_ROWS:
+        draws = np.random.default_rng(0).random(len(scored.items)) * len(scored.items)
+        scored = scored.at((draws < _MOST_CASCADE_ROWS) | (scored.items.origin == Origin.STREAM))
+    costs, items, beliefs = scored.costs, scored.items, scored.beliefs(policy)
+    risk, best = scored.risk(policy, beliefs), beliefs[-1].probabilities
+    real, expected = np.empty((2, len(best), len(beliefs)))
+    for number, own in enumerate(each.probabilities for each in beliefs):
         labels = own > costs.break_even
-        real[:, number] = costs.charge(labels, scored.items.truth)
-        expected[:, number] = np.where(labels, costs.false_alarm * (1 - best), costs.miss * best).sum(axis=1)
+        real[:, number] = costs.charge(labels, items.truth)
+        expected[:, number] = costs.expected_for(labels, best)
         if number < risk.shape[1]:
             expected[:, number] += _UNSEEN_GAIN * costs.expected(own)
-    # The held-out items hold nothing off-topic, so a strange one that leaves early is charged for the chance.
-    expected[:, :-1] += (risk == SUSPECT_RISK) * costs.false_alarm[costs.wanted].mean() / 5
-    prices = np.array([stage.price for stage in scored.trained.stages])
-    return Cascade(risk, (real + expected) / 2, expected, prices, scored.weights)
+    expected[:, :-1] += (risk == SUSPECT_RISK) * costs.false_alarm[costs.wanted].mean() * _OFF_TOPIC_CHANCE
+    loss = np.where(items.measured[:, None], (real + expected) / 2, expected)
+    origins = np.unique(items.origin)
+    kinds = (items.origin == origins[:, None]) * scored.weights
+    kinds /= kinds.sum(axis=1, keepdims=True)
+    # A budget is met on the items most like the stream: a sample of it, else those of the random folds.
+    payers = kinds[-1 if origins[-1] > Origin.SCENE else 0]
+    return Cascade(risk, loss, expected, kinds, payers, scored.trained.path_prices, policy)
 
 
-def forecast(plan: Plan, project: Project) -> Forecast:
-    """What the plan does on the held-out items, as plain data."""
-    policy, evidence, scored = plan.policy, plan.evidence, plan.scored
-    tree, weights, truth = evidence.tree, evidence.weights, scored.items.truth
-    left, decided = scored.outcome(policy)
-    stages, labels = left.stages, decided.labels
-    charges = weights * evidence.costs.charge(labels, truth)
-    optimism = _optimism(plan, project)
-    return {
-        "items": len(truth),
-        "cost": float(charges.mean() + optimism),
-        "cost_error": float(charges.std() / np.sqrt(len(truth))),
-        "accuracy": float(np.mean(weights * truth[np.arange(len(truth)), left.probabilities.argmax(axis=1)])),
-        "withheld": float(np.mean(weights * decided.unfamiliar)),
-        "price": plan.cascade.measure(policy.cutoffs)[1],
-        "stage_shares": (np.bincount(stages, weights, len(policy.far)) / len(truth)).tolist(),
-        "leaves": dict(zip(tree.leaves, leaf_rates(labels, truth, weights, evidence.costs), strict=True)),
-        "curve": _curve(plan),
-        "model_cost": plan.tuned.model_cost,
-        "messages": plan.tuned.messages,
-        "work": plan.tuned.work,
-    }
+def prune_stages(trained: Trained) -> Trained:
+    """Drop each middle stage without which the loss, over all budgets and at equal costs, is about the same."""
 
-
-def _optimism(plan: Plan, project: Project) -> float:
-    """How much better thresholds look on the items that they were fitted to than cross-validation finds them."""
-    evidence, seed = plan.evidence, plan.scored.trained.seed
-    if plan.tuned.honest_cost is not None:
-        return max(0.0, plan.tuned.honest_cost - plan.tuned.cost)
-    if (
-        project.strategy == "centralized" or project.capacities
-    ):  # Too slow to repeat; `exact` fits as closely.
-        project = project.changed(strategy="exact", capacities=None)
-    held_out_costs = np.empty(len(evidence.truth))
-    for fold in np.unique(evidence.folds):
-        held = evidence.folds == fold
-        thresholds = tune_thresholds(evidence.keeping(~held), project, seed).thresholds
-        held_out_costs[held] = replay(evidence, thresholds).item_costs[held]
-    fitted = tune_thresholds(evidence, project, seed).cost
-    return max(0.0, float(np.mean(evidence.weights * held_out_costs)) - fitted)
-
-
-def _curve(plan: Plan) -> list[CurvePoint]:
-    """Cost against compute, at the plan's thresholds, from the cheapest cut-offs to the dearest that pay."""
-    cascade, scored = plan.cascade, plan.scored
-    charges = scored.charges(plan.policy)
-    points: dict[float, CurvePoint] = {}
-    choices = [cascade.within(budget) for budget in _CURVE_BUDGETS] if cascade.risk.size else []
-    for cutoffs in (*choices, np.full(cascade.risk.shape[1], -np.inf)):
-        stages, price = exit_stages(cascade.risk, cutoffs), cascade.measure(cutoffs)[1]
-        cost = float(np.mean(scored.weights * charges[np.arange(len(stages)), stages]))
-        points.setdefault(
-            round(price, 3), {"price": price, "cost": cost, "cutoffs": cutoffs.astype(str).tolist()}
+    def mean_loss(each: Trained) -> float:
+        costs = Costs.uniform(len(each.leaves))
+        cascade = _cascade(Scored.held_out(each, costs, each.priors), _plain_policy(each, costs, each.priors))
+        budgets = np.geomspace(
+            max(each.stages[0].price, 0.01), trained.path_prices[1 << len(trained.stages) - 1], 8
         )
-    return [points[price] for price in sorted(points)]
+        return float(
+            np.mean([np.log(cascade.measure(cascade.within(budget))[0] + 1e-9) for budget in budgets])
+        )
+
+    if len(trained.stages) < 3 or not len(trained.held_out):
+        return trained
+    pruned, loss = trained, mean_loss(trained)
+    for number in reversed(range(1, len(trained.stages) - 1)):
+        if mean_loss(fewer := _without_stage(pruned, number)) < loss + _STAGE_GAIN:
+            pruned = fewer
+    return pruned
+
+
+def _without_stage(trained: Trained, number: int) -> Trained:
+    kept, rows = [place for place in range(len(trained.stages)) if place != number], trained.held_out
+    held_out = replace(
+        rows, scores=tuple(rows.scores[place] for place in kept), novelty=rows.novelty[:, kept]
+    )
+    fewer = replace(trained, stages=tuple(trained.stages[place] for place in kept), held_out=held_out)
+    prices = fewer.path_prices[2 ** np.arange(1, len(kept) + 1) - 1].tolist()
+    return replace(
+        fewer,
+        stages=tuple(replace(stage, price=price) for stage, price in zip(fewer.stages, prices, strict=True)),
+    )

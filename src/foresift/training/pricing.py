@@ -5,40 +5,55 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from foresift.errors import UsageError, suggest
+from foresift.errors import UsageError
+from foresift.project.meaning import price_shares, priced_views, view_prices
 from foresift.project.schema import Project
-from foresift.tree.taxonomy import fold
 from foresift.views.columns import SCORES
 from foresift.views.view import View
 
 MAX_STAGES = 10
+DEAR = 50.0
+"""A built-in view of this many milliseconds is computed for no more items than it must be."""
+_DETOUR = 0.15
+"""A middle level that costs this part of the last one is worth skipping."""
 _TRIFLE = 5.0
 """Unless the project prices them, families under this many milliseconds share the first stage."""
 
 
 @dataclass(frozen=True)
 class Pricing:
-    """Each view's share of the price of all views, and the names of the views up to each stage."""
+    """Each view's fraction of `full_price`, the price of all views, and the names of the views up to each stage."""
 
-    shares: dict[str, float]
+    fractions: dict[str, float]
+    full_price: float
     levels: list[list[str]]
 
+    @property
+    def groups(self) -> list[list[str]]:
+        """The views that each level adds to the one before."""
+        pairs = zip([[], *self.levels], self.levels, strict=False)
+        return [[name for name in level if name not in before] for before, level in pairs]
+
+    @property
+    def direct(self) -> list[str]:
+        """The views of a last stage to which items can go straight, without the dear ones between."""
+        least = _DETOUR * self.of(self.groups[-1])
+        skipped = {name for group in self.groups[1:-1] if self.of(group) >= least for name in group}
+        return [name for name in self.levels[-1] if name not in skipped]
+
+    @property
+    def candidates(self) -> list[list[str]]:
+        """The sets of views to fit a stage on."""
+        return self.levels + ([self.direct] if self.direct != self.levels[-1] else [])
+
     def of(self, names: Sequence[str]) -> float:
-        return min(1.0, sum(self.shares[name] for name in names))
+        return min(1.0, sum(self.fractions[name] for name in names))
 
 
 def price_views(views: Sequence[View], project: Project) -> Pricing:
     """Give each price level a stage. A price in the project replaces that of a view or of a family."""
-    prices = {view.name: view.price for view in views}
-    priced = set()
-    for name, price in project.prices.items():
-        named = [view for view in views if fold(name) in (fold(view.name), fold(view.family))]
-        if not named:
-            raise UsageError(
-                f"{project.origin.place('prices', name)}: no view has that name.{suggest(name, prices)}"
-            )
-        prices |= {view.name: price / len(named) for view in named}
-        priced.add(named[0].family)
+    prices = view_prices(views, project)
+    priced = {priced_views(name, views, project)[0].family for name in project.prices}
     rank = {}
     for view in views:
         family = sum(prices[other.name] for other in views if other.family == view.family)
@@ -52,7 +67,4 @@ def price_views(views: Sequence[View], project: Project) -> Pricing:
             f"{project.origin.place('prices')}: {len(levels)} different prices would make as many stages; "
             f"the limit is {MAX_STAGES}. Give views of like price the same one."
         )
-    total = sum(prices.values())
-    return Pricing(
-        {name: price / total if total else 1 / len(prices) for name, price in prices.items()}, levels
-    )
+    return Pricing(price_shares(prices), sum(prices.values()), levels)

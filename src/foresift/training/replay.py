@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from foresift.model.decision import Beliefs, Decisions, Policy, believe, decide, risk
-from foresift.model.records import LeafRates
-from foresift.model.stages import HeldOut, Trained
-from foresift.training.cascade import exit_stages
+from foresift.model.records import Dropped, LeafRates
+from foresift.model.stages import HeldOut, Origin, Trained
+from foresift.training.cascade import follow
 from foresift.tree import Costs
 from foresift.tuning.evidence import Evidence
 
@@ -26,9 +26,26 @@ class Scored:
 
     @classmethod
     def held_out(cls, trained: Trained, costs: Costs, priors: np.ndarray) -> Scored:
-        """The training items, weighted to a stream in which the leaves have these shares."""
-        weights = (priors / trained.counts)[trained.held_out.truth.argmax(axis=1)]
-        return cls(trained, costs, trained.held_out, weights / weights.mean())
+        """The model's held-out rows, weighted to a stream in which the leaves have these shares."""
+        items = trained.held_out
+        weights = items.weights * items.emphasis * (priors / trained.priors)[items.truth.argmax(axis=1)]
+        means = np.bincount(items.origin, weights) / np.maximum(np.bincount(items.origin), 1)
+        return cls(trained, costs, items, weights / means[items.origin])
+
+    def only(self, *origins: Origin) -> Scored:
+        """The rows of these origins."""
+        return self.at(np.isin(self.items.origin, origins))
+
+    def at(self, rows: np.ndarray) -> Scored:
+        weights = self.weights[rows]
+        return replace(
+            self, items=self.items[rows], weights=weights / weights.mean() if len(weights) else weights
+        )
+
+    @property
+    def measured(self) -> Scored:
+        """The rows whose truth is known."""
+        return self.at(self.items.measured)
 
     def beliefs(self, policy: Policy) -> list[Beliefs]:
         """What each stage believes of every item."""
@@ -42,7 +59,7 @@ class Scored:
     def outcome(self, policy: Policy) -> tuple[Beliefs, Decisions]:
         """Each item at the stage where it leaves, and what is decided there."""
         beliefs = self.beliefs(policy)
-        stages = exit_stages(self.risk(policy, beliefs), policy.cutoffs)
+        stages = follow(self.risk(policy, beliefs), policy)[0]
         left = Beliefs(
             stages,
             np.choose(stages[:, None], [each.probabilities for each in beliefs]),
@@ -50,6 +67,10 @@ class Scored:
             np.choose(stages, self.items.novelty.T),
         )
         return left, decide(self.trained, self.costs, policy, left)
+
+    def prices(self, policy: Policy) -> np.ndarray:
+        """The compute that each item takes."""
+        return self.trained.path_prices[follow(self.risk(policy, self.beliefs(policy)), policy)[1]]
 
     def evidence(self, policy: Policy) -> Evidence:
         """Each item's gate scores at the stage where it leaves, from which thresholds are chosen."""
@@ -71,7 +92,7 @@ class Scored:
 def leaf_rates(labels: np.ndarray, truth: np.ndarray, weights: np.ndarray, costs: Costs) -> list[LeafRates]:
     """How each leaf fared. `labels` and `truth` are (items, leaves)."""
     given, true, right = (np.einsum("i,ij->j", weights, each) for each in (labels, truth, labels & truth))
-    cost = (costs.false_alarm * (given - right) + costs.miss * (true - right)) / weights.sum()
+    cost = (costs.false_alarm * (given - right) + costs.miss * (true - right)) / (weights.sum() or 1.0)
     counts, times_given, wanted = truth.sum(axis=0), labels.sum(axis=0), costs.wanted
     return [
         {
@@ -84,3 +105,20 @@ def leaf_rates(labels: np.ndarray, truth: np.ndarray, weights: np.ndarray, costs
         }
         for leaf in range(labels.shape[1])
     ]
+
+
+def dropped_shares(
+    ignored: np.ndarray, truth: np.ndarray, weights: np.ndarray, costs: Costs
+) -> Dropped | None:
+    """How much of the ignored material and of the wanted is marked in `ignored` (items,)."""
+    if costs.wanted.all():
+        return None
+    wanted = np.any(truth[:, costs.wanted], axis=1)
+    return {
+        "ignored": weighted_share(ignored, ~wanted, weights),
+        "wanted": weighted_share(ignored, wanted, weights),
+    }
+
+
+def weighted_share(hits: np.ndarray, among: np.ndarray, weights: np.ndarray) -> float | None:
+    return float(weights[hits & among].sum() / total) if (total := weights[among].sum()) else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,30 +13,56 @@ from foresift.model.model import Model
 from foresift.model.stages import Trained
 from foresift.project.meaning import leaf_costs, leaf_shares, leaf_targets
 from foresift.project.schema import Project, ProjectLike, read_project
-from foresift.training.planning import forecast, make_plan
+from foresift.sources.media.formats import printable
+from foresift.training.forecast import forecast
+from foresift.training.planning import make_plan
+from foresift.training.streams import match_stream
 from foresift.tree import BinaryTree, Concept, Taxonomy
 from foresift.tree.taxonomy import fold
 
 log = logging.getLogger(__name__)
 
+_TRAINED_KEYS = ("prices", "context", "descriptions", "several_labels")
+_LAYOUT_KEYS = ("columns", "folders", "keywords", "min_confidence")
 
-def apply_project(trained: Trained, project: Project, taxonomy: Taxonomy) -> Model:
-    """Choose the decisions for the project's costs, priors, targets and budget."""
+
+def apply_project(
+    trained: Trained, project: Project, taxonomy: Taxonomy, tuned_on: str | None = None
+) -> Model:
+    """Choose the decisions for the project's costs, shares, targets and budget."""
     leaves = trained.leaves
     costs = leaf_costs(project, taxonomy, leaves)
-    priors = leaf_shares(project, taxonomy, leaves, trained.counts)
+    priors = leaf_shares(project, taxonomy, leaves, trained.priors)
     plan = make_plan(trained, project, costs, priors, leaf_targets(project, taxonomy, leaves, costs))
-    if project.budget is not None and len(trained.stages) == 1 and project.budget < trained.stages[0].price:
-        log.warning("The budget has no effect: the model has one stage, so there is no view to skip.")
+    if not plan.cascade and (project.budget_share(trained.full_price) or 1) < trained.stages[-1].price:
+        mend = (
+            " Train with --unlabelled, from which cheap stages learn."
+            if trained.stages[-1].solver == "words"
+            else ""
+        )
+        log.warning("The budget has no effect: the model has one stage, so there is no view to skip.%s", mend)
     settings = read_project(project.changed(concepts=None).to_dict())
-    return Model(trained, taxonomy, settings, costs, priors, plan.policy, forecast(plan, project))
+    return Model(trained, taxonomy, settings, costs, priors, plan.policy, forecast(plan, project, tuned_on))
 
 
-def retune(model: Model, given: ProjectLike, changes: Mapping[str, Any]) -> Model:
-    """Apply a new project, or changes to the model's own."""
+def retune(
+    model: Model, given: ProjectLike, changes: Mapping[str, Any], on: str | os.PathLike[str] | None = None
+) -> Model:
+    """Apply a new project, or changes to the model's own. The stream that it was tuned on stays, unless `on` is one."""
     project = (model.project if given is None else read_project(given)).changed(**changes)
     _check_views(model, project)
-    project = project.changed(views=model.project.views, prices=model.project.prices)
+    own, stated = model.project.to_dict(), project.to_dict()
+    for key in _TRAINED_KEYS:
+        if (
+            key in stated
+            and stated[key] != own.get(key)
+            and (key, stated[key]) != ("several_labels", model.trained.several)
+        ):
+            raise UsageError(
+                f"{project.origin.place(key)}: this shapes what is learned, so train again to change it."
+            )
+    kept = {key: own.get(key) for key in ("views", *_TRAINED_KEYS)}
+    project = project.changed(**kept, **{key: own.get(key) for key in _LAYOUT_KEYS if key not in stated})
     taxonomy, leaves, trained = project.taxonomy or model.taxonomy, model.leaves, model.trained
     if taxonomy != model.taxonomy:
         leaves = _same_leaves(model, taxonomy, project.origin.place("concepts"))
@@ -43,7 +70,14 @@ def retune(model: Model, given: ProjectLike, changes: Mapping[str, Any]) -> Mode
         trained = replace(trained, tree=tree, leaves=leaves)
         if leaves != model.leaves:
             log.info("The new concepts apply to costs and roll-up. The nodes stay as they were trained.")
-    return apply_project(trained, project, taxonomy)
+    if on is None:
+        return apply_project(trained, project, taxonomy, model.forecast["tuned_on"])
+    return apply_project(
+        match_stream(replace(model, trained=trained), os.fspath(on)),
+        project,
+        taxonomy,
+        printable(os.fspath(on)),
+    )
 
 
 def _check_views(model: Model, project: Project) -> None:
@@ -54,10 +88,6 @@ def _check_views(model: Model, project: Project) -> None:
         log.warning("%s: tuning keeps the views that were trained.", project.origin.place("views"))
     elif asked and any(not asked & {fold(view.name), fold(view.family)} for view in model.trained.views):
         log.warning("%s: tuning keeps all trained views. A budget uses fewer.", project.origin.place("views"))
-    if project.prices and project.prices != own.prices:
-        raise UsageError(
-            f"{project.origin.place('prices')}: prices set the stages, so train again to change them."
-        )
 
 
 def _same_leaves(model: Model, taxonomy: Taxonomy, place: str) -> tuple[Concept, ...]:

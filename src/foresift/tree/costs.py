@@ -41,6 +41,10 @@ class Costs:
         """Least expected cost of each item, from its leaf probabilities (items x leaves)."""
         return np.minimum(self.false_alarm * (1 - probabilities), self.miss * probabilities).sum(axis=1)
 
+    def expected_for(self, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        """Expected cost of each item if it gets these labels. Both are (items, leaves)."""
+        return np.where(labels, self.false_alarm * (1 - probabilities), self.miss * probabilities).sum(axis=1)
+
     def saving(self, probabilities: np.ndarray) -> np.ndarray:
         """The expected cost that giving each label saves; negative where it would add cost."""
         return self.miss * probabilities - self.false_alarm * (1 - probabilities)

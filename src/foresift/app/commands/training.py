@@ -1,91 +1,168 @@
 """The commands that make models: `init`, `train` and `tune`."""
 
-from __future__ import annotations
-
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from foresift.app.commands.outputs import check_model_output
+from foresift.app.options import Columns, Folders, Keywords, MinConfidence, layout_keys
+from foresift.errors import UsageError
+
+Concepts = Annotated[
+    str | None,
+    Option(metavar="A,B,C", help="The concepts' names, such as fox,bird/wren. Pictures need no examples."),
+]
+ModelOutput = Annotated[Path, Option("--output", "-o", help="The model file to write.")]
 
 
 def init(
     data: Annotated[Path, Argument(help="A folder tree whose folders name the concepts, or a table.")],
+    *,
     output: Annotated[Path, Option("--output", "-o", help="The file to write.")] = Path("project.yaml"),
+    columns: Columns = None,
+    folders: Folders = None,
+    keywords: Keywords = False,
+    min_confidence: MinConfidence = None,
 ) -> None:
     """Write a commented project file for labelled data."""
     from collections import Counter
 
-    from foresift.errors import UsageError
     from foresift.files import write_atomically
+    from foresift.project.schema import read_project
     from foresift.project.template import project_template
-    from foresift.sources.labelled import read_labelled
-    from foresift.training.labels import match_labels
-    from foresift.tree import Taxonomy
-    from foresift.views.catalogue import choose_views, table_columns
+    from foresift.training.dataset import read_dataset
+    from foresift.views.catalogue import choose_views
 
     if output.exists():
         raise UsageError(
             f"{output} exists, and may hold your edits. Delete it, or give another name with -o."
         )
-    labelled = read_labelled(data)
-    taxonomy = Taxonomy.from_labels(label for example in labelled.examples for label in example.labels)
-    counts = Counter(concept for own in match_labels(labelled.examples, taxonomy) for concept in own)
-    families = dict.fromkeys(
-        view.family for view in choose_views(None, labelled.kind, table_columns(labelled))
-    )
-    write_atomically(output, project_template(taxonomy, counts, list(families)).encode())
+    layout = layout_keys(columns, folders, keywords, min_confidence)
+    found = read_dataset([data], read_project(layout))
+    counts = Counter(concept for own in found.truth for concept in own)
+    families = dict.fromkeys(view.family for view in choose_views(None, found.reading.kind, found.columns))
+    write_atomically(output, project_template(found.taxonomy, counts, list(families), layout).encode())
     print(
-        f"Wrote {output} with {len(taxonomy.leaves):,} leaves. Edit it, then give it to `foresift train` with -c."
+        f"Wrote {output} with {len(found.taxonomy.leaves):,} leaves. Edit it, then give it to `foresift train` with -c."
     )
 
 
 def train(
-    data: Annotated[list[Path], Argument(help="Folder trees whose folders name the concepts, or tables.")],
-    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    data: Annotated[
+        list[Path] | None,
+        Argument(metavar="[DATA]...", help="Folder trees whose folders name the concepts, or tables."),
+    ] = None,
+    *,
+    output: ModelOutput,
     project: Annotated[Path | None, Option("--project", "-c", help="The project file.")] = None,
-    views: Annotated[str | None, Option(help="Views to use, such as classic,dinov2:112.")] = None,
+    concepts: Concepts = None,
+    views: Annotated[str | None, Option(help="Views to use, such as light or classic,mobilenet.")] = None,
     unlabelled: Annotated[Path | None, Option(help="More data of the same kind, without labels.")] = None,
+    columns: Columns = None,
+    folders: Folders = None,
+    keywords: Keywords = False,
+    min_confidence: MinConfidence = None,
     seed: Annotated[int, Option(help="The same data and seed give the same model.")] = 0,
     workers: Annotated[int | None, Option(min=1, help="Threads to use. [default: all cores]")] = None,
 ) -> None:
-    """Train a model on labelled data."""
+    """Train a model on labelled data, on the names of concepts, or on both."""
     import foresift
-    from foresift.app.commands.outputs import check_model_output
     from foresift.app.summaries import print_forecast
+    from foresift.project.schema import read_project
 
     check_model_output(output)
-    model = foresift.train(data, project, views=views, unlabelled=unlabelled, seed=seed, workers=workers)
-    model.save(output)
-    solvers = " and ".join(dict.fromkeys(stage.solver for stage in model.stages))
-    how = "from the given scores" if solvers == "given" else f"by the {solvers} solver"
-    print(
-        f"Wrote {output}: {len(model.leaves):,} leaves, learned from {model.trained.counts.sum():,} items {how}."
+    keys = layout_keys(columns, folders, keywords, min_confidence, over=read_project(project))
+    model = foresift.train(
+        data,
+        project,
+        concepts=concepts,
+        views=views,
+        unlabelled=unlabelled,
+        seed=seed,
+        workers=workers,
+        **keys,
     )
-    print_forecast(model.forecast)
+    model.save(output)
+    solvers = [
+        solver for solver in dict.fromkeys(stage.solver for stage in model.stages) if solver != "words"
+    ]
+    how = "from the given scores" if solvers == ["given"] else f"by the {' and '.join(solvers)} solver"
+    items = round(model.trained.counts.sum())
+    learned = (
+        f"learned from {items:,} {'labels' if model.trained.several else 'items'} {how}"
+        if items and solvers
+        else "given by words"
+    )
+    print(f"Wrote {output}: {len(model.leaves):,} leaves, {learned}.")
+    print_forecast(model)
 
 
 def tune(
     model: Annotated[Path, Argument(help="A model file.")],
-    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    *,
+    output: ModelOutput,
     project: Annotated[
         Path | None, Option("--project", "-c", help="A project file, which replaces the model's own.")
     ] = None,
+    on: Annotated[
+        Path | None,
+        Option(metavar="SOURCE", help="Unlabelled items of the real stream, to tune and forecast for."),
+    ] = None,
     strategy: Annotated[str | None, Option(help="auto, myopic, foresighted, centralized or exact.")] = None,
     budget: Annotated[
-        float | None, Option(help="The most compute, as a share of all views; 1 lifts it.")
+        str | None, Option(help="The mean compute: a time such as 40ms, or a share of all views; 1 lifts it.")
     ] = None,
     scoring: Annotated[str | None, Option(help="joint or local.")] = None,
     depth: Annotated[int | None, Option(min=0, help="How many levels a foresighted gate looks down.")] = None,
+    columns: Columns = None,
 ) -> None:
-    """Apply new costs, targets, a strategy or a budget to a model, with no data and no training."""
-    from foresift.app.commands.outputs import check_model_output
+    """Apply new costs, targets, a strategy or a budget to a model, with no labels and no training."""
     from foresift.app.summaries import print_forecast
+    from foresift.app.tables import print_table
     from foresift.model.model import load
 
     check_model_output(output)
-    coalitions = None if depth is None else {"default": depth}
+    coalitions, old = None if depth is None else {"default": depth}, load(model)
     options = {"strategy": strategy, "budget": budget, "scoring": scoring, "coalitions": coalitions}
-    tuned = load(model).tune(project, **{key: value for key, value in options.items() if value is not None})
+    keys = {key: value for key, value in options.items() if value is not None}
+    tuned = old.tune(project, on=on, **keys, **layout_keys(columns, over=old.project))
     tuned.save(output)
     print(f"Wrote {output}.")
-    print_forecast(tuned.forecast)
+    before, after = (
+        _settings(each.project.model_dump(mode="json", exclude_none=True)) for each in (old, tuned)
+    )
+    changed = [key for key in {**before, **after} if before.get(key) != after.get(key)]
+    if changed:
+        rows = [(key, before.get(key, "not set"), after.get(key, "not set")) for key in changed]
+        print_table(("Setting", "Was", "Now"), rows, left=3)
+        print()
+    if any(key.startswith(("costs.", "shares.")) for key in changed):
+        print("The costs or shares have changed, so the figures below do not compare with the earlier ones.")
+    print_forecast(tuned)
+
+
+def _settings(project: dict[str, Any]) -> dict[str, str]:
+    """A project as text, with one entry for each key, or for each name under a key."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, dict):
+            return ", ".join(
+                key if own is True else f"{key} {text(own)}" for key, own in value.items() if own is not False
+            )
+        return (
+            f"{value:g}"
+            if isinstance(value, float)
+            else value
+            if isinstance(value, str)
+            else json.dumps(value)
+        )
+
+    flat: dict[str, str] = {}
+    for key, value in project.items():
+        named = (
+            {f"{key}.{name}": own for name, own in value.items()} if isinstance(value, dict) else {key: value}
+        )
+        flat |= {name: text(own) for name, own in named.items()}
+    return flat

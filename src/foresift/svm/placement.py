@@ -1,3 +1,0 @@
-from foresift.svm.landmark import Placement
-
-__all__ = ["Placement"]

@@ -1,3 +1,0 @@
-from foresift.svm.problem import MultiplexFit as Weighted
-
-__all__ = ["Weighted"]

@@ -1,0 +1,121 @@
+"""Say what a plan will do, from what it does on the held-out items."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from foresift.model.decision import Policy
+from foresift.model.records import CurvePoint, Figures, Forecast
+from foresift.model.stages import Origin
+from foresift.project.schema import Project
+from foresift.training.cascade import follow
+from foresift.training.intervals import Sample
+from foresift.training.planning import Plan, tune_thresholds
+from foresift.training.replay import Scored, dropped_shares, leaf_rates
+from foresift.training.targets import target_rates
+from foresift.tuning.evidence import replay
+
+_CURVE_POINTS = 20
+"""Enough that a run which steers to a budget never has to alternate between far-apart policies."""
+
+
+def forecast(plan: Plan, project: Project, tuned_on: str | None) -> Forecast:
+    optimism, curve = _optimism(plan, project), _curve(plan)
+    usual, new_scenes = (
+        _figures(plan, plan.scored.only(origin), optimism) for origin in (Origin.RANDOM, Origin.SCENE)
+    )
+    if plan.cascade:
+        stages = follow(plan.cascade.risk, plan.policy)[0]
+        usual["price"] = plan.cascade.measure(plan.policy)[1]
+        usual["stage_shares"] = np.bincount(stages, plan.cascade.payers, len(plan.policy.far)).tolist()
+    return {
+        **usual,
+        "new_scenes": new_scenes,
+        "tuned_on": tuned_on,
+        "curve": curve,
+        "free_price": plan.cascade.measure(plan.cascade.free)[1] if plan.cascade else usual["price"],
+        "model_cost": plan.tuned.model_cost,
+        "messages": plan.tuned.messages,
+        "work": plan.tuned.work,
+    }
+
+
+def _figures(plan: Plan, scored: Scored, optimism: float) -> Figures:
+    trained, costs, weights, truth = scored.trained, scored.costs, scored.weights, scored.items.truth
+    last = len(trained.stages) - 1
+    left, decided = scored.outcome(plan.policy)
+    figures: Figures = {
+        "items": len(truth),
+        "cost": None,
+        "cost_low": None,
+        "cost_high": None,
+        "cost_error": None,
+        "accuracy": None,
+        "withheld": None,
+        "price": float(trained.path_prices[1 << last]),
+        "stage_shares": [0.0] * last + [1.0],
+        "leaves": dict(
+            zip(trained.tree.leaves, leaf_rates(decided.labels, truth, weights, costs), strict=True)
+        ),
+        "dropped": dropped_shares(decided.ignored, truth, weights, costs),
+        "targets": target_rates(trained, decided, truth, weights, plan.targets),
+    }
+    if not len(truth):
+        return figures
+    sample, charges = Sample(weights, scored.items.units), costs.charge(decided.labels, truth)
+    cost = sample.cost(charges, float((costs.miss + costs.false_alarm)[costs.wanted].mean()))
+    return figures | {
+        "cost": cost.value + optimism,
+        "cost_low": cost.low + optimism,
+        "cost_high": cost.high + optimism,
+        "cost_error": (cost.high - cost.low) / (2 * 1.96),
+        "accuracy": sample.mean(truth[np.arange(len(truth)), left.probabilities.argmax(axis=1)]),
+        "withheld": sample.mean(decided.unfamiliar),
+        "price": sample.mean(scored.prices(plan.policy)),
+        "stage_shares": (np.bincount(left.stages, weights, last + 1) / len(truth)).tolist(),
+    }
+
+
+def _optimism(plan: Plan, project: Project) -> float:
+    """How much better thresholds look on the items that they were fitted to than cross-validation finds them."""
+    if plan.tuned.honest_cost is not None:
+        return max(0.0, plan.tuned.honest_cost - plan.tuned.cost)
+    evidence, seed = plan.scored.measured.evidence(plan.policy), plan.scored.trained.seed
+    if (
+        project.strategy == "centralized" or project.capacities
+    ):  # Too slow to repeat; `exact` fits as closely.
+        project = project.changed(strategy="exact", capacities=None)
+    held_out_costs = np.empty(len(evidence.truth))
+    for fold in np.unique(evidence.folds):
+        held = evidence.folds == fold
+        thresholds = tune_thresholds(evidence.keeping(~held), project, seed).thresholds
+        held_out_costs[held] = replay(evidence, thresholds).item_costs[held]
+    fitted = tune_thresholds(evidence, project, seed).cost
+    return max(0.0, float(np.mean(evidence.weights * held_out_costs)) - fitted)
+
+
+def _curve(plan: Plan) -> list[CurvePoint]:
+    """Cost against compute, at the plan's thresholds, from the cheapest cut-offs to the last stage alone."""
+    scored, cascade = plan.scored.only(Origin.RANDOM), plan.cascade
+    never = np.full(len(plan.policy.cutoffs), np.inf)
+    straight = replace(plan.policy, cutoffs=-never, skips=never)
+    priced: list[tuple[float, Policy]] = [(float(scored.trained.path_prices[1 << len(never)]), straight)]
+    if cascade:
+        least, most = float(scored.trained.path_prices[1]), cascade.measure(cascade.free)[1]
+        budgets = np.linspace(np.sqrt(least), np.sqrt(most), _CURVE_POINTS) ** 2 + 1e-9
+        priced += [(cascade.measure(each)[1], each) for each in (plan.policy, *map(cascade.within, budgets))]
+    risk, charges = scored.risk(plan.policy, scored.beliefs(plan.policy)), scored.charges(plan.policy)
+    points: dict[float, CurvePoint] = {}
+    for price, policy in priced:
+        assert policy.skips is not None
+        costs = scored.weights * charges[np.arange(len(risk)), follow(risk, policy)[0]]
+        point: CurvePoint = {
+            "price": price,
+            "cost": float(costs.mean()) if len(costs) else None,
+            "cutoffs": policy.cutoffs.astype(str).tolist(),
+            "skips": policy.skips.astype(str).tolist(),
+        }
+        points.setdefault(round(price, 4), point)
+    return [points[price] for price in sorted(points)]

@@ -1,0 +1,249 @@
+"""Fit a stage for each set of views, and keep the stages that pay."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+
+from foresift.errors import ForesiftError
+from foresift.model.scorers import ExternalScorer, Scorer, SvmScorer, Views, WordScorer
+from foresift.model.stages import HeldOut, Origin, Stage
+from foresift.progress import progress
+from foresift.svm.tasks import FittedTasks, Tasks, ViewData, fit_tasks
+from foresift.training.augmentation import typical_square
+from foresift.training.calibrating import fit_calibration, held_out_loss
+from foresift.training.folds import testable
+from foresift.training.novelty import fit_novelty
+from foresift.training.pricing import Pricing
+from foresift.training.words import WORD_SCALE
+from foresift.tree import BinaryTree
+from foresift.views.columns import SCORES
+from foresift.views.view import View
+
+log = logging.getLogger(__name__)
+
+_LEAST_GAIN = 0.02
+"""A dearer stage must lower the held-out log loss by this share."""
+_WORTH_THE_DETOUR = 0.08
+"""The last stage needs the middle stages' dear views only if they lower that loss by this share."""
+_FEW_EXAMPLES = 5
+"""A leaf with fewer examples is judged unfamiliar by its words, not by the distance from them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lessons:
+    """Rows to train on. `targets` is (rows, tasks), `folds` (2, rows), and a view that a row lacks is NaN there."""
+
+    features: Views
+    targets: np.ndarray
+    classes: np.ndarray
+    weights: np.ndarray
+    folds: np.ndarray
+
+    def __add__(self, other: Lessons) -> Lessons:
+        def rows(part: Lessons, name: str, like: np.ndarray) -> np.ndarray:
+            return part.features.get(
+                name, np.broadcast_to(np.float32("nan"), (len(part.classes), like.shape[1]))
+            )
+
+        views = {**other.features, **self.features}
+        return Lessons(
+            {
+                name: np.concatenate([rows(self, name, like), rows(other, name, like)])
+                for name, like in views.items()
+            },
+            np.r_[self.targets, other.targets],
+            np.r_[self.classes, other.classes],
+            np.r_[self.weights, other.weights],
+            np.c_[self.folds, other.folds],
+        )
+
+    def having(self, names: Sequence[str]) -> np.ndarray:
+        """The numbers of the rows that have all these views."""
+        if not len(self.classes):
+            return self.classes
+        return np.flatnonzero(np.all([np.isfinite(self.features[name][:, 0]) for name in names], axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A stage on the `views` offered, the held-out `rows` with its scores alone, and their log loss if they tell."""
+
+    stage: Stage
+    views: Sequence[str]
+    rows: HeldOut
+    loss: float | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StageFitter:
+    """What all the stages of a model share."""
+
+    tree: BinaryTree
+    views: Sequence[View]
+    pricing: Pricing
+    external: ExternalScorer | None
+    words: WordScorer | None
+    several: bool
+    compression: Mapping[str, np.ndarray]
+    seed: int
+    workers: int | None
+
+    def fit(
+        self,
+        levels: Sequence[Sequence[str]],
+        lessons: Lessons,
+        rows: HeldOut,
+        unlabelled: Views | None = None,
+    ) -> list[Candidate]:
+        """Fit a stage on each level's views. `rows` are the lessons to test on, as yet without scores.
+
+        Unlabelled rows join a stage's graph only where that lowers its held-out loss.
+        """
+        candidates: list[Candidate] = []
+        for _, alike in groupby(levels, key=lambda level: lessons.having(level).tobytes()):
+            own = list(alike)
+            found = self._fit_alike(own, lessons, rows, None)
+            if unlabelled and any(each.loss is not None and each.stage.weights for each in found):
+                others = zip(found, self._fit_alike(own, lessons, rows, unlabelled), strict=True)
+                found = [other if _gain(plain, other) > _LEAST_GAIN else plain for plain, other in others]
+            candidates += found
+        return candidates
+
+    @property
+    def _novelty_groups(self) -> list[list[str]]:
+        return [self.pricing.levels[-1]] if self.views[0].kind.tabular else self.pricing.groups
+
+    def _fit_alike(
+        self, levels: Sequence[Sequence[str]], lessons: Lessons, rows: HeldOut, unlabelled: Views | None
+    ) -> list[Candidate]:
+        """Fit the levels that the same lessons serve, on shared kernels."""
+        used = lessons.having(levels[0])
+        fits = self._fit_svms(levels, lessons, used, unlabelled)
+        candidates = (
+            self._candidate(level, fit, lessons, used, rows) for level, fit in zip(levels, fits, strict=True)
+        )
+        return [each for each in candidates if each]
+
+    def _fit_svms(
+        self, levels: Sequence[Sequence[str]], lessons: Lessons, used: np.ndarray, unlabelled: Views | None
+    ) -> Sequence[FittedTasks | None]:
+        """Fit each level's SVMs, unless the user's own scores serve every node or words are all there is."""
+        tree, classes = self.tree, lessons.classes[used]
+        views = [
+            view for view in self.views if view.name != SCORES and any(view.name in each for each in levels)
+        ]
+        unserved = np.setdiff1d(np.arange(len(tree.nodes)), self.external.columns if self.external else [])
+        if not len(unserved) and views:
+            log.info("The score columns serve every node, so the other columns are not used.")
+        if not len(unserved) or len(np.unique(classes[classes >= 0])) < 2:
+            return [None] * len(levels)
+        if not views:
+            yes, no = (
+                " or ".join(np.array(tree.leaves)[tree.below[:, 2 * unserved[-1] + side]][:4])
+                for side in (0, 1)
+            )
+            raise ForesiftError(
+                f"No score:CONCEPT column tells {yes} from {no}. Add one for either side, or feature columns."
+            )
+        places = [[place for place, view in enumerate(views) if view.name in level] for level in levels]
+        inputs = []
+        for view in views:
+            own = lessons.features[view.name]
+            own = own if len(used) == len(own) else own[used]
+            rows = np.concatenate([own, unlabelled[view.name]]) if unlabelled else own
+            inputs.append(ViewData(view.name, rows, view.family, view.standardize))
+        tasks = Tasks(lessons.targets[used], classes, lessons.weights[used], lessons.folds[:, used])
+        stages = [level or places[1] for level in places]  # Scores alone cannot fill a stage here.
+        with progress("Classifiers", 100) as advance:
+            fits = fit_tasks(inputs, tasks, stages, self.seed, lambda part: advance(100 * part), self.workers)
+        if not all(each.converged for each in fits):
+            log.warning(
+                "The classifiers did not fully converge. The forecast still measures them as they are."
+            )
+        return fits
+
+    def _candidate(
+        self, level: Sequence[str], fit: FittedTasks | None, lessons: Lessons, used: np.ndarray, rows: HeldOut
+    ) -> Candidate | None:
+        tree, leaves, classes = self.tree, len(self.tree.leaves), lessons.classes[used]
+        words = self.words if self.words and self.words.view in level else None
+        others: list[Scorer] = [each for each in (self.external, words) if each]
+        if not (fit or others):
+            return None
+        scores, distances = np.zeros((len(rows), leaves * (3 if words else 2) - 1), np.float32), {}
+        places, folding = used.searchsorted(rows.rows), (rows.origin == Origin.SCENE).astype(int)
+        told = testable(classes, lessons.folds[0, used])[places] if len(rows) else np.zeros(0, bool)
+        if fit:  # An SVM that has seen no other example of an item's leaf says nothing of it.
+            scores[:, : 2 * leaves - 1] = fit.out_of_fold[folding, places] * told[:, None]
+            distances = {name: own[folding, places] for name, own in fit.distances.items()}
+        for scorer in others if len(rows) else ():
+            scores[:, scorer.columns], own = scorer.score(
+                {name: lessons.features[name][rows.rows] for name in scorer.views}
+            )
+            distances |= own
+        present = lessons.targets[used, len(tree.nodes) :] > 0
+        counts = lessons.weights[used] @ present if fit or self.external else np.zeros(leaves)
+        shifts = {
+            view.name: typical_square(self.compression[view.name] * view.scale)
+            for view in (fit.scorer.views if fit and self.compression else ())
+        }
+        novelty = fit_novelty(
+            self._novelty_groups, {name: own[told] for name, own in distances.items() if told.any()}, shifts
+        )
+        if words:
+            few = tuple(np.flatnonzero(counts < _FEW_EXAMPLES).tolist())
+            novelty = replace(novelty, described=few, word_scale=WORD_SCALE)
+        svms = [SvmScorer(np.arange(2 * leaves - 1), fit.scorer)] if fit else []
+        rows = replace(rows, scores=(scores,), novelty=novelty.score(distances, len(rows))[:, None])
+        stage = Stage(
+            price=0.0,
+            scorers=(*svms, *others),
+            calibration=fit_calibration(tree, rows, counts, words=bool(words), several=self.several),
+            novelty=novelty,
+            weights=fit.weights if fit else {},
+            solver=fit.solver if fit else "given" if self.external else "words",
+        )
+        if len(rows):
+            rows = replace(rows, novelty=stage.novelty_of(scores, distances)[:, None])
+        return Candidate(
+            stage, level, rows, held_out_loss(tree, stage.calibration, rows[told & rows.measured])
+        )
+
+
+def choose_stages(candidates: Sequence[Candidate], pricing: Pricing) -> tuple[tuple[Stage, ...], HeldOut]:
+    """Keep each candidate that uses a new view and does better for it, and join their held-out rows."""
+    candidates = list(candidates)
+    if (
+        len(candidates) > 1 and candidates[-2].views == pricing.levels[-1]
+    ):  # The last stage was fitted both ways.
+        direct, full = candidates.pop(), candidates.pop()
+        candidates.append(full if _gain(direct, full) > _WORTH_THE_DETOUR else direct)
+    kept: list[Candidate] = []
+    paid: set[str] = set()
+    for each in candidates:
+        has_words = isinstance(each.stage.scorers[-1], WordScorer)
+        needed = has_words and bool(each.stage.novelty.described)
+        if (
+            not kept
+            or needed
+            or (not paid.issuperset(each.stage.views) and _gain(kept[-1], each) > _LEAST_GAIN)
+        ):
+            paid.update(each.stage.views)
+            kept.append(replace(each, stage=replace(each.stage, price=pricing.of(sorted(paid)))))
+    scores, novelty = (
+        tuple(each.rows.scores[0] for each in kept),
+        np.hstack([each.rows.novelty for each in kept]),
+    )
+    return tuple(each.stage for each in kept), replace(kept[-1].rows, scores=scores, novelty=novelty)
+
+
+def _gain(before: Candidate, after: Candidate) -> float:
+    """The share by which the loss falls. Where no label tells, a dearer view is trusted and the same views are not."""
+    if before.loss is None or after.loss is None:
+        return float(not set(after.views) <= set(before.views) and len(after.views) > len(before.views))
+    return 1 - after.loss / before.loss
