@@ -3,7 +3,9 @@
 import os
 import socket
 import threading
-from contextlib import closing, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 import httpx
 import pytest
@@ -11,10 +13,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from stream import rig
 
 import foresift
+from foresift.app.commands.serve import serve
 from foresift.engines.local import LocalEngine
 from foresift.errors import UsageError
 
-uvicorn = pytest.importorskip("uvicorn")
+fastapi = pytest.importorskip("fastapi")
 RED = {"file": ("red.jpg", rig.jpeg("red"))}
 
 
@@ -86,12 +89,69 @@ def test_openapi_describes_the_routes_and_no_page_needs_a_cdn(client):
     assert client.get("/docs").status_code == client.get("/redoc").status_code == 404
 
 
-def test_other_hosts_need_a_token(model):
-    from foresift.app.http.server import serve
-
+def test_other_hosts_need_a_token():
     for host in ("0.0.0.0", "::", ""):
         with pytest.raises(UsageError, match="needs a token"):
-            serve("never-opened.sift", host, 0, None, 1, 2.0, adapt=False, engine="local", address=None)
+            serve("never-opened.sift", host)
+
+
+def stalled(port, sent=b""):
+    """A connection whose upload the server has begun to read, and which then says no more."""
+    connection = socket.create_connection(("127.0.0.1", port), timeout=120)
+    connection.sendall(
+        b"POST /feedback HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer sesame\r\n"
+        b"Content-Length: 20000\r\nExpect: 100-continue\r\n\r\n"
+    )
+    assert b" 100 " in connection.recv(1000)
+    connection.sendall(sent)
+    return connection
+
+
+def test_stalled_uploads_hold_up_neither_other_clients_nor_a_stop(serving):
+    with ExitStack() as connections:
+        with serving() as url:
+            slow = [connections.enter_context(stalled(httpx.URL(url).port, b"[")) for _ in range(40)]
+            answer = httpx.post(f"{url}/classify", files=RED, timeout=120, trust_env=False)
+            assert answer.json()[0]["labels"] == ["red"]
+        assert all(b" 503 " in connection.recv(1000) for connection in slow)
+
+
+@contextmanager
+def running(guard):
+    from foresift.app.http.server import Server, listen
+
+    with listen("127.0.0.1", 0) as listener:
+        server = Server(guard)
+        (thread := threading.Thread(target=server.run, args=([listener],))).start()
+        try:
+            yield listener.getsockname()[1]
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def test_only_whole_requests_fill_the_server_and_the_stalest_upload_gives_way():
+    from foresift.app.http.guard import Guard, Limits
+
+    app, working, done = fastapi.FastAPI(), threading.Event(), threading.Event()
+
+    @app.post("/feedback")
+    def slowly(labels: list[str]):
+        working.set()
+        done.wait(120)
+
+    with running(Guard(app, None, Limits(requests=1, upload_bytes=20_000, uploads=2))) as port:
+        with stalled(port) as first, stalled(port, bytes(15_000)) as second, stalled(port, bytes(15_000)):
+            assert b" 408 " in first.recv(1000)  # Too many.
+            assert b" 408 " in second.recv(1000)  # Too large together.
+        post = partial(httpx.post, f"http://127.0.0.1:{port}/feedback", json=[], timeout=120, trust_env=False)
+        with ThreadPoolExecutor() as pool:
+            served = pool.submit(post)
+            assert working.wait(120)
+            full = post()
+            done.set()
+        assert (full.status_code, full.headers["Retry-After"]) == (429, "1")
+        assert served.result().status_code == post().status_code == 200
 
 
 class Notebook:
@@ -110,24 +170,16 @@ def small_server(model, feedback):
     from foresift.app.http.service import Service
 
     loaded = foresift.load(model)
-    with (
-        socket.create_server(("127.0.0.1", 0)) as listener,
-        closing(Service(loaded, LocalEngine(loaded, 1), feedback=feedback)) as service,
-    ):
-        app = create_app(service, "sesame", Limits(requests=1, upload_bytes=20_000, items=2, silence=2))
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
-        (thread := threading.Thread(target=server.run, args=([listener],))).start()
-        try:
-            yield listener.getsockname()
-        finally:
-            server.should_exit = True
-            thread.join()
+    with closing(Service(loaded, LocalEngine(loaded, 1), feedback=feedback)) as service:
+        limits = Limits(requests=1, upload_bytes=20_000, items=2, silence=2)
+        with running(create_app(service, "sesame", limits)) as port:
+            yield port
 
 
 def test_token_limits_and_feedback(model, tmp_path):
     notebook = Notebook()
-    with small_server(model, notebook) as place, httpx.Client(timeout=120, trust_env=False) as client:
-        client.base_url = f"http://127.0.0.1:{place[1]}"
+    with small_server(model, notebook) as port, httpx.Client(timeout=120, trust_env=False) as client:
+        client.base_url = f"http://127.0.0.1:{port}"
         assert [client.get(path).status_code for path in ("/health", "/", "/metrics")] == [200, 200, 401]
         assert client.post("/classify", files=RED, headers={"Authorization": "Bearer no"}).status_code == 401
         client.headers["Authorization"] = "Bearer sesame"
@@ -142,14 +194,6 @@ def test_token_limits_and_feedback(model, tmp_path):
         as_json = {"Content-Type": "application/json"}
         assert client.post("/feedback", content=iter([b" " * 30_000]), headers=as_json).status_code == 413
 
-        with socket.create_connection(place) as slow:
-            slow.sendall(
-                b"POST /feedback HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer sesame\r\n"
-                b"Content-Length: 9\r\nExpect: 100-continue\r\n\r\n"
-            )
-            assert b"100" in slow.recv(1000)
-            full = client.post("/classify", files=RED)
-            assert full.status_code == 429 and full.headers["Retry-After"]
-            assert client.get("/health").status_code == 200
-            assert b"408" in slow.recv(1000)
+        with stalled(port) as slow:
+            assert b" 408 " in slow.recv(1000)
         assert client.post("/classify", files=RED).status_code == 200

@@ -1,15 +1,20 @@
-"""A real Redis server and a real RTSP server on loopback, and a camera that publishes to the latter."""
+"""Real Redis and RTSP servers and librdkafka's mock cluster on loopback, and clients that feed them."""
 
 import itertools
 import json
+import os
+import shutil
 import socket
 import subprocess
 import threading
 import time
-from contextlib import contextmanager, suppress
+import uuid
+from contextlib import closing, contextmanager, suppress
 from fractions import Fraction
+from urllib.parse import urlsplit
 
 import av
+import pytest
 
 
 def free_port():
@@ -31,31 +36,108 @@ def _serving(command, port, folder):
             process.kill()
 
 
-def redis_server(program, folder, port, password=""):
-    options = ["--bind", "127.0.0.1", "--port", str(port), "--save", "", "--requirepass", password]
-    return _serving([program, *options], port, folder)
+def redis_server(folder, port, *options):
+    pytest.importorskip("redis")
+    if not (program := shutil.which("redis-server") or shutil.which("valkey-server")):
+        pytest.skip("redis-server is not on PATH")
+    return _serving(
+        [program, "--bind", "127.0.0.1", "--port", str(port), "--save", "", *options], port, folder
+    )
 
 
-def rtsp_server(folder, port, reader=None):
+@contextmanager
+def broker(kind, folder):
+    """Give a function that makes the address of a new, empty stream or topic on `redis` or `kafka`.
+
+    FORESIFT_TEST_KAFKA=HOST:PORT names a real broker that makes topics on demand.
+    """
+    if kind == "redis":
+        with redis_server(folder, port := free_port()):
+            yield lambda: f"redis://127.0.0.1:{port}/{uuid.uuid4().hex}"
+        return
+    real = os.environ.get("FORESIFT_TEST_KAFKA")
+    settings = {"bootstrap.servers": real} if real else {"test.mock.num.brokers": 1}
+    with closing(pytest.importorskip("confluent_kafka").Producer(settings | {"log_level": 0})) as owner:
+
+        def new_topic():
+            (place, *_) = owner.list_topics(topic := uuid.uuid4().hex, timeout=30).brokers.values()
+            return f"kafka://{place.host}:{place.port}/{topic}"
+
+        yield new_topic
+
+
+def publish(address, messages, partitions=1):
+    """Send pairs of an id and bytes. Kafka keeps their order if they share one partition."""
+    place = urlsplit(address)
+    if place.scheme == "redis":
+        with _redis(place) as client:
+            for name, data in messages:
+                client.xadd(place.path[1:], {"id": name, "data": data})
+        return
+    with closing(_kafka("Producer", place)) as producer:
+        for number, (name, data) in enumerate(messages):
+            producer.produce(place.path[1:], data, headers={"id": name}, partition=number % partitions)
+        assert producer.flush(60) == 0
+
+
+def read(address):
+    """All records in an output so far. Kafka's are in order only for each id."""
+    place = urlsplit(address)
+    if place.scheme == "redis":
+        with _redis(place) as client:
+            return [json.loads(fields[b"verdict"]) for _, fields in client.xrange(place.path[1:])]
+    kafka, topic = pytest.importorskip("confluent_kafka"), place.path[1:]
+    with closing(_kafka("Consumer", place, {"group.id": "readers", "enable.auto.commit": False})) as consumer:
+        numbers = consumer.list_topics(topic, timeout=30).topics[topic].partitions
+        consumer.assign(starts := [kafka.TopicPartition(topic, number, 0) for number in numbers])
+        count = sum(consumer.get_watermark_offsets(start, 30)[1] for start in starts)
+        return [json.loads(record.value()) for record in consumer.consume(count, 60)]
+
+
+def _redis(place):
+    return pytest.importorskip("redis").Redis(place.hostname, place.port, protocol=2)
+
+
+def _kafka(role, place, settings=None):
+    make = getattr(pytest.importorskip("confluent_kafka"), role)
+    return make({"bootstrap.servers": place.netloc, "log_level": 0} | (settings or {}))
+
+
+def certificate(folder, name, host="IP:127.0.0.1", signer=None):
+    """Write NAME.pem and NAME.key, signed by an earlier name or else by itself. Give both paths as text."""
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not on PATH")
+    command = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name}"
+    command += f" -keyout {name}.key -out {name}.pem" + (f" -addext subjectAltName={host}" if host else "")
+    if signer:
+        command += f" -CA {signer}.pem -CAkey {signer}.key -addext basicConstraints=CA:false"
+    else:
+        command += " -addext keyUsage=keyCertSign,digitalSignature"
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    return str(folder / f"{name}.pem"), str(folder / f"{name}.key")
+
+
+def rtsp_server(folder, port, reader=None, **changes):
     """Start mediamtx. `reader` is the user and password needed to watch."""
     users = [{"user": "any", "permissions": [{"action": "publish"}]}]
     user, password = reader or ("any", "")
     users.append({"user": user, "pass": password, "permissions": [{"action": "read"}]})
     settings = dict.fromkeys(("rtmp", "hls", "webrtc", "srt", "api", "metrics", "pprof", "playback"), False)
     settings |= {"rtspAddress": f"127.0.0.1:{port}", "rtspTransports": ["tcp"], "authInternalUsers": users}
-    (folder / "mediamtx.yml").write_text(json.dumps(settings | {"paths": {"all_others": None}}))
+    settings |= {"logDestinations": ["file"], "logFile": "mediamtx.log", "logLevel": "debug"}
+    (folder / "mediamtx.yml").write_text(json.dumps(settings | {"paths": {"all_others": None}} | changes))
     return _serving(["mediamtx", "mediamtx.yml"], port, folder)
 
 
 @contextmanager
-def camera(url, video, rate):
+def camera(url, video, rate, transport="tcp"):
     """Play the packets of a video without B-frames to `url`, over and over, at `rate` a second."""
     done = threading.Event()
 
     def play():
         with av.open(str(video)) as source, suppress(av.FFmpegError):
             packets = [(bytes(packet), packet.is_keyframe) for packet in source.demux(video=0) if packet.size]
-            with av.open(url, "w", format="rtsp", options={"rtsp_transport": "tcp"}) as target:
+            with av.open(url, "w", format="rtsp", options={"rtsp_transport": transport}) as target:
                 stream = target.add_stream_from_template(source.streams.video[0])
                 began = time.monotonic()
                 for number, (data, is_key) in enumerate(itertools.cycle(packets)):

@@ -1,33 +1,53 @@
 """Redis Streams on a real server. Kafka on librdkafka's mock cluster, or at FORESIFT_TEST_KAFKA=HOST:PORT."""
 
 import json
-import os
-import shutil
-import uuid
+import re
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from stream import rig, servers
 
-from foresift.errors import ForesiftError
+from foresift.errors import ForesiftError, UsageError
 from foresift.sources.live.address import parse_address, redact
 from foresift.sources.live.broker import MAX_MESSAGE_BYTES, make_message
-from foresift.sources.live.redis import RedisInbox
+from foresift.sources.live.kafka import KafkaInbox, KafkaOutbox
+from foresift.sources.live.redis import RedisInbox, RedisOutbox
 
-PASSWORD = "s3cr3t@/#"
+PASSWORD = "s3cr3t@/#+%"
 
 
 @pytest.fixture
 def redis_at(tmp_path):
     """A client, the server's address, and a function that starts that server again."""
-    redis = pytest.importorskip("redis")
-    if not (program := shutil.which("redis-server") or shutil.which("valkey-server")):
-        pytest.skip("redis-server is not on PATH")
     port = servers.free_port()
-    with servers.redis_server(program, tmp_path, port, PASSWORD):
-        client = redis.Redis("127.0.0.1", port, password=PASSWORD, protocol=2, retry=None)
-        again = lambda: servers.redis_server(program, tmp_path, port, PASSWORD)  # noqa: E731
-        yield client, f"redis://:{PASSWORD}@127.0.0.1:{port}", again
+
+    def start():
+        return servers.redis_server(tmp_path, port, "--requirepass", PASSWORD)
+
+    with start():
+        client = pytest.importorskip("redis").Redis(
+            "127.0.0.1", port, password=PASSWORD, protocol=2, retry=None
+        )
+        yield client, f"redis://:{PASSWORD}@127.0.0.1:{port}", start
+
+
+@pytest.fixture(scope="module")
+def new_topic(tmp_path_factory):
+    with servers.broker("kafka", tmp_path_factory.mktemp("kafka")) as make:
+        yield make
+
+
+def opened(kind, address):
+    return closing(kind(parse_address(address)))
+
+
+def fill(client, count, stream="in"):
+    return [client.xadd(stream, {"id": f"m{number}", "data": "x"}) for number in range(count)]
 
 
 def test_a_killed_redis_consumer_loses_no_message(model, redis_at):
@@ -92,41 +112,198 @@ def test_a_wrong_password_fails_at_once_and_is_not_shown(redis_at):
     assert "wr0ng" not in str(caught.value)
 
 
-def test_kafka_in_and_out(model):
-    kafka = pytest.importorskip("confluent_kafka")
-    real = os.environ.get("FORESIFT_TEST_KAFKA")
-    producer = kafka.Producer(
-        {"log_level": 0} | ({"bootstrap.servers": real} if real else {"test.mock.num.brokers": 1})
-    )
-    (broker, *_) = producer.list_topics(timeout=30).brokers.values()
-    place, topic = f"{broker.host}:{broker.port}", uuid.uuid4().hex
-    for number in range(30):
-        producer.produce(topic, rig.jpeg("green", number), headers={"id": f"m{number}"}, partition=0)
-    producer.produce(topic, b"poison", partition=0)
-    producer.flush()
-    settings = {
-        "bootstrap.servers": place,
-        "group.id": "sorters",
-        "enable.auto.commit": False,
-        "log_level": 0,
-    }
-    arguments = (
-        f"kafka://{place}/{topic}?group=sorters",
-        "-o",
-        f"kafka://{place}/{topic}-out",
-        "--workers=1",
-    )
-    with closing(kafka.Consumer(settings)) as reader, rig.started("run", model, *arguments) as process:
+def test_a_server_without_xautoclaim_is_refused_untouched(tmp_path):
+    with servers.redis_server(tmp_path, port := servers.free_port(), "--rename-command", "XAUTOCLAIM", ""):
+        with pytest.raises(ForesiftError, match=r"Redis 6\.2 or later"):
+            RedisInbox(parse_address(f"redis://127.0.0.1:{port}/in"))
+        assert not pytest.importorskip("redis").Redis("127.0.0.1", port, protocol=2).exists("in")
+
+
+def test_a_failover_is_waited_out_on_both_sides(redis_at, caplog):
+    client, server, _ = redis_at
+    fill(client, 2)
+    with (
+        opened(RedisInbox, f"{server}/in") as inbox,
+        opened(RedisOutbox, f"{server}/out") as outbox,
+        ThreadPoolExecutor() as pool,
+    ):
+        receipts = [message.receipt for message in inbox.receive()]
+        client.execute_command("REPLICAOF", "127.0.0.1", servers.free_port())
+        sending = pool.submit(outbox.send, [(b"a", b"1"), (b"b", b"2")])
+        inbox.acknowledge(receipts)
+        rig.until(lambda: "read only replica" in caplog.text)
+        assert inbox.receive() == [] and not sending.done()
+        client.execute_command("REPLICAOF", "NO", "ONE")
+        sending.result(60)
+        rig.until(lambda: client.xpending("in", "foresift")["pending"] == 0)
+    assert [fields[b"id"] for _, fields in client.xrange("out")] == [b"a", b"b"]
+
+
+def test_an_existing_group_drains_a_server_that_is_full(redis_at):
+    client, server, _ = redis_at
+    fill(client, 3)
+    client.xgroup_create("in", "foresift", id="0")
+    client.config_set("maxmemory", 1)
+    with opened(RedisInbox, f"{server}/in?trim=acked") as inbox:
+        inbox.acknowledge([message.receipt for message in inbox.receive()])
+    assert client.xlen("in") == 0
+    with pytest.raises(ForesiftError, match="maxmemory"):
+        RedisInbox(parse_address(f"{server}/in?group=new"))
+
+
+def test_pending_entries_that_were_trimmed_become_errors(redis_at):
+    client, server, _ = redis_at
+    entries = fill(client, 3)
+    client.xgroup_create("in", "foresift", id="0")
+    client.xreadgroup("foresift", "killed", {"in": ">"})
+    client.xclaim("in", "foresift", "killed", 0, entries, idle=60_000)
+    client.xtrim("in", maxlen=1, approximate=False)
+    with opened(RedisInbox, f"{server}/in") as inbox:
+        messages = inbox.receive()
+        inbox.acknowledge([message.receipt for message in messages])
+    lost = {f"in/{entry.decode()}": True for entry in entries[:2]}
+    assert {message.id: "trimmed" in (message.error or "") for message in messages} == lost | {"m2": False}
+    assert client.xpending("in", "foresift")["pending"] == 0
+
+
+def test_trimming_spares_what_any_group_still_needs(redis_at):
+    client, server, _ = redis_at
+    entries = fill(client, 6)
+    client.xgroup_create("in", "others", id=entries[1])
+    with opened(RedisInbox, f"{server}/in?trim=acked") as inbox:
+        inbox.acknowledge([message.receipt for message in inbox.receive() if message.id != "m4"])
+        rig.until(lambda: client.xlen("in") == 4)
+        client.xgroup_setid("in", "others", "$")
+    assert [entry for entry, _ in client.xrange("in")] == entries[4:]
+    with opened(RedisOutbox, f"{server}/out?maxlen=2") as outbox:
+        outbox.send([(b"a", b"1"), (b"b", b"2"), (b"c", b"3")])
+    assert [fields[b"id"] for _, fields in client.xrange("out")] == [b"b", b"c"]
+    with pytest.raises(UsageError, match="a source takes trim=acked"):
+        RedisInbox(parse_address(f"{server}/in?maxlen=2"))
+
+
+def test_the_manuals_acl_user_over_mutual_tls(tmp_path, monkeypatch):
+    ca, _ = servers.certificate(tmp_path, "authority")
+    theirs, ours = (servers.certificate(tmp_path, name, signer="authority") for name in ("server", "client"))
+    port, secure = servers.free_port(), servers.free_port()
+    options = ["--tls-port", str(secure), "--tls-ca-cert-file", ca]
+    options += ["--tls-cert-file", theirs[0], "--tls-key-file", theirs[1]]
+    manual = (Path(__file__).parents[2] / "docs" / "live.md").read_text()
+    place, tls = f"rediss://sorter@127.0.0.1:{secure}", f"ca={ca}&cert={ours[0]}&key={ours[1]}"
+    with servers.redis_server(tmp_path, port, *options):
+        admin = pytest.importorskip("redis").Redis("127.0.0.1", port, protocol=2)
+        admin.execute_command(*re.search(r"(?s)ACL SETUSER.*?(?=```)", manual)[0].split())
+        fill(admin, 2, "photos")
+        monkeypatch.setenv("REDISCLI_AUTH", "secret")
+        with (
+            opened(RedisInbox, f"{place}/photos?{tls}&trim=acked") as inbox,
+            opened(RedisOutbox, f"{place}/verdicts?{tls}&maxlen=9") as outbox,
+        ):
+            outbox.send([(b"a", b"1")])
+            inbox.acknowledge([message.receipt for message in inbox.receive()])
+        assert (admin.xlen("photos"), admin.xlen("verdicts")) == (0, 1)
+        for lacking in (f"ca={ca}", tls.partition("&")[2]):
+            with pytest.raises(ForesiftError, match="Cannot use rediss"):
+                RedisInbox(parse_address(f"{place}/photos?{lacking}"))
+        admin.execute_command("ACL", "SETUSER", "sorter", "-xack")
+        with pytest.raises(ForesiftError, match=r"no permissions.*xack"):
+            RedisInbox(parse_address(f"{place}/photos?{tls}"))
+
+
+def test_kafka_in_and_out(model, new_topic):
+    source, output = new_topic(), new_topic()
+    servers.publish(source, [*((f"m{n}", rig.jpeg("green", n)) for n in range(30)), ("", b"poison")])
+    with rig.started("run", model, f"{source}?group=sorters", "-o", output, "--workers=1") as process:
         # Asked without a rest, the mock cluster never completes the group's first rebalance.
-        rig.until(lambda: reader.committed([kafka.TopicPartition(topic, 0)], 30)[0].offset == 31, pause=1.0)
+        rig.until(lambda: len(servers.read(output)) == 31, pause=1.0)
         rig.stop(process)
-        partitions = reader.list_topics(f"{topic}-out").topics[f"{topic}-out"].partitions
-        reader.assign([kafka.TopicPartition(f"{topic}-out", number, 0) for number in partitions])
-        verdicts = {record.key().decode(): json.loads(record.value()) for record in reader.consume(31, 30)}
+    place, topic = source.removeprefix("kafka://").split("/")
+    verdicts = {row["id"]: row for row in servers.read(output)}
     assert verdicts.pop(f"{topic}/0/30")["error"]
     assert {name: rig.likeliest(row) for name, row in verdicts.items()} == {
         f"m{n}": "green" for n in range(30)
     }
+    kafka = pytest.importorskip("confluent_kafka")
+    with closing(
+        kafka.Consumer({"bootstrap.servers": place, "group.id": "sorters", "log_level": 0})
+    ) as reader:
+        assert reader.committed([kafka.TopicPartition(topic, 0)], 30)[0].offset == 31
+
+
+def test_a_second_kafka_consumer_repeats_nothing(new_topic):
+    address = new_topic()
+    servers.publish(address, [(str(number), b"x") for number in range(2000)], partitions=4)
+    seen, shared = ([], []), threading.Event()
+
+    def consume(mine):
+        """As a run does, acknowledge some time after receiving. Go slowly until the partitions are shared."""
+        with opened(KafkaInbox, f"{address}?session.timeout.ms=6000&heartbeat.interval.ms=500") as inbox:
+            deadline = time.monotonic() + 120
+            while len({*seen[0], *seen[1]}) < 2000 and time.monotonic() < deadline:
+                messages = [message for _ in range(3) for message in inbox.receive()]
+                mine += [message.id for message in messages]
+                shared.wait(0.2)
+                inbox.acknowledge([message.receipt for message in messages])
+
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(consume, seen[0])
+        rig.until(lambda: seen[0])
+        second = pool.submit(consume, seen[1])
+        rig.until(lambda: seen[1])
+        shared.set()
+        first.result(), second.result()
+    assert Counter(seen[0] + seen[1]) == Counter(map(str, range(2000)))
+
+
+def test_a_busy_kafka_consumer_stays_in_its_group(new_topic, caplog):
+    address, names = new_topic(), [str(number) for number in range(100)]
+    servers.publish(address, [(name, b"x") for name in names])
+    options = "group=busy&session.timeout.ms=6000&max.poll.interval.ms=6000&heartbeat.interval.ms=500"
+    with opened(KafkaInbox, f"{address}?{options}") as inbox:
+        messages = rig.until(inbox.receive)
+        time.sleep(8)
+        while len(messages) < len(names):
+            messages += rig.until(inbox.receive)
+    assert [message.id for message in messages] == names and not caplog.text
+
+
+def test_kafka_failures_name_their_cause(new_topic, monkeypatch):
+    address = new_topic()
+    with pytest.raises(ForesiftError, match="there is no topic"):
+        KafkaInbox(parse_address(f"{address}-mistyped"))
+    login = address.replace("//", "//me:hunter2@") + "?security.protocol=sasl_plaintext"
+    for kind in (KafkaInbox, KafkaOutbox):
+        with pytest.raises(ForesiftError, match=r"the login failed.*SASL") as caught:
+            kind(parse_address(login))
+        assert "hunter2" not in str(caught.value)
+    monkeypatch.setattr("foresift.sources.live.kafka.CONNECT_SECONDS", 2.0)
+    with pytest.raises(ForesiftError, match="Connection refused"):
+        KafkaInbox(parse_address(f"kafka://127.0.0.1:{servers.free_port()}/in"))
+
+
+def test_lost_kafka_brokers_are_reported(tmp_path, monkeypatch, caplog):
+    monkeypatch.delenv("FORESIFT_TEST_KAFKA", raising=False)
+    with servers.broker("kafka", tmp_path) as make:
+        inbox = KafkaInbox(parse_address(make()))
+    with closing(inbox):
+        rig.until(lambda: "all brokers are lost" in caplog.text)
+        assert inbox.receive() == []
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("a+b", "a+b"),
+        ("100%", "100%"),
+        ("5%+%41", "5%+%41"),
+        ("a%ff", "a%ff"),
+        ("a%07", "a%07"),
+        ("a%40%25", "a@%"),
+    ],
+)
+def test_a_password_is_decoded_only_if_it_can_have_been_encoded(typed, meant):
+    assert parse_address(f"rtsp://me:{typed}@camera/main").password == meant
+    assert parse_address(f"kafka://broker/in?sasl.password={typed}").options == {"sasl.password": meant}
 
 
 def test_a_message_over_the_limit_is_an_error():
@@ -142,6 +319,8 @@ def test_a_message_over_the_limit_is_an_error():
         ("rtsp://camera/user=a_password=hunter2_channel=1", "rtsp://camera/user=a_password=***_channel=1"),
         ("rtsp://camera/live?user=a&pwd=hunter2&size=1", "rtsp://camera/live?user=a&pwd=***&size=1"),
         ("rtsp://camera/live?password=me@hunter2", "rtsp://camera/live?password=***"),
+        ("rtsps://me:hunter2@camera/live?ca=a.pem&size=1&fingerprint=00", "rtsps://camera/live?size=1"),
+        ("rediss://me:hunter2@server/in?trim=acked&key=a.key", "rediss://server/in"),
         ("kafka://broker/in?sasl.password=hunter2", "kafka://broker/in?sasl.password=***"),
     ],
 )

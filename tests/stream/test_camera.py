@@ -1,15 +1,28 @@
 """RTSP, against a real server."""
 
+import base64
+import hashlib
+import json
 import os
 import re
+import shlex
 import shutil
+import subprocess
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from stream import rig, servers
+
+from foresift.errors import ForesiftError
+from foresift.sources.kinds import PICTURES, Reading
+from foresift.sources.live.address import parse_address
+from foresift.sources.live.rtsp import CameraSource
 
 pytestmark = [
     pytest.mark.skipif(not shutil.which("mediamtx"), reason="mediamtx is not on PATH"),
@@ -25,6 +38,110 @@ def clip(folder, colour, size=(96, 64)):
 
 def sees(output, colour):
     return lambda: any(not row["error"] and rig.likeliest(row) == colour for row in rig.lines(output))
+
+
+@contextmanager
+def frames_of(address):
+    with closing(CameraSource(parse_address(address), Reading(PICTURES, fps=10))) as source:
+        yield (arrival.item for arrival in source.arrivals() if arrival.item is not None)
+
+
+def logins(folder):
+    """How many requests have carried credentials, by the server's log."""
+    return (folder / "mediamtx.log").read_text().count("Authorization:")
+
+
+def test_the_manuals_job(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "live.md").read_text()
+    port = servers.free_port()
+    commands = re.search(r"(?s)```sh\n(.*?)```", manual)[1].replace("gate.local", f"127.0.0.1:{port}")
+    train, run = (shlex.split(line)[1:] for line in commands.splitlines())
+    for concept, colour in zip(("van", "person", "nothing"), rig.COLOURS, strict=True):
+        (folder := tmp_path / "examples" / concept).mkdir(parents=True)
+        for seed in range(20):
+            (folder / f"{seed}.jpg").write_bytes(rig.jpeg(colour, 1000 + seed))
+    trained = rig.call(*train, "--views=classic", cwd=tmp_path)
+    assert trained.returncode == 0, trained.stderr
+    video = rig.write_video(tmp_path / "gate.mp4", rig.scenes(["red", "blue"], 35), g="5")
+    with (
+        servers.rtsp_server(tmp_path, port, ("viewer", "secret")),
+        servers.camera(f"rtsp://127.0.0.1:{port}/main", video, 10),
+        rig.started(*run, "--workers=1", cwd=tmp_path) as process,
+    ):
+        vans = rig.until(
+            lambda: [row for row in rig.lines(tmp_path / "events.jsonl") if row["label"] == "van"]
+        )
+        rig.stop(process)
+    assert vans[0].keys() >= json.loads(re.search(r"```json\n(.*)", manual)[1]).keys()
+    assert vans[0]["id"] == f"rtsp://127.0.0.1:{port}/main" and 0 <= vans[0]["end"] - vans[0]["start"] <= 3.5
+
+
+def test_a_first_refused_login_ends_the_run_and_a_later_one_waits(tmp_path, caplog):
+    port = servers.free_port()
+    url, password = f"rtsp://127.0.0.1:{port}/cam", "a+b%"
+    hashed = "sha256:" + base64.b64encode(hashlib.sha256(password.encode()).digest()).decode()
+    with ThreadPoolExecutor() as pool, frames_of(url.replace("//", f"//viewer:{password}@")) as frames:
+        with (
+            servers.rtsp_server(tmp_path, port, ("viewer", hashed)),
+            servers.camera(url, clip(tmp_path, "red"), 20),
+        ):
+            with frames_of(url.replace("//", "//viewer:wrong@")) as refused:
+                with pytest.raises(ForesiftError, match="refused the user or password"):
+                    next(refused)
+                assert logins(tmp_path) == 1
+            assert next(frames).content.shape == (64, 96, 3)
+        before = logins(tmp_path)
+        with servers.rtsp_server(tmp_path, port, ("viewer", "changed")):
+            reading = pool.submit(list, frames)
+            rig.until(lambda: "Waiting 5 minutes" in caplog.text)
+            time.sleep(3)  # Other failures are tried again sooner than this.
+            assert logins(tmp_path) == before + 1 and not reading.done()
+
+
+@pytest.mark.parametrize("signer", [None, "authority"])
+def test_rtsps_sends_the_password_only_to_a_trusted_camera(tmp_path, signer):
+    ca, _ = servers.certificate(tmp_path, "authority")
+    pem, key = servers.certificate(tmp_path, "IPC-1234", "IP:127.0.0.1" if signer else None, signer)
+    port, secure = servers.free_port(), servers.free_port()
+    tls = {"rtspEncryption": "optional", "rtspsAddress": f"127.0.0.1:{secure}"}
+    url = f"rtsps://viewer:secret@127.0.0.1:{secure}/cam"
+    printed = subprocess.check_output(
+        ["openssl", "x509", "-in", pem, "-noout", "-fingerprint", "-sha256"], text=True
+    )
+    fingerprint = printed.strip().partition("=")[2]
+    with (
+        servers.rtsp_server(
+            tmp_path, port, ("viewer", "secret"), rtspServerCert=pem, rtspServerKey=key, **tls
+        ),
+        servers.camera(f"rtsp://127.0.0.1:{port}/cam", clip(tmp_path, "red"), 20),
+    ):
+        for query in ("", "?fingerprint=" + "0" * 64):
+            with (
+                frames_of(url + query) as frames,
+                pytest.raises(ForesiftError, match=fingerprint.replace(":", "").lower()),
+            ):
+                next(frames)
+        assert logins(tmp_path) == 0
+        for query in (f"?fingerprint={fingerprint}", *([f"?ca={ca}"] if signer else [])):
+            with frames_of(url + query) as frames:
+                assert next(frames).id == f"rtsps://127.0.0.1:{secure}/cam"
+
+
+def test_a_camera_that_refuses_tcp_is_read_over_udp(tmp_path):
+    port, even = servers.free_port(), servers.free_port() // 2 * 2
+    udp = {
+        "rtspTransports": ["udp"],
+        "rtpAddress": f"127.0.0.1:{even}",
+        "rtcpAddress": f"127.0.0.1:{even + 1}",
+    }
+    url = f"rtsp://127.0.0.1:{port}/cam"
+    with (
+        servers.rtsp_server(tmp_path, port, **udp),
+        servers.camera(url, clip(tmp_path, "red"), 20, "udp"),
+        frames_of(url) as frames,
+    ):
+        assert next(frames).content.shape == (64, 96, 3)
+    assert "461 Unsupported Transport" in (tmp_path / "mediamtx.log").read_text()
 
 
 def test_reconnects_after_a_close_a_new_size_and_a_stall(model, tmp_path):

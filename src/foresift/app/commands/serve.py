@@ -1,10 +1,15 @@
 """`foresift serve`."""
 
-import contextlib
+import logging
 import signal
+from contextlib import ExitStack, closing, suppress
 from typing import Annotated, Literal
 
 import typer
+
+from foresift.errors import UsageError, import_extra
+
+log = logging.getLogger(__name__)
 
 
 def serve(
@@ -33,9 +38,32 @@ def serve(
     ] = None,
 ) -> None:
     """Classify uploads over HTTP."""
-    from foresift.app.http import server
+    for module in ("fastapi", "python_multipart", "uvicorn"):
+        import_extra(module, "serve")
 
-    # The server raises the signal again once it has answered the requests under way.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt):
-        server.serve(model, host, port, token or None, workers, fps, adapt, engine, address)
+    from foresift.app.http.api import create_app
+    from foresift.app.http.guard import check_token
+    from foresift.app.http.server import Server, listen
+    from foresift.app.http.service import Service
+    from foresift.engines.engine import open_engine
+    from foresift.model.model import load
+    from foresift.stream.drift.adapter import Adapter
+    from foresift.stream.options import check_fps
+
+    check_fps(fps)
+    check_token(host, token or None)
+    if address and engine != "ray":
+        raise UsageError("--address names a Ray cluster. Give --engine ray with it.")
+    signal.signal(
+        signal.SIGTERM, signal.default_int_handler
+    )  # So that workers which are starting are stopped.
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        loaded = load(model)
+        listener = stack.enter_context(listen(host, port))
+        adapter = Adapter(loaded, loaded.policy, remember=True) if adapt else None
+        pool = open_engine(loaded, engine, workers=workers, address=address)
+        service = stack.enter_context(closing(Service(loaded, pool, fps, adapter, adapter)))
+        server = Server(create_app(service, token or None))
+        shown = f"[{host}]" if ":" in host else host
+        log.info("Serving on http://%s:%d/ (Ctrl-C to stop)", shown, listener.getsockname()[1])
+        server.run_until_signal(listener)

@@ -50,11 +50,10 @@ class Verdict:
     version: int | None = None
 
 
-def create_app(service: Service, token: str | None = None, limits: Limits | None = None) -> FastAPI:
+def create_app(service: Service, token: str | None = None, limits: Limits | None = None) -> Guard:
     limits = limits or Limits(requests=max(32, 4 * service.workers))
     # FastAPI's own pages at /docs and /redoc would load scripts from a CDN.
     app = FastAPI(title="foresift", version=__version__, docs_url=None, redoc_url=None)
-    app.add_middleware(Guard, token=token, limits=limits)
     app.add_exception_handler(RequestValidationError, _malformed)
     guarded = [Security(HTTPBearer(auto_error=False))] if token else []  # For OpenAPI; `Guard` enforces it.
     registry = make_registry(service.tally)
@@ -113,7 +112,7 @@ def create_app(service: Service, token: str | None = None, limits: Limits | None
     async def home_script() -> Response:
         return Response(script, media_type="text/javascript", headers=_PAGE_HEADERS)
 
-    return app
+    return Guard(app, token, limits)
 
 
 def _malformed(request: Request, error: Exception) -> Response:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import logging
+import os
 import re
 import threading
 from dataclasses import dataclass, field
-from urllib.parse import parse_qsl, quote, unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from foresift.errors import UsageError
 
@@ -19,6 +20,12 @@ _FORMS = {
     "kafka": "kafka://HOST:PORT/TOPIC",
 }
 _PORTS = {"rtsp": 554, "rtsps": 322, "redis": 6379, "rediss": 6379, "kafka": 9092}
+_OWN_OPTIONS = {
+    "rtsps": ("ca", "fingerprint"),
+    "redis": ("trim", "maxlen"),
+    "rediss": ("trim", "maxlen", "ca", "cert", "key"),
+}
+"""These say how to connect and not to what, so they are no part of a name, and a camera never sees them."""
 # People paste passwords unescaped, so the credentials reach to the last @, whatever they hold. Only where
 # the address opens with a plain host and a path is an @ after an = taken as part of an option.
 _PARTS = re.compile(
@@ -53,6 +60,14 @@ class Address:
         host = "127.0.0.1" if self.host == "localhost" else self.host
         return self.kind, host, self.port, self.path, self.options.get("db", "0")
 
+    def file(self, option: str) -> str | None:
+        """The path that an option gives, or `UsageError` if there is no such file."""
+        if option not in self.options:
+            return None
+        if not os.path.isfile(path := os.path.expanduser(self.options[option])):
+            raise UsageError(f"{self.name} has {option}={path}, but there is no such file.")
+        return path
+
     def scrub(self, message: object) -> str:
         """A library's message, without this address's secrets."""
         text = str(message).replace(self.url, self.name)
@@ -63,21 +78,30 @@ class Address:
 
 
 class Outage:
-    """Logs a lost connection once, and its return, and spaces the attempts in between."""
+    """Logs each cause of a lost connection once, and its return, and spaces the attempts in between."""
 
     def __init__(self, address: Address) -> None:
         self._address = address
         self._pause = 0.0
+        self.causes: set[str] = set()
+
+    def report(self, reason: object) -> None:
+        """Messages that differ only in their numbers, such as times, have one cause."""
+        text = self._address.scrub(reason)
+        if (cause := re.sub(r"\d+", "", text)) not in self.causes:
+            log.warning("%s: %s. Trying again.", self._address.name, text)
+            self.causes.add(cause)
 
     def wait(self, reason: object, closed: threading.Event) -> None:
-        if not self._pause and not closed.is_set():
-            log.warning("%s: %s. Trying again.", self._address.name, self._address.scrub(reason))
+        if not closed.is_set():
+            self.report(reason)
         self._pause = min(max(2 * self._pause, 0.25), 5.0)
         closed.wait(self._pause)
 
     def end(self) -> None:
-        if self._pause:
+        if self.causes:
             log.info("%s is back.", self._address.name)
+            self.causes.clear()
         self._pause = 0.0
 
 
@@ -88,7 +112,7 @@ def is_address(source: str) -> bool:
 def redact(source: str) -> str:
     """An address without its user and password, and with secret options masked. A path stays as it is."""
     if parts := _PARTS.fullmatch(source):
-        return parts[1] + "://" + _SECRET.sub(r"\1***", parts[3])
+        return parts[1] + "://" + _SECRET.sub(r"\1***", _without_own_options(parts[1].lower(), parts[3]))
     return re.sub(r"(?is)^(\s*(?:rtsps?|rediss?|kafka)\W+).*@", r"\1", source)  # A mistyped address.
 
 
@@ -105,11 +129,24 @@ def parse_address(source: str) -> Address:
         host, port = rest.hostname, rest.port or _PORTS[scheme]
     except ValueError:
         raise wrong from None
-    path = unquote(rest.path.removeprefix("/"))
+    path = _unescape(rest.path.removeprefix("/"))
     if not host or not (path or kind == "rtsp"):
         raise wrong
-    user, _, password = map(unquote, (parts[2] or "").partition(":"))
+    user, _, password = map(_unescape, (parts[2] or "").partition(":"))
     credentials = f"{quote(user, safe='')}:{quote(password, safe='')}@" if parts[2] else ""
-    url = f"{scheme}://{credentials}{parts[3]}"
-    options = dict(parse_qsl(rest.query))
+    url = f"{scheme}://{credentials}{_without_own_options(scheme, parts[3])}"
+    pairs = (option.partition("=") for option in rest.query.split("&"))
+    options = {unquote(option): _unescape(value) for option, _, value in pairs if value}
     return Address(name, kind, scheme, host, port, path, options, user or None, password or None, url)
+
+
+def _without_own_options(scheme: str, rest: str) -> str:
+    place, mark, query = rest.partition("?")
+    kept = [each for each in query.split("&") if each.partition("=")[0] not in _OWN_OPTIONS.get(scheme, ())]
+    return place + mark + "&".join(kept) if kept else place
+
+
+def _unescape(text: str) -> str:
+    """Undo percent-encoding, unless the text cannot have been encoded: `100%`, `a%zz`, `a%ff`. `+` is no space."""
+    decoded = unquote(text, errors="surrogateescape")
+    return decoded if decoded.isprintable() and not re.search("%(?![0-9A-Fa-f]{2})", text) else text

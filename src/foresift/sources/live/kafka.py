@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from foresift.errors import ForesiftError, UsageError, import_extra
@@ -14,89 +17,235 @@ from foresift.sources.live.broker import DEFAULT_GROUP, SINK_PATIENCE, Message, 
 
 log = logging.getLogger(__name__)
 
-_CONNECT_SECONDS = 10.0
+CONNECT_SECONDS = 10.0
+_READ_AHEAD = 32
+_POLL_SECONDS = 0.1
+_PAUSE_AFTER = 0.5
+"""Seconds that the read-ahead stays full before fetching is paused. A pause throws away what was prefetched."""
+_REFUSALS = {"_AUTHENTICATION": "the login failed", "_SSL": "TLS failed"}
+_FINAL = (
+    "UNKNOWN_TOPIC_OR_PART",
+    "_UNKNOWN_TOPIC",
+    "TOPIC_AUTHORIZATION_FAILED",
+    "GROUP_AUTHORIZATION_FAILED",
+)
 
 
-def _connect(address: Address, role: str, defaults: dict[str, Any], fixed: dict[str, Any]) -> Any:
-    """Make a Consumer or a Producer. The address may change `defaults`; the guarantees rest on `fixed`."""
-    kafka = import_extra("confluent_kafka", "kafka")
-    host = f"[{address.host}]" if ":" in address.host else address.host
-    settings = {"bootstrap.servers": f"{host}:{address.port}", "log_level": 0, "enable.metrics.push": False}
-    if address.user:
-        settings |= {"security.protocol": "sasl_ssl", "sasl.mechanism": "PLAIN"}
-        settings |= {"sasl.username": address.user, "sasl.password": address.password or ""}
-    options = {name: value for name, value in address.options.items() if name != "group"}
-    try:
-        client = getattr(kafka, role)(settings | defaults | options | fixed)
-    except (kafka.KafkaException, TypeError, ValueError) as error:
-        raise UsageError(f"{address.name} has a wrong option: {_reason(address, error)}.") from None
-    try:
-        client.list_topics(address.path, timeout=_CONNECT_SECONDS)
-    except kafka.KafkaException as error:
-        client.close()
-        raise ForesiftError(f"Cannot reach {address.name}: {_reason(address, error)}.") from None
-    return client
+class _Link:
+    """A Consumer or a Producer that has found its topic, and why it last lost a broker.
+
+    The address may change `defaults`; the guarantees rest on `fixed`. librdkafka reconnects by itself, and gives
+    the cause of a failure only to a callback, from inside `poll`.
+    """
+
+    def __init__(self, address: Address, role: str, defaults: dict[str, Any], fixed: dict[str, Any]) -> None:
+        self.kafka = import_extra("confluent_kafka", "kafka")
+        self.outage, self.cause = Outage(address), "no broker answers"
+        self._address, self._refused, self._started = address, False, False
+        host = f"[{address.host}]" if ":" in address.host else address.host
+        settings = {
+            "bootstrap.servers": f"{host}:{address.port}",
+            "log_level": 0,
+            "enable.metrics.push": False,
+        }
+        if address.user:
+            settings |= {"security.protocol": "sasl_ssl", "sasl.mechanism": "PLAIN"}
+            settings |= {"sasl.username": address.user, "sasl.password": address.password or ""}
+        options = {name: value for name, value in address.options.items() if name != "group"}
+        try:
+            self.client = getattr(self.kafka, role)(
+                settings | defaults | options | fixed | {"error_cb": self._note}
+            )
+        except (self.kafka.KafkaException, TypeError, ValueError) as error:
+            raise UsageError(f"{address.name} has a wrong option: {self.words(error)}.") from None
+        if problem := self._find_topic(may_be_made=role == "Producer"):
+            self.client.close()
+            raise ForesiftError(f"Cannot use {address.name}: {problem}.")
+        self._started = True
+
+    def words(self, error: Any) -> str:
+        """A KafkaError or an exception as text with no password."""
+        inner = error.args[0] if isinstance(error, Exception) and error.args else error
+        return self._address.scrub(inner.str() if hasattr(inner, "str") else inner)
+
+    def topic(self, seconds: float) -> Any:
+        """The topic's metadata, or None if no broker answers in time."""
+        with contextlib.suppress(self.kafka.KafkaException):
+            return self.client.list_topics(self._address.path, timeout=seconds).topics[self._address.path]
+        return None
+
+    def _find_topic(self, may_be_made: bool) -> str | None:
+        """Say what is wrong, if anything. A broker that makes topics on demand needs a moment for it."""
+        deadline, problem = time.monotonic() + CONNECT_SECONDS, None
+        while time.monotonic() < deadline and not self._refused:
+            if (topic := self.topic(CONNECT_SECONDS / 5)) is not None:
+                if topic.error is None:
+                    return None
+                unknown = topic.error.name() == "UNKNOWN_TOPIC_OR_PART"
+                problem = f"there is no topic {self._address.path!r}" if unknown else self.words(topic.error)
+                if topic.error.name() in _FINAL and not (unknown and may_be_made):
+                    break
+            self.client.poll(_POLL_SECONDS)
+        return problem or self.cause
+
+    def _note(self, error: Any) -> None:
+        if refusal := _REFUSALS.get(error.name()):
+            self._refused, self.cause = True, f"{refusal}: {self.words(error)}"
+        elif error.name() != "_ALL_BROKERS_DOWN" and (self._started or not self._refused):
+            self.cause = self.words(error)
+        if self._started and (refusal or error.name() == "_ALL_BROKERS_DOWN"):
+            self.outage.report(self.cause if refusal else f"all brokers are lost ({self.cause})")
 
 
-def _reason(address: Address, error: Any) -> str:
-    inner = error.args[0] if isinstance(error, Exception) and error.args else error
-    return address.scrub(inner.str() if hasattr(inner, "str") else inner)
+@dataclass
+class _Partition:
+    """One spell of owning a partition. Each offset is that of the next message, or 0 if there has been none."""
+
+    number: int
+    received: int = 0
+    safe: int = 0
+    committed: int = 0
 
 
 class KafkaInbox:
+    """A thread of its own polls, with fetching paused while the run is busy, so the group never expels it.
+
+    Before a partition goes to another consumer, its read-ahead is dropped, the messages that the run has already
+    received get their verdicts, and their offset is committed. So a change of the group repeats nothing.
+    """
+
     def __init__(self, address: Address) -> None:
-        defaults = {
+        defaults: dict[str, Any] = {
             "group.id": address.options.get("group", DEFAULT_GROUP),
             "auto.offset.reset": "earliest",
-            "session.timeout.ms": 10_000,  # How long a killed consumer's partitions stay unread.
         }
-        fixed = {"enable.auto.commit": False, "on_commit": self._committed}
-        self._consumer = _connect(address, "Consumer", defaults, fixed)
-        self._safe: deque[tuple[int, int]] = deque()
-        self._address, self._kafka = address, import_extra("confluent_kafka", "kafka")
-        self._outage, self._closed = Outage(address), threading.Event()
-        self._polling = threading.Lock()
-        self._consumer.subscribe([address.path])
+        if address.options.get("group.protocol") != "consumer":  # Under that protocol the broker sets these.
+            defaults["session.timeout.ms"] = 10_000  # How long a killed consumer's partitions stay unread.
+            defaults["partition.assignment.strategy"] = "cooperative-sticky"  # Only what moves is revoked.
+        self._link = _Link(
+            address, "Consumer", defaults, {"enable.auto.commit": False, "on_commit": self._committed}
+        )
+        self._address, self._kafka, self._consumer = address, self._link.kafka, self._link.client
+        self._handover_seconds = float(address.options.get("max.poll.interval.ms", 300_000)) / 1000 / 2
+        self._owned: dict[int, _Partition] = {}
+        self._ahead: deque[Message] = deque()
+        self._changed = threading.Condition()
+        self._closed = self._paused = False
+        self._failure: Exception | None = None
+        self._consumer.subscribe([address.path], self._assigned, self._revoked, self._lost)
+        self._thread = threading.Thread(target=self._keep_polling, daemon=True)
+        self._thread.start()
 
     def receive(self) -> list[Message]:
-        with self._polling:
-            if self._closed.is_set():
+        with self._changed:
+            if self._failure is not None:
+                raise self._failure
+            if not self._changed.wait_for(lambda: self._ahead, 0.25):
                 return []
-            self._commit()
-            record = self._consumer.poll(0.25)
-        if record is None:
-            return []
-        if (error := record.error()) is not None:
-            if error.fatal():
-                raise ForesiftError(f"Cannot read {self._address.name}: {_reason(self._address, error)}.")
-            self._outage.wait(_reason(self._address, error), self._closed)
-            return []
-        self._outage.end()
-        receipt = record.partition(), record.offset()
-        own_id = f"{self._address.path}/{receipt[0]}/{receipt[1]}"
-        return [make_message(dict(record.headers() or ()).get("id"), own_id, receipt, record.value() or b"")]
+            message = self._ahead.popleft()
+            partition, offset = message.receipt
+            partition.received = offset + 1
+            self._changed.notify_all()
+            return [message]
 
     def acknowledge(self, receipts: Sequence[Any]) -> None:
-        """Only note them: a commit from this thread can block for as long as another one polls."""
-        self._safe.extend(receipts)
+        """Verdicts are written in order, so the last receipt of a partition covers those before it."""
+        with self._changed:
+            for partition, offset in receipts:
+                partition.safe = offset + 1
+            self._changed.notify_all()
 
     def close(self) -> None:
-        self._closed.set()
-        with self._polling:
-            self._commit()
-            self._consumer.close()
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        self._thread.join(CONNECT_SECONDS)  # Without a broker, leaving the group could take much longer.
 
-    def _commit(self) -> None:
-        """Verdicts are written in order, so the last receipt of a partition covers those before it."""
-        last = dict(self._safe.popleft() for _ in range(len(self._safe)))
-        places = [self._kafka.TopicPartition(self._address.path, part, at + 1) for part, at in last.items()]
-        if places:
-            self._consumer.commit(offsets=places, asynchronous=True)
+    def _keep_polling(self) -> None:
+        try:
+            with contextlib.closing(self._consumer):  # Closing revokes, and so commits.
+                while not self._closed:
+                    self._commit(list(self._owned.values()), last=False)
+                    self._regulate()
+                    self._poll()
+        except Exception as error:
+            self._failure = ForesiftError(f"Cannot read {self._address.name}: {self._link.words(error)}.")
 
-    def _committed(self, error: Any, _places: Any) -> None:
-        if error is not None:
-            reason = _reason(self._address, error)
+    def _regulate(self) -> None:
+        with self._changed:
+            if self._paused:
+                full = not self._changed.wait_for(lambda: not self._ahead or self._closed, _POLL_SECONDS)
+            else:
+                full = not self._changed.wait_for(
+                    lambda: len(self._ahead) < _READ_AHEAD or self._closed, _PAUSE_AFTER
+                )
+        if full != self._paused:
+            (self._consumer.pause if full else self._consumer.resume)(self._consumer.assignment())
+            self._paused = full
+
+    def _poll(self) -> None:
+        if (record := self._consumer.poll(0 if self._paused else _POLL_SECONDS)) is None:
+            if self._link.outage.causes and self._link.topic(_PAUSE_AFTER) is not None and self._owned:
+                self._link.outage.end()
+        elif (error := record.error()) is not None:
+            if error.fatal() or error.name() in _FINAL:
+                raise self._kafka.KafkaException(error)
+            self._link.outage.report(self._link.words(error))
+        elif (partition := self._owned.get(record.partition())) is not None:
+            self._link.outage.end()
+            given_id, receipt = dict(record.headers() or ()).get("id"), (partition, record.offset())
+            own_id = f"{self._address.path}/{partition.number}/{record.offset()}"
+            with self._changed:
+                self._ahead.append(make_message(given_id, own_id, receipt, record.value() or b""))
+                self._changed.notify_all()
+
+    def _assigned(self, _consumer: Any, places: list[Any]) -> None:
+        self._owned |= {place.partition: _Partition(place.partition) for place in places}
+        self._unpause()
+
+    def _revoked(self, _consumer: Any, places: list[Any]) -> None:
+        leaving = self._lost(_consumer, places)
+        with self._changed:
+            self._changed.wait_for(
+                lambda: self._closed or all(each.safe >= each.received for each in leaving),
+                self._handover_seconds,
+            )
+        self._commit(leaving, last=True)
+
+    def _lost(self, _consumer: Any, places: list[Any]) -> list[_Partition]:
+        """Give up partitions and their read-ahead."""
+        leaving = [self._owned.pop(place.partition) for place in places if place.partition in self._owned]
+        with self._changed:
+            self._ahead = deque(each for each in self._ahead if each.receipt[0].number in self._owned)
+        self._unpause()
+        return leaving
+
+    def _unpause(self) -> None:
+        """A pause does not cover new partitions, and outlives revoked ones. `_regulate` makes it afresh."""
+        if self._paused:
+            self._consumer.resume(self._consumer.assignment())
+            self._paused = False
+
+    def _commit(self, partitions: list[_Partition], last: bool) -> None:
+        """Commit what has become safe. The `last` commit is waited for, and repeats any that failed before."""
+        due = [each for each in partitions if each.safe > (0 if last else each.committed)]
+        for each in due:
+            each.committed = each.safe
+        if not (
+            places := [self._kafka.TopicPartition(self._address.path, p.number, p.committed) for p in due]
+        ):
+            return
+        try:
+            self._consumer.commit(offsets=places, asynchronous=not last)
+        except self._kafka.KafkaException as error:
+            reason = self._link.words(error)
             log.warning("%s: cannot acknowledge (%s). Some verdicts may repeat.", self._address.name, reason)
+
+    def _committed(self, error: Any, places: list[Any]) -> None:
+        """A commit fails while the group changes, for example. The next round makes it again."""
+        for place in places:
+            if (error or place.error) and place.partition in self._owned:
+                self._owned[place.partition].committed = 0
 
 
 class KafkaOutbox:
@@ -104,8 +253,8 @@ class KafkaOutbox:
 
     def __init__(self, address: Address) -> None:
         defaults = {"message.timeout.ms": int(1000 * SINK_PATIENCE)}
-        self._producer = _connect(address, "Producer", defaults, {"enable.idempotence": True})
-        self._address, self._kafka = address, import_extra("confluent_kafka", "kafka")
+        self._link = _Link(address, "Producer", defaults, {"enable.idempotence": True})
+        self._address, self._kafka, self._producer = address, self._link.kafka, self._link.client
         self._failure: Any = None
 
     def send(self, messages: Sequence[tuple[bytes, bytes]]) -> None:
@@ -133,9 +282,12 @@ class KafkaOutbox:
 
     def _delivered(self, error: Any, _message: Any) -> None:
         self._failure = self._failure or error
+        if error is None:
+            self._link.outage.end()
 
     def _check(self) -> None:
         if self._failure is not None:
+            cause = f" ({self._link.cause})" if self._link.outage.causes else ""
             raise ForesiftError(
-                f"Cannot write to {self._address.name}: {_reason(self._address, self._failure)}."
+                f"Cannot write to {self._address.name}: {self._link.words(self._failure)}{cause}."
             )
