@@ -16,6 +16,8 @@ import foresift
 from foresift.app.commands.serve import serve
 from foresift.engines.local import LocalEngine
 from foresift.errors import UsageError
+from foresift.sources.decoders import Decoders
+from foresift.stream.serving import RequestLoop
 
 fastapi = pytest.importorskip("fastapi")
 RED = {"file": ("red.jpg", rig.jpeg("red"))}
@@ -154,38 +156,31 @@ def test_only_whole_requests_fill_the_server_and_the_stalest_upload_gives_way():
         assert served.result().status_code == post().status_code == 200
 
 
-class Notebook:
-    def __init__(self):
-        self.labels = []
-
-    def accept(self, labels):
-        self.labels += labels
-        return len(labels)
-
-
 @contextmanager
-def small_server(model, feedback):
+def small_server(model):
     from foresift.app.http.api import create_app
     from foresift.app.http.guard import Limits
-    from foresift.app.http.service import Service
 
-    loaded = foresift.load(model)
-    with closing(Service(loaded, LocalEngine(loaded, 1), feedback=feedback)) as service:
-        limits = Limits(requests=1, upload_bytes=20_000, items=2, silence=2)
-        with running(create_app(service, "sesame", limits)) as port:
-            yield port
+    loaded, limits = foresift.load(model), Limits(requests=1, upload_bytes=20_000, items=2, silence=2)
+    with (
+        closing(LocalEngine(loaded, 1)) as engine,
+        closing(Decoders(loaded.reading, 1)) as decoders,
+        closing(RequestLoop(loaded, engine, adapt=True)) as loop,
+        running(create_app(loop, decoders, "sesame", limits)) as port,
+    ):
+        yield port
 
 
 def test_token_limits_and_feedback(model, tmp_path):
-    notebook = Notebook()
-    with small_server(model, notebook) as port, httpx.Client(timeout=120, trust_env=False) as client:
+    with small_server(model) as port, httpx.Client(timeout=120, trust_env=False) as client:
         client.base_url = f"http://127.0.0.1:{port}"
         assert [client.get(path).status_code for path in ("/health", "/", "/metrics")] == [200, 200, 401]
         assert client.post("/classify", files=RED, headers={"Authorization": "Bearer no"}).status_code == 401
         client.headers["Authorization"] = "Bearer sesame"
         assert client.post("/classify", files=RED).json()[0]["labels"] == ["red"]
-        assert client.post("/feedback", json=[{"id": "a", "label": "red"}]).json() == {"accepted": 1}
-        assert [(label.id, label.label) for label in notebook.labels] == [("a", "red")]
+        labels = [{"id": name, "label": "red"} for name in ("red.jpg", "never-seen.jpg")]
+        assert client.post("/feedback", json=labels).json() == {"accepted": 1}
+        assert client.post("/feedback", json=[{"id": "red.jpg", "label": "mauve"}]).status_code == 422
 
         assert client.post("/classify", files={"file": bytes(30_000)}).status_code == 413
         video = rig.write_video(tmp_path / "v.mp4", rig.scenes(["red"], 4), rate=2).read_bytes()

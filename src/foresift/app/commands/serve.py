@@ -3,6 +3,7 @@
 import logging
 import signal
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from typing import Annotated, Literal
 
 import typer
@@ -42,13 +43,13 @@ def serve(
         import_extra(module, "serve")
 
     from foresift.app.http.api import create_app
-    from foresift.app.http.guard import check_token
+    from foresift.app.http.guard import Limits, check_token
     from foresift.app.http.server import Server, listen
-    from foresift.app.http.service import Service
     from foresift.engines.engine import open_engine
     from foresift.model.model import load
-    from foresift.stream.drift.adapter import Adapter
+    from foresift.sources.decoders import Decoders
     from foresift.stream.options import check_fps
+    from foresift.stream.serving import RequestLoop
 
     check_fps(fps)
     check_token(host, token or None)
@@ -60,10 +61,11 @@ def serve(
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         loaded = load(model)
         listener = stack.enter_context(listen(host, port))
-        adapter = Adapter(loaded, loaded.policy, remember=True) if adapt else None
-        pool = open_engine(loaded, engine, workers=workers, address=address)
-        service = stack.enter_context(closing(Service(loaded, pool, fps, adapter, adapter)))
-        server = Server(create_app(service, token or None))
+        pool = stack.enter_context(closing(open_engine(loaded, engine, workers=workers, address=address)))
+        decoders = stack.enter_context(closing(Decoders(replace(loaded.reading, fps=fps), pool.workers)))
+        loop = stack.enter_context(closing(RequestLoop(loaded, pool, adapt)))
+        limits = Limits(requests=max(32, 4 * pool.workers))
+        server = Server(create_app(loop, decoders, token or None, limits))
         shown = f"[{host}]" if ":" in host else host
         log.info("Serving on http://%s:%d/ (Ctrl-C to stop)", shown, listener.getsockname()[1])
         server.run_until_signal(listener)

@@ -1,5 +1,8 @@
 """The routes of `foresift serve`."""
 
+import itertools
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass
 from importlib import resources
 from typing import Annotated, Any
@@ -12,11 +15,11 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from foresift import __version__
 from foresift.app.http.guard import Guard, Limits
-from foresift.app.http.service import Service, TooManyItems
 from foresift.errors import ForesiftError, UsageError
 from foresift.records import json_bytes
-from foresift.stream.drift.feedback import Label
-from foresift.stream.metrics import make_registry
+from foresift.sources.decoders import Decoders
+from foresift.sources.item import Item
+from foresift.stream.serving import RequestLoop
 
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'unsafe-inline'; "
@@ -36,8 +39,8 @@ _FORMS = {
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """One item's labels. Frames and windows of sound have a time, in seconds."""
+class Answer:
+    """One item's verdict. Frames have a `time`, and windows of sound an `end` too, in seconds."""
 
     id: str
     labels: list[str]
@@ -46,45 +49,45 @@ class Verdict:
     stage: int | None
     unfamiliar: bool
     error: str | None
+    status: str
+    levels: dict[str, float]
     time: float | None = None
+    end: float | None = None
     version: int | None = None
 
 
-def create_app(service: Service, token: str | None = None, limits: Limits | None = None) -> Guard:
-    limits = limits or Limits(requests=max(32, 4 * service.workers))
+@dataclass(frozen=True)
+class Label:
+    """The true concept of an item, by the id in its verdict."""
+
+    id: str
+    label: str
+
+
+def create_app(loop: RequestLoop, decoders: Decoders, token: str | None, limits: Limits) -> Guard:
     # FastAPI's own pages at /docs and /redoc would load scripts from a CDN.
     app = FastAPI(title="foresift", version=__version__, docs_url=None, redoc_url=None)
     app.add_exception_handler(RequestValidationError, _malformed)
     guarded = [Security(HTTPBearer(auto_error=False))] if token else []  # For OpenAPI; `Guard` enforces it.
-    registry = make_registry(service.tally)
+    registry = loop.registry()
     page, script = (
         resources.files(__package__).joinpath(name).read_bytes() for name in ("page.html", "page.js")
     )
 
-    @app.post("/classify", response_model=list[Verdict], responses=_REFUSALS, dependencies=guarded)
+    @app.post("/classify", response_model=list[Answer], responses=_REFUSALS, dependencies=guarded)
     def classify(file: list[UploadFile]) -> Response:
         """Classify uploads. A file that cannot be read gets a verdict with an error."""
-        uploads = (
-            (upload.filename or str(number), upload.file.read()) for number, upload in enumerate(file, 1)
-        )
         try:
-            verdicts = service.classify(uploads, limits.items)
-        except TooManyItems:
-            limit = f"{limits.items:,} frames, windows or rows"
-            raise HTTPException(
-                413, f"The request holds over {limit}. Send less, or use `foresift run`."
-            ) from None
+            with closing(_items(file, decoders, limits.items)) as items:  # Closing frees its decoder.
+                return Response(json_bytes(loop.classify(items)), media_type="application/json")
         except ForesiftError as error:
             raise HTTPException(503, str(error), {"Retry-After": "5"}) from error
-        return Response(
-            json_bytes([verdict.to_dict() for verdict in verdicts]), media_type="application/json"
-        )
 
     @app.post("/feedback", responses=_REFUSALS | {409: {"description": "No --adapt."}}, dependencies=guarded)
     def feedback(labels: Annotated[list[Label], Body(max_length=limits.items)]) -> dict[str, int]:
         """Give the true labels of items that were classified earlier, for the thresholds to learn from."""
         try:
-            accepted = service.take_feedback(labels)
+            accepted = loop.feedback([(each.id, each.label) for each in labels])
         except UsageError as error:
             raise HTTPException(422, str(error)) from error
         if accepted is None:
@@ -113,6 +116,20 @@ def create_app(service: Service, token: str | None = None, limits: Limits | None
         return Response(script, media_type="text/javascript", headers=_PAGE_HEADERS)
 
     return Guard(app, token, limits)
+
+
+def _items(uploads: list[UploadFile], decoders: Decoders, most: int) -> Generator[Item, None, None]:
+    """A video, a sound or a table gives several."""
+    count = itertools.count(1)
+    for number, upload in enumerate(uploads, 1):
+        with closing(decoders.unpack(upload.filename or str(number), upload.file.read())) as pieces:
+            for item, _ in pieces:
+                if next(count) > most:
+                    limit = f"{most:,} frames, windows or rows"
+                    raise HTTPException(
+                        413, f"The request holds over {limit}. Send less, or use `foresift run`."
+                    )
+                yield item
 
 
 def _malformed(request: Request, error: Exception) -> Response:

@@ -27,11 +27,8 @@ from foresift.errors import ForesiftError, ItemError, UsageError
 from foresift.processes import Child, ChildFailure
 from foresift.sources.decoders import Piece, with_signature
 from foresift.sources.item import Item, Part
-from foresift.sources.kinds import PICTURES, Reading
+from foresift.sources.kinds import Reading
 from foresift.sources.live.address import Address, Outage
-from foresift.sources.media.containers import decode
-from foresift.sources.media.sound import cut_windows
-from foresift.sources.media.video import sample_container
 from foresift.sources.source import BACKLOG_SECONDS, Arrival, Source
 
 STALL_SECONDS = 5.0
@@ -62,12 +59,12 @@ class CameraSource(Source):
     """
 
     def __init__(self, address: Address, reading: Reading) -> None:
-        if reading.kind.tabular:
+        if reading.kind.track is None:
             raise UsageError(f"{address.name} is a camera, but the model takes rows of features.")
         if address.scheme == "rtsps":
             address.file("ca")
         self.name = address.name
-        rate = reading.fps if reading.kind is PICTURES else 1 / reading.window
+        rate = reading.per_second
         self.backlog = max(2, math.ceil(BACKLOG_SECONDS * rate))
         self._address, self._reading = address, reading
         self._child = Child(_watch, patience=30.0 + 2 / rate)
@@ -106,14 +103,10 @@ class CameraSource(Source):
 def _watch(address: Address, reading: Reading) -> Iterator[Piece | CameraLost]:
     """The pieces of one connection and, if it is lost, the reason. Their `time` is in seconds since 1970."""
     try:
-        with _connect(address, "video" if reading.kind is PICTURES else "audio") as container:
-            if reading.kind is PICTURES:
-                items = sample_container(container, address.name, fps=reading.fps, size=reading.size)
-            else:
-                items = _windows(container, address.name, reading.window)
+        with _connect(address, str(reading.kind.track)) as container:
+            items = reading.from_container(container, address.name)
             # Joining between two key frames looks like damage.
-            items = itertools.dropwhile(lambda item: item.error is not None, items)
-            for item in _stamped(items, 0.0 if reading.kind is PICTURES else reading.window):
+            for item in _stamped(itertools.dropwhile(lambda item: item.error is not None, items)):
                 yield with_signature(reading, item)
     except CameraLost as loss:
         yield loss
@@ -195,19 +188,14 @@ def _handshake(address: Address, context: ssl.SSLContext | None, mend: str = "")
     return _Certificate(der, next(hosts, address.host))
 
 
-def _windows(container: InputContainer, id: str, window: float) -> Iterator[Item]:
-    if not container.streams.audio:
-        raise ItemError("the camera sends no sound, and the model takes sound")
-    return cut_windows(id, decode(container.demux(container.streams.audio[0])), window=window)
-
-
-def _stamped(items: Iterable[Item], length: float) -> Iterator[Item]:
-    """Tie the camera's clock to ours by the item that came soonest. Each item lasts `length` seconds."""
+def _stamped(items: Iterable[Item]) -> Iterator[Item]:
+    """Tie the camera's clock to ours by the item that came soonest after its end."""
     origin, last = math.inf, 0.0
     for item in items:
-        offset = time.time() - length - (item.time or 0.0)
+        start, end = item.time or 0.0, item.part.end
+        offset = time.time() - (end or start)
         origin = min(origin, offset)
         if offset - origin > MOST_BEHIND:
             raise CameraLost(f"decoding fell {MOST_BEHIND:g} seconds behind, so that stretch is skipped")
-        last = round(max(origin + (item.time or 0.0), last + 0.001), 3)
-        yield replace(item, part=Part(last))
+        last = round(max(origin + start, last + 0.001), 3)
+        yield replace(item, part=Part(last, end and round(last + end - start, 3)))
