@@ -71,7 +71,7 @@ def read_span(id: str, content: str | bytes, span: Part, *, fps: float, size: in
             sampled = _sample(frames, stream, fps, start)
             if (head := next(sampled, None)) is None:
                 raise ItemError(f"The video ends before {start:g} s.")
-            rest = takewhile(lambda each: each[0] < span.end, sampled) if span.end else ()
+            rest = takewhile(lambda each: each[0] < (span.end or 0), sampled)
             yield from _items(id, chain([head], rest), stream, size)
             return
 
@@ -253,7 +253,7 @@ def _tone_map(signal: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
 
 def _upright(pixels: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
     # `frame.side_data` would tie the frame into a reference cycle, and keep its pixels until a collection.
-    display = SideDataContainer(frame).get("DISPLAYMATRIX")
+    display = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     if display is None:
         return pixels
     matrix = np.frombuffer(bytes(display), np.int32).astype(float)
