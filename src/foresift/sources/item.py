@@ -110,6 +110,7 @@ class Example:
 
     `place` says where the label stands, for messages: a folder, or a table's row. Examples of one `group`, such
     as a site, share a fold. Those of one `shot`, such as a clip's frames, also count as one example together.
+    Around a labelled span, the rest of the recording is background unless `rest_unknown`.
     """
 
     item: Item
@@ -117,3 +118,4 @@ class Example:
     place: str
     group: str | None = None
     shot: str | None = None
+    rest_unknown: bool = False
