@@ -80,8 +80,10 @@ def test_confusions_flows_and_broader_concepts_agree_with_the_verdicts(case):
     assert (cat.belong, cat.kept, cat.strays) == (200, matrix[0, 0], matrix[1:, 0].sum())
     assert pet.belong == 400 and pet.kept >= matrix[:2, :2].sum()
     score = findings.inner["pet"]
-    assert score.recall.value == pytest.approx(matrix[:2, :2].sum() / 400)
-    assert score.precision.value == pytest.approx(matrix[:2, :2].sum() / matrix[:, :2].sum())
+    named = np.array([(verdict.concept or "").startswith("pet") for verdict in evaluation.verdicts])
+    assert named[:400].sum() > matrix[:2, :2].sum()  # Some got no label, only the broader concept.
+    assert score.recall.value == pytest.approx(named[:400].mean())
+    assert score.precision.value == pytest.approx(named[:400].sum() / named.sum())
 
 
 def test_det_curves_lie_on_the_roc_curve_and_so_does_the_operating_point(case):

@@ -17,6 +17,7 @@ from foresift.report.page import write_report
 
 NAMES = ["<script>", "a$b$", "ニホンザル", '"><img src=x onerror=alert(1)>', "{{ 7 * 7 }} &amp;", "قطة"]
 SECTIONS = [
+    "forecast",
     "concepts",
     "confusions",
     "mistakes",
@@ -93,7 +94,7 @@ def test_the_same_input_gives_the_same_page_with_no_address_in_it(odd, tmp_path)
     ("changes", "words"),
     [
         ({"scoring": "local"}, "thresholds at zero"),
-        ({"costs": {"default": "ignore", "a$b$": {"miss": 5}}}, "Ignored, so rightly left without a label"),
+        ({"costs": {"default": "ignore", "a$b$": {"miss": 5}}}, "of those that you want"),
         ({"shares": {"a$b$": 0.7}}, "weighted to the shares"),
         (
             {"targets": {"group<b>": {"recall": 0.7}}},
@@ -152,10 +153,26 @@ def test_a_wrong_label_is_shown_with_its_own_picture_or_frame(picture_model, tmp
     fabric.save_video(test / "blue" / "clip.mkv", frames)
     (test / "red" / "broken.jpg").write_bytes(b"no picture")
     _, page = report(foresift.load(picture_model / "m.sift"), test, tmp_path)
-    assert "17 labelled pictures from 14 files" in page.text and "could not be read: 1" in page.text
+    assert "17 labelled pictures" in page.text and "14 pieces of evidence" in page.text
+    assert "could not be read: 1" in page.text
     assert "red/stray.png" in page.sections["labels"] and "blue/clip.mkv at 1.0 s" in page.sections["labels"]
     shown = {image.tobytes() for image in thumbnails(page, "labels")}
     assert shown == {stray.tobytes(), frames[2].tobytes()}
+
+
+def test_a_box_is_judged_and_shown_as_its_crop(picture_model, tmp_path):
+    random = np.random.default_rng(7)
+    left, right = (fabric.pixels(fabric.COLOURS[name], random) for name in ("red", "blue"))
+    fabric.save_picture(tmp_path / "pair.png", np.hstack([left, right]))
+    rows = [
+        ["path", "label", "x", "y", "width", "height"],
+        *(["pair.png", "red", x, 0, 48, 48] for x in (0, 48)),
+    ]
+    findings, page = report(
+        foresift.load(picture_model / "m.sift"), fabric.write_csv(tmp_path / "b.csv", rows), tmp_path
+    )
+    assert (findings.result["accuracy"], findings.result["pieces_of_evidence"]) == (0.5, 1)
+    assert [image.tobytes() for image in thumbnails(page, "mistakes")] == [right.tobytes()]
 
 
 def test_a_sound_is_shown_as_its_spectrogram(sound_model, tmp_path):

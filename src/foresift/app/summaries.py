@@ -5,56 +5,103 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from foresift.app.tables import amount, percent, print_table
+from foresift.app.tables import amount, percent, print_table, visible
+from foresift.errors import name_some
+from foresift.evaluation.description import describe, speed
+from foresift.model.model import Model
+
+Figures = Mapping[str, Any]
 
 _WEAKEST = 5
+_MOST_GROUPS = 20
+_HELD_OUT = {"groups": "whole groups", "cameras": "whole cameras", "clusters": "clusters of like items"}
 
 
-def print_forecast(model: Any) -> None:
-    """The expected cost, and the leaves that cause the most of it."""
-    forecast = getattr(model, "forecast", model)
-    _print_expected(forecast, len(forecast["stage_shares"]))
-    weakest = sorted(forecast["leaves"].items(), key=lambda leaf: -leaf[1]["cost"])[:_WEAKEST]
+def print_forecast(model: Model) -> None:
+    """What to expect of a model, and the leaves that cause the most of its cost."""
+    _print_expected(model)
+    weakest = sorted(model.forecast["leaves"].items(), key=lambda leaf: -leaf[1]["cost"])[:_WEAKEST]
     if weakest := [(name, rates) for name, rates in weakest if rates["cost"] > 1e-9]:
         _print_leaves("Weakest leaves", dict(weakest))
 
 
-def _print_expected(forecast: Mapping[str, Any], stages: int) -> None:
-    print(
-        f"Expected cost {forecast['cost']:.3f} per item (standard error {forecast['cost_error']:.3f}), "
-        f"accuracy {forecast['accuracy']:.1%}, from {forecast['items']:,} held-out items."
-    )
-    if stages > 1:
-        print(f"Expected compute: {forecast['price']:.0%} of the price of all views.")
-
-
-def _print_leaves(title: str, leaves: Mapping[str, Mapping[str, Any]]) -> None:
-    rows = [
-        (name, f"{rates['count']:,}", "", "", "ignored")
-        if rates["ignored"]
-        else (
-            name,
-            f"{rates['count']:,}",
-            percent(rates["precision"]),
-            percent(rates["recall"]),
-            amount(rates["cost"]),
+def _print_expected(model: Model) -> None:
+    like, new = model.forecast, model.forecast["new_scenes"]
+    if like["cost"] is None:
+        print(
+            "Nothing has measured this model, so there is no forecast. To measure it, label some items chosen "
+            "at random and give them to `foresift eval`, or use `foresift label`."
         )
-        for name, rates in leaves.items()
-    ]
-    print_table((title, "Items", "Precision", "Recall", "Cost"), rows)
+    else:
+        _print_forecasts(model)
+    if len(model.stages) > 1:
+        more = "" if new["cost"] is None else f", and {new['price']:.0%} on new scenes"
+        print(
+            f"Expected compute: {like['price']:.0%} of the price of all views{_pace(model, like['price'])}{more}."
+        )
+    if like["cost"] is not None and (dropped := like["dropped"]):
+        other = new["dropped"] if new["items"] else None
+        more = f"; on new scenes {percent(other['ignored'])} and {percent(other['wanted'])}" if other else ""
+        print(f"Expected to drop {_dropped(dropped)}{more}.")
+    on_new = {(target["concept"], target["measure"]): target["reached"] for target in new["targets"]}
+    for target in like["targets"]:
+        reached = on_new.get((target["concept"], target["measure"]))
+        more = "" if reached is None else f", and {percent(reached)} on new scenes"
+        print(f"{_target(target)}: expected {percent(target['reached'])}{more}.")
 
 
-def print_evaluation(result: Mapping[str, Any]) -> None:
-    """The result of `Evaluation.to_dict`, with `strategies` if they were compared."""
+def _print_forecasts(model: Model) -> None:
+    like, new = model.forecast, model.forecast["new_scenes"]
     print(
-        f"Cost {result['cost']:.3f} per item (standard error {result['cost_error']:.3f}), "
-        f"accuracy {result['accuracy']:.1%}, on {result['items']:,} items."
+        f"Expected cost {_cost(like)} on items like the training items, accuracy {percent(like['accuracy'])}."
     )
+    if new["cost"] is None:
+        print(
+            f"That is from {like['items']:,} held-out items. "
+            "New sites, days or scenes are not measured, and may cost more."
+        )
+    else:
+        print(
+            f"Expected cost {_cost(new)} on new sites, days or scenes, accuracy {percent(new['accuracy'])}."
+        )
+        how = _HELD_OUT[model.trained.scenes or "clusters"]
+        print(f"The first holds out {like['items']:,} items at random, the second holds out {how}.")
+    if like["tuned_on"]:
+        print(f"The held-out items are weighted to resemble {visible(like['tuned_on'])}.")
+    if unmeasured := [
+        name for name, count in zip(model.tree.leaves, model.trained.counts, strict=True) if not count
+    ]:
+        print(f"Given by words alone, and not in the forecast: {visible(name_some(unmeasured))}.")
+
+
+def print_evaluation(result: Figures, model: Model) -> None:
+    """The result of `Evaluation.to_dict`, with `strategies` if they were compared."""
+    f1 = f", micro F1 {amount(result['f1'])}" if model.trained.several else ""
+    print(f"Cost {_cost(result)}, accuracy {result['accuracy']:.1%}{f1}, on {result['items']:,} items.")
+    if result["pieces_of_evidence"] < result["items"]:
+        print(
+            f"The intervals rest on {result['pieces_of_evidence']:,} pieces of evidence: "
+            f"a {'group' if result['groups'] else 'burst, or all parts of one file,'} counts as one."
+        )
+    if (like := model.forecast["cost"]) is not None:
+        new = model.forecast["new_scenes"]["cost"]
+        print(
+            f"The forecast was {amount(like)}{'' if new is None else f', and {amount(new)} on new scenes'}."
+        )
+    if unknown := [f"{name} ({count:,})" for name, count in result["unknown"].items()]:
+        print(f"Counted as misses, as the model cannot give them: {visible(name_some(unknown))}.")
     if result["errors"] or result["partly_labelled"]:
         print(
             f"Not counted: {result['errors']:,} unreadable, {result['partly_labelled']:,} without a leaf label."
         )
-    print(f"Withheld as unfamiliar: {result['unfamiliar']:,}.")
+    print(f"Status: {', '.join(f'{count:,} {status}' for status, count in result['statuses'].items())}.")
+    if result["dropped"]:
+        print(f"Dropped {_dropped(result['dropped'])}.")
+    for target in result["targets"]:
+        reached = (
+            "this data cannot test it" if target["reached"] is None else f"reached {_rate(target, 'reached')}"
+        )
+        print(f"{_target(target)}: {reached}.")
     if (rolled := result["roll_up"])["items"]:
         print(
             f"Given only an inner concept: {rolled['items']:,}, of which {rolled['accuracy']:.0%} are right."
@@ -62,16 +109,20 @@ def print_evaluation(result: Mapping[str, Any]) -> None:
     if len(result["stage_shares"]) > 1:
         shares = ", ".join(f"{share:.0%}" for share in result["stage_shares"])
         print(
-            f"Compute: {result['price']:.0%} of the price of all views. Items leaving at each stage: {shares}."
+            f"Compute: {result['price']:.0%} of the price of all views{_pace(model, result['price'])}. "
+            f"Items leaving at each stage: {shares}."
         )
     _print_leaves("Leaf", result["leaves"])
     if weighted := result["at_shares"]:
-        print(f"\nWeighted to the project's shares, the cost is {weighted['cost']:.3f} per item.")
+        print(f"\nWeighted to the project's shares, the cost is {_cost(weighted)}.")
         _print_leaves("Leaf", weighted["leaves"])
-    if targets := result["targets"]:
-        rows = [(t["concept"], t["measure"], percent(t["least"]), percent(t["reached"])) for t in targets]
-        print_table(("Target", "Measure", "Least", "Here"), rows, left=2)
-    if strategies := result.get("strategies"):
+    if result["groups"]:
+        _print_groups(result["groups"])
+    if (strategies := result.get("strategies")) == []:
+        print(
+            "\nNo strategy can be compared: they are tuned on labelled training items, and the model has none."
+        )
+    elif strategies:
         costs = ("model_cost", "held_out_cost", "cost")
         lines = [
             (row["strategy"], *(amount(row[key]) for key in costs), str(row["messages"] or "-"))
@@ -80,14 +131,73 @@ def print_evaluation(result: Mapping[str, Any]) -> None:
         print_table(("Strategy", "Rate model", "Held out", "This data", "Messages"), lines)
 
 
-def print_description(model: Mapping[str, Any]) -> None:
-    """The result of `describe`."""
+def _print_leaves(title: str, leaves: Mapping[str, Figures]) -> None:
+    def cells(rates: Figures) -> tuple[str, ...]:
+        if rates["ignored"]:
+            return "", "", "ignored"
+        return _rate(rates, "precision"), _rate(rates, "recall"), amount(rates["cost"])
+
+    rows = [(name, f"{rates['count']:,}", *cells(rates)) for name, rates in leaves.items()]
+    print_table((title, "Items", "Precision", "Recall", "Cost"), rows)
+
+
+def _print_groups(groups: Mapping[str, Figures]) -> None:
+    rows = [
+        (
+            name,
+            f"{own['items']:,}",
+            percent(own["accuracy"]),
+            f"{own['unfamiliar']:,}",
+            amount(own["cost"]),
+            _interval(own),
+        )
+        for name, own in groups.items()
+    ]
+    print_table(("Group", "Items", "Accuracy", "Unfamiliar", "Cost", "95% interval"), rows[:_MOST_GROUPS])
+    if len(rows) > _MOST_GROUPS:
+        print(f"These are the costliest of {len(rows):,} groups. --json lists them all.")
+
+
+def _cost(figures: Figures) -> str:
+    return f"{amount(figures['cost'])} per item (95% interval {_interval(figures)})"
+
+
+def _interval(figures: Figures) -> str:
+    return f"{amount(figures['cost_low'])} to {amount(figures['cost_high'])}"
+
+
+def _rate(figures: Figures, key: str) -> str:
+    """A share, with its interval if the figures hold one."""
+    ends = figures.get(f"{key}_interval")
+    return percent(figures[key]) + (f" ({100 * ends[0]:.0f}-{100 * ends[1]:.0f})" if ends else "")
+
+
+def _dropped(dropped: Figures) -> str:
+    known = ((kind, share) for kind, share in dropped.items() if share is not None)
+    return " and ".join(f"{percent(share)} of the {kind} items" for kind, share in known)
+
+
+def _target(target: Figures) -> str:
+    return f"Target for {visible(target['concept'])}, {target['measure']} at least {percent(target['least'])}"
+
+
+def _pace(model: Model, price: float) -> str:
+    milliseconds = speed(model, price)["milliseconds"]
+    return "" if milliseconds is None else f" ({milliseconds:,.0f} ms an item)"
+
+
+def print_description(model: Model) -> None:
+    """The result of `describe`, in words and tables."""
+    facts = describe(model)
     print(
-        f"A model of {model['kind']} items (format {model['format']}), trained on {model['items']:,} "
-        f"in {len(model['leaves']):,} leaves with seed {model['seed']}."
+        f"A model of {facts['kind']} items (format {facts['format']}), trained on {facts['items']:,} labelled ones "
+        f"in {len(facts['leaves']):,} leaves with seed {facts['seed']}."
     )
-    print(f"Scoring {model['scoring']}, strategy {model['strategy']}, budget {model['budget'] or 'none'}.")
-    _print_expected(model["expected"], len(model["stages"]))
+    several = ", several labels an item" if facts["several_labels"] else ""
+    print(
+        f"Scoring {facts['scoring']}, strategy {facts['strategy']}, budget {facts['budget'] or 'none'}{several}."
+    )
+    _print_expected(model)
     leaves = [
         (
             name,
@@ -95,43 +205,31 @@ def print_description(model: Mapping[str, Any]) -> None:
             percent(leaf["share"]),
             *(("ignored", "", "", "") if leaf["ignored"] else _leaf_cells(leaf)),
         )
-        for name, leaf in model["leaves"].items()
+        for name, leaf in facts["leaves"].items()
     ]
     print_table(("Leaf", "Items", "Share", "Miss", "False alarm", "Precision", "Recall"), leaves)
-    nodes = [(node["name"], _gate(node["yes"]), _gate(node["no"])) for node in model["nodes"]]
+    nodes = [(node["name"], _gate(node["yes"]), _gate(node["no"])) for node in facts["nodes"]]
     print_table(("Node", "Yes (threshold)", "No (threshold)"), nodes, left=3)
     stages = [
-        (
-            str(number),
-            stage["solver"],
-            ", ".join(stage["views"]),
-            percent(stage["price"]),
-            percent(stage["share"]),
-        )
-        for number, stage in enumerate(model["stages"], 1)
+        (str(number), own["solver"], ", ".join(own["views"]), percent(own["price"]), percent(own["share"]))
+        for number, own in enumerate(facts["stages"], 1)
     ]
     print_table(("Stage", "Solver", "Views", "Price", "Items leaving"), stages, left=3)
-    _print_weights(model["stages"])
-    if len(model["curve"]) > 1:
-        points = [(percent(point["price"]), amount(point["cost"])) for point in model["curve"]]
-        print_table(("Compute", "Expected cost"), points, left=0)
+    _print_weights(facts["stages"])
+    if len(facts["curve"]) > 1:
+        _print_curve(facts["curve"], "Photos" if facts["kind"] == "image" else "Items")
 
 
-def _leaf_cells(leaf: Mapping[str, Any]) -> tuple[str, ...]:
-    return (
-        f"{leaf['miss']:g}",
-        f"{leaf['false_alarm']:g}",
-        percent(leaf["precision"]),
-        percent(leaf["recall"]),
-    )
+def _leaf_cells(leaf: Figures) -> tuple[str, ...]:
+    return f"{leaf['miss']:g}", f"{leaf['false_alarm']:g}", _rate(leaf, "precision"), _rate(leaf, "recall")
 
 
-def _gate(gate: Mapping[str, Any]) -> str:
+def _gate(gate: Figures) -> str:
     threshold = gate["threshold"]
     return f"{gate.get('next') or gate['leaf']} ({threshold if isinstance(threshold, str) else amount(threshold)})"
 
 
-def _print_weights(stages: list[Mapping[str, Any]]) -> None:
+def _print_weights(stages: list[Figures]) -> None:
     graphs = list(
         dict.fromkeys(graph for stage in stages for parts in stage["weights"].values() for graph in parts)
     )
@@ -142,3 +240,14 @@ def _print_weights(stages: list[Mapping[str, Any]]) -> None:
     ]
     if rows:
         print_table(("Stage", "View", *(f"Weight: {graph}" for graph in graphs)), rows, left=2)
+
+
+def _print_curve(curve: list[Figures], noun: str) -> None:
+    columns = {"Compute": [percent(point["price"]) for point in curve]}
+    if timed := all(point["milliseconds"] for point in curve):
+        columns["Budget"] = [f"{point['milliseconds']:,.1f}ms" for point in curve]
+        columns[f"{noun} a second"] = [f"{point['items_per_second']:,.1f}" for point in curve]
+    columns["Expected cost"] = [amount(point["cost"]) for point in curve]
+    print_table(list(columns), zip(*columns.values(), strict=True), left=0)
+    if timed:
+        print("Speeds are for one reference core, and leave out reading the files.")

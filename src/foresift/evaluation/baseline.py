@@ -20,7 +20,8 @@ from foresift.errors import ItemError
 from foresift.evaluation.evaluation import Evaluation
 from foresift.model.decision import keep_best_label
 from foresift.model.model import Model
-from foresift.training.folds import assign_folds, find_bursts, join_groups, testable
+from foresift.training.copies import find_near_copies
+from foresift.training.folds import assign_folds, join_groups, testable
 from foresift.training.scaling import SampleScale
 from foresift.views.cache import ViewCache
 from foresift.views.features import Features
@@ -45,7 +46,7 @@ def flat_baseline(evaluation: Evaluation, workers: int | None = None) -> Baselin
     from sklearn.exceptions import ConvergenceWarning
 
     model = evaluation.model
-    scale, truth = SampleScale(model.trained.views, model.trained.sample), model.trained.sample_truth
+    scale, truth = SampleScale(model.trained.views, model.trained.sample), _truth(model)
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # Cross-validation judges each fit as it is.
         warnings.filterwarnings("ignore", "The number of unique classes")
@@ -56,31 +57,49 @@ def flat_baseline(evaluation: Evaluation, workers: int | None = None) -> Baselin
     return Baseline(tuple(model.trained.sample), len(truth), held_out_cost, item_costs)
 
 
+def _truth(model: Model) -> np.ndarray:
+    truth = model.trained.sample_truth
+    return truth if truth.ndim == 2 else truth[:, None] == np.arange(len(model.leaves))
+
+
 class _Regression:
-    """Logistic regression of leaf numbers (items,) on rows (items, columns). Each fit starts from the last."""
+    """Logistic regression of `truth` (items, leaves) on `rows` (items, columns). Each fit starts from the last."""
 
     def __init__(self, rows: np.ndarray, truth: np.ndarray, model: Model) -> None:
         from sklearn.linear_model import LogisticRegression
+        from sklearn.neural_network import MLPClassifier
 
-        self._rows, self._truth, self._model = rows, truth, model
-        self._counts = np.bincount(truth, minlength=len(model.leaves))
-        self._fitted: Any = LogisticRegression(max_iter=300, warm_start=True)
+        self._rows, self._truth, self._model, self._several = rows, truth, model, model.trained.several
+        self._counts = np.bincount(truth.argmax(axis=1), minlength=truth.shape[1])
+        # With no hidden layer, this is one logistic regression for each leaf, all fitted by the same products.
+        each_leaf = MLPClassifier((), solver="lbfgs", max_iter=300, warm_start=True, random_state=0)
+        self._fitted: Any = each_leaf if self._several else LogisticRegression(max_iter=300, warm_start=True)
 
     def fit(self, C: float) -> _Regression:
-        if np.count_nonzero(self._counts) > 1:
-            self._fitted.set_params(C=C).fit(self._rows, self._truth)
+        if self._several:
+            self._fitted.set_params(alpha=1 / C).fit(self._rows, self._truth)
+        elif np.count_nonzero(self._counts) > 1:
+            self._fitted.set_params(C=C).fit(self._rows, self._truth.argmax(axis=1))
         return self
 
     def probabilities(self, rows: np.ndarray) -> np.ndarray:
+        if self._several:
+            return self._fitted.predict_proba(rows).astype(np.float64)
         seen = self._counts > 0
         probabilities = np.zeros((len(rows), len(seen)))
         probabilities[:, seen] = self._fitted.predict_proba(rows) if seen.sum() > 1 else 1
         return probabilities
 
+    def log_loss(self, rows: np.ndarray, truth: np.ndarray) -> float:
+        chances = self.probabilities(rows)
+        chances = np.where(truth, chances, 1 - chances) if self._several else chances[truth]
+        return float(-np.log(np.maximum(chances, 1e-15)).sum())
+
     def labels(self, rows: np.ndarray) -> np.ndarray:
-        model = self._model
-        odds = self.probabilities(rows) * model.priors / np.maximum(self._counts, 1)
-        probabilities = odds / np.maximum(odds.sum(axis=1, keepdims=True), 1e-300)
+        model, probabilities = self._model, self.probabilities(rows)
+        if not self._several:
+            odds = probabilities * model.priors / np.maximum(self._counts, 1)
+            probabilities = odds / np.maximum(odds.sum(axis=1, keepdims=True), 1e-300)
         labels = probabilities > model.costs.break_even
         return (
             keep_best_label(labels, model.costs.saving(probabilities)) if model.policy.one_label else labels
@@ -89,23 +108,25 @@ class _Regression:
 
 def _cross_validate(model: Model, rows: np.ndarray, workers: int | None) -> tuple[float, float | None]:
     """Walk from a usual C towards less log loss until it rises. Give that C, and the held-out cost there."""
-    truth = model.trained.sample_truth
-    folds = assign_folds(truth, join_groups(find_bursts([rows], truth)), model.trained.seed)
-    tested = testable(truth, folds)
+    truth = _truth(model)
+    classes = truth.argmax(axis=1)
+    folds = assign_folds(classes, join_groups(*find_near_copies([rows], None, classes)), model.trained.seed)
+    tested = testable(classes, folds)
     parts = [tested & (folds == fold) for fold in np.unique(folds[tested])]
     if not parts:
         return float(_CHOICES_OF_C[_FIRST_CHOICE]), None
     fits = [_Regression(rows[~part], truth[~part], model) for part in parts]
-    leaves = np.concatenate([truth[part] for part in parts])
-    weights = model.priors[leaves] / np.bincount(truth)[leaves]
+    weights = (
+        np.ones(len(rows)) if model.trained.several else model.priors[classes] / np.bincount(classes)[classes]
+    )
 
     def measure(choice: int) -> tuple[float, float]:
+        loss, charges = 0.0, np.zeros(len(rows))
         fitted = map_on_threads(lambda fit: fit.fit(_CHOICES_OF_C[choice]), fits, workers)
-        pairs = list(zip(fitted, parts, strict=True))
-        chances = np.concatenate([fit.probabilities(rows[part]) for fit, part in pairs])
-        labels = np.concatenate([fit.labels(rows[part]) for fit, part in pairs])
-        loss = -np.log(np.maximum(chances[np.arange(len(leaves)), leaves], 1e-15)).mean()
-        return float(loss), float(np.average(model.costs.charge(labels, leaves), weights=weights))
+        for fit, part in zip(fitted, parts, strict=True):
+            loss += fit.log_loss(rows[part], truth[part])
+            charges[part] = model.costs.charge(fit.labels(rows[part]), truth[part])
+        return loss, float(np.average(charges, weights=weights * tested))
 
     best, (loss, cost) = _FIRST_CHOICE, measure(_FIRST_CHOICE)
     for step in (1, -1):
@@ -121,7 +142,7 @@ def _scaled_rows(evaluation: Evaluation, scale: SampleScale, workers: int | None
     model = evaluation.model
 
     def work(rows: list[int]) -> np.ndarray:
-        features = Features(list(evaluation.read_again(rows)), model.reading, cache)
+        features = Features([evaluation.data.examples[row].item for row in rows], model.reading, cache)
         views = features.take(scale.views)[1]
         if features.errors:
             raise ItemError(next(iter(features.errors.values())))

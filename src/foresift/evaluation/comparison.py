@@ -6,6 +6,7 @@ Costs here are weighted to the project's shares, if it states any.
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,14 +14,17 @@ import numpy as np
 
 from foresift.errors import ItemError
 from foresift.evaluation.baseline import Baseline, flat_baseline
+from foresift.evaluation.description import speed
 from foresift.evaluation.evaluation import Evaluation
 from foresift.evaluation.metrics import usual_mistake
+from foresift.model.model import Model
+from foresift.model.stages import Origin
 from foresift.progress import progress
-from foresift.training.cascade import exit_stages
+from foresift.training.cascade import follow
 from foresift.training.intervals import Estimate
 from foresift.training.planning import tune_thresholds
 from foresift.training.replay import Scored
-from foresift.tuning.evidence import replay
+from foresift.tuning.evidence import Evidence, Tuned, replay
 from foresift.tuning.thresholds import STRATEGIES, plain_thresholds
 
 log = logging.getLogger(__name__)
@@ -65,49 +69,56 @@ class Comparison:
 def compare(evaluation: Evaluation, workers: int | None = None) -> Comparison:
     """Tune each strategy on the training items, train the baseline, and charge all for the replayable items.
 
-    The first rival takes the thresholds that need no tuning. Targets and capacities play no part.
+    Both need labelled training items, and the strategies need one label on each.
     """
-    model, test, rows = evaluation.model, evaluation.evidence, evaluation.replayable
+    model, rows = evaluation.model, evaluation.replayable
     sample, own_costs = evaluation.sample[rows], evaluation.item_costs[rows]
-    training = Scored.held_out(model.trained, model.costs, model.priors).evidence(model.policy)
 
     def rival(name: str, charges: np.ndarray, held_out_cost: float | None) -> Alternative:
         cost = sample.cost(charges, usual_mistake(model.costs))
         return Alternative(name, cost, sample.difference(charges, own_costs), held_out_cost)
 
-    def replayed(name: str, thresholds: np.ndarray) -> Alternative:
-        return rival(name, replay(test, thresholds).item_costs, replay(training, thresholds).cost)
-
-    plain = "least expected cost" if training.joint else "thresholds at zero"
-    rivals = [replayed(plain, plain_thresholds(training))]
-    few = len(model.leaves) <= MAX_CENTRALIZED_LEAVES
-    strategies = [strategy for strategy in STRATEGIES if few or strategy != "centralized"]
-    with progress("Comparing", len(strategies) + 1) as advance:
-        for strategy in strategies:
-            project = model.project.changed(strategy=strategy, capacities=None)
-            tuned = tune_thresholds(training, project, model.trained.seed)
-            row = replayed(strategy, tuned.thresholds)
-            rivals.append(replace(row, model_cost=tuned.model_cost, messages=tuned.messages))
-            advance(1)
+    rivals, baseline = [], None
+    held_out = Scored.held_out(model.trained, model.costs, model.priors)
+    if model.forecast["cost"] is not None and not model.trained.several:
+        test, like_training = evaluation.evidence, held_out.only(Origin.RANDOM).evidence(model.policy)
+        for name, thresholds, tuned in _strategies(model, held_out.measured.evidence(model.policy)):
+            row = rival(name, replay(test, thresholds).item_costs, replay(like_training, thresholds).cost)
+            rivals.append(
+                replace(row, model_cost=tuned.model_cost, messages=tuned.messages) if tuned else row
+            )
+    if model.trained.sample:
         try:
             baseline = flat_baseline(evaluation, workers)
             rivals.append(rival(FLAT_BASELINE, baseline.item_costs, baseline.held_out_cost))
         except ItemError as error:
             log.warning("The flat baseline is left out. %s", error)
-            baseline = None
-    own = rival("this model", own_costs, model.forecast["cost"])
-    return Comparison(len(own_costs), own, rivals, baseline)
+    return Comparison(
+        len(own_costs), rival("this model", own_costs, model.forecast["cost"]), rivals, baseline
+    )
+
+
+def _strategies(model: Model, training: Evidence) -> Iterator[tuple[str, np.ndarray, Tuned | None]]:
+    """The thresholds that need no tuning, then each strategy's. Targets and capacities play no part."""
+    yield "least expected cost" if training.joint else "thresholds at zero", plain_thresholds(training), None
+    few = len(model.leaves) <= MAX_CENTRALIZED_LEAVES
+    strategies = [strategy for strategy in STRATEGIES if few or strategy != "centralized"]
+    with progress("Comparing", len(strategies)) as advance:
+        for strategy in strategies:
+            project = model.project.changed(strategy=strategy, capacities=None)
+            tuned = tune_thresholds(training, project, model.trained.seed)
+            yield strategy, tuned.thresholds, tuned
+            advance(1)
 
 
 def compute_curve(evaluation: Evaluation) -> list[dict[str, float]]:
-    """The price and cost, on the evaluated items, of each point on the model's curve of the two."""
+    """The speed and cost, on the replayable items, of each point on the model's curve of the two."""
     model, scored, sample = evaluation.model, evaluation.scored, evaluation.sample[evaluation.replayable]
-    risk = scored.risk(model.policy, scored.beliefs(model.policy))
-    charges = scored.charges(model.policy)
-    prices = np.array([stage.price for stage in model.stages])
+    risk, charges = scored.risk(model.policy, scored.beliefs(model.policy)), scored.charges(model.policy)
     points = []
     for point in model.forecast["curve"]:
-        stages = exit_stages(risk, np.array(point["cutoffs"], dtype=np.float64))
+        cutoffs, skips = (np.array(values, np.float64) for values in (point["cutoffs"], point["skips"]))
+        stages, visits = follow(risk, replace(model.policy, cutoffs=cutoffs, skips=skips))
         cost = sample.mean(charges[np.arange(len(stages)), stages])
-        points.append({"price": sample.mean(prices[stages]), "cost": cost})
+        points.append(speed(model, sample.mean(model.trained.path_prices[visits])) | {"cost": cost})
     return points

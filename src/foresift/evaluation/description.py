@@ -14,12 +14,12 @@ def describe(model: Model) -> dict[str, Any]:
     """Everything that `info --json` prints."""
     project, trained = model.project, model.trained
     forecast: dict[str, Any] = dict(model.forecast)
-    curve = [{"price": point["price"], "cost": point["cost"]} for point in forecast.pop("curve")]
+    curve = [speed(model, point["price"]) | {"cost": point["cost"]} for point in forecast.pop("curve")]
     rates = forecast.pop("leaves")
     leaves = {
         name: rates[name]
         | {
-            "count": int(trained.counts[leaf]),
+            "count": round(float(trained.counts[leaf])),
             "share": float(model.priors[leaf]),
             "miss": float(model.costs.miss[leaf]),
             "false_alarm": float(model.costs.false_alarm[leaf]),
@@ -40,19 +40,30 @@ def describe(model: Model) -> dict[str, Any]:
         "format": FORMAT,
         "digest": model.digest,
         "kind": model.kind.name,
-        "items": int(trained.counts.sum()),
+        "items": round(float(trained.counts.sum())),
         "seed": trained.seed,
+        "several_labels": trained.several,
         "scoring": project.scoring,
         "strategy": project.strategy,
         "budget": project.budget,
         "project": project.to_dict(),
         "concepts": nest(model.taxonomy),
         "views": [view.name for view in trained.views],
-        "expected": forecast,
+        "expected": forecast | speed(model, forecast["price"]),
         "leaves": leaves,
         "nodes": [_node(model, node) for node in range(len(model.tree.nodes))],
         "stages": stages,
         "curve": curve,
+    }
+
+
+def speed(model: Model, price: float) -> dict[str, Any]:
+    """A mean `price`, and the time that it takes one reference core. A table's prices have no unit, so give None."""
+    milliseconds = None if model.kind.tabular else price * model.trained.full_price or None
+    return {
+        "price": price,
+        "milliseconds": milliseconds,
+        "items_per_second": milliseconds and 1000 / milliseconds,
     }
 
 

@@ -4,37 +4,33 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from foresift.cores import in_batches, map_on_threads
 from foresift.errors import ForesiftError
-from foresift.model.classifying import ActivePolicy
+from foresift.evaluation.classifying import classify_dataset
+from foresift.evaluation.metrics import Score, micro_f1, score_concepts, usual_mistake
 from foresift.model.model import Model
 from foresift.model.records import LeafRates
 from foresift.model.stages import HeldOut
 from foresift.model.verdict import Trace, Verdict
-from foresift.progress import progress
 from foresift.project.meaning import leaf_costs, leaf_targets
-from foresift.sources.item import Item
-from foresift.sources.labelled import read_labelled
-from foresift.training.dataset import Dataset
-from foresift.training.folds import FOLDS, join_groups
-from foresift.training.intervals import Sample
+from foresift.training.dataset import Dataset, read_test_set
+from foresift.training.folds import find_units, join_groups
+from foresift.training.intervals import Estimate, Sample
 from foresift.training.labels import mark_leaves
-from foresift.training.replay import Scored, leaf_rates
+from foresift.training.replay import Scored, dropped_shares, leaf_rates
 from foresift.tree import Concept, Costs
 from foresift.tuning.evidence import Evidence
-from foresift.views.cache import ViewCache
+from foresift.tuning.targets import Target
 
 log = logging.getLogger(__name__)
+
+_NAMED_ERRORS = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,12 +62,20 @@ class Evaluation:
 
     @cached_property
     def leaf_concepts(self) -> tuple[Concept, ...]:
-        """The model's leaves, then the declared ones that it could not learn."""
-        return tuple(dict.fromkeys((*self.model.leaves, *self.model.taxonomy.leaves)))
+        """The model's leaves, then those that it cannot give: declared without examples, or only in this data."""
+        return tuple(
+            dict.fromkeys((*self.model.leaves, *self.model.taxonomy.leaves, *self.data.taxonomy.leaves))
+        )
 
     @cached_property
     def names(self) -> list[str]:
-        return [self.model.taxonomy.name(leaf) for leaf in self.leaf_concepts]
+        return list(map(self.name, self.leaf_concepts))
+
+    def name(self, concept: Concept) -> str:
+        """A concept keeps the model's name for it, whatever else the data holds."""
+        return (self.model.taxonomy if concept in self.model.taxonomy.children else self.data.taxonomy).name(
+            concept
+        )
 
     @cached_property
     def costs(self) -> Costs:
@@ -94,9 +98,31 @@ class Evaluation:
         return [verdict.trace for verdict in self.verdicts if verdict.trace is not None]
 
     @cached_property
+    def probabilities(self) -> np.ndarray:
+        """Those of the stage where each item left (items, the model's leaves)."""
+        return np.array([trace.probabilities for trace in self.traces])
+
+    @cached_property
+    def statuses(self) -> np.ndarray:
+        return np.array([verdict.status for verdict in self.verdicts])
+
+    @cached_property
+    def named(self) -> dict[Concept, np.ndarray]:
+        """For each inner concept, the items whose verdict's `concept` lies at or below it."""
+        paths = np.array([f"{verdict.concept or ''}/" for verdict in self.verdicts])
+        distinct, which = np.unique(paths, return_inverse=True)
+        inner = self.model.trained.inner_concepts
+        return {each: np.char.startswith(distinct, "/".join(each) + "/")[which] for each in inner}
+
+    @cached_property
+    def wanted(self) -> np.ndarray:
+        """Which items have a leaf that is not ignored."""
+        return np.any(self.truth[:, self.costs.wanted], axis=1)
+
+    @cached_property
     def learned(self) -> np.ndarray:
         """Which items have only leaves that the model can give."""
-        return ~self.truth[:, len(self.model.leaves) :].any(axis=1)
+        return ~np.any(self.truth[:, len(self.model.leaves) :], axis=1)
 
     @cached_property
     def item_costs(self) -> np.ndarray:
@@ -110,8 +136,7 @@ class Evaluation:
     @property
     def accuracy(self) -> float:
         """How often the likeliest leaf is a true one."""
-        likeliest = [trace.probabilities.argmax() for trace in self.traces]
-        return float(self.truth[np.arange(self.items), likeliest].mean())
+        return float(self._likeliest_right.mean())
 
     @property
     def leaves(self) -> dict[str, LeafRates]:
@@ -119,15 +144,32 @@ class Evaluation:
         return self._leaf_rates(np.ones(self.items))
 
     @cached_property
+    def bursts(self) -> np.ndarray:
+        """Numbers (items,) that near-copies share, as do the frames, windows or boxes of one file."""
+        examples, classes = self.data.examples, np.unique(self.truth, axis=0, return_inverse=True)[1].ravel()
+        ungrouped = replace(self.data, examples=[replace(each, group=None) for each in examples])
+        files = [each.item.content if isinstance(each.item.content, str) else None for each in examples]
+        return join_groups(find_units(ungrouped, classes).tolist(), files)
+
+    @cached_property
+    def groups(self) -> dict[str, np.ndarray]:
+        """The places of each group's items. A lone group says nothing of others, so it is left out."""
+        places: dict[str, list[int]] = {}
+        for row, example in enumerate(self.data.examples):
+            if example.group is not None:
+                places.setdefault(example.group, []).append(row)
+        return {name: np.array(rows) for name, rows in places.items()} if len(places) > 1 else {}
+
+    @cached_property
     def sample(self) -> Sample:
-        """The items' clusters, and weights that give them the project's shares, if it states any."""
-        weights = np.ones(self.items)
+        """The pieces of evidence, and weights that give the items the project's shares, if it states any."""
+        weights, clusters = np.ones(self.items), self.bursts.copy()
         if self.model.project.shares:
-            unlearned = np.full(len(self.leaf_concepts) - len(self.model.leaves), 1e-9)
-            weights = self.truth @ (
-                np.r_[self.model.priors, unlearned] / np.maximum(self.truth.sum(axis=0), 1)
-            )
-        return Sample(weights / weights.mean(), join_groups([each.shot for each in self.data.examples]))
+            shares = np.r_[self.model.priors, np.full(len(self.leaf_concepts) - len(self.model.leaves), 1e-9)]
+            weights = self.truth @ (shares / np.maximum(self.truth.sum(axis=0), 1)) / self.truth.sum(axis=1)
+        for number, rows in enumerate(self.groups.values(), self.items):
+            clusters[rows] = number
+        return Sample(weights / weights.mean(), clusters)
 
     @cached_property
     def replayable(self) -> np.ndarray:
@@ -135,7 +177,7 @@ class Evaluation:
         scored = np.array([bool(trace.scores) for trace in self.traces])
         if not scored.any():
             raise ForesiftError("This needs every view of the items: evaluate with thorough=True.")
-        return scored & self.learned
+        return scored & self.learned & (self.model.trained.several | (self.truth.sum(axis=1) == 1))
 
     @cached_property
     def scored(self) -> Scored:
@@ -148,51 +190,81 @@ class Evaluation:
         traces, truth = [self.traces[row] for row in rows], self.truth[rows, : len(model.leaves)]
         scores = tuple(map(np.array, zip(*(trace.scores for trace in traces), strict=True)))
         novelty = np.array([trace.novelty for trace in traces])
-        items = HeldOut(scores, novelty, truth, np.arange(len(rows)) % FOLDS)
-        return Scored(model.trained, model.costs, items, np.ones(len(rows)))
+        return Scored(model.trained, model.costs, HeldOut.of(scores, novelty, truth), np.ones(len(rows)))
 
     @property
     def evidence(self) -> Evidence:
         """These items' gate scores, on which other thresholds can be replayed."""
         return self.scored.evidence(self.model.policy)
 
-    def read_again(self, rows: Sequence[int] | np.ndarray) -> Iterator[Item]:
-        """The items at these places, with their content. A frame is decoded anew from its video."""
-        reading = self.model.reading
-        items = (self.data.examples[row].item for row in rows)
-        for (id, content), run in groupby(
-            items, key=lambda item: (item.id, item.time is not None and item.content)
-        ):
-            if not content:
-                yield from run
-                continue
-            frames = {each.part: each for each in reading.kind.examples(Item(id, content), reading)}
-            gone = Item(id, error=f"{id} has changed since it was evaluated.")
-            yield from (frames.get(item.part, gone) for item in run)
+    def scores(self, sample: Sample) -> dict[Concept, Score]:
+        """The rates and costs of the wanted concepts, with intervals, the costliest first."""
+        return score_concepts(self.leaf_concepts, self.labels, self.truth, self.costs, sample, self.named)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything that `eval --json` prints."""
-        stages = np.bincount(
-            [(verdict.stage or 1) - 1 for verdict in self.verdicts], minlength=len(self.model.stages)
-        )
+        model, counts, wanted = self.model, self.truth.sum(axis=0).tolist(), self.costs.wanted
+        stages = np.bincount([(each.stage or 1) - 1 for each in self.verdicts], minlength=len(model.stages))
+        unknown = (leaf for leaf in range(len(model.leaves), len(counts)) if counts[leaf] and wanted[leaf])
+        groups = {name: self._group(rows) for name, rows in self.groups.items()}
         return {
             "items": self.items,
             "errors": self.errors,
             "partly_labelled": self.partial,
-            "cost": self.cost,
-            "cost_error": float(self.item_costs.std() / np.sqrt(self.items)),
+            "pieces_of_evidence": self.sample.size,
             "accuracy": self.accuracy,
+            "f1": micro_f1(self.labels[:, wanted], self.truth[:, wanted]),
             "unfamiliar": sum(verdict.unfamiliar for verdict in self.verdicts),
+            "statuses": dict(Counter(self.statuses.tolist()).most_common()),
+            "unknown": {self.names[leaf]: counts[leaf] for leaf in unknown},
             "price": float(np.mean([trace.price for trace in self.traces])),
             "stage_shares": (stages / self.items).tolist(),
             "roll_up": self._roll_up(),
-            "leaves": self.leaves,
-            "targets": self._targets(),
-            "at_shares": self._at_shares(),
+            **self._figures(replace(self.sample, weights=np.ones(self.items))),
+            "targets": list(
+                map(self._target, leaf_targets(model.project, model.taxonomy, model.leaves, model.costs))
+            ),
+            "at_shares": self._figures(self.sample) if model.project.shares else None,
+            "groups": dict(sorted(groups.items(), key=lambda group: -group[1]["cost"])),
         }
+
+    @cached_property
+    def _likeliest_right(self) -> np.ndarray:
+        return self.truth[np.arange(self.items), self.probabilities.argmax(axis=1)]
 
     def _leaf_rates(self, weights: np.ndarray) -> dict[str, LeafRates]:
         return dict(zip(self.names, leaf_rates(self.labels, self.truth, weights, self.costs), strict=True))
+
+    def _figures(self, sample: Sample) -> dict[str, Any]:
+        """The figures that depend on the items' weights."""
+        scores, leaves = self.scores(sample), {}
+        for leaf, (name, rates) in zip(
+            self.leaf_concepts, self._leaf_rates(sample.weights).items(), strict=True
+        ):
+            score = scores.get(leaf)
+            leaves[name] = {
+                **rates,
+                "precision_interval": _ends(score.precision if score else None),
+                "recall_interval": _ends(score.recall if score else None),
+            }
+        return {
+            **self._cost(sample, self.item_costs),
+            "dropped": dropped_shares(self.statuses == "ignored", self.truth, sample.weights, self.costs),
+            "leaves": leaves,
+        }
+
+    def _cost(self, sample: Sample, charges: np.ndarray) -> dict[str, float]:
+        cost = sample.cost(charges, usual_mistake(self.costs))
+        error = sample.standard_error(charges)
+        return {"cost": cost.value, "cost_low": cost.low, "cost_high": cost.high, "cost_error": error}
+
+    def _group(self, rows: np.ndarray) -> dict[str, Any]:
+        return {
+            "items": len(rows),
+            "accuracy": float(self._likeliest_right[rows].mean()),
+            "unfamiliar": int(np.count_nonzero(self.statuses[rows] == "unfamiliar")),
+            **self._cost(Sample(np.ones(len(rows)), self.bursts[rows]), self.item_costs[rows]),
+        }
 
     def _roll_up(self) -> dict[str, Any]:
         right = [
@@ -202,80 +274,34 @@ class Evaluation:
         ]
         return {"items": len(right), "accuracy": float(np.mean(right)) if right else None}
 
-    def _at_shares(self) -> dict[str, Any] | None:
-        if not self.model.project.shares:
-            return None
-        return {"cost": self.sample.mean(self.item_costs), "leaves": self._leaf_rates(self.sample.weights)}
-
-    def _targets(self) -> list[dict[str, Any]]:
-        model, rows = self.model, []
-        for target in leaf_targets(model.project, model.taxonomy, model.leaves, model.costs):
-            given, true = (marks[:, target.leaves].any(axis=1) for marks in (self.labels, self.truth))
-            rate = self.sample.rate(given & true, among=given if target.measure == "precision" else true)
-            stated = {"concept": target.concept, "measure": target.measure, "least": target.least}
-            rows.append(stated | {"reached": rate and rate.value})
-        return rows
+    def _target(self, target: Target) -> dict[str, Any]:
+        """The recall of an inner concept is the share of its items that are kept, as unfamiliar ones are."""
+        concept = self.model.taxonomy.find(target.concept)
+        below = self.costs.wanted & [leaf[: len(concept)] == concept for leaf in self.leaf_concepts]
+        given, true = (np.any(marks[:, below], axis=1) for marks in (self.labels, self.truth))
+        if concept in self.named:
+            given |= self.named[concept] | (self.statuses == "unfamiliar") & (target.measure == "recall")
+        rate = self.sample.rate(given & true, among=given if target.measure == "precision" else true)
+        stated = {"concept": target.concept, "measure": target.measure, "least": target.least}
+        return stated | {"reached": rate and rate.value, "reached_interval": _ends(rate)}
 
 
-def evaluate(model: Model, data: str | os.PathLike[str], thorough: bool, workers: int | None) -> Evaluation:
-    """Run the data through the same `classify_batch` as any stream."""
-    whole = Dataset.of(read_labelled(data, model.kind).examples, model.taxonomy, model.reading)
-    leaves = set(model.taxonomy.leaves)
+def _ends(estimate: Estimate | None) -> list[float] | None:
+    return [estimate.low, estimate.high] if estimate else None
+
+
+def evaluate(
+    model: Model, path: str | os.PathLike[str], thorough: bool, workers: int | None, **layout: Any
+) -> Evaluation:
+    """Do `Model.evaluate`. `layout` holds project keys that say how this data is laid out."""
+    whole = read_test_set([path], model.project.changed(**layout), model.reading, model.taxonomy)
+    leaves = {*model.taxonomy.leaves, *whole.taxonomy.leaves}
     judged = whole[[row for row, concepts in enumerate(whole.truth) if leaves.issuperset(concepts)]]
     if not judged:
-        raise ForesiftError(f"No item in {data} is labelled with a leaf, so there is nothing to count.")
-    done = list(_classify(model, judged, thorough, workers))
-    failures = [verdict for _, verdict in done if verdict.error is not None]
-    if len(failures) == len(done):
-        raise ForesiftError(f"No item in {data} could be read. {failures[0].id}: {failures[0].error}")
-    for verdict in failures[:20]:
+        raise ForesiftError(f"No item in {path} is labelled with a leaf, so there is nothing to count.")
+    data, verdicts, failures = classify_dataset(model, judged, thorough, workers)
+    if not verdicts:
+        raise ForesiftError(f"No item in {path} could be read. {failures[0].id}: {failures[0].error}")
+    for verdict in failures[:_NAMED_ERRORS]:
         log.warning("%s: %s", verdict.id, verdict.error)
-    rows, verdicts = zip(*(pair for pair in done if pair[1].error is None), strict=True)
-    items = judged[rows]
-    examples = [
-        each
-        if verdict.part == each.item.part
-        else replace(
-            each, item=replace(each.item, part=verdict.part), shot=each.shot or f"{each.place}: {verdict.id}"
-        )
-        for each, verdict in zip(items.examples, verdicts, strict=True)
-    ]
-    return Evaluation(
-        model, replace(items, examples=examples), list(verdicts), failures, len(whole) - len(judged)
-    )
-
-
-def _classify(
-    model: Model, data: Dataset, thorough: bool, workers: int | None
-) -> Iterator[tuple[int, Verdict]]:
-    """Give each verdict with the number of its example."""
-    model.prepare()
-    plain = ActivePolicy(model.policy, audit=float(len(model.stages) == 1))
-
-    def classify(items: list[Item]) -> list[Verdict]:
-        verdicts = model.classify_batch(items, plain, cache=cache)
-        if not thorough or plain.audit:
-            return verdicts
-        audited = model.classify_batch(items, replace(plain, audit=1.0), cache=cache)
-        return [  # An audit's compute is not the model's.
-            replace(own, trace=replace(full.trace, price=own.trace.price))
-            if own.trace and full.trace
-            else own
-            for own, full in zip(verdicts, audited, strict=True)
-        ]
-
-    def work(rows: list[int]) -> list[tuple[int, Verdict]]:
-        items = (
-            (row, item)
-            for row in rows
-            for item in model.kind.examples(data.examples[row].item, model.reading)
-        )
-        done: list[tuple[int, Verdict]] = []
-        for batch in in_batches(items, model.kind.batch):
-            done += zip((row for row, _ in batch), classify([item for _, item in batch]), strict=True)
-        return done
-
-    with closing(ViewCache()) as cache, threadpool_limits(1), progress("Evaluating", len(data)) as advance:
-        for done in map_on_threads(work, in_batches(range(len(data)), model.kind.batch), workers):
-            yield from done
-            advance(len({row for row, _ in done}))
+    return Evaluation(model, data, verdicts, failures, len(whole) - len(judged))

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from foresift.evaluation.comparison import Comparison, compare, compute_curve
-from foresift.evaluation.description import describe
+from foresift.evaluation.description import describe, speed
 from foresift.evaluation.evaluation import Evaluation
-from foresift.evaluation.gates import Curve, Flow, det_curves, gate_flows, top_gates
+from foresift.evaluation.gates import Curve, Flow, det_curves, drop_curve, gate_flows, top_gates
 from foresift.evaluation.metrics import (
     Confusions,
     Outcomes,
@@ -19,7 +19,6 @@ from foresift.evaluation.metrics import (
     count_confusions,
     count_outcomes,
     doubted_labels,
-    score_concepts,
     usual_mistake,
 )
 from foresift.model.verdict import Verdict
@@ -56,10 +55,10 @@ class Findings:
     model: dict[str, Any]
     reading: Reading
     result: dict[str, Any]
-    clusters: int
     cost: Estimate
     silent_cost: float
     price: float
+    milliseconds: float | None
     outcomes: Outcomes
     leaves: dict[str, Score]
     inner: dict[str, Score]
@@ -67,6 +66,7 @@ class Findings:
     flows: list[Flow]
     leaf_curves: list[Curve]
     inner_curves: list[Curve]
+    drops: Curve | None
     confusions: Confusions
     comparison: Comparison
     compute: list[dict[str, float]]
@@ -79,26 +79,28 @@ def gather_findings(evaluation: Evaluation, workers: int | None = None) -> Findi
     """Study a thorough evaluation."""
     model, sample, costs = evaluation.model, evaluation.sample, evaluation.costs
     labels, truth = evaluation.labels, evaluation.truth
-    scores = score_concepts(evaluation.leaf_concepts, labels, truth, costs, sample)
+    scores = evaluation.scores(sample)
     names = dict(zip(evaluation.leaf_concepts, evaluation.names, strict=True))
     gates = dict(zip(model.leaves, model.tree.leaf_gates, strict=True))
     leaf_gates = [gates[leaf] for leaf, score in scores.items() if leaf in gates and score.items]
     costliest, doubted = _find_mistakes(evaluation)
+    price = sample.mean(np.array([trace.price for trace in evaluation.traces]))
     return Findings(
         model=describe(model),
         reading=model.reading,
         result=evaluation.to_dict(),
-        clusters=sample.size,
         cost=sample.cost(evaluation.item_costs, usual_mistake(costs)),
         silent_cost=sample.mean(truth @ costs.miss),
-        price=sample.mean(np.array([trace.price for trace in evaluation.traces])),
+        price=price,
+        milliseconds=speed(model, price)["milliseconds"],
         outcomes=count_outcomes(labels, truth, costs, sample),
         leaves={names[leaf]: score for leaf, score in scores.items() if leaf in names},
-        inner={model.taxonomy.name(each): score for each, score in scores.items() if each not in names},
+        inner={evaluation.name(each): score for each, score in scores.items() if each not in names},
         prices=dict(zip(evaluation.names, zip(costs.miss, costs.false_alarm, strict=True), strict=True)),
         flows=gate_flows(evaluation),
         leaf_curves=det_curves(evaluation, leaf_gates[:LEAF_CURVES]),
         inner_curves=det_curves(evaluation, top_gates(model)[:INNER_CURVES]),
+        drops=drop_curve(evaluation),
         confusions=count_confusions(evaluation.names, labels, truth, costs),
         comparison=compare(evaluation, workers),
         compute=compute_curve(evaluation),
@@ -112,16 +114,16 @@ def _find_mistakes(evaluation: Evaluation) -> tuple[list[Mistake], list[Mistake]
     """The costliest mistakes, and the items whose labels in the data are likeliest to be wrong."""
     model, costs = evaluation.model, evaluation.item_costs
     truth = evaluation.truth[:, : len(model.leaves)]
-    probabilities = np.array([trace.probabilities for trace in evaluation.traces])
+    probabilities = evaluation.probabilities.copy()
     # The last stage is the best judge of a label, wherever the item left.
     probabilities[evaluation.replayable] = evaluation.scored.beliefs(model.policy)[-1].probabilities
     others = np.where(truth, 0.0, probabilities)
 
     def first_few(rows: Iterable[int]) -> list[int]:
-        """One item of each cluster, so that a video or a burst is shown once."""
+        """A video or a burst is shown once."""
         chosen: dict[int, int] = {}
         for row in rows:
-            chosen.setdefault(evaluation.sample.clusters[row], int(row))
+            chosen.setdefault(evaluation.bursts[row], int(row))
         return list(chosen.values())[:SHOWN_ITEMS]
 
     def mistake(row: int) -> Mistake:
@@ -132,7 +134,7 @@ def _find_mistakes(evaluation: Evaluation) -> tuple[list[Mistake], list[Mistake]
             item, evaluation.verdicts[row], true, float(costs[row]), likeliest, float(others[row].max())
         )
 
-    judged = evaluation.learned & ~np.array([verdict.unfamiliar for verdict in evaluation.verdicts])
+    judged = evaluation.learned & (evaluation.statuses != "unfamiliar")
     doubted = first_few(row for row in doubted_labels(probabilities, truth) if judged[row])
     # Among equally costly mistakes, those that the other list does not show come first.
     order = np.lexsort((-others.max(axis=1), np.isin(np.arange(len(costs)), doubted), -costs))

@@ -104,7 +104,10 @@ def det_curves(evaluation: Evaluation, gates: Sequence[int]) -> list[Curve]:
     names, weights, curves = gate_concepts(model), evaluation.sample.weights[rows], []
     passed = np.array([trace.passed for trace in evaluation.traces])[rows]
     for gate in gates:
-        belongs, scores = evidence.belongs(gate), evidence.scores[:, gate]
+        belongs, scores = (
+            evaluation.scored.items.truth[:, model.tree.below[:, gate]].any(axis=1),
+            evidence.scores[:, gate],
+        )
         own, other = weights * belongs, weights * ~belongs
         if not (own.any() and other.any()):
             continue
@@ -115,6 +118,21 @@ def det_curves(evaluation: Evaluation, gates: Sequence[int]) -> list[Curve]:
         concepts = [model.taxonomy.name(concept) for concept in names[gate]]
         curves.append(Curve(concepts, *_sweep(scores, own, other), *point))
     return curves
+
+
+def drop_curve(evaluation: Evaluation) -> Curve | None:
+    """The DET curve of discarding: its own items are the ignored ones, and a false alarm loses a wanted one.
+
+    Items go in the order of their probability of being wanted, and an unfamiliar one never does.
+    """
+    weights, wanted = evaluation.sample.weights, evaluation.wanted
+    own, other = weights * ~wanted, weights * wanted
+    if not (own.any() and other.any()):
+        return None
+    own, other, dropped = own / own.sum(), other / other.sum(), evaluation.statuses == "ignored"
+    chances = evaluation.probabilities @ evaluation.model.costs.wanted
+    scores = np.where(evaluation.statuses == "unfamiliar", -np.inf, -chances)
+    return Curve([], *_sweep(scores, own, other), float(other @ dropped), float(own @ ~dropped))
 
 
 def _sweep(scores: np.ndarray, own: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,16 +64,25 @@ def usual_mistake(costs: Costs) -> float:
 
 
 def score_concepts(
-    leaves: Sequence[Concept], labels: np.ndarray, truth: np.ndarray, costs: Costs, sample: Sample
+    leaves: Sequence[Concept],
+    labels: np.ndarray,
+    truth: np.ndarray,
+    costs: Costs,
+    sample: Sample,
+    named: Mapping[Concept, np.ndarray] | None = None,
 ) -> dict[Concept, Score]:
-    """Score each wanted leaf and each concept above one, the costliest first."""
-    members: dict[Concept, list[int]] = {}
-    for number in np.flatnonzero(costs.wanted):
-        for depth in range(1, len(leaves[number]) + 1):
-            members.setdefault(leaves[number][:depth], []).append(int(number))
+    """Score each wanted leaf and each concept above one, the costliest first.
 
-    def score(below: list[int]) -> Score:
-        given, true = labels[:, below].any(axis=1), truth[:, below].any(axis=1)
+    An inner concept is given with any label below it, and to the items (a boolean array) that `named` has for it.
+    """
+    members: dict[Concept, list[int]] = {}
+    for number in np.flatnonzero(costs.wanted).tolist():
+        for depth in range(1, len(leaves[number]) + 1):
+            members.setdefault(leaves[number][:depth], []).append(number)
+
+    def score(concept: Concept, below: list[int]) -> Score:
+        given, true = np.any(labels[:, below], axis=1), np.any(truth[:, below], axis=1)
+        given |= (named or {}).get(concept, False)
         own = Costs(costs.miss[below], costs.false_alarm[below])
         charges = own.charge(labels[:, below], truth[:, below])
         return Score(
@@ -84,8 +93,14 @@ def score_concepts(
             cost=sample.cost(charges, float(np.maximum(own.miss, own.false_alarm).mean())),
         )
 
-    scores = {concept: score(below) for concept, below in members.items()}
+    scores = {concept: score(concept, below) for concept, below in members.items()}
     return dict(sorted(scores.items(), key=lambda pair: (-round(pair[1].cost.value, 12), not pair[1].items)))
+
+
+def micro_f1(labels: np.ndarray, truth: np.ndarray) -> float | None:
+    """The harmonic mean of precision and recall over all pairs of an item and a leaf."""
+    total = np.count_nonzero(labels) + np.count_nonzero(truth)
+    return float(2 * np.count_nonzero(labels & truth) / total) if total else None
 
 
 def count_outcomes(labels: np.ndarray, truth: np.ndarray, costs: Costs, sample: Sample) -> Outcomes:
@@ -107,7 +122,7 @@ def count_confusions(names: Sequence[str], labels: np.ndarray, truth: np.ndarray
     totals: Counter[str | None] = Counter()
     nothing: list[str | None] = [None]
     for marks in zip(labels, truth, strict=True):
-        given, true = ([names[leaf] for leaf in np.flatnonzero(row)] for row in marks)
+        given, true = ([names[leaf] for leaf in np.flatnonzero(row).tolist()] for row in marks)
         false, missed = [name for name in given if name not in true], [n for n in true if n not in given]
         totals.update(true or nothing)
         counts.update((name, name) for name in true if name in given)

@@ -6,6 +6,7 @@ import math
 import os
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -16,7 +17,7 @@ from foresift.evaluation.findings import Findings, gather_findings
 from foresift.evaluation.gates import Flow
 from foresift.evaluation.metrics import SURE
 from foresift.files import write_atomically
-from foresift.report.plots import compute_plot, det_plot
+from foresift.report.plots import compute_plot, det_plot, drop_plot
 from foresift.report.thumbnails import thumbnail
 from foresift.sources.item import Item
 from foresift.sources.media.formats import printable
@@ -73,7 +74,8 @@ def render(findings: Findings) -> str:
         open_depth=_open_depth(findings.flows),
         widest_flow=_widest(findings.flows),
         det_plot=det_plot,
-        compute_plot=lambda: compute_plot(findings),
+        drop_plot=drop_plot,
+        compute_plot=partial(compute_plot, findings),
         thumbnail=lambda item: thumbnail(item, findings.reading),
     )
     return re.sub(r"\n\s+", "\n", page)

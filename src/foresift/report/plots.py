@@ -6,13 +6,14 @@ import io
 import math
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import matplotlib.style
 import numpy as np
 from markupsafe import Markup, escape
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import LogLocator, PercentFormatter
 from scipy.special import ndtri
 
 from foresift.evaluation.findings import Findings
@@ -35,6 +36,17 @@ _STYLE = {
     "ytick.major.size": 0,
     "legend.frameon": False,
 }
+_DOT: dict[str, Any] = {
+    "marker": "o",
+    "linestyle": "",
+    "color": _ORANGE,
+    "markersize": 8,
+    "markeredgecolor": "white",
+    "clip_on": False,
+    "zorder": 5,
+}
+_WIDE = (4.8, 3.0), (0.13, 0.15, 0.84, 0.82)
+"""The inches of a large plot, and the part of them that its axes take."""
 _EDGE = 0.0002
 """Rates nearer than this to 0 or 1 are drawn on the edge of a DET plot, whose scale never reaches them."""
 _TICKS = {0.0: "0", 0.01: "1%", 0.1: "10%", 0.5: "50%", 0.9: "90%", 1.0: "100%"}
@@ -46,7 +58,7 @@ def det_plot(curve: Curve, name: str) -> Markup:
     def draw(axes: Axes) -> None:
         axes.plot(_deviate(curve.false_alarms), _deviate(curve.misses), color=_BLUE, linewidth=1.8)
         point = _deviate([curve.false_alarm]), _deviate([curve.miss])
-        axes.plot(*point, "o", color=_ORANGE, markersize=8, markeredgecolor="white", clip_on=False, zorder=5)
+        axes.plot(*point, **_DOT)
         ticks, reach = _deviate(list(_TICKS)), 0.2 - float(_deviate([0.0])[0])
         axes.set_xticks(ticks[:-1], list(_TICKS.values())[:-1])
         axes.set_yticks(ticks[:-1], list(_TICKS.values())[:-1])
@@ -57,31 +69,53 @@ def det_plot(curve: Curve, name: str) -> Markup:
     return _svg(draw, (2.4, 2.2), (0.22, 0.19, 0.75, 0.78), name, alternative)
 
 
-def compute_plot(findings: Findings) -> Markup:
-    """Cost against compute: as measured here, as training expected, and the flat baseline's level."""
-    comparison = findings.comparison
+def drop_plot(curve: Curve) -> Markup:
+    """The share of the ignored items dropped against that of the wanted ones lost, with the operating point."""
+
+    def draw(axes: Axes) -> None:
+        axes.plot(curve.false_alarms, 1 - curve.misses, color=_BLUE, linewidth=1.8)
+        axes.plot([curve.false_alarm], [1 - curve.miss], **_DOT)
+        axes.set(xlabel="Wanted items lost", ylabel="Ignored items dropped")
+        axes.set(xlim=(0, min(1, max(0.1, 2 * curve.false_alarm))), ylim=(0, 1))
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+    alternative = (
+        f"{1 - curve.miss:.1%} of the ignored items dropped, {curve.false_alarm:.1%} of the wanted lost"
+    )
+    return _svg(draw, *_WIDE, "drops", alternative)
+
+
+def compute_plot(findings: Findings, noun: str) -> Markup:
+    """Cost against speed, or against compute for a table: as measured here, and as training expected."""
+    comparison, timed = findings.comparison, bool(findings.milliseconds)
+    along = "items_per_second" if timed else "price"
 
     def draw(axes: Axes) -> None:
         for points, label, look in (
             (findings.model["curve"], "Expected from training", {"color": "#a9c6e0", "linestyle": "--"}),
             (findings.compute, "On this data", {"color": _BLUE, "marker": "o", "markersize": 3.5}),
         ):
-            axes.plot(
-                *zip(*sorted((each["price"], each["cost"]) for each in points), strict=True),
-                label=label,
-                **look,
-            )
+            if known := sorted(
+                (each[along], each["cost"]) for each in points if each[along] and each["cost"] is not None
+            ):
+                axes.plot(*zip(*known, strict=True), label=label, **look)
         if comparison.baseline:
             level = comparison.rivals[-1].cost.value
             axes.axhline(level, color=_GREY, linestyle=":", linewidth=1.2, label="Flat baseline")
-        own = [findings.price], [comparison.own.cost.value]
-        axes.plot(*own, "o", color=_ORANGE, markersize=9, markeredgecolor="white", label="This model")
-        axes.set(xlim=(0, 1.03), xlabel="Compute, as a share of all views", ylabel="Cost per item")
-        axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        own = 1000 / findings.milliseconds if findings.milliseconds else findings.price
+        axes.plot([own], [comparison.own.cost.value], label="This model", **_DOT)
+        if timed:
+            axes.set(xscale="log", xlabel=f"{noun.capitalize()} a second on one core")
+            axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}")
+            axes.minorticks_off()
+        else:
+            axes.set(xlim=(0, 1.03), xlabel="Compute, as a share of all views")
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.set(ylim=(0, 1.1 * axes.get_ylim()[1]), ylabel="Cost per item")
         axes.legend(loc="best")
 
-    return _svg(draw, (4.8, 3.0), (0.13, 0.15, 0.84, 0.82), "compute", "Cost per item against compute")
+    return _svg(draw, *_WIDE, "compute", f"Cost per item against {'speed' if timed else 'compute'}")
 
 
 def _deviate(rates: Sequence[float] | np.ndarray) -> np.ndarray:

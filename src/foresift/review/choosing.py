@@ -70,7 +70,7 @@ def choose_for_review(
     reading = replace(
         model.reading,
         fps=fps,
-        layout=replace(getattr(project, "layout", model.reading.layout), name_tables=len(sources) > 1),
+        layout=replace(project.layout, name_tables=len(sources) > 1),
     )
     listings = [_listing(source, reading, project) for source in sources]
     sizes = [model.kind.count(source) for source in sources]

@@ -57,7 +57,7 @@ def write_review_sheet(
     listed = [sources] if isinstance(sources, str | os.PathLike) else sources
     project = model.project.changed(**layout)
     review = choose_for_review(
-        model, list(map(os.fspath, listed)), count, fps=fps, project=project, workers=workers
+        model, [os.fspath(each) for each in listed], count, fps=fps, project=project, workers=workers
     )
     _check_free(sheet)
     sheet.parent.mkdir(parents=True, exist_ok=True)
@@ -172,7 +172,8 @@ def _save_excerpts(model: Model, picks: Sequence[Pick], sheet: Path, workers: in
             file.write(content)
         return pick, str(path)
 
-    parts, paths = [pair for pair in enumerate(picks, 2) if pair[1].verdict.part != WHOLE], {}
+    parts = [pair for pair in enumerate(picks, 2) if pair[1].verdict.part != WHOLE]
+    paths: dict[Pick, str] = {}
     with progress("Excerpts", len(parts)) as advance:
         for saved in map_on_threads(save, parts, workers):
             paths.update([saved] if saved else [])

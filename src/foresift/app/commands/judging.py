@@ -7,10 +7,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from foresift.app.options import Columns, Folders, Keywords, MinConfidence, layout_keys
+
 
 def evaluate(
     model: Annotated[Path, Argument(help="A model file.")],
     data: Annotated[Path, Argument(help="Labelled data that the model was not trained on.")],
+    *,
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of tables.")] = False,
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Also write a report, as one self-contained page.")
@@ -19,6 +22,10 @@ def evaluate(
         bool, Option("--strategies", help="Set all strategies and a flat baseline side by side.")
     ] = False,
     workers: Annotated[int | None, Option(min=1, help="Threads to use. [default: all cores]")] = None,
+    columns: Columns = None,
+    folders: Folders = None,
+    keywords: Keywords = False,
+    min_confidence: MinConfidence = None,
 ) -> None:
     """Measure a model's cost, precision and recall on labelled data."""
     import logging
@@ -26,6 +33,7 @@ def evaluate(
     from foresift.app.commands.outputs import check_writable
     from foresift.app.summaries import print_evaluation
     from foresift.app.tables import print_json
+    from foresift.evaluation.evaluation import evaluate
     from foresift.model.model import load
 
     if report:
@@ -33,15 +41,20 @@ def evaluate(
 
         check_writable(report)
         check_replaceable(report)
-    evaluation = load(model).evaluate(data, thorough=strategies or bool(report), workers=workers)
-    result = evaluation.to_dict()
+    loaded = load(model)
+    layout = layout_keys(columns, folders, keywords, min_confidence, over=loaded.project)
+    evaluation = evaluate(loaded, data, strategies or bool(report), workers, **layout)
     findings = write_report(evaluation, report, workers=workers) if report else None
+    result = findings.result if findings else evaluation.to_dict()
     if strategies:
         from foresift.evaluation.comparison import compare
 
         comparison = findings.comparison if findings else compare(evaluation, workers)
         result["strategies"] = [rival.to_dict() for rival in comparison.rivals]
-    (print_json if as_json else print_evaluation)(result)
+    if as_json:
+        print_json(result)
+    else:
+        print_evaluation(result, loaded)
     if report:
         logging.getLogger(__name__).info("Wrote %s.", report)
 
@@ -50,13 +63,16 @@ def info(
     model: Annotated[Path, Argument(help="A model file.")],
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of tables.")] = False,
 ) -> None:
-    """Describe a model: its leaves, nodes, stages, view weights, and cost against compute."""
+    """Describe a model: its leaves, nodes, stages, view weights, and cost against speed."""
     from foresift.app.summaries import print_description
     from foresift.app.tables import print_json
     from foresift.evaluation.description import describe
     from foresift.model.model import load
 
-    (print_json if as_json else print_description)(describe(load(model)))
+    if as_json:
+        print_json(describe(load(model)))
+    else:
+        print_description(load(model))
 
 
 def review(
@@ -64,10 +80,15 @@ def review(
     sources: Annotated[
         list[str], Argument(metavar="SOURCE...", help="Files, folders or tables that have no labels yet.")
     ],
+    *,
     output: Annotated[Path, Option("--output", "-o", help="The sheet to write, a new .csv file.")],
     count: Annotated[int, Option("--count", "-n", help="How many items to list.")] = 100,
     fps: Annotated[float, Option(help="Frames a second to take from a video.")] = 2.0,
     workers: Annotated[int | None, Option(min=1, help="Threads to use. [default: all cores]")] = None,
+    columns: Columns = None,
+    folders: Folders = None,
+    keywords: Keywords = False,
+    min_confidence: MinConfidence = None,
 ) -> None:
     """List the items most worth labelling next, in a sheet that train takes back."""
     import logging
@@ -77,7 +98,9 @@ def review(
     from foresift.review.sheet import excerpt_folder, write_review_sheet
 
     check_writable(output)
-    review = write_review_sheet(load(model), sources, output, count=count, fps=fps, workers=workers)
+    loaded = load(model)
+    layout = layout_keys(columns, folders, keywords, min_confidence, over=loaded.project)
+    review = write_review_sheet(loaded, sources, output, count=count, fps=fps, workers=workers, **layout)
     if review.errors:
         logging.getLogger(__name__).warning("Items that could not be read: %s.", f"{review.errors:,}")
     unfamiliar = sum(pick.verdict.unfamiliar for pick in review.picks)
@@ -85,7 +108,5 @@ def review(
         f"Wrote {output}: {len(review.picks):,} of {review.items:,} items, {unfamiliar:,} of them unfamiliar."
     )
     if (folder := excerpt_folder(output)).exists():
-        print(
-            f"The chosen parts of videos and long sounds are in {folder}. Keep that folder beside the sheet."
-        )
+        print(f"The chosen frames, windows and crops are in {folder}. Keep that folder beside the sheet.")
     print("Fill in its label column, then give it to foresift train after your other data.")
