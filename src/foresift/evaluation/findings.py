@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -93,7 +95,7 @@ def gather_findings(evaluation: Evaluation, workers: int | None = None) -> Findi
         silent_cost=sample.mean(truth @ costs.miss),
         price=price,
         milliseconds=speed(model, price)["milliseconds"],
-        outcomes=count_outcomes(labels, truth, costs, sample),
+        outcomes=count_outcomes(labels, truth, evaluation.statuses == "ignored", costs, sample),
         leaves={names[leaf]: score for leaf, score in scores.items() if leaf in names},
         inner={evaluation.name(each): score for each, score in scores.items() if each not in names},
         prices=dict(zip(evaluation.names, zip(costs.miss, costs.false_alarm, strict=True), strict=True)),
@@ -136,6 +138,10 @@ def _find_mistakes(evaluation: Evaluation) -> tuple[list[Mistake], list[Mistake]
 
     judged = evaluation.learned & (evaluation.statuses != "unfamiliar")
     doubted = first_few(row for row in doubted_labels(probabilities, truth) if judged[row])
-    # Among equally costly mistakes, those that the other list does not show come first.
+    # Among equally costly mistakes, each kind takes its turn, and those that the other list shows come last.
     order = np.lexsort((-others.max(axis=1), np.isin(np.arange(len(costs)), doubted), -costs))
-    return list(map(mistake, first_few(order[costs[order] > 0]))), list(map(mistake, doubted))
+    order = order[costs[order] > 0]
+    turns: defaultdict[bytes, Iterator[int]] = defaultdict(count)
+    kinds = (evaluation.truth[row].tobytes() + evaluation.labels[row].tobytes() for row in order)
+    order = order[np.lexsort(([next(turns[kind]) for kind in kinds], -costs[order]))]
+    return list(map(mistake, first_few(order))), list(map(mistake, doubted))

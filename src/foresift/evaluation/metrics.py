@@ -33,11 +33,15 @@ class Score:
 
 @dataclass(frozen=True)
 class Outcomes:
-    """The shares of the items by what became of them. An item with no wanted leaf is right without a label."""
+    """The shares of the items by what became of them.
+
+    An item with no wanted leaf is `right` if it is dropped, and `kept` if it gets no label but is not dropped.
+    """
 
     right: float
     right_and_wrong: float
     incomplete: float
+    kept: float
     no_label: float
     wrong: float
 
@@ -103,12 +107,16 @@ def micro_f1(labels: np.ndarray, truth: np.ndarray) -> float | None:
     return float(2 * np.count_nonzero(labels & truth) / total) if total else None
 
 
-def count_outcomes(labels: np.ndarray, truth: np.ndarray, costs: Costs, sample: Sample) -> Outcomes:
+def count_outcomes(
+    labels: np.ndarray, truth: np.ndarray, dropped: np.ndarray, costs: Costs, sample: Sample
+) -> Outcomes:
+    """`dropped` (items,) marks the items whose status is `ignored`."""
     hit, false, missed = (
         each.any(axis=1) for each in (labels & truth, labels & ~truth, ~labels & truth & costs.wanted)
     )
     return Outcomes(
-        right=sample.mean(~false & ~missed),
+        right=sample.mean(~false & ~missed & (hit | dropped)),
+        kept=sample.mean(~false & ~missed & ~(hit | dropped)),
         right_and_wrong=sample.mean(hit & false),
         incomplete=sample.mean(hit & ~false & missed),
         no_label=sample.mean(~hit & ~false & missed),

@@ -13,7 +13,7 @@ import numpy as np
 from markupsafe import Markup, escape
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 from scipy.special import ndtri
 
 from foresift.evaluation.findings import Findings
@@ -45,7 +45,7 @@ _DOT: dict[str, Any] = {
     "clip_on": False,
     "zorder": 5,
 }
-_WIDE = (4.8, 3.0), (0.13, 0.15, 0.84, 0.82)
+_WIDE = (4.8, 3.0), (0.13, 0.15, 0.82, 0.82)
 """The inches of a large plot, and the part of them that its axes take."""
 _EDGE = 0.0002
 """Rates nearer than this to 0 or 1 are drawn on the edge of a DET plot, whose scale never reaches them."""
@@ -77,7 +77,9 @@ def drop_plot(curve: Curve) -> Markup:
         axes.plot([curve.false_alarm], [1 - curve.miss], **_DOT)
         axes.set(xlabel="Wanted items lost", ylabel="Ignored items dropped")
         axes.set(xlim=(0, min(1, max(0.1, 2 * curve.false_alarm))), ylim=(0, 1))
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set(
+            major_locator=MaxNLocator(5, steps=(1, 2, 5, 10)), major_formatter=PercentFormatter(1, 0)
+        )
         axes.yaxis.set_major_formatter(PercentFormatter(1))
 
     alternative = (
