@@ -200,7 +200,7 @@ def _from_format_1(old: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> dic
         "counts": arrays[old["counts"]],
         "held_out": replace(HeldOut.of(scores, novelty, truth), folds=arrays[old["folds"]]),
         "sample": {name: arrays[rows] for name, rows in old["sample"].items()},
-        "sample_truth": arrays[old["sample_truth"]],
+        "sample_truth": arrays[old["sample_truth"]][:, None] == np.arange(len(leaves)),
     }
     return {
         "trained": trained,

@@ -19,6 +19,8 @@ Views: TypeAlias = Mapping[str, np.ndarray]
 """Each view's features by name, as (items, columns)."""
 
 TINY = 1e-7
+_PERFECT_FIT = 0.25
+"""A cosine between a picture and a text that hardly any pair exceeds."""
 WORDS = "words"
 """The name of the distance that a `WordScorer` gives."""
 
@@ -96,15 +98,17 @@ class WordScorer:
     texts: np.ndarray
     weights: np.ndarray
     offsets: np.ndarray
+    least_cosine: float
 
     @property
     def views(self) -> tuple[str, ...]:
         return (self.view,)
 
     def score(self, features: Views) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The distance is the cosine distance to the nearest leaf's words."""
+        """The distance is 1 where the nearest leaf's words have `least_cosine`, and 0 at a perfect fit."""
         rows = snap(features[self.view])
-        return rows @ self.weights.T + self.offsets, {WORDS: 1 - (rows @ self.texts.T).max(axis=1)}
+        shortfall = np.maximum(_PERFECT_FIT - (rows @ self.texts.T).max(axis=1), 0)
+        return rows @ self.weights.T + self.offsets, {WORDS: shortfall / (_PERFECT_FIT - self.least_cosine)}
 
     def select(self, places: Sequence[int]) -> WordScorer:
         own = list(places)

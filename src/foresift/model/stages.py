@@ -25,13 +25,12 @@ class Novelty:
 
     Each entry of `weights` is one such sum. A view's distance counts as no less than its entry in `floors`.
     The leaves numbered in `described` have too few examples to measure from. An item whose words suggest one of
-    them is judged by its distance from the words, which `word_scale` (a slope and an offset) brings to this scale.
+    them is judged by its distance from the words.
     """
 
     weights: tuple[dict[str, float], ...]
     floors: dict[str, float]
     described: tuple[int, ...] = ()
-    word_scale: tuple[float, float] = (0.0, 0.0)
 
     def score(self, distances: Mapping[str, np.ndarray], count: int) -> np.ndarray:
         """The novelty scores of `count` items; zero where there is no view to judge by."""
@@ -78,12 +77,8 @@ class Stage:
         novelty = self.novelty.score(distances, len(scores))
         if not self.novelty.described:
             return novelty
-        (slope, offset), suggested = (
-            self.novelty.word_scale,
-            self.calibration.blocks(scores)[-1].argmax(axis=1),
-        )
-        by_words = np.maximum(slope * distances[WORDS].astype(np.float64) + offset, 0)
-        return np.where(np.isin(suggested, self.novelty.described), by_words, novelty)
+        suggested = self.calibration.blocks(scores)[-1].argmax(axis=1)
+        return np.where(np.isin(suggested, self.novelty.described), distances[WORDS], novelty)
 
 
 class Origin(IntEnum):
@@ -157,8 +152,9 @@ class Trained:
     """`leaves` are the concepts of the tree's leaves, and `counts` their numbers of training examples.
 
     `prices` gives each view's share of `full_price`, the milliseconds that all views take together. `sample` keeps
-    some training rows of the dearest views, with `sample_truth`, for the report's flat baseline. `columns` is the
-    order of the training table. `window` and `hop` are the seconds of sound in an item, and between two items.
+    some training rows of the dearest views, with their leaves marked in `sample_truth`, for the report's flat
+    baseline. `columns` is the order of the training table. `window` and `hop` are the seconds of sound in an item,
+    and between two items.
     `scenes` says what the scene folds hold out.
     """
 

@@ -26,7 +26,7 @@ _BIAS_SPREAD = 0.3
 _PRIORS = {
     "path": (0.2, 0.3),
     "trained": (3.0, 2.0),
-    "words": (1.0, 0.4),
+    "words": (0.8, 0.3),
     "rarity": (0.0, 1.0),
     "damping": (0.0, 0.5),
 }

@@ -23,10 +23,11 @@ from foresift.training.labels import mark_leaves, task_targets, taught_leaves
 from foresift.training.pricing import Pricing, price_views
 from foresift.training.scaling import column_scales
 from foresift.training.staging import Candidate, Lessons, StageFitter, choose_stages
-from foresift.training.words import VIEW, are_telling, fit_words, knows_words
+from foresift.training.words import are_telling, fit_words, knows_words
 from foresift.tree import BinaryTree, Concept, build_tree
 from foresift.views.columns import SCORES, ColumnView
 from foresift.views.view import View
+from foresift.views.words import VIEW
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +109,7 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
         counts=weights @ marks,
         held_out=held_out,
         sample={name: labelled.features[name][sample].astype(np.float32) for name in kept if len(sample)},
-        sample_truth=classes[sample],
+        sample_truth=marks[sample],
         columns=data.columns,
         window=labelled.reading.window,
         hop=labelled.reading.hop,
@@ -148,12 +149,11 @@ def _words(
 ) -> WordScorer | None:
     if not knows_words(data.views):
         return None
-    unlabelled = data.unlabelled.features[VIEW] if data.unlabelled else None
-    words, rows = (
-        fit_words(leaves, data.labelled.taxonomy, project, unlabelled),
-        _has_views(data.labelled, [VIEW]),
-    )
-    if rows.any() and not are_telling(data.labelled.features[VIEW][rows] @ words.texts.T, marks[rows]):
+    rows, none = _has_views(data.labelled, [VIEW]), np.zeros((0, 0))
+    labelled = data.labelled.features[VIEW][rows] if rows.any() else none
+    unlabelled = data.unlabelled.features[VIEW] if data.unlabelled else none
+    words = fit_words(leaves, data.labelled.taxonomy, project, labelled, unlabelled)
+    if rows.any() and not are_telling(labelled @ words.texts.T, marks[rows]):
         log.info(
             "The concepts' names do not tell these pictures apart. `descriptions` in the project file may."
         )

@@ -19,7 +19,6 @@ from foresift.training.calibrating import fit_calibration, held_out_loss
 from foresift.training.folds import testable
 from foresift.training.novelty import fit_novelty
 from foresift.training.pricing import Pricing
-from foresift.training.words import WORD_SCALE
 from foresift.tree import BinaryTree
 from foresift.views.columns import SCORES
 from foresift.views.view import View
@@ -197,7 +196,7 @@ class StageFitter:
         )
         if words:
             few = tuple(np.flatnonzero(counts < _FEW_EXAMPLES).tolist())
-            novelty = replace(novelty, described=few, word_scale=WORD_SCALE)
+            novelty = replace(novelty, described=few)
         svms = [SvmScorer(np.arange(2 * leaves - 1), fit.scorer)] if fit else []
         rows = replace(rows, scores=(scores,), novelty=novelty.score(distances, len(rows))[:, None])
         stage = Stage(
