@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
+from sklearn.ensemble import VotingClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
@@ -60,3 +61,22 @@ def test_labelled_rows_among_the_unlabelled_change_nothing():
         for start in (0, 100)
     )
     assert overlapping.model_.digest == apart.model_.digest
+
+
+def test_an_indicator_matrix_gives_each_label_its_own_probability():
+    marks = np.column_stack([y % 2 == 1, y > 6, y == 7]).astype(int)
+    tree = ConceptTreeClassifier(["odd", "high", "seven"], {"seven": {"miss": 5}}).fit(X[:400], marks[:400])
+    predicted = tree.predict(X[400:800])
+    assert (tree.classes_.tolist(), predicted.dtype) == (["odd", "high", "seven"], marks.dtype)
+    assert np.mean(predicted == marks[400:800]) > 0.9
+    assert np.median(tree.predict_proba(X[400:800])[y[400:800] == 7].sum(axis=1)) > 2.5
+    errors = predicted - marks[400:800]
+    assert tree.cost(X[400:800], marks[400:800]) == pytest.approx(
+        ((errors > 0) + (errors < 0) * [1, 1, 5]).sum(1).mean()
+    )
+
+
+@pytest.mark.parametrize("keys", [{"costs": {3: {"miss": 5}}}, {"concepts": [1, 2, 3]}])
+def test_a_wrapper_that_recodes_the_labels_is_named(keys):
+    with pytest.raises(ValueError, match="VotingClassifier has recoded it"):
+        VotingClassifier([("tree", ConceptTreeClassifier(**keys))]).fit(X[:60], y[:60] % 3 + 1)

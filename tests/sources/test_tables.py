@@ -190,12 +190,12 @@ def test_a_column_of_quantities_is_not_dropped_as_notes():
     [
         ("", "empty"),
         ("label,x\n", "no rows"),
-        ("class,x\na,1\n", "no column named 'label'.*'class'"),
+        ("sort,x\na,1\n", "no column named 'label'.*'sort'.*--column label=NAME"),
         ("label,x,X\na,1,2\n", "columns 2 and 3 are both named"),
         ("label,x\na,1\nb,1,5\n", "row 3: '5' stands past"),
         ("label,x,,y\na,1,2,3\n", "column 3 holds numbers but has no name"),
         ('label,x\na,1\n"b,2\nc,3\n', "row 3 cannot be split"),
-        ("label,file\na,cat.jpg\n", "name it 'path'"),
+        ("label,file\na,cat.jpg\n", "seems to list files in its column 'file'"),
         ('{"label": "a", "x": 1}\n{"label": \n', "row 2: this is not a JSON object"),
         ('{"label": "a", "x": 1, "x": 2}\n', "twice"),
         ("<!DOCTYPE html>", "web page"),
@@ -210,11 +210,7 @@ def test_a_table_that_cannot_be_read_says_why(content, message):
         read_labelled(table(content))
 
 
-def test_real_features_are_kept(caplog):
-    frame = pd.DataFrame({"label": "a", "depth": range(12), "n": [1, 2, 3] * 4, "index": np.arange(12) / 7})
-    frame.sample(frac=1, random_state=0).sort_index().to_csv("t.csv")
-    assert read_labelled("t.csv").examples[0].item.content.columns == ("depth", "n", "index")
-    assert "'depth' counts up by one" in caplog.text
+def test_a_table_to_run_keeps_columns_that_training_might_leave_out():
     [item] = read_items(table("n,index\n1,0\n"), "row")
     assert item.content.columns == ("n", "index")
 

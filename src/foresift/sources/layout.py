@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from foresift.errors import UsageError, suggest
 from foresift.tree.taxonomy import Taxonomy, fold, split_label
 
 ROLES = (
-    *("path", "folder", "label", "id", "group", "sequence"),
-    *("start", "end", "x", "y", "width", "height"),
+    *("path", "folder", "label", "id", "group", "sequence", "split"),
+    *("start", "end", "rest", "x", "y", "width", "height"),
     *("features", "ignore"),
 )
 """What a column can be for. The last two take several names, joined by commas."""
@@ -44,12 +45,16 @@ class Layout:
                 raise UsageError(
                     f"A column cannot have the role {role!r}.{suggest(role, ROLES)} The roles are: {', '.join(ROLES)}."
                 )
-        above = self.levels[:-1] if self.levels[-1:] == ("label",) else self.levels
-        if not set(above) <= {"group", "-"}:
+        if not set(self.levels) <= {"group", "-", "label"} or self.levels.count("label") > 1:
             raise UsageError(
                 f"folders is {self.folders!r}. Write 'group' or '-' for each level of folders and 'label' for the "
                 "last, as in group/label."
             )
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The folded names of the declared concepts."""
+        return frozenset(fold(concept[-1]) for concept in (self.taxonomy.concepts if self.taxonomy else ()))
 
     @property
     def levels(self) -> tuple[str, ...]:

@@ -5,9 +5,12 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -19,8 +22,16 @@ from foresift.project.schema import Project
 from foresift.sources.item import Example, Item, Row
 from foresift.sources.kinds import Kind, Reading
 from foresift.sources.labelled import read_labelled
-from foresift.sources.layout import AUTOMATIC, Layout
-from foresift.training.labels import Truth, implied_taxonomy, match_labels
+from foresift.sources.labelled.names import Use
+from foresift.sources.layout import BACKGROUND, Layout
+from foresift.training.labels import (
+    Truth,
+    check_declared,
+    extended,
+    implied_taxonomy,
+    match_labels,
+    match_test_labels,
+)
 from foresift.tree import Taxonomy
 from foresift.views.cache import ViewCache
 from foresift.views.features import Features
@@ -29,6 +40,14 @@ from foresift.views.view import View
 log = logging.getLogger(__name__)
 
 Data = str | os.PathLike[str]
+FeaturesOf = Callable[[Sequence[Item]], Features]
+Spread = Callable[
+    [Callable[[Any, FeaturesOf], Any], Iterable[Any], Reading, Sequence[View], ViewCache], Iterator[Any]
+]
+"""Calls a function on each input, in order, with a maker of `Features` that may compute on other machines."""
+
+_MOST_PARTS = 64
+"""The boxes or spans of one file that are decoded together, and so held in memory together."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,25 +93,36 @@ class Dataset:
         known = set(other.digests) - {None}
         return self[[row for row, digest in enumerate(self.digests) if digest not in known]]
 
-    def with_views(self, views: Sequence[View], workers: int | None = None) -> Dataset:
-        """Compute the views, on all cores. A video gives an item for each frame taken.
+    def with_views(
+        self, views: Sequence[View], workers: int | None = None, spread: Spread | None = None
+    ) -> Dataset:
+        """Compute the views, on all cores or as `spread` has it. A video gives an item for each frame taken.
 
         A file that cannot be read is named and left out; a bad row of a table is an error.
         """
         if self.reading.kind.tabular:
             return self._with_columns(views)
-        found: list[tuple[int, _Extracted]] = []
+        extracted: dict[int, _Extracted] = {}
         with closing(ViewCache()) as cache, threadpool_limits(1), progress("Views", len(self)) as advance:
-            jobs = map_on_threads(
-                lambda each: _extract(each, self.reading, views, cache), self.examples, workers
+
+            def extract(rows: list[int], features_of: FeaturesOf) -> dict[int, _Extracted]:
+                batch = _extract([self.examples[row] for row in rows], self.reading, views, features_of)
+                return dict(zip(rows, batch, strict=True))
+
+            here, batches = partial(Features, reading=self.reading, cache=cache), _by_file(self.examples)
+            jobs = (
+                spread(extract, batches, self.reading, views, cache)
+                if spread
+                else map_on_threads(lambda rows: extract(rows, here), batches, workers)
             )
-            for row, extracted in enumerate(jobs):
-                if extracted.error:
-                    part = "Part of it is" if extracted.examples else "It is"
-                    log.warning("%s: %s %s left out.", _name(self.examples[row]), extracted.error, part)
-                if extracted.examples:
-                    found.append((row, extracted))
-                advance(1)
+            for batch in jobs:
+                for row, each in batch.items():
+                    if each.error:
+                        part = "Part of it is" if each.examples else "It is"
+                        log.warning("%s: %s %s left out.", _name(self.examples[row]), each.error, part)
+                extracted |= batch
+                advance(len(batch))
+        found = [(row, extracted[row]) for row in range(len(self)) if extracted[row].examples]
         if not found:
             raise ForesiftError(f"None of the {len(self):,} files could be read.")
         computed = sum(each.computed for _, each in found)
@@ -129,12 +159,21 @@ def read_dataset(paths: Sequence[Data], project: Project, kind: Kind | None = No
     The taxonomy is the project's, or else the one that the labels imply. `kind` is what the chosen views take, if
     they say; it applies to files, which otherwise have the kind that most of the first path's have.
     """
-    layout = _layout(project)
+    layout = project.layout
     first = read_labelled(paths[0], layout=layout)
     kind = first.kind if first.kind.tabular else kind or first.kind
-    later = [example for path in paths[1:] for example in read_labelled(path, kind, layout).examples]
-    taxonomy = project.taxonomy or implied_taxonomy(first.examples, later)
-    return Dataset.of([*first.examples, *later], taxonomy, Reading(kind))
+    known = project.taxonomy or Taxonomy.from_labels(
+        label for each in first.examples for label in each.labels
+    )
+    later = _read_all(paths[1:], kind, replace(layout, taxonomy=known), "add")
+    examples = [*first.examples, *later]
+    if taxonomy := project.taxonomy:
+        if BACKGROUND[0] not in layout.names and any(BACKGROUND in example.labels for example in examples):
+            taxonomy = extended(taxonomy, [BACKGROUND])
+        check_declared(examples, taxonomy)
+    else:
+        taxonomy = implied_taxonomy(first.examples, later)
+    return Dataset.of(examples, taxonomy, Reading(kind, layout=layout))
 
 
 def read_test_set(paths: Sequence[Data], project: Project, reading: Reading, taxonomy: Taxonomy) -> Dataset:
@@ -142,19 +181,22 @@ def read_test_set(paths: Sequence[Data], project: Project, reading: Reading, tax
 
     The dataset's taxonomy is the model's, followed by the concepts that only the data has.
     """
-    layout = replace(_layout(project), taxonomy=taxonomy)
-    examples = [example for path in paths for example in read_labelled(path, reading.kind, layout).examples]
-    return Dataset.of(examples, taxonomy, reading)
+    layout = replace(project.layout, taxonomy=taxonomy)
+    examples = _read_all(paths, reading.kind, layout, "test")
+    whole, truth = match_test_labels(examples, taxonomy, declared=project.taxonomy is not None)
+    return Dataset(reading, whole, examples, truth)
 
 
 def read_unlabelled(path: Data, project: Project, kind: Kind | None = None) -> Dataset:
     """Read the items of a file, folder or table, whatever labels they have."""
-    found = read_labelled(path, kind, _layout(project), need_labels=False)
-    return Dataset.of(found.examples, project.taxonomy or Taxonomy(()), Reading(found.kind))
+    found = read_labelled(path, kind, project.layout, "unlabelled")
+    return Dataset.of(
+        found.examples, project.taxonomy or Taxonomy(()), Reading(found.kind, layout=project.layout)
+    )
 
 
-def _layout(project: Project) -> Layout:
-    return getattr(project, "layout", AUTOMATIC)
+def _read_all(paths: Sequence[Data], kind: Kind, layout: Layout, use: Use) -> list[Example]:
+    return [example for path in paths for example in read_labelled(path, kind, layout, use).examples]
 
 
 @dataclass(frozen=True)
@@ -168,15 +210,39 @@ class _Extracted:
     error: str | None
 
 
-def _extract(example: Example, reading: Reading, views: Sequence[View], cache: ViewCache) -> _Extracted:
-    items = list(reading.kind.examples(example.item, reading))
-    features = Features(items, reading, cache)
-    good, vectors = features.take(views)
-    error, computed = next(reversed(features.errors.values()), None), bool(features.computed)
+def _by_file(examples: Sequence[Example]) -> list[list[int]]:
+    """Put the rows in batches: the parts of one file together, so that they share a decode, and all others alone."""
+    rows: dict[object, list[int]] = {}
+    for row, example in enumerate(examples):
+        is_part = isinstance(example.item.content, str) and example.item.part.to_dict()
+        rows.setdefault(example.item.content if is_part else row, []).append(row)
+    return [list(batch) for own in rows.values() for batch in in_batches(own, _MOST_PARTS)]
+
+
+def _extract(
+    examples: Sequence[Example], reading: Reading, views: Sequence[View], features_of: FeaturesOf
+) -> list[_Extracted]:
+    expanded = [list(reading.kind.examples(example.item, reading)) for example in examples]
+    features = features_of([item for items in expanded for item in items])
+    features.take(views)
+    bounds = pairwise(accumulate(map(len, expanded), initial=0))
+    return [
+        _collect(example, range(*own), features, reading, views)
+        for example, own in zip(examples, bounds, strict=True)
+    ]
+
+
+def _collect(
+    example: Example, rows: range, features: Features, reading: Reading, views: Sequence[View]
+) -> _Extracted:
+    """Gather what became of the items at `rows`, which are the example itself or its frames."""
+    items, (good, vectors) = features.items, features.take(views, rows)
+    error = next((features.errors[row] for row in reversed(rows) if row in features.errors), None)
+    computed = not features.computed.isdisjoint(rows)
     if not good:
         return _Extracted([], b"", {}, computed, error)
-    if items[0] is example.item:
-        return _Extracted([example], features.digest(0), vectors, computed, error)
+    if items[rows[0]] is example.item:
+        return _Extracted([example], features.digest(rows[0]), vectors, computed, error)
     shot = example.shot or f"{example.place}: {example.item.id}"
     frames = [replace(example, item=Item(items[row].id, part=items[row].part), shot=shot) for row in good]
     try:

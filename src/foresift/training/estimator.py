@@ -9,21 +9,22 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from foresift.errors import ForesiftError, UsageError
 from foresift.model.verdict import Verdict
 from foresift.project.meaning import leaf_costs
-from foresift.project.schema import read_project
-from foresift.sources.item import Example, Item
+from foresift.project.schema import Project, read_project
+from foresift.sources.item import Example, Item, Row
 from foresift.sources.kinds import ROWS, Reading
+from foresift.sources.layout import BACKGROUND
 from foresift.training.dataset import Dataset
-from foresift.training.fitting import TrainingSet, fit
-from foresift.training.pricing import price_views
-from foresift.training.tune import apply_project
+from foresift.training.fitting import TrainingSet
+from foresift.training.labels import Truth, extended
+from foresift.training.train import train_on
 from foresift.tree import Concept, Taxonomy
-from foresift.tree.taxonomy import split_label
+from foresift.tree.taxonomy import fold, split_label
 from foresift.views.columns import ColumnView
 
 
@@ -34,6 +35,10 @@ class ConceptTreeClassifier(ClassifierMixin, BaseEstimator):
     ----------
     concepts, costs, targets, shares, scoring, strategy, unfamiliar
         As the project file's keys of those names. Labels of any type are matched to concepts by their text.
+        Beware of wrappers that recode `y` as 0, 1, 2, ..., as VotingClassifier, StackingClassifier, BaggingClassifier
+        and OneVsRestClassifier do. A name that is then not in `y` is refused. But a number that still is, such as
+        the 1 in `costs={1: ...}` for the classes 1, 2 and 3, now means another class, and that cannot be noticed.
+        There, recode `y` yourself with LabelEncoder, and key these parameters by its codes.
     views : list of int, or dict of str to int, default=None
         How many consecutive columns each view has. None makes all columns one view.
     random_state : int, RandomState or None, default=0
@@ -41,7 +46,8 @@ class ConceptTreeClassifier(ClassifierMixin, BaseEstimator):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        The labels in `y` that are leaves. Those of inner concepts only help to train.
+        The labels in `y` that are leaves. Those of inner concepts only help to train. For an indicator matrix,
+        one name for each column: a data frame's own, or else the leaves of `concepts` in order, or else 0, 1, ...
     model_ : foresift.Model
         The trained model, which can be tuned, described and saved.
     """
@@ -69,53 +75,81 @@ class ConceptTreeClassifier(ClassifierMixin, BaseEstimator):
         self.unfamiliar = unfamiliar
         self.random_state = random_state
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
     def fit(self, X: Any, y: Any, groups: Any = None, X_unlabeled: Any = None) -> Self:
-        """Train. Rows of one group stay in one fold; unlabelled rows join the graphs."""
-        X, y = validate_data(self, X, y, dtype=np.float64)
+        """Train on labels (n_samples,), or on an indicator matrix (n_samples, n_classes).
+
+        Rows of one group stay in one fold; unlabelled rows join the graphs.
+        """
+        names, self._several = getattr(y, "columns", None), _is_indicator(y)
+        X, y = validate_data(self, X, y, dtype=np.float64, multi_output=self._several)
         check_classification_targets(y)
         check_consistent_length(X, groups)
-        labels, inverse = np.unique(y, return_inverse=True)
-        if len(labels) < 2:
-            raise UsageError(f"y holds only one class, {labels[0]!r}. Telling things apart takes two.")
         keys = ("concepts", "costs", "targets", "shares", "scoring", "strategy", "unfamiliar")
         project = read_project({key: getattr(self, key) for key in keys})
-        taxonomy = project.taxonomy or Taxonomy.from_labels(split_label(_text(label)) for label in labels)
-        concepts = [taxonomy.find(_text(label), "y") for label in labels]
-        if len(set(concepts)) < len(concepts):
-            twice = [
-                label for label, own in zip(labels.tolist(), concepts, strict=True) if concepts.count(own) > 1
-            ]
-            raise UsageError(f"y spells one concept in several ways: {twice[:4]}. Use one spelling.")
-        views, rows = self._column_views(X.shape[1]), [(concepts[i],) for i in inverse]
-        examples = [
-            Example(Item(str(number)), own, "y", None if group is None else str(group))
-            for number, (own, group) in enumerate(
-                zip(rows, [None] * len(X) if groups is None else column_or_1d(groups), strict=True)
-            )
-        ]
-        labelled, more = Dataset(Reading(ROWS), taxonomy, examples, rows).with_rows(_by_view(X, views)), None
-        if X_unlabeled is not None:
-            extra = validate_data(self, check_array(X_unlabeled, dtype=np.float64), reset=False)
-            more = Dataset.of([Example(Item(""), (), "X_unlabeled")] * len(extra), taxonomy, labelled.reading)
-            more = more.with_rows(_by_view(extra, views)).without(labelled)
-        columns = tuple(column for view in views for column in view.columns)
-        data = TrainingSet(labelled, tuple(views), more, columns=columns)
+        if self._several:
+            labels, self._dtype = _column_names(names, y.shape[1], project), y.dtype
+            marked = [np.flatnonzero(row) for row in _dense(y)]
+        else:
+            labels, inverse = np.unique(y, return_inverse=True)
+            marked = list(inverse[:, None])
+        if len(labels) < 2:
+            raise UsageError(f"y holds only one class, {labels[0]!r}. Telling things apart takes two.")
+        taxonomy, concepts = _match(labels, project)
+        truth = [tuple(sorted(concepts[column] for column in own)) or (BACKGROUND,) for own in marked]
+        if self._several:
+            project, taxonomy = _for_several(project, taxonomy, truth)
+        data = self._training_set(X, taxonomy, truth, groups, X_unlabeled)
         try:
-            trained = fit(data, price_views(views, project), self._seed())
+            self.model_ = train_on(data, project, self._seed())
         except ForesiftError as error:
             raise UsageError(str(error)) from error  # scikit-learn expects a ValueError for unfit data.
-        self.model_, leaves = apply_project(trained, project, taxonomy), trained.leaves
+        leaves = self.model_.leaves
         numbers = np.array([leaves.index(concept) if concept in leaves else -1 for concept in concepts])
-        self.classes_, self._leaves = labels[numbers >= 0], numbers[numbers >= 0]
+        kept = self._several | (numbers >= 0)
+        self.classes_, self._leaves = labels[kept], numbers[kept]
+        self._concepts = [concept for concept, keep in zip(concepts, kept, strict=True) if keep]
         return self
+
+    def _training_set(
+        self, X: np.ndarray, taxonomy: Taxonomy, truth: Sequence[Truth], groups: Any, X_unlabeled: Any
+    ) -> TrainingSet:
+        views = self._column_views(X.shape[1])
+        columns = tuple(column for view in views for column in view.columns)
+        rows = [Row(columns, values) for values in X]
+        views = [view.fitted(rows) for view in views]
+        names = [None] * len(X) if groups is None else map(str, column_or_1d(groups))
+        examples = [
+            Example(Item(str(number), row), own, "y", group)
+            for number, (row, own, group) in enumerate(zip(rows, truth, names, strict=True))
+        ]
+        try:
+            labelled, more = Dataset(Reading(ROWS), taxonomy, examples, truth).with_views(views), None
+            if X_unlabeled is not None:
+                extra = validate_data(self, check_array(X_unlabeled, dtype=np.float64), reset=False)
+                examples = [Example(Item("", Row(columns, values)), (), "X_unlabeled") for values in extra]
+                more = Dataset.of(examples, taxonomy, labelled.reading).with_views(views).without(labelled)
+        except ForesiftError as error:
+            raise UsageError(str(error)) from error
+        return TrainingSet(labelled, tuple(views), more, columns=columns)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities, of shape (n_samples, n_classes)."""
         traces = [verdict.trace for verdict in self._classify(X) if verdict.trace]
-        return np.array([trace.probabilities[self._leaves] for trace in traces])
+        return np.array([trace.probabilities[self._leaves] for trace in traces]) * (self._leaves >= 0)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The one class of least expected cost; of ignored classes, which cost nothing, the likeliest."""
+        """The one class of least expected cost; of ignored classes, which cost nothing, the likeliest.
+
+        After fitting to an indicator matrix, it gives `predict_labels` in that matrix's type.
+        """
+        check_is_fitted(self)
+        if self._several:
+            return self.predict_labels(X).astype(self._dtype)
         probabilities = self.predict_proba(X)
         by_leaf = probabilities[:, np.argsort(self._leaves)]
         saving = self.model_.costs.saving(by_leaf)[:, self._leaves]
@@ -125,13 +159,16 @@ class ConceptTreeClassifier(ClassifierMixin, BaseEstimator):
     def predict_labels(self, X: Any) -> np.ndarray:
         """Which classes the gates give each row: none, one or several. Boolean, (n_samples, n_classes)."""
         verdicts = self._classify(X)
-        names = [self.model_.tree.leaves[leaf] for leaf in self._leaves]
+        names = [self.model_.tree.leaves[leaf] if leaf >= 0 else None for leaf in self._leaves]
         return np.array([[name in verdict.labels for name in names] for verdict in verdicts])
 
     def cost(self, X: Any, y: Any) -> float:
         """The mean cost of the labels that the gates give. Rows labelled with an inner concept do not count."""
         given, model = self.predict_labels(X), self.model_
         check_consistent_length(given, y)
+        if self._several:
+            costs = leaf_costs(model.project, model.taxonomy, self._concepts)
+            return float(costs.charge(given, _dense(y)).mean())
         leaves = tuple(
             dict.fromkeys((*(model.leaves[leaf] for leaf in self._leaves), *model.taxonomy.leaves))
         )
@@ -179,9 +216,52 @@ def cost_scorer(estimator: Any, X: Any, y: Any) -> float:
     return -estimator.cost(X, y)
 
 
-def _by_view(X: np.ndarray, views: Sequence[ColumnView]) -> dict[str, np.ndarray]:
-    blocks = np.split(X, np.cumsum([len(view.columns) for view in views])[:-1], axis=1)
-    return {view.name: block for view, block in zip(views, blocks, strict=True)}
+def _is_indicator(y: Any) -> bool:
+    return y is not None and is_multilabel(y)
+
+
+def _dense(y: Any) -> np.ndarray:
+    return np.asarray(y.toarray() if hasattr(y, "toarray") else y) > 0
+
+
+def _column_names(names: Any, count: int, project: Project) -> np.ndarray:
+    declared = project.taxonomy
+    if names is None and declared and len(declared.leaves) == count:
+        leaves = [declared.name(leaf) for leaf in declared.leaves]
+        names = None if set(leaves) == set(map(str, range(count))) else leaves
+    return np.arange(count) if names is None else np.asarray(names)
+
+
+def _match(labels: np.ndarray, project: Project) -> tuple[Taxonomy, list[Concept]]:
+    """Give the taxonomy and each label's concept, once every concept that the project names is found."""
+    taxonomy = project.taxonomy or Taxonomy.from_labels(split_label(_text(label)) for label in labels)
+    try:
+        concepts = [taxonomy.find(_text(label), "y") for label in labels]
+        for key in ("costs", "targets", "shares"):
+            for name in getattr(project, key):
+                if fold(name) != "default":
+                    taxonomy.find(name, key)
+    except UsageError as error:
+        if labels.tolist() != list(range(len(labels))):
+            raise
+        raise UsageError(
+            f"{error} y holds the codes 0 to {len(labels) - 1}. If a wrapper such as VotingClassifier has recoded it, "
+            "name the classes by these codes, which follow their sorted order."
+        ) from error
+    if len(set(concepts)) < len(concepts):
+        twice = [
+            label for label, own in zip(labels.tolist(), concepts, strict=True) if concepts.count(own) > 1
+        ]
+        raise UsageError(f"y spells one concept in several ways: {twice[:4]}. Use one spelling.")
+    return taxonomy, concepts
+
+
+def _for_several(project: Project, taxonomy: Taxonomy, truth: Sequence[Truth]) -> tuple[Project, Taxonomy]:
+    """Rows with no label are learned as a further leaf, which is ignored."""
+    if (BACKGROUND,) not in truth or BACKGROUND in taxonomy.concepts:
+        return project.changed(several_labels=True), taxonomy
+    costs = project.to_dict().get("costs", {}) | {BACKGROUND[0]: "ignore"}
+    return project.changed(several_labels=True, costs=costs), extended(taxonomy, [BACKGROUND])
 
 
 def _text(label: Any) -> str:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import difflib
 import logging
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -22,17 +23,170 @@ Truth = tuple[Concept, ...]
 MAX_LEAVES = 5_000
 MAX_ITEMS_BY_LEAVES = 100_000_000
 
+_MOST_UNREFINED = 2
+"""Up to this many items labelled `bird` for each labelled with a kind of bird are taken to be of those kinds."""
+_MISSPELT = 0.75
+"""The likeness, by difflib, of a four-letter name to itself with one letter wrong."""
 
-def implied_taxonomy(first: Sequence[Example], later: Sequence[Example]) -> Taxonomy:
-    """Later data, such as a review sheet, may write `tennis` for the first data's `racquet/tennis`."""
+
+def implied_taxonomy(first: Sequence[Example], later: Sequence[Example] = ()) -> Taxonomy:
+    """Give the taxonomy that the labels imply.
+
+    Later data, such as a review sheet, may write `tennis` for the first data's `racquet/tennis`.
+    """
     labels = [label for example in first for label in example.labels]
     known = Taxonomy.from_labels(labels)
     names = {fold(concept[-1]) for concept in known.concepts}
-    new = [label for each in later for label in each.labels if len(label) > 1 or fold(label[0]) not in names]
-    taxonomy = Taxonomy.from_labels([*labels, *new])
-    if added := sorted(set(taxonomy.leaves) - set(known.concepts)):
-        log.warning("New concepts, which the first data lacks: %s.", name_some(map(taxonomy.name, added)))
-    return taxonomy
+    added = [label for example in later for label in example.labels]
+    taxonomy = Taxonomy.from_labels(
+        [*labels, *(each for each in added if each[1:] or fold(each[0]) not in names)]
+    )
+    new = {_key(leaf): leaf for leaf in taxonomy.leaves}
+    for concept in known.concepts:
+        new.pop(_key(concept), None)
+    if new:
+        log.warning(
+            "New concepts, which the first data lacks: %s.", name_some(map(taxonomy.name, new.values()))
+        )
+    return extended(taxonomy, _unrefined(taxonomy, Counter([*labels, *added])))
+
+
+def _unrefined(taxonomy: Taxonomy, labels: Counter[Concept]) -> list[Concept]:
+    """Give the leaf `bird/other bird` where the few kinds of bird named cannot stand for all that are just `bird`."""
+    own: Counter[Concept] = Counter()
+    for label, count in labels.items():
+        with contextlib.suppress(UsageError):  # Matching reports it, with its place.
+            own[taxonomy.find(label)] += count
+    leaves = []
+    for concept in sorted(concept for concept in own if taxonomy.children[concept]):
+        below = [each for each in own if each[: len(concept)] == concept and each != concept]
+        refined, kinds = sum(own[each] for each in below), sum(not taxonomy.children[each] for each in below)
+        if kinds < 2 or own[concept] > _MOST_UNREFINED * refined:
+            leaves.append((*concept, _rest_of(concept)))
+            log.info(
+                "%s items are just %r, and %s more specific. The former are kept apart as %r.",
+                *(f"{own[concept]:,}", concept[-1], f"{refined:,}", leaves[-1][-1]),
+            )
+    return leaves
+
+
+def _rest_of(concept: Concept) -> str:
+    return f"other {concept[-1]}"
+
+
+def _key(concept: Concept) -> Concept:
+    return tuple(map(fold, concept))
+
+
+def extended(taxonomy: Taxonomy, concepts: Iterable[Concept]) -> Taxonomy:
+    """Add those of these concepts, and of their parents, that the taxonomy lacks. They follow its own."""
+    spelling: dict[Concept, Concept] = {(): ()} | {_key(concept): concept for concept in taxonomy.concepts}
+    for concept in concepts:
+        key = _key(concept)
+        for depth in range(1, len(concept) + 1):
+            spelling.setdefault(key[:depth], (*spelling[key[: depth - 1]], concept[depth - 1]))
+    return Taxonomy(tuple(spelling.values())[1:])
+
+
+def check_declared(examples: Sequence[Example], taxonomy: Taxonomy) -> None:
+    """Refuse to merge `machine/crane` into `bird/crane`, and warn where all birds would become wrens."""
+    places = _places(examples)
+    concepts = {label: _concept_of(label, place, taxonomy) for label, place in places.items()}
+    for label in _homonyms(concepts, taxonomy):
+        raise UsageError(
+            f"{places[label]}: {'/'.join(label)!r} is not {'/'.join(concepts[label])!r}, which the data also has. "
+            "Add it to the project's concepts, or rename it."
+        )
+    for label, concept in concepts.items():
+        is_parent = fold(label[-1]) in _key(concept[:-1]) and fold(concept[-1]) != fold(_rest_of(label))
+        if is_parent and any(fold(other[-1]) == fold(concept[-1]) for other in concepts):
+            log.warning(
+                "All that is labelled %r is taken for %r, the only concept below it. To keep the two apart, declare "
+                "%r beside it.",
+                *(label[-1], concept[-1], _rest_of(label)),
+            )
+
+
+def _homonyms(concepts: Mapping[Concept, Concept], taxonomy: Taxonomy) -> list[Concept]:
+    """Give the labels that reach a concept by the wrong parent, while another label reaches it by the right one.
+
+    A wrong parent alone is no fault, since a project may regroup the data's concepts.
+    """
+    moved = [label for label, concept in concepts.items() if _has_other_parent(label, concept)]
+    claimed = {concept for label, concept in concepts.items() if label[1:] and label not in moved}
+    known = {fold(concept[-1]) for concept in taxonomy.concepts}
+    if doubtful := [each for each in moved if concepts[each] not in claimed and fold(each[-2]) in known]:
+        pairs = (f"{'/'.join(label)} as {'/'.join(concepts[label])}" for label in doubtful)
+        log.warning("Matched by their last name alone: %s.", name_some(pairs, 5))
+    return [label for label in moved if concepts[label] in claimed]
+
+
+def _has_other_parent(label: Concept, concept: Concept) -> bool:
+    same_name = len(label) > 1 and len(concept) > 1 and fold(label[-1]) == fold(concept[-1])
+    return same_name and fold(label[-2]) not in _key(concept[:-1])
+
+
+def match_test_labels(
+    examples: Sequence[Example], taxonomy: Taxonomy, declared: bool
+) -> tuple[Taxonomy, list[Truth]]:
+    """Match labels to a model's taxonomy, extended by those that it lacks. It is an error if it lacks them all.
+
+    A taxonomy that was not `declared` has the training data's own parents, so other parents mean another concept.
+    """
+    places, names = _places(examples), {fold(concept[-1]) for concept in taxonomy.concepts}
+    concepts: dict[Concept, Concept] = {}
+    failure = None
+    for label, place in places.items():
+        try:
+            concepts[label] = _concept_of(label, place, taxonomy)
+        except UsageError as error:
+            if len(label) == 1 and fold(label[0]) in names:  # It could mean several concepts.
+                raise
+            failure = failure or error
+    if failure and not concepts:
+        raise failure
+    others = [label for label, concept in concepts.items() if _has_other_parent(label, concept)]
+    for label in _homonyms(concepts, taxonomy) if declared else others:
+        del concepts[label]
+    lacking = {label: _placed(label, taxonomy) for label in places if label not in concepts}
+    for label in lacking:
+        if near := difflib.get_close_matches(fold(label[-1])[:200], names - {fold(label[-1])}, 1, _MISSPELT):
+            log.warning(
+                "%s: the model has no concept %r. Is it a misspelling of %r?",
+                places[label],
+                label[-1],
+                near[0],
+            )
+    whole = extended(taxonomy, lacking.values())
+    whole = extended(
+        whole, [(*own, _rest_of(own)) for own in lacking.values() if whole.children[whole.find(own)]]
+    )
+    concepts |= {label: _concept_of(own, places[label], whole) for label, own in lacking.items()}
+    return whole, [_most_specific({concepts[label] for label in example.labels}) for example in examples]
+
+
+def _placed(label: Concept, taxonomy: Taxonomy) -> Concept:
+    """Put a new concept below the deepest of its parents that the taxonomy has."""
+    for depth in reversed(range(1, len(label))):
+        with contextlib.suppress(UsageError):
+            if taxonomy.children[parent := taxonomy.find(label[:depth])]:
+                return (*parent, *label[depth:])
+    return label
+
+
+def _places(examples: Sequence[Example]) -> dict[Concept, str]:
+    """Give each label with the first place where it stands."""
+    places: dict[Concept, str] = {}
+    for example in examples:
+        for label in example.labels:
+            places.setdefault(label, example.place)
+    return places
+
+
+def _most_specific(concepts: set[Concept]) -> Truth:
+    """`bird; wren` says no more than `wren`."""
+    above = {concept[:depth] for concept in concepts for depth in range(len(concept))}
+    return tuple(sorted(concepts - above))
 
 
 def match_labels(examples: Sequence[Example], taxonomy: Taxonomy) -> list[Truth]:
@@ -41,7 +195,7 @@ def match_labels(examples: Sequence[Example], taxonomy: Taxonomy) -> list[Truth]
     for example in examples:
         if example.labels not in found:
             concepts = {_concept_of(label, example.place, taxonomy) for label in example.labels}
-            found[example.labels] = tuple(sorted(concepts))
+            found[example.labels] = _most_specific(concepts)
     return [found[example.labels] for example in examples]
 
 
@@ -57,7 +211,10 @@ def mark_leaves(truth: Sequence[Truth], leaves: Sequence[Concept]) -> np.ndarray
 
 
 def _concept_of(label: Concept, place: str, taxonomy: Taxonomy) -> Concept:
-    """A folder inside a leaf's, such as `deer/site1`, is that leaf; a concept with one child is that child."""
+    """A folder inside a leaf's, such as `deer/site1`, is that leaf.
+
+    A concept with one child is that child, and `bird` is its child `other bird` if it has one.
+    """
     try:
         concept = taxonomy.find(label, place)
     except UsageError:
@@ -66,6 +223,8 @@ def _concept_of(label: Concept, place: str, taxonomy: Taxonomy) -> Concept:
                 if not taxonomy.children[above := taxonomy.find(label[:depth])]:
                     return above
         raise
+    rest = fold(_rest_of(concept))
+    concept = next((child for child in taxonomy.children[concept] if fold(child[-1]) == rest), concept)
     while len(taxonomy.children[concept]) == 1:
         (concept,) = taxonomy.children[concept]
     return concept

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from foresift.sources.item import Row
+
 _GUARDED = re.compile(r"'+(?:\s*[=+\-@]|[\t\r])")
 _SPACE = "\0\t\n\v\f\r \xa0\u2002\u2003\u2007\u2009\u200b\u200e\u200f\u202a\u202c\u202f\u3000\ufeff"
 _QUANTITY = re.compile(r"\W{0,3}\d[\d.,' ]*(?:[eE][+-]?\d+)?\D{0,6}")
@@ -23,6 +25,7 @@ _SPELLINGS = {
     for mark, group, indian in ((".", ",", ","), (",", ".", "(?!)"))
 }
 """How a number may be written, for each decimal mark."""
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -38,6 +41,37 @@ def as_text(cell: Any) -> str:
 
 def is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def is_missing(text: str) -> bool:
+    """Whether a cell is empty, or says so as R, pandas, Excel or a database does."""
+    return text.casefold() in _MISSING
+
+
+def as_measure(cell: Any) -> float:
+    """Read seconds or pixels, as in 1.5, 1,5 or 0:01:30.5. NaN if the cell holds no such thing."""
+    try:
+        parts = [float(part) for part in as_text(cell).replace(",", ".").split(":", 2)]
+    except ValueError:
+        return math.nan
+    return sum(part * 60**power for power, part in enumerate(reversed(parts)))
+
+
+def row_of(columns: tuple[str, ...], cells: Sequence[Any]) -> Row:
+    """Make a row of Python values, such as a dict's or a data frame's."""
+    values = np.array([_as_number(cell) for cell in cells], dtype=np.float64)
+    bad = {columns[place]: cells[place] for place in np.flatnonzero(~np.isfinite(values)).tolist()}
+    faults = {
+        name: f"Column {name!r} holds {cell!r:.60}, which is no finite number." for name, cell in bad.items()
+    }
+    return Row(columns, values, faults, {name: as_text(cell) for name, cell in bad.items()})
+
+
+def _as_number(cell: Any) -> float:
+    try:
+        return float(_TRUTH.get(cell.lower(), cell) if isinstance(cell, str) else cell)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
 
 
 def looks_numeric(cell: Any) -> bool:
@@ -71,6 +105,8 @@ class NumberReader:
         self._column_marks: dict[int, set[str]] = {}
         self._expects_commas = separator == ";"
         self._mark = "."
+        self._irregular: set[int] = set()  # Columns that have held text, and are read apart from the others.
+        self._read_text = lru_cache(4096)(self._read_cell)
         texts = [cell for cells in sample for cell in cells if isinstance(cell, str)]
         # Pixels and counts repeat a few values, and looking one up is several times quicker than parsing it.
         self._parse = lru_cache(4096)(float) if len(set(texts)) < min(len(texts) / 10, 2048) else float
@@ -79,16 +115,20 @@ class NumberReader:
 
     def read(self, cells: Sequence[Any]) -> tuple[np.ndarray, dict[int, str]]:
         """Give a row's values, with NaN for each cell that is no finite number, and what is wrong there."""
-        values = self._read_at_once(cells)
-        if values is not None:
-            return values, {}
-        values, faults = np.full(len(cells), np.nan), {}
-        for column, cell in enumerate(cells):
-            value = self._read_cell(cell, column)
+        plain = list(cells) if self._irregular else cells
+        for column in self._irregular:
+            plain[column] = "0"  # type: ignore[index]
+        values, faults = self._read_at_once(plain), {}
+        columns: Sequence[int] = range(len(cells)) if values is None else tuple(self._irregular)
+        values = np.empty(len(cells)) if values is None else values
+        for column in columns:
+            cell = cells[column]
+            value = self._read_text(cell, column) if isinstance(cell, str) else self._read_cell(cell, column)
+            values[column] = np.nan if isinstance(value, str) else value
             if isinstance(value, str):
                 faults[column] = value
-            else:
-                values[column] = value
+        if 0 < len(faults) < len(cells) / 2:
+            self._irregular.update(faults)
         return values, faults
 
     def _read_at_once(self, cells: Sequence[Any]) -> np.ndarray | None:

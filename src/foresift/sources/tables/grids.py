@@ -1,4 +1,4 @@
-"""Read the cells of CSV, TSV, workbooks, Parquet and JSON Lines, row by row, without judging them."""
+"""Read the cells of delimited text, workbooks, Parquet and JSON, row by row, without judging them."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from typing import Any, BinaryIO, TextIO
 
 from foresift.errors import ForesiftError, ItemError
 from foresift.sources.media.formats import HEAD_BYTES, identify, open_file, refusal
+from foresift.sources.tables.detections import COLUMNS, MAX_JSON_BYTES, read_detections
 from foresift.sources.tables.headers import HEADER_ROWS, MAX_COLUMNS, find_header, header_fit
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,11 @@ ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _ENCODING_SAMPLE = 1 << 24
 """Bytes from which the encoding is told, so that a table of any size is streamed."""
 _SEPARATORS = ("\t", ";", "|", ",", " ")
+_AUDACITY_LABEL = re.compile(
+    r"(?:\d+[.,]\d{6}\t){2}[^\t]*|(?:\d+(?:[.,]\d+)?\t){2}(?!(?:label|id|group)\s*$)[^\W\d][^\t]*",
+    re.IGNORECASE,
+)
+"""A track has no header. A line that starts with a backslash holds the frequencies of the label above it."""
 
 Cells = Sequence[Any]
 NumberedRow = tuple[int, "Cells | str"]
@@ -35,15 +41,20 @@ NumberedRow = tuple[int, "Cells | str"]
 
 @dataclass(frozen=True)
 class Grid:
-    """A table's header and the rows below it. `separator` is empty unless the table is delimited text."""
+    """A table's header and the rows below it. `separator` is empty unless the table is delimited text.
+
+    `header_row` is the header's own number. `format` names a detector's file: "megadetector" or "coco".
+    """
 
     header: Cells
     rows: Iterator[NumberedRow]
+    header_row: int = 0
     separator: str = ""
+    format: str = ""
 
 
 @contextmanager
-def open_grid(name: str, content: str | bytes) -> Iterator[Grid]:
+def open_grid(name: str, content: str | bytes, min_confidence: float) -> Iterator[Grid]:
     """Open a table from its path or its bytes. The format is told by content; `name` is for messages."""
     try:
         file = io.BytesIO(content) if isinstance(content, bytes) else open_file(content)
@@ -69,6 +80,9 @@ def open_grid(name: str, content: str | bytes) -> Iterator[Grid]:
             raise ForesiftError(f"{name}: {refusal(head, 'a table')}")
         else:
             text = _as_text(name, file)
+            if isinstance(content, str) and (boxes := _detections_grid(name, text, min_confidence)):
+                yield boxes
+                return
             is_json = any(re.match(r'\s*\[?\s*\{\s*(?:"|$)', line) for line in islice(_lines(name, text), 5))
             yield _json_grid(name, text) if is_json else _delimited_grid(name, text)
 
@@ -88,22 +102,34 @@ def _as_text(name: str, file: BinaryIO) -> TextIO:
     return io.TextIOWrapper(file, match.encoding, newline="")
 
 
-def _lines(name: str, text: TextIO) -> Iterator[str]:
+def _lines(name: str, text: TextIO, longest: int = MAX_LINE_CHARACTERS) -> Iterator[str]:
     text.seek(0)
     try:
-        while line := text.readline(MAX_LINE_CHARACTERS + 1):
-            if len(line) > MAX_LINE_CHARACTERS:
-                raise ForesiftError(
-                    f"{name} has a line over the limit of {MAX_LINE_CHARACTERS:,} characters."
-                )
+        while line := text.readline(longest + 1):
+            if len(line) > longest:
+                raise ForesiftError(f"{name} has a line over the limit of {longest:,} characters.")
             yield line.lstrip("\ufeff").rstrip("\x1a")
     except UnicodeError as error:
         raise ForesiftError(f"{name} mixes text encodings ({error}). Save it as CSV UTF-8.") from error
 
 
+def _detections_grid(name: str, text: TextIO, min_confidence: float) -> Grid | None:
+    if not name.lower().endswith(".json") or not re.match(r"\ufeff?\s*\{", text.read(HEAD_BYTES)):
+        return None
+    if text.buffer.seek(0, io.SEEK_END) > MAX_JSON_BYTES:
+        raise ForesiftError(
+            f"{name} is over the limit of {MAX_JSON_BYTES:,} bytes for a JSON file. Split it."
+        )
+    found = read_detections(name, "".join(_lines(name, text, MAX_JSON_BYTES)), min_confidence)
+    return found and Grid(COLUMNS, iter(found[1]), format=found[0])
+
+
 def _delimited_grid(name: str, text: TextIO) -> Grid:
     """The separator is the one under which a row names our columns and the rows below it line up."""
     top = list(islice(_uncommented(_lines(name, text)), HEADER_ROWS))
+    if top and _AUDACITY_LABEL.fullmatch(top[0]):
+        labels = enumerate((line.rstrip("\r\n").split("\t", 2) for line in _lines(name, text)), 1)
+        return Grid(["start", "end", "label"], (row for row in labels if row[1][0] != "\\"))
     separator = max(_SEPARATORS, key=lambda mark: header_fit([_split(line, mark) for line in top]))
     records = _records(name, _uncommented(_lines(name, text)), separator)
     return Grid(*_below_header(name, records), separator)
@@ -134,14 +160,14 @@ def _records(name: str, lines: Iterable[str], separator: str) -> Iterator[tuple[
         ) from error
 
 
-def _below_header(name: str, rows: Iterator[tuple[int, Cells]]) -> tuple[Cells, Iterator[NumberedRow]]:
+def _below_header(name: str, rows: Iterator[tuple[int, Cells]]) -> tuple[Cells, Iterator[NumberedRow], int]:
     top = list(islice(rows, HEADER_ROWS))
     index = find_header([cells for _, cells in top])
     if index is None:
         raise ForesiftError(
             f"{name} has no header in its first {HEADER_ROWS} rows. Name the columns in row 1."
         )
-    return top[index][1], chain(top[index + 1 :], rows)
+    return top[index][1], chain(top[index + 1 :], rows), top[index][0]
 
 
 def _json_grid(name: str, text: TextIO) -> Grid:

@@ -1,43 +1,69 @@
-"""Turn the rows of a table into items: files by their `path`, or rows of features."""
+"""Turn the rows of a table into items: the files that it lists, or rows of features."""
 
 from __future__ import annotations
 
+import math
 import os
-import unicodedata
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import chain, islice
 from operator import itemgetter
-from typing import Any
 
-from foresift.errors import ForesiftError
-from foresift.sources.item import Item, Row
+from foresift.errors import ForesiftError, ItemError
+from foresift.sources.item import WHOLE, Item, Part, Row
 from foresift.sources.layout import AUTOMATIC, Layout
 from foresift.sources.media.formats import printable
-from foresift.sources.tables.cells import NumberReader, as_text, is_blank, looks_like_quantity, looks_numeric
-from foresift.sources.tables.grids import Grid, NumberedRow, open_grid, parse_object
-from foresift.sources.tables.headers import read_header
+from foresift.sources.media.images import picture_size
+from foresift.sources.tables.cells import (
+    NumberReader,
+    as_measure,
+    as_text,
+    is_blank,
+    is_missing,
+    looks_numeric,
+)
+from foresift.sources.tables.finding import MEDIA_NAME, STILL_NAME, Finder, choose_finder, recording_stem
+from foresift.sources.tables.grids import Cells, Grid, NumberedRow, open_grid, parse_object
+from foresift.sources.tables.headers import Header
 
 _SAMPLE_CELLS = 100_000
+_ID_NAME = re.compile(r"(?i:(?:.*[\W_])?(?:id|name))|.*[a-z]I[Dd]")
+_SPAN = ("start", "end")
+_BOXES = (("x", "y", "right", "bottom"), ("x", "y", "width", "height"))
 
 
 @dataclass(frozen=True)
 class TableRow:
-    """An item with what else its row says. `number` is a spreadsheet's; a `broken` row has no cells."""
+    """An item with what else its row says. `number` is a spreadsheet's; a broken row has no `cells`.
+
+    `detection` is a box's place in a detector's file: that of its picture, and its own there, both from 0.
+    """
 
     item: Item
     number: int
-    label: str = ""
+    cells: Cells = ()
     group: str = ""
-    broken: bool = False
+    detection: tuple[int, int | None] | None = None
+
+
+@dataclass(frozen=True)
+class FileColumn:
+    """Where a sheet names its files. Without a `place`, all rows are about the recording named like the sheet."""
+
+    place: int | None
+    folder_place: int | None
+    finder: Finder
+    found: bool
 
 
 @contextmanager
 def open_table(path: str, content: bytes | None = None, layout: Layout = AUTOMATIC) -> Iterator[Table]:
     """Open the table at `path`, or the one in `content` under that name. `ForesiftError` if it is none."""
-    with open_grid(printable(path), path if content is None else content) as grid:
-        yield Table(path, grid)
+    with open_grid(printable(path), path if content is None else content, layout.min_confidence) as grid:
+        yield Table(path, grid, layout)
 
 
 def table_of_object(name: str, content: bytes, layout: Layout = AUTOMATIC) -> Table | None:
@@ -45,76 +71,135 @@ def table_of_object(name: str, content: bytes, layout: Layout = AUTOMATIC) -> Ta
     record = parse_object(content)
     if isinstance(record, str) or not record:
         return None
-    return Table(name, Grid(list(record), iter([(1, list(record.values()))])))
+    return Table(name, Grid(list(record), iter([(1, list(record.values()))])), layout)
 
 
 class Table:
     """An open table, whose rows can be read once: by `files`, `labels` or `features`.
 
-    `features` also fills `wordy`: the columns that hold nothing like a number in the rows at the top.
+    `sample` holds the cells of the rows at the top, by which the columns are judged.
     """
 
-    def __init__(self, path: str, grid: Grid) -> None:
-        self.name = printable(path)
-        self.header = read_header(self.name, grid.header)
-        self.wordy: set[str] = set()
-        self._folder = os.path.dirname(path)
-        self._separator = grid.separator
-        self._rows = self._tidy(grid)
+    def __init__(self, path: str, grid: Grid, layout: Layout) -> None:
+        self.name, self.format, self.layout = printable(path), grid.format, layout
+        self.header = Header(self.name, grid.header, layout.columns)
+        self.folder, self._path, self._grid = os.path.dirname(path), path, grid
+        self._rest = self._tidy(grid)
+        self._top = list(islice(self._rest, max(10, min(2000, _SAMPLE_CELLS // max(len(grid.header), 1)))))
+        self._picture_size = lru_cache(1)(picture_size)
 
-    def require(self, column: str, purpose: str) -> None:
-        """Refuse a table that lacks one of our columns."""
-        if column not in self.header.reserved:
-            names = [name[:40] for name in self.header.names if name]
-            seen = ", ".join(map(repr, names[:8])) + (", ..." if len(names) > 8 else "")
-            raise ForesiftError(
-                f"{self.name} has no column named {column!r}; its header reads {seen}. Give that name to the "
-                f"column that holds {purpose}."
-            )
+    @property
+    def sample(self) -> list[Cells]:
+        return [cells for _, cells in self._top if not isinstance(cells, str)]
+
+    def texts(self, place: int) -> list[str]:
+        """A column's cells in `sample` that are not empty."""
+        return [text for cells in self.sample if (text := as_text(cells[place]))]
+
+    def require(self, role: str, purpose: str) -> int:
+        """Give the place of a column that the table must have."""
+        place = self.header.place(role)
+        if place is None:
+            raise self.lacks(role, purpose)
+        return place
+
+    def lacks(self, role: str, purpose: str) -> ForesiftError:
+        return ForesiftError(
+            f"{self.name} has no column named {self.layout.columns.get(role, role)!r}; its header reads "
+            f"{self.header}. Say which column holds {purpose}, with --column {role}=NAME."
+        )
+
+    @cached_property
+    def file_column(self) -> FileColumn | None:
+        """The column whose files are found, or else one that looks as if it named files. It looks at the disk."""
+        self._restore_first_row()
+        header = self.header
+        if stated := header.stated("path"):
+            return self._fit(stated[0])
+        usual = header.candidates("path")
+        free = [place for place in header.places.values() if header.is_free(place)]
+        named = [place for place in free if _mostly(MEDIA_NAME, self.texts(place)[:20])]
+        ids = [place for place in free if _ID_NAME.fullmatch(header.names[place])]
+        fitted = {place: self._fit(place) for place in dict.fromkeys([*usual, *named, *ids][:10])}
+        for place, column in fitted.items():
+            if column.found and (place in named or self._is_varied(place)):
+                return column
+        if self.part_roles == _SPAN and not usual:
+            stem = [printable(recording_stem(self._path))]
+            if (finder := self._finder(stem)).share(stem):
+                return FileColumn(None, None, finder, True)
+        likely = [*named, *filter(self._is_varied, usual)]
+        return fitted.get(likely[0]) if likely else None
+
+    @cached_property
+    def part_roles(self) -> tuple[str, ...]:
+        """The roles of the columns that make a row a span or a box, if the sheet has a whole set of them."""
+        for roles in (_SPAN, *_BOXES):
+            places = [place for role in roles if (place := self.header.place(role)) is not None]
+            if len(places) == len(roles):
+                measures = [as_measure(text) for text in self.texts(places[0])]
+                if not measures or not all(map(math.isnan, measures)) or self.header.given(roles[0]):
+                    return roles
+        return ()
+
+    @cached_property
+    def part_places(self) -> list[int]:
+        return [self.require(role, role) for role in self.part_roles]
 
     def files(self) -> Iterator[TableRow]:
-        """Give each row's file, undecoded."""
-        self.require("path", "each file's path")
-        for count, (number, cells) in enumerate(self._rows, 1):
+        """Give each row's file, undecoded, with its span or box."""
+        column = self.file_column
+        if column is None:
+            if self.part_roles == _SPAN:
+                raise ForesiftError(
+                    f"{self.name} holds spans of time, but there is no recording named "
+                    f"{printable(recording_stem(self._path))!r} beside it. Name the two alike, or add a 'path' column."
+                )
+            raise self.lacks("path", "each file's path")
+        group, sequence = self.header.place("group"), self.header.place("sequence")
+        for count, (number, cells) in enumerate(chain(self._top, self._rest), 1):
             if isinstance(cells, str):
                 yield self._failed(count, number, cells)
                 continue
-            id, written = self._text(cells, "id") or str(count), self._text(cells, "path")
-            path = _locate(self._folder, written)
-            item = Item(id, path) if path else Item(id, error=self._no_file(number, written))
-            yield TableRow(item, number, self._text(cells, "label"), self._text(cells, "group"))
+            written = self._written(cells, column.place, column.folder_place)
+            path = column.finder.find(written)
+            id = printable(path or written) if self.format else self._id(cells, count)
+            try:
+                if path is None:
+                    raise ItemError(self._no_file(written, column))
+                item = Item(id, path, self._part(cells, path), sequence=_text(cells, sequence) or None)
+            except ItemError as error:
+                item = Item(id, error=f"{self.name}, row {number}: {error}")
+            detection = (number - 1, list(cells)[-1]) if self.format else None
+            yield TableRow(item, number, cells, _text(cells, group), detection)
 
     def labels(self) -> Iterator[tuple[int, str, str]]:
         """Give the number, id and label of each row that has both."""
-        self.require("id", "the id in each item's verdict")
-        self.require("label", "each item's concept")
-        for number, cells in self._rows:
-            if (
-                not isinstance(cells, str)
-                and (id := self._text(cells, "id"))
-                and (label := self._text(cells, "label"))
-            ):
-                yield number, id, label
+        places = (
+            self.require("id", "the id in each item's verdict"),
+            self.require("label", "each item's concept"),
+        )
+        for number, cells in chain(self._top, self._rest):
+            if not isinstance(cells, str):
+                id, label = (as_text(cells[place]) for place in places)
+                if id and label:
+                    yield number, id, label
 
     def features(self) -> Iterator[TableRow]:
-        """Give each row's numbers, as a `Row`."""
+        """Give each row's cells as a `Row`."""
         columns, places = self.header.features, self.header.feature_places
-        if not columns:
+        if self.format:
             raise ForesiftError(
-                f"{self.name} has no feature columns, only {', '.join(self.header.reserved)}."
+                f"{self.name} lists boxes in pictures, but the model takes a table of features."
             )
+        if not columns:
+            raise ForesiftError(f"{self.name} has no feature columns, only {self.header}.")
         adjacent = places[-1] - places[0] == len(places) - 1
         pick = itemgetter(slice(places[0], places[-1] + 1)) if adjacent else itemgetter(*places)
-        top = list(islice(self._rows, max(10, min(2000, _SAMPLE_CELLS // len(columns)))))
-        sample = [cells for _, cells in top if not isinstance(cells, str)]
-        self._check_unnamed(sample)
-        self.wordy = {
-            name
-            for name, place in zip(columns, places, strict=True)
-            if not any(looks_like_quantity(cells[place]) for cells in sample)
-        }
-        numbers = NumberReader([pick(cells) for cells in sample], self._separator)
-        for count, (number, cells) in enumerate(chain(top, self._rows), 1):
+        self._check_unnamed()
+        numbers = NumberReader([pick(cells) for cells in self.sample], self._grid.separator)
+        group, sequence = self.header.place("group"), next(iter(self.header.given("sequence")), None)
+        for count, (number, cells) in enumerate(chain(self._top, self._rest), 1):
             if isinstance(cells, str):
                 yield self._failed(count, number, cells)
                 continue
@@ -123,8 +208,11 @@ class Table:
                 columns[index]: f"{self.name}, row {number}, column {columns[index]!r}: {reason}"
                 for index, reason in reasons.items()
             }
-            item = Item(self._text(cells, "id") or str(count), Row(columns, values, faults))
-            yield TableRow(item, number, self._text(cells, "label"), self._text(cells, "group"))
+            row = Row(
+                columns, values, faults, {columns[index]: as_text(cells[places[index]]) for index in reasons}
+            )
+            item = Item(self._id(cells, count), row, sequence=_text(cells, sequence) or None)
+            yield TableRow(item, number, cells, _text(cells, group))
 
     def _tidy(self, grid: Grid) -> Iterator[NumberedRow]:
         """Pass over blank rows and repeats of the header, and bring each row to the header's width."""
@@ -141,44 +229,115 @@ class Table:
             else:
                 yield number, cells if len(cells) >= width else [*cells, *[None] * (width - len(cells))]
 
-    def _check_unnamed(self, sample: Sequence[Sequence[Any]]) -> None:
+    def _restore_first_row(self) -> None:
+        """What was taken for the header is a row, if it names a file and at most a label besides."""
+        names, first = self.header.names, self._grid.header
+        if any(names[2:]) or self.header.candidates("path"):
+            return
+        for place, name in enumerate(names[:2]):
+            if MEDIA_NAME.fullmatch(name) or (
+                not self.header.candidates("label") and self._finder([name]).share([name])
+            ):
+                roles = ["label", "label", *names[2:]][: len(names)]
+                roles[place] = "path"
+                self.header = Header(self.name, roles, {})
+                self._top.insert(0, (self._grid.header_row, first))
+                return
+
+    def _fit(self, place: int) -> FileColumn:
+        """Try a column's names below those in a column of folders, if there is one, and then on their own."""
+        tried = []
+        for folder in (*(folder for folder in self.header.candidates("folder") if folder != place), None):
+            names = [name for cells in self.sample if (name := self._written(cells, place, folder))]
+            finder = self._finder(names)
+            tried.append((finder.share(names), folder, finder))
+        share, folder, finder = max(tried, key=itemgetter(0))
+        return FileColumn(place, folder, finder, share >= 0.5)
+
+    def _finder(self, names: Sequence[str]) -> Finder:
+        """`--column folder=` may name a real folder, from the sheet or from here, in place of a column."""
+        if (named := self.layout.columns.get("folder")) and not self.header.given("folder"):
+            for folder in (os.path.normpath(os.path.join(self.folder, named)), named):
+                if os.path.isdir(folder):
+                    return Finder(folder)
+        return choose_finder(self._path, names)
+
+    def _is_varied(self, place: int) -> bool:
+        """Whether a column could name a file for each row. Rows of spans or boxes may well share one."""
+        texts = self.texts(place)
+        return len(set(texts)) > len(texts) / 2 or bool(texts and self.part_roles)
+
+    def _written(self, cells: Cells, place: int | None, folder_place: int | None) -> str:
+        if place is None:
+            return printable(recording_stem(self._path))
+        folder, name = _text(cells, folder_place), as_text(cells[place])
+        return f"{folder}/{name}" if folder and name else name
+
+    def _part(self, cells: Cells, path: str) -> Part:
+        roles, texts = self.part_roles, [as_text(cells[place]) for place in self.part_places]
+        if all(map(is_missing, texts)) or (roles == _SPAN and STILL_NAME.fullmatch(path)):
+            return WHOLE
+        if roles == _SPAN and is_missing(texts[1]):
+            texts[1] = texts[0]
+        values = list(map(as_measure, texts))
+        for place, text, value in zip(self.part_places, texts, values, strict=True):
+            if not math.isfinite(value):
+                unit = "seconds" if roles == _SPAN else "pixels"
+                raise ItemError(f"{self.header.names[place]!r} is {text[:60]!r}. Give a number of {unit}.")
+        return self._span(cells, *values) if roles == _SPAN else self._box(path, *values)
+
+    def _span(self, cells: Cells, start: float, end: float) -> Part:
+        """A Raven table of several files counts its times through all of them, and has an offset into each."""
+        if not 0 <= start <= end:
+            raise ItemError(
+                f"the span runs from {start:g} to {end:g} s. Give a start from 0, and a later end."
+            )
+        offset = as_measure(_text(cells, self.header.place("file offset")))
+        return Part(offset, round(offset + end - start, 9)) if offset >= 0 else Part(start, end)
+
+    def _box(self, path: str, x: float, y: float, width: float, height: float) -> Part:
+        if "right" in self.part_roles:
+            width, height = width - x, height - y
+        if self.format == "megadetector":
+            across, down = self._picture_size(path)
+            x, y, width, height = x * across, y * down, width * across, height * down
+        elif 0 < max(x + width, y + height) <= 1.001:
+            raise ItemError("the box is given in fractions of the picture. Give it in pixels.")
+        return Part(box=tuple(round(value, 2) for value in (x, y, width, height)))
+
+    def _check_unnamed(self) -> None:
         """Numbers without a name are an index if they stand first. Anywhere else, a feature would be lost."""
-        first = min(*self.header.feature_places, *self.header.reserved.values(), len(self.header.names))
+        first, sample = min(self.header.places.values()), self.sample
         for place, name in enumerate(self.header.names):
             if not name and place > first and sample and all(looks_numeric(cells[place]) for cells in sample):
                 raise ForesiftError(
                     f"{self.name}: column {place + 1} holds numbers but has no name. Name it."
                 )
 
-    def _text(self, cells: Sequence[Any], column: str) -> str:
-        place = self.header.reserved.get(column)
-        return "" if place is None else as_text(cells[place])
+    def _id(self, cells: Cells, count: int) -> str:
+        own = _text(cells, next(iter(self.header.stated("id")), None)) if cells else ""
+        return own or (f"{self.name}#{count}" if self.layout.name_tables else str(count))
 
     def _failed(self, count: int, number: int, reason: str) -> TableRow:
-        return TableRow(Item(str(count), error=f"{self.name}, row {number}: {reason}"), number, broken=True)
+        return TableRow(Item(self._id((), count), error=f"{self.name}, row {number}: {reason}"), number)
 
-    def _no_file(self, number: int, written: str) -> str:
+    def _no_file(self, written: str, column: FileColumn) -> str:
         if not written:
-            return f"{self.name}, row {number}, column 'path': the cell is empty."
-        return (
-            f"{self.name}, row {number}: there is no file {written[:300]}. A path must be absolute on this "
-            "machine, or relative to the table."
-        )
+            return f"the cell in column {self.header.names[column.place or 0]!r} is empty."
+        return f"there is no file {written[:300]}. A path must be absolute on this machine, or relative to the table."
 
 
-def _too_wide(cells: Sequence[Any], width: int) -> str:
+def _text(cells: Cells, place: int | None) -> str:
+    return "" if place is None else as_text(cells[place])
+
+
+def _mostly(pattern: re.Pattern[str], texts: Sequence[str]) -> bool:
+    return sum(bool(pattern.fullmatch(text)) for text in texts) > len(texts) / 2
+
+
+def _too_wide(cells: Cells, width: int) -> str:
     extra = next(cell for cell in cells[width:] if not is_blank(cell))
     return (
         f"{as_text(extra)[:60]!r} stands past the header's {width} columns. Name every column, and put a "
         "cell that holds the separator in quotation marks."
     )
-
-
-def _locate(folder: str, written: str) -> str | None:
-    """Find a file whose path was written on any system: with either slash, in either Unicode form."""
-    slashed = written.replace("\\", "/")
-    for spelling in (written, slashed, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))):
-        # Names on disk are UTF-8 even where the locale says ASCII, as it may under cron.
-        if written and os.path.lexists(path := os.path.join(folder, os.fsdecode(spelling.encode()))):
-            return path
-    return None

@@ -1,0 +1,61 @@
+"""Read labelled data: a folder tree, a sheet that lists files, or a table of features.
+
+Where the meaning is plain, it is read, and one line says what was understood. Where it is not, an error names the
+option that settles it.
+"""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from foresift.errors import ForesiftError
+from foresift.sources.item import Example, Item
+from foresift.sources.kinds import ROWS, Kind, commonest_kind
+from foresift.sources.labelled.features import only_features
+from foresift.sources.labelled.names import Use, settle_labels
+from foresift.sources.labelled.sheets import lists_files, read_sheet
+from foresift.sources.labelled.shots import with_shots
+from foresift.sources.labelled.trees import read_tree
+from foresift.sources.layout import AUTOMATIC, Layout
+from foresift.sources.media.formats import identify, printable
+from foresift.sources.tables.table import open_table
+
+_KIND_SAMPLE = 200
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Examples of one kind. Files are undecoded, and one that cannot be reached is an error item."""
+
+    kind: Kind
+    examples: list[Example]
+
+
+def read_labelled(
+    data: str | os.PathLike[str], kind: Kind | None = None, layout: Layout = AUTOMATIC, use: Use = "train"
+) -> Labelled:
+    """Read `data` for a model of `kind`, or for the kind that most of its files have.
+
+    Only without a `kind` are a table's columns sifted for features: a model already knows its own.
+    """
+    path = os.fspath(data)
+    if not os.path.exists(path):
+        raise ForesiftError(f"There is no file or folder {printable(path)}.")
+    if os.path.isdir(path):
+        if kind and kind.tabular:
+            raise ForesiftError(f"{printable(path)} is a folder, but the model takes a table of features.")
+        examples = read_tree(path, layout, use)
+    elif use == "unlabelled" and not (kind and kind.tabular) and identify(path):
+        examples = [Example(Item(printable(path), path), (), printable(path))]
+    else:
+        with open_table(path, layout=layout) as table:
+            tabular = kind.tabular if kind else not lists_files(table)
+            examples, used = read_sheet(table, tabular, use)
+        if tabular:
+            examples = settle_labels(printable(path), examples, layout)
+            return Labelled(ROWS, examples if kind else only_features(table, examples, used))
+    examples = with_shots(settle_labels(printable(path), examples, layout))
+    sample = examples[:: len(examples) // _KIND_SAMPLE + 1]
+    paths = [example.item.content for example in sample if isinstance(example.item.content, str)]
+    return Labelled(kind or commonest_kind(paths), examples)

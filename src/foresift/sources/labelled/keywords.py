@@ -1,0 +1,121 @@
+"""Take labels from XMP and IPTC keywords, as digiKam and Lightroom write them."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+from xml.etree import ElementTree
+
+from PIL import IptcImagePlugin
+
+from foresift.errors import ForesiftError, name_some
+from foresift.sources.labelled.names import Labels, is_declared
+from foresift.sources.layout import Layout
+from foresift.sources.media.formats import open_file
+from foresift.sources.media.images import open_image
+from foresift.sources.tables.grids import ENCODINGS
+from foresift.tree.taxonomy import Concept, fold, split_label
+
+log = logging.getLogger(__name__)
+
+_MAX_SIDECAR_BYTES = 20_000_000
+_HIERARCHIES = (
+    "{http://ns.adobe.com/lightroom/1.0/}hierarchicalSubject",
+    "{http://www.digikam.org/ns/1.0/}TagsList",
+)
+_SUBJECT = "{http://purl.org/dc/elements/1.1/}subject"
+_ENTRY = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}li"
+_IPTC_KEYWORDS = (2, 25)
+_LABEL_BRANCHES = ("species", "label", "labels", "class")
+_PROGRAMS_OWN = ("darktable", "_digikam_internal_tags_")
+
+
+def read_keywords(path: str) -> Labels:
+    """Give a file's keywords, each as a path of names. A sidecar's come first, then XMP's, then IPTC's."""
+    for stem in (path, os.path.splitext(path)[0]):
+        for sidecar in (f"{stem}.xmp", f"{stem}.XMP"):
+            if os.path.isfile(sidecar) and (found := _from_sidecar(sidecar)):
+                return found
+    try:
+        with open_file(path) as file:
+            image: Any = open_image(file)
+            return _from_xmp(image.info.get("xmp") or b"") or _from_iptc(
+                IptcImagePlugin.getiptcinfo(image) or {}
+            )
+    except Exception:  # A video, or a damaged file, on which Pillow raises many types. Decoding reports that.
+        return ()
+
+
+def keyword_labels(data: str, paths: Sequence[str | None], layout: Layout) -> list[Labels]:
+    """Give each file those of its keywords that are labels.
+
+    These are the keywords below the branch that `--column label=` names or that is called Species, or else the
+    declared concepts, or else all that some files have and others lack.
+    """
+    keywords = [read_keywords(path) if path else () for path in paths]
+    roots = {fold(word[0]): word[0] for words in keywords for word in words if len(word) > 1}
+    named = layout.columns.get("label")
+    if named and roots and fold(named) not in roots:
+        raise ForesiftError(
+            f"{data}: no keyword lies below {named!r}. The branches are {name_some(roots.values())}."
+        )
+    branch = next((name for name in (fold(named or ""), *_LABEL_BRANCHES) if name in roots), None)
+    if branch:
+        keywords = [
+            tuple(word[1:] for word in words if word[1:] and fold(word[0]) == branch) for words in keywords
+        ]
+    elif layout.taxonomy:
+        keywords = [tuple(word for word in words if is_declared(word, layout)) for words in keywords]
+    elif tagged := [set(words) for words in keywords if words]:
+        everywhere = set.intersection(*tagged) if len(set(map(frozenset, tagged))) > 1 else set()
+        if all(words - everywhere for words in tagged):
+            keywords = [tuple(word for word in words if word not in everywhere) for words in keywords]
+    if names := sorted({"/".join(word) for words in keywords for word in words}):
+        below = f" below {roots[branch]!r}" if branch else ""
+        log.info("%s: the labels are the keywords%s: %s.", data, below, name_some(names))
+    return keywords
+
+
+def _from_sidecar(path: str) -> Labels:
+    try:
+        with open(path, "rb") as file:
+            return _from_xmp(file.read(_MAX_SIDECAR_BYTES))
+    except (OSError, ElementTree.ParseError, ValueError, LookupError) as error:
+        log.warning("%s cannot be read, so its keywords are not used: %s.", path, error)
+        return ()
+
+
+def _from_xmp(packet: bytes | str) -> Labels:
+    packet = packet.encode() if isinstance(packet, str) else packet
+    if not packet:
+        return ()
+    root = ElementTree.fromstring(packet.strip(b"\0 \r\n"))
+
+    def entries(tag: str) -> list[str]:
+        return [entry.text for field in root.iter(tag) for entry in field.iter(_ENTRY) if entry.text]
+
+    return _tidy([*next(filter(None, map(entries, _HIERARCHIES)), []), *entries(_SUBJECT)])
+
+
+def _from_iptc(fields: Mapping[tuple[int, int], Any]) -> Labels:
+    from charset_normalizer import from_bytes
+
+    words = fields.get(_IPTC_KEYWORDS) or []
+    text = from_bytes(words if isinstance(words, bytes) else b"\n".join(words), cp_isolation=ENCODINGS).best()
+    return _tidy(str(text or "").splitlines())
+
+
+def _tidy(texts: Sequence[str]) -> Labels:
+    """Programs repeat each level of `Species|Fox` as a keyword of its own, which says nothing more."""
+    words: list[Concept] = [word for text in texts if (word := split_label(text.replace("|", "/")))]
+    levels = {fold(name) for word in words if len(word) > 1 for name in word}
+    above = {word[:depth] for word in words for depth in range(1, len(word))}
+    return tuple(
+        word
+        for word in dict.fromkeys(words)
+        if word not in above
+        and (len(word) > 1 or fold(word[0]) not in levels)
+        and fold(word[0]) not in _PROGRAMS_OWN
+    )

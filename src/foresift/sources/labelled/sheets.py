@@ -1,0 +1,256 @@
+"""Read the labels of a table: from a column of names, from one-hot columns, or from the files' keywords."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from foresift.errors import ForesiftError, name_some
+from foresift.sources.item import Example
+from foresift.sources.labelled.keywords import keyword_labels
+from foresift.sources.labelled.names import Labels, Use, choose_splits, is_declared, split_labels, split_named
+from foresift.sources.layout import BACKGROUND
+from foresift.sources.tables.cells import as_measure, as_text, is_missing
+from foresift.sources.tables.finding import MEDIA_NAME
+from foresift.sources.tables.table import Table, TableRow
+from foresift.tree.taxonomy import fold, split_label
+
+log = logging.getLogger(__name__)
+
+_MARKS = dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "x"), True) | dict.fromkeys(
+    ("0", "0.0", "0,0", "false", "no", "n"), False
+)
+_RIVAL_LABELS = ("class", "species", "category")
+_MEASURED_COLUMNS = 5
+"""A sheet of photos may note a latitude, a longitude and a temperature. More fractional columns are features."""
+
+
+def lists_files(table: Table) -> bool:
+    """Whether a table is a sheet of files, not one of features. It is an error if that is not plain."""
+    header = table.header
+    if header.stated("path") or table.format:
+        return True
+    if header.given("features"):
+        return bool(table.file_column and table.file_column.found)
+    measured = _is_measured(table)
+    first_row = (as_text(cell) for cells in table.sample[:1] for cell in cells)
+    if measured and not header.candidates("path") and not any(map(MEDIA_NAME.fullmatch, first_row)):
+        return False
+    column = table.file_column
+    if column is None:
+        return table.part_roles == ("start", "end") and _holds_only_spans(table)
+    if column.found != measured or column.place is None:
+        return column.found
+    name, example = table.header.names[column.place], table.texts(column.place)[0]
+    if column.found:
+        raise ForesiftError(
+            f"{table.name} lists files and also holds measurements. To learn from the files, give "
+            f"--column path={name}; from the measurements, --column id={name}."
+        )
+    raise ForesiftError(
+        f"{table.name} seems to list files in its column {name!r}, but {example[:100]!r} is neither beside it nor in "
+        "a folder beside it. Write each path from the sheet, or give their folder with --column folder=FOLDER. "
+        f"If it is a table of features, give --column id={name}."
+    )
+
+
+def read_sheet(table: Table, tabular: bool, use: Use, quiet: bool = False) -> tuple[list[Example], set[int]]:
+    """Give the examples of a sheet of files or, if `tabular`, of features, and the columns that have a role."""
+    rows = list(table.features() if tabular else table.files())
+    for row in rows:
+        if not row.cells:
+            raise ForesiftError(row.item.error)
+    if not rows:
+        raise ForesiftError(f"{table.name} has no rows below its header.")
+    roles = _roles(table, tabular)
+    labels: list[Labels] = [()] * len(rows)
+    if use != "unlabelled":
+        _check_given(table, use)
+        rows = _in_split(table, rows, roles, use)
+        labels, roles["label"] = _read_labels(table, rows, tabular, roles)
+        if not quiet:
+            _say_roles(table, roles)
+    examples, unlabelled, rest = [], [], table.header.place("rest")
+    for row, own in zip(rows, labels, strict=True):
+        if own or use == "unlabelled":
+            partial = rest is not None and fold(as_text(row.cells[rest])) == "unknown"
+            examples.append(
+                Example(row.item, own, f"{table.name}, row {row.number}", _group(row), rest_unknown=partial)
+            )
+        else:
+            unlabelled.append(str(row.number))
+    if not examples:
+        raise ForesiftError(f"{table.name} has no row with a label.")
+    if unlabelled:
+        rows_word = "row" if len(unlabelled) == 1 else "rows"
+        log.warning(
+            "%s: left out, because the label is empty: %s %s.", table.name, rows_word, name_some(unlabelled)
+        )
+    used = {place for places in roles.values() for place in places}
+    return examples if tabular else _merged(examples, bool(table.layout.several_labels)), used
+
+
+def _is_measured(table: Table) -> bool:
+    header, parts = table.header, table.part_places
+    fractional = (
+        place
+        for place in header.feature_places[:200]
+        if place not in parts and any(as_measure(cells[place]) % 1 > 0 for cells in table.sample[:20])
+    )
+    return sum(1 for _ in fractional) >= _MEASURED_COLUMNS or any(
+        fold(name).startswith("score:") or name.endswith(".0") for name in header.features
+    )
+
+
+def _holds_only_spans(table: Table) -> bool:
+    """Whether this is an Audacity track or a Raven table, whose recording is missing."""
+    return len(table.header.places) == 3 or {"selection", "begin time (s)"} <= table.header.places.keys()
+
+
+def _roles(table: Table, tabular: bool) -> dict[str, list[int]]:
+    header = table.header
+    found = {"group": header.place("group"), "id": next(iter(header.stated("id")), None)}
+    if not tabular and (column := table.file_column):
+        found |= {"path": column.place, "folder": column.folder_place, "sequence": header.place("sequence")}
+        found |= dict(zip(table.part_roles, table.part_places, strict=True))
+    return {role: [place] for role, place in found.items() if place is not None}
+
+
+def _check_given(table: Table, use: Use) -> None:
+    """A misspelt name must not pass in silence. A project's names may not fit later data, which is no error."""
+    for role, name in table.layout.columns.items():
+        if table.header.given(role) or role == "folder" or (role == "label" and table.layout.keywords):
+            continue
+        if use == "train" and not table.header.stated(role):
+            raise ForesiftError(
+                f"{table.name} has no column {name!r} to be the {role}; its header reads {table.header}."
+            )
+        if role in ("group", "sequence") and table.header.place(role) is None:
+            log.warning("%s has no column %r, so its rows have no %s.", table.name, name, role)
+
+
+def _in_split(table: Table, rows: list[TableRow], roles: dict[str, list[int]], use: Use) -> list[TableRow]:
+    place = table.header.place("split")
+    if place is None:
+        return rows
+    names = {as_text(row.cells[place]) for row in rows}
+    if not all(map(split_named, names - {""})):
+        return rows
+    roles["split"] = [place]
+    chosen = choose_splits(table.name, names, use) if len(names) > 1 else names
+    return [row for row in rows if as_text(row.cells[place]) in chosen]
+
+
+def _read_labels(
+    table: Table, rows: Sequence[TableRow], tabular: bool, roles: dict[str, list[int]]
+) -> tuple[list[Labels], list[int]]:
+    """Give each row's labels, and the columns that hold them."""
+    header, layout = table.header, table.layout
+    places = header.stated("label")
+    if not places and layout.keywords and not tabular:
+        paths = [row.item.content if isinstance(row.item.content, str) else None for row in rows]
+        return keyword_labels(table.name, paths, layout), []
+    if not places:
+        usual = [
+            place for place in header.candidates("label") if any(as_text(row.cells[place]) for row in rows)
+        ]
+        rivals = [header.names[place] for place in usual if fold(header.names[place]) in _RIVAL_LABELS]
+        if len(rivals) > 1:
+            raise ForesiftError(
+                f"{table.name}: the labels could be in {' or '.join(map(repr, rivals))}. Say which, as in "
+                f"--column label={rivals[0]}."
+            )
+        places = usual[:1] or _one_hot_columns(table, rows, tabular, roles)
+    if len(places) > 1:
+        return _one_hot_labels(table, rows, places), places
+    texts = [as_text(row.cells[places[0]]) for row in rows]
+    meaning = {text: split_labels(text, layout) for text in set(texts)}
+    return [meaning[text] for text in texts], places
+
+
+def _one_hot_columns(
+    table: Table, rows: Sequence[TableRow], tabular: bool, roles: dict[str, list[int]]
+) -> list[int]:
+    """In a feature table, columns of 0 and 1 are as likely to be features, unless they name declared concepts."""
+    header, taken = table.header, {place for places in roles.values() for place in places}
+    marked = [
+        place
+        for place in header.feature_places
+        if place not in taken
+        and header.is_free(place)
+        and _holds_marks(table.texts(place) or _texts(rows, place))
+    ]
+    declared = [place for place in marked if is_declared(split_label(header.names[place]), table.layout)]
+    if len(marked) < 2 or (tabular and len(declared) < 2):
+        hint = (
+            f" For one-hot labels, list them: --column label={','.join(header.names[p] for p in marked[:30])}"
+        )
+        raise ForesiftError(f"{table.lacks('label', 'the labels')}{hint if len(marked) > 1 else ''}")
+    return declared if tabular else marked
+
+
+def _texts(rows: Sequence[TableRow], place: int) -> list[str]:
+    return [text for row in rows if (text := as_text(row.cells[place]))]
+
+
+def _holds_marks(texts: Sequence[str]) -> bool:
+    """A stray value must not hide a column, or its concept would silently become background."""
+    filled = [text.casefold() for text in texts if not is_missing(text)]
+    return sum(text in _MARKS for text in filled) > 0.9 * len(filled)
+
+
+def _one_hot_labels(table: Table, rows: Sequence[TableRow], places: Sequence[int]) -> list[Labels]:
+    """A row with no mark is background. In a sheet that writes its zeros, a row of empty cells has no label yet."""
+    names = [split_label(table.header.names[place]) for place in places]
+    marks = [[_mark(table, row, place) for place in places] for row in rows]
+    has_zeros = any(False in own for own in marks)
+    return [
+        tuple(name for name, mark in zip(names, own, strict=True) if mark and name)
+        or (() if has_zeros and False not in own else (BACKGROUND,))
+        for own in marks
+    ]
+
+
+def _mark(table: Table, row: TableRow, place: int) -> bool | None:
+    text = as_text(row.cells[place])
+    if text.casefold() not in _MARKS and not is_missing(text):
+        raise ForesiftError(
+            f"{table.name}, row {row.number}, column {table.header.names[place]!r}: {text[:60]!r} is neither 0 nor 1."
+        )
+    return _MARKS.get(text.casefold())
+
+
+def _say_roles(table: Table, roles: dict[str, list[int]]) -> None:
+    names = {
+        role: name_some((repr(table.header.names[place]) for place in places), 8)
+        for role, places in roles.items()
+    }
+    told = [f"{role} = {name}" for role, name in names.items() if name and fold(name) != repr(role)]
+    if (column := table.file_column if "path" in roles else None) and column.finder.folder != table.folder:
+        told.append(f"files in {column.finder.folder}")
+    if told:
+        log.info("%s: read with %s.", table.name, "; ".join(told))
+
+
+def _group(row: TableRow) -> str | None:
+    """With no group of their own, the photos of a sequence stay in one fold, as do the parts of a file."""
+    item = row.item
+    file = item.content if isinstance(item.content, str) and item.part.to_dict() else None
+    return next((name for name in (row.group, item.sequence) if name and not is_missing(name)), file)
+
+
+def _merged(examples: list[Example], several: bool) -> list[Example]:
+    """Join the rows about one part of a file, which Raven repeats for each view.
+
+    Those about one whole file are joined only if `several`. Otherwise different labels are likelier a mistake.
+    """
+    merged: dict[object, Example] = {}
+    for number, example in enumerate(examples):
+        item = example.item
+        key = (
+            (item.content, item.part) if item.content and (several or item.part.time is not None) else number
+        )
+        if (first := merged.setdefault(key, example)) is not example:
+            merged[key] = replace(first, labels=tuple(dict.fromkeys(first.labels + example.labels)))
+    return list(merged.values())
