@@ -38,7 +38,7 @@ def main():
         rows.append(
             [size, *(f"{min(repeat(call, number=1, repeat=200)) / size * 1e3:.3f} ms" for call in calls)]
         )
-    table(["Batch", "Scores", "Scores and strangeness", "Plain products"], rows)
+    table(["Batch", "Scores", "Scores and distances", "Plain products"], rows)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from foresift.svm.tasks import Tasks
+
 
 def blobs(per_class, classes=3, columns=7, spread=1.0, seed=0):
     """Return shuffled Gaussian classes. Their centres do not depend on the seed."""
@@ -71,10 +73,10 @@ def one_against_rest(y):
 
 
 def tree_tasks(y):
-    """Return targets, classes, leaf tasks and folds for a chain of nodes followed by the leaves."""
+    """Return the tasks of a chain of nodes followed by the leaves."""
     leaves = y.max() + 1
     nodes = [np.where(y == leaf, 1, -1) * (y >= leaf) for leaf in range(leaves - 1)]
     targets = np.column_stack([*nodes, *(np.where(y == leaf, 1, -1) for leaf in range(leaves))])
     folds = np.empty(len(y), int)
     folds[np.argsort(y, kind="stable")] = np.arange(len(y)) % 5
-    return targets.astype(np.int8), y, np.arange(leaves - 1, 2 * leaves - 1), folds
+    return Tasks(targets.astype(np.int8), y, np.ones(len(y)), folds[None])

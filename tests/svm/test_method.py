@@ -237,12 +237,11 @@ def test_8_out_of_fold_thresholds_keep_their_recall():
         random = np.random.default_rng(split)
         train = np.concatenate([random.permutation(np.flatnonzero(y == digit))[:25] for digit in range(10)])
         test = np.setdiff1d(np.arange(len(y)), train)
-        targets, classes, leaves, folds = oracle.tree_tasks(y[train])
         views = [ViewData("pixels", X[train], "pixels", False)]
-        (fitted,) = fit_tasks(views, targets, classes, leaves, folds, [[0]], split, lambda _: None)
+        (fitted,) = fit_tasks(views, oracle.tree_tasks(y[train]), [[0]], split, lambda _: None)
         assert fitted.weights["pixels"]["within_class"] > 0.1
         scores = fitted.scorer.scores({"pixels": X[test]})
-        for digit, task in enumerate(leaves):
-            threshold = np.quantile(fitted.out_of_fold[classes == digit, task], 0.2)
+        for digit, task in enumerate(range(9, 19)):
+            threshold = np.quantile(fitted.out_of_fold[0, y[train] == digit, task], 0.2)
             recalls.append(np.mean(scores[y[test] == digit, task] >= threshold))
     assert 0.76 <= np.mean(recalls) <= 0.86

@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -24,8 +23,8 @@ def make(anchors=700, columns=(333, 1), tasks=43, rows=300):
 
 
 def everything(scorer, features, rows=slice(None)):
-    scores, strangeness = scorer.scores_and_distances({name: own[rows] for name, own in features.items()})
-    return np.column_stack([scores, *strangeness.values()])
+    scores, distances = scorer.scores_and_distances({name: own[rows] for name, own in features.items()})
+    return np.column_stack([scores, *distances.values()])
 
 
 def test_scores_and_distances_follow_their_formulas():
@@ -35,13 +34,13 @@ def test_scores_and_distances_follow_their_formulas():
         distances = cdist((features[view.name] - view.offset) * view.scale, view.anchors, "sqeuclidean")
         expected = expected + np.exp(-distances) @ view.coefficients
         nearest = np.sort(distances)[:, :3].mean(axis=1)
-        np.testing.assert_allclose(view.strangeness(features[view.name]), nearest, atol=2e-3)
+        np.testing.assert_allclose(view.distances(features[view.name]), nearest, atol=2e-3)
     assert np.abs(scorer.scores(features) - expected).max() < 2e-3 * expected.std()
 
 
 def test_the_three_entry_points_agree():
     scorer, features = make()
-    apart = [scorer.scores(features), *(view.strangeness(features[view.name]) for view in scorer.views)]
+    apart = [scorer.scores(features), *(view.distances(features[view.name]) for view in scorer.views)]
     np.testing.assert_array_equal(np.column_stack(apart), everything(scorer, features))
 
 
@@ -99,25 +98,6 @@ def test_no_rows_and_wrong_columns():
     assert everything(scorer, features, slice(0)).shape == (0, 45)
     with pytest.raises(ValueError, match="'v0' was trained on 333 columns"):
         scorer.scores(features | {"v0": features["v1"]})
-
-
-def test_state_round_trip():
-    scorer, features = make()
-    scorer = scorer.select([3, 1])
-    meta, arrays = scorer.state()
-    assert all(array.flags.c_contiguous for array in arrays.values())
-    loaded = Scorer.from_state(json.loads(json.dumps(meta)), arrays)
-    np.testing.assert_array_equal(everything(loaded, features), everything(scorer, features))
-
-
-@pytest.mark.parametrize("key", ["bias", "0.offset", "0.scale", "1.anchors", "1.coefficients"])
-def test_damaged_state_is_refused(key):
-    meta, arrays = make()[0].state()
-    for damaged in (arrays[key][1:], arrays[key] * np.nan, arrays[key][None], arrays[key].astype(int)):
-        with pytest.raises(ValueError, match="scorer's array"):
-            Scorer.from_state(meta, arrays | {key: damaged})
-    with pytest.raises(ValueError, match="missing"):
-        Scorer.from_state(meta, {name: array for name, array in arrays.items() if name != key})
 
 
 def test_scoring_imports_nothing_heavy():

@@ -1,10 +1,12 @@
+from dataclasses import asdict
+
 import numpy as np
 import pytest
 from svm import svm_oracle as oracle
 from threadpoolctl import threadpool_limits
 
 from foresift import MultiplexSVC, UsageError
-from foresift.svm import multiplex, tasks
+from foresift.svm import multiplex
 from foresift.svm.tasks import ViewData, fit_tasks
 
 
@@ -17,9 +19,11 @@ def solver(request, monkeypatch):
     return request.param
 
 
-def fit(features, y, stages=None, arranged=None, advance=lambda _: None):
+def fit(features, y, stages=None, arranged=None, advance=lambda _: None, workers=None):
     views = [ViewData(name, rows, name) for name, rows in features.items()]
-    return fit_tasks(views, *(arranged or oracle.tree_tasks(y)), stages or [range(len(views))], 0, advance)
+    return fit_tasks(
+        views, arranged or oracle.tree_tasks(y), stages or [range(len(views))], 0, advance, workers
+    )
 
 
 def accuracy(scores, y):
@@ -29,30 +33,30 @@ def accuracy(scores, y):
 def test_held_out_scores_and_distances_look_like_those_of_new_rows(solver):
     (X, y), (new, new_y) = oracle.blobs(100, 4, 20, 2.5), oracle.blobs(300, 4, 20, 2.5, seed=1)
     (fitted,) = fit({"a": X}, y)
-    scores, strangeness = fitted.scorer.scores_and_distances({"a": new})
+    scores, distances = fitted.scorer.scores_and_distances({"a": new})
     assert (fitted.solver, fitted.converged, fitted.out_of_fold.dtype) == (solver, True, np.float32)
     assert accuracy(scores, new_y) > 0.55
-    assert accuracy(fitted.out_of_fold, y) == pytest.approx(accuracy(scores, new_y), abs=0.05)
-    assert fitted.strangeness["a"].mean() == pytest.approx(strangeness["a"].mean(), rel=0.04)
+    assert accuracy(fitted.out_of_fold[0], y) == pytest.approx(accuracy(scores, new_y), abs=0.05)
+    assert fitted.distances["a"].mean() == pytest.approx(distances["a"].mean(), rel=0.04)
     # Leaf 0 takes no part in node 1, and is scored there all the same.
-    assert fitted.out_of_fold[y == 0, 1].mean() == pytest.approx(scores[new_y == 0, 1].mean(), abs=0.15)
+    assert fitted.out_of_fold[0, y == 0, 1].mean() == pytest.approx(scores[new_y == 0, 1].mean(), abs=0.15)
 
 
 def test_random_labels_give_held_out_scores_at_chance(solver):
     X, y = np.random.default_rng(0).normal(size=(200, 30)), np.arange(200) % 4
     (fitted,) = fit({"a": X}, y)
     assert accuracy(fitted.scorer.scores({"a": X}), y) > 0.5
-    assert accuracy(fitted.out_of_fold, y) < 0.34
+    assert accuracy(fitted.out_of_fold[0], y) < 0.34
 
 
 def test_held_out_scores_equal_those_of_a_model_that_never_saw_the_labels():
     X, y = oracle.blobs(30, 3, spread=0.8)
     arranged = oracle.tree_tasks(y)
-    (fitted,) = fit_tasks([ViewData("a", X, "a", False)], *arranged, [[0]], 0, lambda _: None)
-    held = arranged[3] == 2
+    (fitted,) = fit_tasks([ViewData("a", X, "a", False)], arranged, [[0]], 0, lambda _: None)
+    held = arranged.folds[0] == 2
     fresh = MultiplexSVC(graphs=list(fitted.weights["a"]), graph_strength=1, C=1.5, standardize=False)
     fresh.fit(X[~held], y[~held], X_unlabeled=X[held])
-    np.testing.assert_allclose(fitted.out_of_fold[held, 2:], fresh.decision_function(X[held]), atol=0.05)
+    np.testing.assert_allclose(fitted.out_of_fold[0, held, 2:], fresh.decision_function(X[held]), atol=0.05)
 
 
 def test_stages_drop_noise_and_take_up_a_strong_view(solver):
@@ -63,9 +67,11 @@ def test_stages_drop_noise_and_take_up_a_strong_view(solver):
     progress = []
     first, second, third = fit(features, y, [[0], [0, 1], [0, 1, 2, 3]], advance=progress.append)
     assert sum(progress) == pytest.approx(1)
-    assert accuracy(first.out_of_fold, y) < 0.7
-    assert accuracy(second.out_of_fold, y) >= accuracy(fit({"strong": strong}, y)[0].out_of_fold, y) - 0.01
-    assert {view.name for view in third.scorer.views} == set(third.strangeness) <= {"weak", "strong"}
+    assert accuracy(first.out_of_fold[0], y) < 0.7
+    assert (
+        accuracy(second.out_of_fold[0], y) >= accuracy(fit({"strong": strong}, y)[0].out_of_fold[0], y) - 0.01
+    )
+    assert {view.name for view in third.scorer.views} == set(third.distances) <= {"weak", "strong"}
     assert list(third.weights) == list(features)
     assert sum(third.weights["noise"].values()) == 0
     assert sum(sum(row.values()) for row in third.weights.values()) == pytest.approx(1)
@@ -76,8 +82,8 @@ def test_columns_are_standardised_only_where_that_helps():
     noise = np.random.default_rng(1).normal(size=(150, 80))
     for features in (np.c_[X, 1000 * noise[:, :1]], np.c_[X, noise / 1000]):
         assert (
-            accuracy(fit({"a": features}, y)[0].out_of_fold, y)
-            > accuracy(fit({"a": X}, y)[0].out_of_fold, y) - 0.05
+            accuracy(fit({"a": features}, y)[0].out_of_fold[0], y)
+            > accuracy(fit({"a": X}, y)[0].out_of_fold[0], y) - 0.05
         )
 
 
@@ -86,18 +92,19 @@ def test_a_lone_positive_gets_a_constant_negative_score_in_its_fold(solver):
     y[0] = 3
     arranged = oracle.tree_tasks(y)
     (fitted,) = fit({"a": X}, y, arranged=arranged)
-    assert (fitted.out_of_fold[arranged[3] == arranged[3][0], -1] == -1).all()
+    assert (fitted.out_of_fold[0, arranged.folds[0] == arranged.folds[0][0], -1] == -1).all()
     assert fitted.converged and np.isfinite(fitted.out_of_fold).all()
 
 
 def test_unlabelled_rows_and_rows_of_inner_concepts(solver):
     X, y = oracle.blobs(60, spread=0.6)
-    targets, classes, leaves, folds = oracle.tree_tasks(y[:45].copy())
+    arranged = oracle.tree_tasks(y[:45].copy())
+    targets, classes = arranged.targets, arranged.classes
     inner = np.flatnonzero(classes > 0)[:10]
     targets[inner, 1], targets[inner, 3:], classes[inner] = 0, 0, -1
-    (fitted,) = fit({"a": X}, y, arranged=(targets, classes, leaves, folds))
+    (fitted,) = fit({"a": X}, y, arranged=arranged)
     assert list(fitted.weights["a"]) == ["plain", "knn"]
-    assert len(fitted.out_of_fold) == len(fitted.strangeness["a"]) == 45
+    assert fitted.out_of_fold.shape[:2] == fitted.distances["a"].shape == (1, 45)
     assert accuracy(fitted.scorer.scores({"a": X[45:]}), y[45:]) > 0.9
 
 
@@ -108,14 +115,13 @@ def test_tiny_or_constant_data_gives_finite_scores(X, solver):
     assert fitted.converged
 
 
-def test_the_same_bits_on_any_number_of_threads(solver, monkeypatch):
+def test_the_same_bits_on_any_number_of_threads(solver):
     X, y = oracle.blobs(100, 3, 40, spread=3)
     results = []
     for threads in (1, 3):
-        monkeypatch.setattr(tasks, "usable_cores", lambda threads=threads: threads)
         with threadpool_limits(threads):
-            (fitted,) = fit({"a": X[:, :25], "b": X[:, 25:]}, y)
-        results.append([fitted.out_of_fold, fitted.strangeness, fitted.weights, fitted.scorer.state()])
+            (fitted,) = fit({"a": X[:, :25], "b": X[:, 25:]}, y, workers=threads)
+        results.append([fitted.out_of_fold, fitted.distances, fitted.weights, asdict(fitted.scorer)])
     np.testing.assert_equal(*results)
 
 
@@ -130,7 +136,7 @@ def test_nan_is_named():
 def test_the_float32_scorer_follows_a_float64_fit(columns):
     X, y = oracle.blobs(300, 3, columns, spread=0.5 if columns == 2 else 1)
     views = [ViewData("a", X[:800], "a", False)]
-    (fitted,) = fit_tasks(views, *oracle.tree_tasks(y[:12]), [[0]], 0, lambda _: None)
+    (fitted,) = fit_tasks(views, oracle.tree_tasks(y[:12]), [[0]], 0, lambda _: None)
     precise = MultiplexSVC(C=1.5, standardize=False).fit(X[:12], y[:12], X_unlabeled=X[12:800])
     scores = fitted.scorer.scores({"a": X[800:]})[:, 2:]
     np.testing.assert_allclose(scores, precise.decision_function(X[800:]), atol=0.05)
