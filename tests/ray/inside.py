@@ -30,6 +30,8 @@ from foresift.training.planning import make_plan
 from foresift.tuning import solve
 from foresift.tuning.agent import Agent
 
+ESTIMATED = {"scores": {}, "concept": None, "levels": {}}
+
 
 def no_agent_here():
     return mock.patch.multiple(Agent, start=None, receive=None)
@@ -76,7 +78,7 @@ def policies(address, path, table):
 
 
 def compare(model, got, due):
-    assert replace(got, scores={}, concept=None) == replace(due, scores={}, concept=None)
+    assert replace(got, **ESTIMATED) == replace(due, **ESTIMATED)
     if due.error:
         return
     assert np.array_equal(got.trace.passed, due.trace.passed)

@@ -28,7 +28,7 @@ def read(process, count):
 
 
 def without_scores(lines):
-    return [json.loads(line) | {"scores": None, "concept": None} for line in lines]
+    return [json.loads(line) | {"scores": None, "concept": None, "levels": None} for line in lines]
 
 
 @pytest.fixture(scope="module")

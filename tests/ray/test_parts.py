@@ -17,6 +17,7 @@ from foresift.engines.ray.engine import open_ray_engine
 from foresift.engines.ray.hosts import pack_subtrees
 from foresift.engines.ray.nodes import NodeClassifier
 from foresift.errors import ForesiftError, UsageError
+from foresift.model.calibration import Presence
 from foresift.sources.item import Item, Part
 from foresift.views.features import Features
 
@@ -48,6 +49,20 @@ def test_the_command_in_a_refusal_mends_the_model(staged_model, tmp_path, change
         check_model(model, "my model.sift")
     foresift_command(*shlex.split(str(caught.value).splitlines()[-1])[1:], cwd=tmp_path)
     check_model(foresift.load(tmp_path / "my model-nodes.sift"))
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"presence": Presence(np.ones(2), np.zeros(6))}, "several labels"),
+        ({"untaught": (2,)}, "fox had no examples"),
+    ],
+)
+def test_a_model_that_no_tuning_fits_for_nodes_is_refused_with_the_reason(local_model, change, said):
+    *early, last = local_model.stages
+    last = replace(last, calibration=replace(last.calibration, **change))
+    with pytest.raises(UsageError, match=f"{said}.*replicas"):
+        check_model(replace(local_model, trained=replace(local_model.trained, stages=(*early, last))))
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from foresift.errors import UsageError, suggest
+from foresift.errors import UsageError, name_some, suggest
 from foresift.model.model import Model
 from foresift.tuning.solver import NEGOTIATED
+
+_USE_REPLICAS = "The default placement, replicas, runs any model."
 
 
 def negotiated_strategy(model: Model) -> str | None:
@@ -23,7 +25,18 @@ def negotiated_strategy(model: Model) -> str | None:
 def check_model(model: Model, path: str = "MODEL") -> None:
     """Refuse a model whose decisions the nodes cannot reach by themselves, with the command that mends it."""
     project, policy = model.project, model.policy
-    rationed = len(model.stages) > 1 and project.budget is not None and project.budget < 1
+    if model.trained.several:
+        raise UsageError(
+            "--placement nodes cannot run a model with several labels an item: each node tells its two sides "
+            f"apart, and such an item may belong to both. {_USE_REPLICAS}"
+        )
+    if untaught := model.stages[-1].calibration.untaught:
+        raise UsageError(
+            f"--placement nodes needs a trained classifier at each node, and "
+            f"{name_some(model.tree.leaves[leaf] for leaf in untaught)} had no examples, only words. "
+            f"Train with examples of each leaf. {_USE_REPLICAS}"
+        )
+    rationed = len(model.stages) > 1 and (model.budget or 1) < 1
     staged = rationed or (policy.local and not project.targets and np.any(policy.cutoffs > -np.inf))
     checks = (
         (not policy.local, "joint scoring", "--scoring local"),

@@ -26,7 +26,7 @@ from foresift.engines.ray.workers import ray_pool
 from foresift.model.classifying import ActivePolicy
 from foresift.model.decision import believe
 from foresift.model.model import Model
-from foresift.model.scorers import Scorer, SvmScorer, Views
+from foresift.model.scorers import Scorer, SvmScorer, Views, WordScorer
 from foresift.model.stages import Trained
 from foresift.model.verdict import Verdict, write_verdicts
 from foresift.sources.item import Item
@@ -80,18 +80,22 @@ class Viewed:
 def view_items(
     trained: Trained, items: Sequence[Item], policy: ActivePolicy, cache: ViewCache | None
 ) -> list[Viewed | Verdict]:
-    """The pool's work. Under local scoring all leaves share one limit, so no score is needed for the flag."""
+    """The pool's work. Under local scoring all leaves share one limit, so the flag needs no node."""
     stage = trained.stages[-1]
     features = Features(items, trained.reading, cache)
     good, views = features.take(trained.views_of(stage))
     results: dict[int, Viewed | Verdict] = {
         index: Verdict.failed(items[index], error) for index, error in features.errors.items()
     }
-    kernels = [
-        view for each in stage.scorers if good and isinstance(each, SvmScorer) for view in each.svms.views
-    ]
-    distances = {view.name: view.distances(views[view.name]) for view in kernels}
-    for row, novelty in enumerate(stage.novelty.score(distances, len(good)) if good else ()):
+    scores = np.zeros((len(good), stage.calibration.width), np.float32)
+    distances: dict[str, np.ndarray] = {}
+    for scorer in stage.scorers if good else ():
+        if isinstance(scorer, SvmScorer):
+            distances |= {view.name: view.distances(views[view.name]) for view in scorer.svms.views}
+        elif isinstance(scorer, WordScorer):  # No node uses its scores, but the novelty score does.
+            scores[:, scorer.columns], of_words = scorer.score(views)
+            distances |= of_words
+    for row, novelty in enumerate(stage.novelty_of(scores, distances) if good else ()):
         own = {name: values[row] for name, values in views.items()}
         results[good[row]] = Viewed(own, float(novelty), bool(novelty > policy.policy.limits[-1].max()))
     return [results[index] for index in range(len(items))]
@@ -126,7 +130,7 @@ class NodesEngine:
         self._scored: Counter[str] = Counter()
         self._seconds: defaultdict[str, float] = defaultdict(float)
         # In place of a node that an item never reached: the score that parts it as the training items were.
-        mass = np.log(tree.gather(model.trained.counts.astype(np.float64)))
+        mass = np.log(tree.gather(model.trained.priors))
         self._unscored = (mass[0::2] - mass[1::2]) / model.stages[-1].calibration.slope
 
     def wait_until_ready(self) -> None:
