@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from namespaces import open_namespace
+from namespaces import QUIET_RAY, open_namespace
 from samples import CONCEPTS
 from stream import rig
 
@@ -56,15 +56,7 @@ def cluster(hidden, faults):
     with open_namespace() as space:
         Path(space.folder, "ray_bootstrap_config.yaml").write_text("{}")
         space.env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-        settings = faults | {
-            "HOME": space.folder,
-            "RAY_AUTH_MODE": "token",
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_USAGE_STATS_REPORT_URL": "disabled://none",
-            "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-            "RAY_worker_niceness": "0",
-            "RAY_health_check_period_ms": "500",
-        }
+        settings = faults | QUIET_RAY | {"HOME": space.folder}
         script = 'mount -t tmpfs none "$0" && exec "$@"'
         program = ["unshare", "--mount", "sh", "-c", script, str(hidden), sys.executable]
         with space.started(Path(__file__).with_name("two_nodes.py"), program=program, env=settings) as keeper:
