@@ -24,6 +24,8 @@ from foresift.engines.ray.cluster import connect
 from foresift.engines.ray.workers import ray_pool
 from foresift.sources.item import Item
 from foresift.sources.kinds import Reading
+from foresift.training.dataset import Dataset, FeaturesOf
+from foresift.training.sampling import Extract
 from foresift.views.cache import ViewCache
 from foresift.views.features import Features
 from foresift.views.runtime import fetch_networks
@@ -36,31 +38,27 @@ _THREADS_PER_WORKER = 3  # Two calls are in flight, and a third is being read.
 
 
 @contextmanager
-def spread_on_ray(address: str | None = None, workers: int | None = None) -> Iterator[RayMap]:
-    """Join the cluster at `address`, or start a private one, and give the map for `Dataset.with_views`."""
+def extract_on_ray(address: str | None = None, workers: int | None = None) -> Iterator[Extract]:
+    """Join the cluster at `address`, or start a private one, and give the `extract` argument of `train`."""
     with connect(address, workers or usable_cores()):
-        yield RayMap(workers or max(1, int(resources().get("CPU", 0))))
+        workers = workers or max(1, int(resources().get("CPU", 0)))
+        yield partial(Dataset.with_views, spread=partial(_spread, workers=workers))
 
 
-@dataclass(frozen=True)
-class RayMap:
-    """An ordered map whose function gets its features from so many `workers`."""
-
-    workers: int
-
-    def __call__(
-        self,
-        function: Callable[[T, Callable[[Sequence[Item]], Features]], R],
-        inputs: Iterable[T],
-        reading: Reading,
-        views: Sequence[View],
-        cache: ViewCache,
-    ) -> Iterator[R]:
-        """Yield `function(input, features_of)` for each input. `features_of(items)` has `views` ready to take."""
-        extractor = _Extractor(reading, views, cache, self.workers)
-        # On an interrupt the extractor closes first, which frees the threads that wait for it.
-        with ThreadPoolExecutor(_THREADS_PER_WORKER * self.workers) as threads, closing(extractor):
-            yield from threads.map(lambda each: function(each, extractor.features_of), inputs)
+def _spread(
+    function: Callable[[T, FeaturesOf], R],
+    inputs: Iterable[T],
+    reading: Reading,
+    views: Sequence[View],
+    cache: ViewCache,
+    *,
+    workers: int,
+) -> Iterator[R]:
+    """Yield `function(input, features_of)` in order. `features_of(items)` has `views` ready to take."""
+    extractor = _Extractor(reading, views, cache, workers)
+    # On an interrupt the extractor closes first, which frees the threads that wait for it.
+    with ThreadPoolExecutor(_THREADS_PER_WORKER * workers) as threads, closing(extractor):
+        yield from threads.map(lambda each: function(each, extractor.features_of), inputs)
 
 
 @dataclass(frozen=True)
