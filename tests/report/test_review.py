@@ -10,6 +10,7 @@ from report.fabric import foresift_command, read_csv, write_csv
 
 import foresift
 from foresift.errors import ForesiftError, UsageError
+from foresift.review.ranking import rank_for_review
 from foresift.review.sheet import write_review_sheet
 from foresift.sources.media.sound import decode_sound
 
@@ -102,6 +103,49 @@ def test_the_round_trip_of_photos_from_another_folder(picture_model, tmp_path):
         "train", "train", sheet, "--views", "color", "-o", tmp_path / "2", cwd=picture_model
     )
     assert done.returncode == 0 and "learned from 63 items" in done.stdout
+
+
+def test_the_sheet_keeps_groups_and_boxes(picture_model, tmp_path):
+    model, random = foresift.load(picture_model / "m.sift"), np.random.default_rng(7)
+    halves = {
+        site: [fabric.pixels(colour, random) for colour in fabric.COLOURS.values()][:2] for site in "ab"
+    }
+    for site, pair in halves.items():
+        fabric.save_picture(tmp_path / "new" / site / "0.png", np.hstack(pair))
+    write_review_sheet(model, tmp_path / "new", tmp_path / "folders.csv", folders="group")
+    assert {row["path"]: row["group"] for row in read_csv(tmp_path / "folders.csv")} == {
+        "new/a/0.png": "a",
+        "new/b/0.png": "b",
+    }
+    rows = [[f"new/{site}/0.png", site, x, 0, 48, 48] for site in "ab" for x in (0, 48)]
+    boxes = write_csv(tmp_path / "boxes.csv", [["path", "Where", "x", "y", "width", "height"], *rows])
+    write_review_sheet(model, boxes, sheet := tmp_path / "sheet.csv", columns={"group": "Where"})
+    listed = read_csv(sheet)
+    for row in listed:
+        with Image.open(tmp_path / row["look_at"]) as crop:
+            assert np.abs(np.asarray(crop, float) - halves[row["group"]][float(row["x"]) > 0]).mean() < 4
+    fill(sheet, ["green" if float(row["x"]) else "red" for row in listed])
+    result = model.evaluate(sheet).to_dict()
+    assert (result["items"], result["accuracy"], set(result["groups"])) == (4, 1, {"a", "b"})
+
+
+def test_photos_with_a_concept_among_their_keywords_are_passed_over(picture_model, tmp_path):
+    photos = fabric.pictures(tmp_path / "new", 1, seed=9)
+    for name, keyword in (("red", "Red"), ("blue", "holiday")):
+        (photos / name / "0.png.xmp").write_text(
+            '<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
+            '<rdf:Description xmlns:dc="http://purl.org/dc/elements/1.1/">'
+            f"<dc:subject><rdf:Bag><rdf:li>{keyword}</rdf:li></rdf:Bag></dc:subject></rdf:Description></rdf:RDF>"
+        )
+    write_review_sheet(foresift.load(picture_model / "m.sift"), photos, tmp_path / "s.csv", keywords=True)
+    assert {row["path"] for row in read_csv(tmp_path / "s.csv")} == {"new/blue/0.png", "new/green/0.png"}
+
+
+def test_ranking_from_arrays_passes_over_copies_and_mixes_in_the_unfamiliar():
+    rows = np.random.default_rng(8).normal(size=(600, 40))
+    rows[1:200] = rows[0]
+    ranked = rank_for_review(np.linspace(1, 0.01, 600), np.arange(600) >= 550, rows, 10)
+    assert ranked.tolist() == [0, 200, 201, 550, 202, 203, 204, 205, 551, 206]
 
 
 def test_a_frame_is_cut_out_at_full_size(picture_model, tmp_path):

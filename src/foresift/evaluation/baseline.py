@@ -46,7 +46,7 @@ def flat_baseline(evaluation: Evaluation, workers: int | None = None) -> Baselin
     from sklearn.exceptions import ConvergenceWarning
 
     model = evaluation.model
-    scale, truth = SampleScale(model.trained.views, model.trained.sample), _truth(model)
+    scale, truth = SampleScale(model.trained.views, model.trained.sample), model.trained.sample_truth
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # Cross-validation judges each fit as it is.
         warnings.filterwarnings("ignore", "The number of unique classes")
@@ -55,11 +55,6 @@ def flat_baseline(evaluation: Evaluation, workers: int | None = None) -> Baselin
         labels = [regression.labels(rows) for rows in _scaled_rows(evaluation, scale, workers)]
     item_costs = model.costs.charge(np.concatenate(labels), evaluation.scored.items.truth)
     return Baseline(tuple(model.trained.sample), len(truth), held_out_cost, item_costs)
-
-
-def _truth(model: Model) -> np.ndarray:
-    truth = model.trained.sample_truth
-    return truth if truth.ndim == 2 else truth[:, None] == np.arange(len(model.leaves))
 
 
 class _Regression:
@@ -108,7 +103,7 @@ class _Regression:
 
 def _cross_validate(model: Model, rows: np.ndarray, workers: int | None) -> tuple[float, float | None]:
     """Walk from a usual C towards less log loss until it rises. Give that C, and the held-out cost there."""
-    truth = _truth(model)
+    truth = model.trained.sample_truth
     classes = truth.argmax(axis=1)
     folds = assign_folds(classes, join_groups(*find_near_copies([rows], None, classes)), model.trained.seed)
     tested = testable(classes, folds)

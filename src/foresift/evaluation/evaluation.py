@@ -192,10 +192,14 @@ class Evaluation:
         novelty = np.array([trace.novelty for trace in traces])
         return Scored(model.trained, model.costs, HeldOut.of(scores, novelty, truth), np.ones(len(rows)))
 
-    @property
+    @cached_property
     def evidence(self) -> Evidence:
-        """These items' gate scores, on which other thresholds can be replayed."""
-        return self.scored.evidence(self.model.policy)
+        """The replayable items' gate scores where they really left, on which other thresholds can be tried."""
+        policy, rows = self.model.policy, self.replayable
+        stages = np.array([(verdict.stage or 1) - 1 for verdict in self.verdicts])[rows]
+        gates = np.choose(stages[:, None], [each.gates for each in self.scored.beliefs(policy)])
+        gates[self.statuses[rows] == "unfamiliar"] = -np.inf
+        return replace(self.scored.evidence(policy), scores=gates)
 
     def scores(self, sample: Sample) -> dict[Concept, Score]:
         """The rates and costs of the wanted concepts, with intervals, the costliest first."""

@@ -21,6 +21,9 @@ from foresift.project.schema import Project
 from foresift.review.ranking import ROUND, Candidate, Ranking
 from foresift.sources.item import Item
 from foresift.sources.kinds import Reading, is_table
+from foresift.sources.labelled.keywords import read_keywords
+from foresift.sources.labelled.names import is_declared
+from foresift.sources.layout import Layout
 from foresift.sources.tables.cells import as_text
 from foresift.sources.tables.table import open_table
 from foresift.training.dataset import read_unlabelled
@@ -67,11 +70,8 @@ def choose_for_review(
         raise UsageError(f"The number of items is {count:,}. Give 1 to {MAX_PICKS:,}.")
     if any("://" in source and not os.path.lexists(source) for source in sources):
         raise UsageError("A sheet points to files, so a camera or a broker cannot be reviewed. Give files.")
-    reading = replace(
-        model.reading,
-        fps=fps,
-        layout=replace(project.layout, name_tables=len(sources) > 1),
-    )
+    layout = replace(project.layout, taxonomy=model.taxonomy, name_tables=len(sources) > 1)
+    reading = replace(model.reading, fps=fps, layout=layout)
     listings = [_listing(source, reading, project) for source in sources]
     sizes = [model.kind.count(source) for source in sources]
     model.prepare()
@@ -110,8 +110,15 @@ def _items(
         for entry, group in listing:
             if isinstance(entry.content, str) and not _can_be_listed(entry.content):
                 entry = Item(entry.id, error="A sheet cannot hold this path. Rename the file or its folder.")
-            yield from ((item, (entry, group)) for item in reading.expand(entry))
+            if not _has_label(entry, reading.layout):
+                yield from ((item, (entry, group)) for item in reading.expand(entry))
             advance(1)
+
+
+def _has_label(entry: Item, layout: Layout) -> bool:
+    """Whether keywords are labels, and one of this file's names a concept."""
+    words = read_keywords(entry.content) if layout.keywords and isinstance(entry.content, str) else ()
+    return any(is_declared(word, layout) for word in words)
 
 
 def _can_be_listed(path: str) -> bool:
@@ -157,7 +164,9 @@ class _Chooser:
     def finish(self) -> Review:
         self._settle()
         if not self.ranked:
-            raise ForesiftError("No item could be read." if self.errors else "The sources hold no items.")
+            raise ForesiftError(
+                "No item could be read." if self.errors else "The sources hold no items to label."
+            )
         return Review(self.ranked[1].picks, self.items, self.errors)
 
     def _expected_cost(self, verdict: Verdict) -> float:

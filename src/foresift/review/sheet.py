@@ -24,7 +24,7 @@ from foresift.review.choosing import Pick, Review, choose_for_review
 from foresift.sources.item import WHOLE, Item, Row, Sound
 from foresift.sources.media.containers import duration
 from foresift.tree.taxonomy import fold
-from foresift.views.columns import ColumnView
+from foresift.views.columns import ColumnView, cells_of
 
 log = logging.getLogger(__name__)
 
@@ -103,18 +103,16 @@ def _reason(pick: Pick) -> str:
 def _feature_rows(model: Model, picks: Sequence[Pick]) -> list[list[Any]]:
     """Training takes any column with a number in it for a feature, so a suggestion such as 7 gets a word."""
     used = {column for view in model.trained.views for column in cast(ColumnView, view).columns}
-    features = ColumnView("sheet", [column for column in model.trained.columns if column in used])
-    taken, notes = set(map(fold, features.columns)), ["suggestion", "reason"]
+    columns = [column for column in model.trained.columns if column in used]
+    taken, notes = set(map(fold, columns)), ["suggestion", "reason"]
     while taken.intersection(notes):
         notes = [f"{note}_" for note in notes]
     grouped = any(pick.group for pick in picks)
-    rows: list[list[Any]] = [["id", "label", *notes, *["group"] * grouped, *features.columns]]
+    rows: list[list[Any]] = [["id", "label", *notes, *["group"] * grouped, *columns]]
     for pick in picks:
-        values = features.extract([cast(Row, pick.entry.content)])[0].tolist()
-        numbers = [int(value) if value.is_integer() and abs(value) < 1e15 else value for value in values]
         suggestion = _suggestion(pick)
         words = [suggestion and f"perhaps {suggestion}", _reason(pick), *[pick.group] * grouped]
-        rows.append([pick.verdict.id, "", *words, *numbers])
+        rows.append([pick.verdict.id, "", *words, *cells_of(cast(Row, pick.entry.content), columns)])
     return rows
 
 

@@ -33,7 +33,6 @@ def evaluate(
     from foresift.app.commands.outputs import check_writable
     from foresift.app.summaries import print_evaluation
     from foresift.app.tables import print_json
-    from foresift.evaluation.evaluation import evaluate
     from foresift.model.model import load
 
     if report:
@@ -43,7 +42,7 @@ def evaluate(
         check_replaceable(report)
     loaded = load(model)
     layout = layout_keys(columns, folders, keywords, min_confidence, over=loaded.project)
-    evaluation = evaluate(loaded, data, strategies or bool(report), workers, **layout)
+    evaluation = loaded.evaluate(data, thorough=strategies or bool(report), workers=workers, **layout)
     findings = write_report(evaluation, report, workers=workers) if report else None
     result = findings.result if findings else evaluation.to_dict()
     if strategies:
