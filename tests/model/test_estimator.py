@@ -20,10 +20,12 @@ def test_scikit_learns_checks():
     """One of them needs SciPy's array API, which can only be switched on at start-up."""
     script = (
         "import foresift, sklearn.utils.estimator_checks as checks;"
-        "print(*{result['status'] for result in checks.check_estimator(foresift.ConceptTreeClassifier())})"
+        "results = checks.check_estimator(foresift.ConceptTreeClassifier());"
+        "print(*{result['check_name'] for result in results if result['status'] != 'passed'})"
     )
     environment = os.environ | {"SCIPY_ARRAY_API": "1"}
-    assert subprocess.check_output([sys.executable, "-c", script], env=environment).split() == [b"passed"]
+    others = subprocess.check_output([sys.executable, "-c", script], env=environment).split()
+    assert others == [b"check_classifiers_multilabel_output_format_decision_function"]  # There is no such method.
 
 
 def test_integer_labels_costs_and_views():

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _MARKS = dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "x"), True) | dict.fromkeys(
     ("0", "0.0", "0,0", "false", "no", "n"), False
 )
-_RIVAL_LABELS = ("class", "species", "category")
+_RIVAL_LABELS = ("class", "species", "category", "target")
 _MEASURED_COLUMNS = 5
 """A sheet of photos may note a latitude, a longitude and a temperature. More fractional columns are features."""
 
