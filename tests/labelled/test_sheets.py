@@ -240,6 +240,17 @@ def test_boxes(name, text):
     assert [item.part for item in Reading(PICTURES).items(name)] == parts
 
 
+@pytest.mark.parametrize(
+    "row", ['a.jpg,"1,025",0.5,3,4', "a.jpg;1.025,0;0,500;3;4", "a.jpg\t1 025\t0.500\t3\t4"]
+)
+def test_pixels_with_a_thousands_mark(row):
+    photos("a.jpg")
+    [item] = Reading(PICTURES).items(
+        write("s.csv", f"{row[5].join(['path', 'x', 'y', 'width', 'height'])}\n{row}")
+    )
+    assert item.part.box == (1025, 0.5, 3, 4)
+
+
 def test_the_least_confidence_chooses_the_detections():
     photos("a.jpg", "b.jpg")
     with open_table(write("s.json", json.dumps(MEGADETECTOR)), layout=Layout(min_confidence=0.5)) as table:

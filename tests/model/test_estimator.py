@@ -25,7 +25,9 @@ def test_scikit_learns_checks():
     )
     environment = os.environ | {"SCIPY_ARRAY_API": "1"}
     others = subprocess.check_output([sys.executable, "-c", script], env=environment).split()
-    assert others == [b"check_classifiers_multilabel_output_format_decision_function"]  # There is no such method.
+    assert others == [
+        b"check_classifiers_multilabel_output_format_decision_function"
+    ]  # There is no such method.
 
 
 def test_integer_labels_costs_and_views():

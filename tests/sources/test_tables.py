@@ -91,6 +91,12 @@ def test_a_table_as_people_save_it_gives_the_clean_result(form):
     assert [item.id for item in read_items("t.txt", "row")] == ["1", "2", "3", "4"]
 
 
+@pytest.mark.parametrize("last", ["Total,2.625,2741.501", "Source: our survey"])
+def test_a_total_or_a_footnote_is_no_concept(last, caplog):
+    assert summary(table(CLEAN + last)) == EXPECTED
+    assert "row 6" in caplog.text
+
+
 def test_other_formats_give_the_clean_result():
     header = ["label", "colour.0", "mass"]
     assert summary(workbook([["Title"], [], header, *EXPECTED])) == EXPECTED
@@ -119,9 +125,19 @@ def test_an_accent_far_down_a_file_survives(encoding):
 @pytest.mark.parametrize(
     ("encoding", "label"), [("cp1251", "лисица"), ("shift_jis", "きつね"), ("gbk", "狐狸")]
 )
-def test_an_unsupported_encoding_is_refused(encoding, label):
-    with pytest.raises(ForesiftError, match="Save it as CSV UTF-8"):
+def test_another_encoding_is_named_as_the_cause(encoding, label, caplog):
+    try:
         read_labelled(table(f"label,x\n{label},1\n{label},2\n".encode(encoding)))
+    except ForesiftError as error:
+        assert "Save it as CSV UTF-8" in str(error)
+    else:
+        assert "looks wrong, save it as CSV UTF-8" in caplog.text
+
+
+@pytest.mark.parametrize("label", ["颈佬津疵", "→", "№", "лисица"])
+def test_utf8_is_never_taken_for_another_encoding(label):
+    text = "label,x\n" + f"{label},1\nMésange,2.5\n" * 30
+    assert read_labelled(table(text)).examples[0].labels == ((label,),)
 
 
 @pytest.mark.parametrize("name", ["a*.parquet", "[ab].parquet", "it's; --.parquet", "label=x/a?.parquet"])

@@ -15,7 +15,7 @@ from foresift.sources.labelled.names import Labels, is_declared
 from foresift.sources.layout import Layout
 from foresift.sources.media.formats import open_file
 from foresift.sources.media.images import open_image
-from foresift.sources.tables.grids import ENCODINGS
+from foresift.sources.tables.grids import decode
 from foresift.tree.taxonomy import Concept, fold, split_label
 
 log = logging.getLogger(__name__)
@@ -100,10 +100,8 @@ def _from_xmp(packet: bytes | str) -> Labels:
 
 
 def _from_iptc(fields: Mapping[tuple[int, int], Any]) -> Labels:
-    from charset_normalizer import from_bytes
-
     words = fields.get(_IPTC_KEYWORDS) or []
-    text = from_bytes(words if isinstance(words, bytes) else b"\n".join(words), cp_isolation=ENCODINGS).best()
+    text = decode(words if isinstance(words, bytes) else b"\n".join(words))
     return _tidy(str(text or "").splitlines())
 
 

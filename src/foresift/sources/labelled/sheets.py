@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import logging
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 from foresift.errors import ForesiftError, name_some
-from foresift.sources.item import Example
+from foresift.sources.item import Example, Row
 from foresift.sources.labelled.keywords import keyword_labels
 from foresift.sources.labelled.names import Labels, Use, choose_splits, is_declared, split_labels, split_named
 from foresift.sources.layout import BACKGROUND
@@ -22,6 +25,7 @@ _MARKS = dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "x"), True) | dic
     ("0", "0.0", "0,0", "false", "no", "n"), False
 )
 _RIVAL_LABELS = ("class", "species", "category", "target")
+_TOTAL = re.compile(r"(?:grand )?(?:totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 _MEASURED_COLUMNS = 5
 """A sheet of photos may note a latitude, a longitude and a temperature. More fractional columns are features."""
 
@@ -87,8 +91,22 @@ def read_sheet(table: Table, tabular: bool, use: Use, quiet: bool = False) -> tu
         log.warning(
             "%s: left out, because the label is empty: %s %s.", table.name, rows_word, name_some(unlabelled)
         )
+    if tabular and use != "unlabelled":
+        examples = _without_footer(examples)
     used = {place for places in roles.values() for place in places}
     return examples if tabular else _merged(examples, bool(table.layout.several_labels)), used
+
+
+def _without_footer(examples: list[Example]) -> list[Example]:
+    """Leave out last rows whose label no other row has, if they are a total or hold nothing but a note."""
+    counts = Counter(example.labels for example in examples)
+    while len(examples) > 2 and counts[(last := examples[-1]).labels] == 1:
+        row = cast(Row, last.item.content)
+        is_note = len(row.texts) == len(row.columns) and not any(row.texts.values())
+        if not is_note and not _TOTAL.fullmatch(last.labels[0][-1]):
+            break
+        log.warning("%s is left out, as it looks like a total or a note.", examples.pop().place)
+    return examples
 
 
 def _is_measured(table: Table) -> bool:
@@ -161,7 +179,7 @@ def _read_labels(
                 f"{table.name}: the labels could be in {' or '.join(map(repr, rivals))}. Say which, as in "
                 f"--column label={rivals[0]}."
             )
-        places = usual[:1] or _one_hot_columns(table, rows, tabular, roles)
+        places = (usual or header.candidates("label"))[:1] or _one_hot_columns(table, rows, tabular, roles)
     if len(places) > 1:
         return _one_hot_labels(table, rows, places), places
     texts = [as_text(row.cells[places[0]]) for row in rows]

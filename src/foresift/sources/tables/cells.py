@@ -48,13 +48,17 @@ def is_missing(text: str) -> bool:
     return text.casefold() in _MISSING
 
 
-def as_measure(cell: Any) -> float:
-    """Read seconds or pixels, as in 1.5, 1,5 or 0:01:30.5. NaN if the cell holds no such thing."""
-    try:
-        parts = [float(part) for part in as_text(cell).replace(",", ".").split(":", 2)]
-    except ValueError:
-        return math.nan
-    return sum(part * 60**power for power, part in enumerate(reversed(parts)))
+def as_measure(cell: Any, separator: str = "") -> float:
+    """Read seconds or pixels, as in 1.5, 1,5 or 0:01:30.5. NaN if the cell holds no such thing.
+
+    The mark in 1,025 is a decimal one, unless commas are the table's `separator` too.
+    """
+    total = 0.0
+    for part in as_text(cell).split(":", 2):
+        readings = _readings(part)
+        marks = ".," if separator == "," or "," not in part else ",."
+        total = 60 * total + next((readings[mark] for mark in marks if mark in readings), math.nan)
+    return total
 
 
 def row_of(columns: tuple[str, ...], cells: Sequence[Any]) -> Row:

@@ -12,19 +12,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain, islice
-from typing import Any, BinaryIO, TextIO
+from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 
 from foresift.errors import ForesiftError, ItemError
 from foresift.sources.media.formats import HEAD_BYTES, identify, open_file, refusal
 from foresift.sources.tables.detections import COLUMNS, MAX_JSON_BYTES, read_detections
 from foresift.sources.tables.headers import HEADER_ROWS, MAX_COLUMNS, find_header, header_fit
 
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
 log = logging.getLogger(__name__)
 
 MAX_LINE_CHARACTERS = 16_000_000
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-"""Left to choose among all, the library takes short Western files for Chinese or Czech ones."""
-
 _ENCODING_SAMPLE = 1 << 24
 """Bytes from which the encoding is told, so that a table of any size is streamed."""
 _SEPARATORS = ("\t", ";", "|", ",", " ")
@@ -87,17 +87,28 @@ def open_grid(name: str, content: str | bytes, min_confidence: float) -> Iterato
             yield _json_grid(name, text) if is_json else _delimited_grid(name, text)
 
 
-def _as_text(name: str, file: BinaryIO) -> TextIO:
+def decode(content: bytes) -> CharsetMatch | None:
+    """Decode UTF-8, UTF-16 or Windows-1252. `str()` of the result is the text.
+
+    The library judges by one character, and so takes the first encoding that is valid. Judging by more, it takes
+    a table in UTF-8 with a few Chinese names for Windows-1252, because tables do not look like prose.
+    """
     from charset_normalizer import from_bytes
 
+    return from_bytes(
+        content, steps=1, chunk_size=1, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"]
+    ).best()
+
+
+def _as_text(name: str, file: BinaryIO) -> TextIO:
     start = file.read(_ENCODING_SAMPLE)
     while not start[-1:].isascii() and len(start) < 2 * _ENCODING_SAMPLE and (more := file.read(4)):
         start += more  # So that the sample ends with a whole character.
-    match = from_bytes(start, cp_isolation=ENCODINGS).best()
+    match = decode(start)
     if match is None:
         raise ForesiftError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8.")
-    if match.encoding == "cp1252":
-        log.info("%s is read as Windows-1252. If its names look wrong, save it as CSV UTF-8.", name)
+    if match.encoding == "cp1252" and (word := re.search(r"\w{0,20}[^\0-\x7f]{1,20}\w{0,20}", str(match))):
+        log.warning("%s is read as Windows-1252. If %r looks wrong, save it as CSV UTF-8.", name, word[0])
     file.seek(0)
     return io.TextIOWrapper(file, match.encoding, newline="")
 

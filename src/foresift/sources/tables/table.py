@@ -279,7 +279,7 @@ class Table:
             return WHOLE
         if roles == _SPAN and is_missing(texts[1]):
             texts[1] = texts[0]
-        values = list(map(as_measure, texts))
+        values = [as_measure(text, self._grid.separator) for text in texts]
         for place, text, value in zip(self.part_places, texts, values, strict=True):
             if not math.isfinite(value):
                 unit = "seconds" if roles == _SPAN else "pixels"
