@@ -66,6 +66,8 @@ def _print_forecasts(model: Model) -> None:
         )
         how = _HELD_OUT[model.trained.scenes or "clusters"]
         print(f"The first holds out {like['items']:,} items at random, the second holds out {how}.")
+    if not model.trained.several:
+        print(f"For scale, giving no label at all would cost {amount(model.priors @ model.costs.miss)}.")
     if like["tuned_on"]:
         print(f"The held-out items are weighted to resemble {visible(like['tuned_on'])}.")
     if unmeasured := [
@@ -247,7 +249,8 @@ def _print_curve(curve: list[Figures], noun: str) -> None:
     if timed := all(point["milliseconds"] for point in curve):
         columns["Budget"] = [f"{point['milliseconds']:,.1f}ms" for point in curve]
         columns[f"{noun} a second"] = [f"{point['items_per_second']:,.1f}" for point in curve]
-    columns["Expected cost"] = [amount(point["cost"]) for point in curve]
+    if curve[0]["cost"] is not None:
+        columns["Expected cost"] = [amount(point["cost"]) for point in curve]
     print_table(list(columns), zip(*columns.values(), strict=True), left=0)
     if timed:
         print("Speeds are for one reference core, and leave out reading the files.")
