@@ -8,6 +8,7 @@ import pytest
 from samples import make_pictures
 
 import foresift
+from foresift.sources.item import Item, Part
 from foresift.sources.kinds import PICTURES, Reading
 from foresift.views.cache import ViewCache
 from foresift.views.catalogue import choose_views
@@ -42,6 +43,30 @@ def test_only_new_content_is_extracted_again(tmp_path):
     make_pictures(data, each=10, seed=1, colours={"red": (200, 40, 40)})
     (data / "blue" / "0-0.png").rename(data / "blue" / "renamed.png")
     assert [computed("classic"), computed("pixels")] == [10, 22]
+
+
+def test_a_file_replaced_while_it_is_read_leaves_no_wrong_vector(tmp_path):
+    red, blue = (next(make_pictures(tmp_path / name, each=1).glob(f"{name}/*")) for name in ("red", "blue"))
+    views, reading, content = choose_views(["pixels"], PICTURES), Reading(PICTURES, 32), red.read_bytes()
+    with closing(ViewCache()) as cache:
+        features = Features([Item("", str(red))], reading, cache)
+        features.digest(0)
+        blue.replace(red)
+        features.take(views)
+        cached, fresh = (
+            Features([Item("", content)], reading, each).take(views)[1] for each in (cache, None)
+        )
+    assert (cached["pixels"] == fresh["pixels"]).all()
+
+
+def test_each_part_of_a_file_has_its_own_entry(tmp_path):
+    path = str(next(make_pictures(tmp_path, each=1).glob("red/*")))
+    items = [Item("", path), *(Item("", path, Part(box=(x, 0, 20, 20))) for x in (0, 30))]
+    views, reading = choose_views(["pixels"], PICTURES), Reading(PICTURES, 32)
+    with closing(ViewCache()) as cache:
+        first, again = Features(items, reading, cache), Features(items, reading, cache)
+        assert (first.take(views)[1]["pixels"] == again.take(views)[1]["pixels"]).all()
+    assert (len(first.computed), len(again.computed)) == (3, 0)
 
 
 def test_the_cache_changes_no_model_even_when_damaged(tmp_path, folder, caplog):

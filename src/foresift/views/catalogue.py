@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 
 from foresift.errors import ForesiftError, UsageError, suggest
-from foresift.sources.item import Row
 from foresift.sources.kinds import PICTURES, SOUND, Kind
 from foresift.sources.labelled import Labelled
 from foresift.tree.taxonomy import fold
 from foresift.views.backbones import BACKBONES
 from foresift.views.backbones.backbone import BackboneView
 from foresift.views.classic import CLASSIC_VIEWS, PIXELS_VIEW
-from foresift.views.columns import ColumnView, column_views
-from foresift.views.custom import CustomView
+from foresift.views.columns import ColumnView, table_views
+from foresift.views.custom import CustomView, custom_view, is_custom, parse_name, read_custom_view
 from foresift.views.sound import SOUND_VIEWS
 from foresift.views.view import View
 
@@ -37,10 +36,10 @@ def built_in_views() -> dict[str, View]:
 
 def store_view(view: View) -> dict[str, Any]:
     """What a model keeps of a view: its name and version, and whatever is not built in."""
-    entry: dict[str, Any] = {"name": view.name, "fingerprint": view.fingerprint}
     if isinstance(view, ColumnView):
-        entry["columns"] = view.columns
-    elif isinstance(view, CustomView):
+        return view.to_dict()
+    entry: dict[str, Any] = {"name": view.name, "fingerprint": view.fingerprint}
+    if isinstance(view, CustomView):
         entry["graph"] = np.frombuffer(view.network.graph(), dtype=np.uint8)
     return entry
 
@@ -48,9 +47,9 @@ def store_view(view: View) -> dict[str, Any]:
 def restore_view(entry: Mapping[str, Any]) -> View:
     """Undo `store_view`. A built-in view is found by its fingerprint, which holds its name and version."""
     if "columns" in entry:
-        return ColumnView(entry["name"], list(map(str, entry["columns"])))
+        return ColumnView.from_dict(entry)
     if "graph" in entry:
-        return CustomView(entry["name"], entry["graph"].tobytes())
+        return custom_view(entry["name"], entry["graph"].tobytes())
     for view in _BUILT_IN:
         if view.fingerprint == entry["fingerprint"]:
             return view
@@ -60,30 +59,29 @@ def restore_view(entry: Mapping[str, Any]) -> View:
 def kind_of(names: Sequence[str] | None) -> Kind | None:
     """Give `SOUND` if the names are those of sound views, which tells videos to give their sound."""
     sounds = {"sound", *(view.name for view in SOUND_VIEWS)}
-    return SOUND if names and all(fold(name) in sounds for name in names) else None
+    heard = [parse_name(name)[1].rate if is_custom(name) else fold(name) in sounds for name in names or ()]
+    return SOUND if heard and all(heard) else None
 
 
-def table_columns(labelled: Labelled) -> tuple[str, ...]:
-    """The feature columns of a table, or none for files."""
-    first = labelled.examples[0].item.content
-    return first.columns if isinstance(first, Row) else ()
+def table_columns(labelled: Labelled) -> Sequence[View]:
+    return table_views(labelled.examples)
 
 
 def choose_views(
-    names: Sequence[str] | None, kind: Kind, columns: Sequence[str] = (), folder: Path = Path()
+    names: Sequence[str] | None, kind: Kind, table: Sequence[View] = (), folder: Path = Path()
 ) -> list[View]:
-    """Find the named views, or the defaults for the kind of data. An ONNX file is looked for from `folder`."""
+    """Find the named views, or the defaults for the kind of data.
+
+    `table` holds the views that a feature table offers. An ONNX file is looked for from `folder`.
+    """
     offered: list[View] = [view for view in built_in_views().values() if view.kind == kind]
-    offered += column_views(columns)
+    offered += table
     if names is None and kind.tabular:
         return _within_limit(offered)
     chosen: dict[str, View] = {}
     for name in names or DEFAULTS[kind]:
-        if kind is PICTURES and name.lower().startswith("onnx:"):
-            path = folder / Path(name[5:].strip()).expanduser()
-            found: list[View] = [
-                CustomView.from_file(name, path if path.exists() else Path(name[5:].strip()))
-            ]
+        if not kind.tabular and is_custom(name):
+            found: list[View] = [_custom(name, kind, folder)]
         elif kind is PICTURES and fold(name) == "light":
             found = choose_views(LIGHT, kind)
         else:
@@ -93,10 +91,21 @@ def choose_views(
             valid += ["light"] * (kind is PICTURES)
             raise UsageError(
                 f"There is no view {name!r} for {kind.noun}.{suggest(name, valid)} "
-                f"The views are: {', '.join(valid[:30])}{', onnx:FILE' if kind is PICTURES else ''}."
+                f"The views are: {', '.join(valid[:30])}{'' if kind.tabular else ', onnx:FILE'}."
             )
         chosen |= {view.name: view for view in found}
     return _within_limit(list(chosen.values()))
+
+
+def _custom(name: str, kind: Kind, folder: Path) -> CustomView:
+    if (kind is SOUND) != bool(parse_name(name)[1].rate):
+        mend = (
+            "State its samples a second after the file's name, as in rate=48000"
+            if kind is SOUND
+            else "Remove its rate"
+        )
+        raise UsageError(f"The data is {kind.noun}, and the view {name} is not. {mend}.")
+    return read_custom_view(name, folder)
 
 
 def _within_limit(views: list[View]) -> list[View]:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
+import os
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from foresift.errors import ItemError
-from foresift.sources.item import Item, Sound
+from foresift.sources.item import WHOLE, Content, Item, Sound
 from foresift.sources.kinds import Reading
 from foresift.sources.media.formats import open_file
 from foresift.views.cache import ViewCache
@@ -31,7 +34,8 @@ class Features:
         self._decoded: dict[int, Any] = {}
         self._digests: dict[int, bytes] = {}
         self._vectors: dict[str, dict[int, np.ndarray]] = {}
-        self._unsaved: dict[bytes, np.ndarray] = {}
+        self._states: dict[int, tuple[int, ...] | None] = {}
+        self._unsaved: list[tuple[View, int]] = []
 
     def take(
         self, views: Sequence[View], rows: Iterable[int] | None = None
@@ -42,8 +46,8 @@ class Features:
             self._fill(view, good)
             good = [row for row in good if row not in self.errors]
         if self._cache:
-            self._cache.put(self._unsaved)
-            self._unsaved = {}
+            self._save(self._cache)
+        self._unsaved.clear()
         return good, {view.name: np.array([self._vectors[view.name][row] for row in good]) for view in views}
 
     def digest(self, row: int) -> bytes:
@@ -53,19 +57,16 @@ class Features:
         return self._digests[row]
 
     def _fill(self, view: View, rows: Sequence[int]) -> None:
-        vectors, missing = self._vectors.setdefault(view.name, {}), []
-        for row in rows:
-            try:
-                if row in vectors:
-                    continue
-                if self._cache and (cached := self._cache.get(self._key(view, row))) is not None:
-                    vectors[row] = cached
-                else:
-                    self._decode(row)
-                    missing.append(row)
-            except ItemError as error:
-                self.errors[row] = str(error)
-        if missing:
+        vectors = self._vectors.setdefault(view.name, {})
+        missing = [row for row in rows if row not in vectors]
+        if cache := self._cache:
+            for row in missing:
+                try:
+                    if (cached := cache.get(self._key(view, row))) is not None:
+                        vectors[row] = cached
+                except ItemError as error:
+                    self.errors[row] = str(error)
+        if missing := self._decode([row for row in missing if row not in vectors]):
             self._extract(view, missing)
 
     def _extract(self, view: View, rows: Sequence[int]) -> None:
@@ -81,30 +82,68 @@ class Features:
         self.computed.update(rows)
         for row, vector in zip(rows, vectors, strict=True):
             self._vectors[view.name][row] = vector
-            if self._cache:
-                self._unsaved[self._key(view, row)] = vector
+            self._unsaved.append((view, row))
+
+    def _decode(self, rows: Sequence[int]) -> list[int]:
+        """Decode these items, together, as the parts of a file share its decoding. Give the good ones."""
+        new = [row for row in rows if row not in self._decoded and row not in self.errors]
+        for row, decoded in zip(new, self._reading.decode([self.items[row] for row in new]), strict=True):
+            if isinstance(decoded, ItemError):
+                self.errors[row] = str(decoded)
+            else:
+                self._decoded[row] = decoded
+        return [row for row in rows if row not in self.errors]
+
+    def _save(self, cache: ViewCache) -> None:
+        """A file that changed between hashing and decoding would leave a wrong vector under the old hash."""
+        rows = {row for _, row in self._unsaved}
+        changed = {row for row in rows if self._states.get(row) != _state(self.items[row].content)}
+        cache.put(
+            {
+                self._key(view, row): self._vectors[view.name][row]
+                for view, row in self._unsaved
+                if row not in changed
+            }
+        )
 
     def _key(self, view: View, row: int) -> bytes:
-        return hashlib.sha256(self.digest(row) + f"{view.fingerprint}@{self._reading.size}".encode()).digest()
-
-    def _decode(self, row: int) -> Any:
-        if row not in self._decoded:
-            self._decoded[row] = self._reading.kind.decode(self.items[row], self._reading)
-        return self._decoded[row]
+        window = "" if self.items[row].part == WHOLE else f"/{self._reading.window}"  # It ends an open span.
+        how = f"{view.fingerprint}@{self._reading.size}{window}"
+        return hashlib.sha256(self.digest(row) + how.encode()).digest()
 
     def _hash(self, row: int) -> bytes:
-        content, part = self.items[row].content, self.items[row].part.to_dict()
-        if isinstance(content, str):
-            try:
-                with open_file(content) as file:
-                    digest = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
-            except OSError as error:
-                raise ItemError(f"The file cannot be read: {error.strerror}.") from error
-        elif isinstance(content, bytes):
-            digest = hashlib.sha256(content)
-        else:  # Pixels and samples are the part itself.
-            decoded = self._decode(row)
+        content, part = self.items[row].content, self.items[row].part
+        if not isinstance(content, str | bytes):  # Pixels and samples are the part itself.
+            if not self._decode([row]):
+                raise ItemError(self.errors[row])
+            decoded = self._decoded[row]
             array = decoded.samples if isinstance(decoded, Sound) else np.asarray(decoded.image)
             return hashlib.sha256(repr(array.shape).encode() + array.tobytes()).digest()
-        digest.update(repr(part).encode() if part else b"")
-        return digest.digest()
+        self._states[row] = state = _state(content)
+        if part == WHOLE:
+            return _hash_file(content)
+        whole = _hash_file_once(content, state) if state else _hash_file(content)
+        return hashlib.sha256(whole + repr(part.to_dict()).encode()).digest()
+
+
+def _state(content: Content) -> tuple[int, ...] | None:
+    """What changes when the file at a path is written or replaced. None if there is no such file."""
+    if isinstance(content, str):
+        with contextlib.suppress(OSError, ValueError):
+            status = os.stat(content)
+            return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None
+
+
+def _hash_file(content: str | bytes) -> bytes:
+    try:
+        with open_file(content) as file:
+            return hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]
+    except OSError as error:
+        raise ItemError(f"The file cannot be read: {error.strerror}.") from error
+
+
+@lru_cache(maxsize=256)
+def _hash_file_once(path: str, state: tuple[int, ...]) -> bytes:
+    """For a file with many parts, such as the thousands of spans of a recording."""
+    return _hash_file(path)

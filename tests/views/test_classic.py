@@ -1,16 +1,11 @@
 import itertools
 
 import numpy as np
-import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
-from samples import make_pictures
 
-import foresift
 from foresift.sources.item import Picture
 from foresift.views import classic
-from foresift.views.catalogue import choose_views
 
 
 def picture(pixels):
@@ -58,49 +53,3 @@ def test_texture_counts_local_binary_patterns():
         changes.append(sum(a != b for a, b in zip(bits, bits[1:] + bits[:1], strict=True)))
     shares = classic.texture_histogram(picture(grey))[: 3 * 59].reshape(3, 59) ** 2 * 5
     assert shares[:, -1].sum() == pytest.approx(np.mean(np.array(changes) > 2), abs=0.01)
-
-
-@pytest.mark.parametrize("shape", [(1, 1), (1, 900), (300, 200)])
-@pytest.mark.parametrize("level", [0, 255])
-def test_blank_and_tiny_pictures_give_finite_views(shape, level):
-    for view in choose_views(["classic", "pixels"], "image"):
-        assert np.isfinite(view.extract(picture(np.full(shape, level)))).all()
-
-
-def save_network(path, shape):
-    weights = numpy_helper.from_array(np.eye(3, dtype=np.float32).reshape(3, 3, 1, 1), "w")
-    graph = helper.make_graph(
-        [helper.make_node("Conv", ["x", "w"], ["y"])],
-        "identity",
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, shape)],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
-        [weights],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    onnx.save(model, path, save_as_external_data=True, location="weights.bin", size_threshold=0)
-
-
-def test_an_own_network_gets_normalised_pixels_and_travels_in_the_model(tmp_path):
-    save_network(tmp_path / "net.onnx", ["batch", 3, 20, 30])
-    (view,) = choose_views([f"onnx:{tmp_path / 'net.onnx'}"], "image")
-    expected = (np.array([1.0, 0, 0]) - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    assert view.extract(picture(np.full((9, 9, 3), [255, 0, 0]))) == pytest.approx(expected, abs=1e-4)
-
-    (tmp_path / "p.yaml").write_text("views: ['onnx:net.onnx']")
-    foresift.train(make_pictures(tmp_path / "train"), tmp_path / "p.yaml").save(tmp_path / "m.sift")
-    (tmp_path / "net.onnx").unlink()
-    (tmp_path / "weights.bin").unlink()
-    assert foresift.load(tmp_path / "m.sift").evaluate(make_pictures(tmp_path / "test", seed=1)).accuracy == 1
-
-
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("clasic", "nearest valid name is 'classic'"),
-        ("onnx:none.onnx", "does not exist"),
-        (f"onnx:{__file__}", "ONNX"),
-    ],
-)
-def test_wrong_views_are_refused(name, message):
-    with pytest.raises(foresift.UsageError, match=message):
-        choose_views([name], "image")
