@@ -10,12 +10,11 @@ import numpy as np
 
 from foresift.errors import ForesiftError, UsageError, suggest
 from foresift.sources.kinds import PICTURES, SOUND, Kind
-from foresift.sources.labelled import Labelled
 from foresift.tree.taxonomy import fold
 from foresift.views.backbones import BACKBONES
 from foresift.views.backbones.backbone import BackboneView
 from foresift.views.classic import CLASSIC_VIEWS, PIXELS_VIEW
-from foresift.views.columns import ColumnView, table_views
+from foresift.views.columns import ColumnView
 from foresift.views.custom import CustomView, custom_view, is_custom, parse_name, read_custom_view
 from foresift.views.sound import SOUND_VIEWS
 from foresift.views.view import View
@@ -61,10 +60,6 @@ def kind_of(names: Sequence[str] | None) -> Kind | None:
     sounds = {"sound", *(view.name for view in SOUND_VIEWS)}
     heard = [parse_name(name)[1].rate if is_custom(name) else fold(name) in sounds for name in names or ()]
     return SOUND if heard and all(heard) else None
-
-
-def table_columns(labelled: Labelled) -> Sequence[View]:
-    return table_views(labelled.examples)
 
 
 def choose_views(
