@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from foresift.model.decision import Policy, believe, next_stages, risk
+from foresift.model.pooling import THUMBNAIL, Shot
 from foresift.model.stages import Trained
 from foresift.model.verdict import Verdict, write_verdicts
-from foresift.sources.item import Item
+from foresift.sources.item import WHOLE, Item
 from foresift.tree import Costs
 from foresift.views.features import Features
 
@@ -22,12 +23,14 @@ class ActivePolicy:
 
     The share `audit` of the items is also scored at the stages after the one that it leaves. Under drift,
     `version` goes into each verdict, and `priors` are the leaves' shares that the policy was chosen for.
+    `shots` asks for each photo's `Trace.shot` even if the model does not judge sequences together.
     """
 
     policy: Policy
     audit: float = 0.0
     version: int | None = None
     priors: np.ndarray | None = None
+    shots: bool = False
 
     def audits(self, item: Item) -> bool:
         """Whether an item is in the audited sample, which depends on its id and time alone."""
@@ -72,16 +75,20 @@ def classify_features(
         for place, row in enumerate(rows):
             if row in audits:
                 audits[row].append((scores[place], float(novelty[place])))
+    if (trained.pooling or active.shots) and trained.reading.kind is THUMBNAIL.kind:
+        rows, views = features.take([THUMBNAIL], [row for row in verdicts if items[row].part == WHOLE])
+        for row, thumbnail in zip(rows, views[THUMBNAIL.name], strict=True):
+            verdicts[row] = _with_trace(verdicts[row], shot=Shot.of(items[row], thumbnail))
     for row, seen in audits.items():
         if row not in features.errors:
-            verdicts[row] = _with_audit(verdicts[row], seen)
+            all_scores, all_novelty = zip(*seen, strict=True)
+            verdicts[row] = _with_trace(verdicts[row], scores=all_scores, novelty=all_novelty)
     ordered = [
         verdicts.get(row) or Verdict.failed(item, features.errors[row]) for row, item in enumerate(items)
     ]
     return ordered if active.version is None else [replace(each, version=active.version) for each in ordered]
 
 
-def _with_audit(verdict: Verdict, seen: Sequence[tuple[np.ndarray, float]]) -> Verdict:
+def _with_trace(verdict: Verdict, **fields: Any) -> Verdict:
     assert verdict.trace is not None
-    scores, novelty = zip(*seen, strict=True)
-    return replace(verdict, trace=replace(verdict.trace, scores=scores, novelty=novelty))
+    return replace(verdict, trace=replace(verdict.trace, **fields))

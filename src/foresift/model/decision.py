@@ -112,6 +112,14 @@ def believe(
     return Beliefs(np.full(len(scores), number), probabilities, gates, novelty)
 
 
+def pooled(trained: Trained, beliefs: Beliefs, positions: np.ndarray, motion: np.ndarray) -> Beliefs:
+    """The beliefs under joint scoring once each sequence is judged together."""
+    if trained.pooling is None:
+        return beliefs
+    probabilities = trained.pooling.apply(beliefs.probabilities, positions, motion)
+    return Beliefs(beliefs.stages, probabilities, trained.tree.gather(probabilities), beliefs.novelty)
+
+
 def risk(costs: Costs, policy: Policy, beliefs: Beliefs) -> np.ndarray:
     """How much each item stands to gain from a later stage: its expected cost at this one."""
     probabilities, novelty = beliefs.probabilities, beliefs.novelty

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from foresift.model.classifying import ActivePolicy, classify_features
 from foresift.model.decision import Policy
 from foresift.model.inputs import as_items
 from foresift.model.records import ModelParts
+from foresift.model.sequences import in_sequences
 from foresift.model.stages import Stage
 from foresift.model.storage import model_digest, read_model, write_model
 from foresift.model.verdict import Verdict
@@ -54,10 +56,8 @@ class Model(ModelParts):
         batches = in_batches(
             as_items(items, replace(self.reading, fps=fps), self.trained.columns), self.kind.batch
         )
-        for verdicts in map_on_threads(
-            lambda batch: self.classify_batch(batch, None, explain), batches, workers
-        ):
-            yield from verdicts
+        judged = map_on_threads(lambda batch: self.classify_batch(batch, None, explain), batches, workers)
+        yield from in_sequences(self, self.policy, chain.from_iterable(judged))
 
     def classify_batch(
         self,
@@ -83,7 +83,7 @@ class Model(ModelParts):
         """Classify labelled data and count the cost. `thorough` scores every stage, to compare other settings."""
         from foresift.evaluation.evaluation import evaluate
 
-        return evaluate(self, data, thorough, workers)
+        return evaluate(self, data, thorough, workers, **layout)
 
     def tune(
         self, project: ProjectLike = None, *, on: str | os.PathLike[str] | None = None, **changes: Any

@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
 from foresift.model.calibration import Calibration
+from foresift.model.pooling import SPACING, Pooling
 from foresift.model.scorers import WORDS, Scorer, Views
 from foresift.sources.kinds import Reading
 from foresift.tree import BinaryTree, Concept
@@ -101,7 +102,7 @@ class HeldOut:
     `scores` holds one (rows, columns) array per stage, `novelty` is (rows, stages), and `truth` marks each row's
     leaves (rows, leaves). `rows` are the items' places in the training set, `folds` numbers the parts for
     cross-validation, and `units` the independent pieces of evidence. `weights` make a clip count as one example,
-    and `emphasis` makes the rows resemble a stream.
+    and `emphasis` makes the rows resemble a stream. `positions` and `motion` are as `Pooling` takes them.
     """
 
     scores: tuple[np.ndarray, ...]
@@ -113,6 +114,8 @@ class HeldOut:
     weights: np.ndarray
     emphasis: np.ndarray
     origin: np.ndarray
+    positions: np.ndarray
+    motion: np.ndarray
 
     @classmethod
     def of(
@@ -125,12 +128,27 @@ class HeldOut:
         """Rows that are independent and of equal weight."""
         rows, ones = np.arange(len(truth)), np.ones(len(truth))
         return cls(
-            tuple(scores), novelty, truth, rows, rows % 5, rows, ones, ones, np.full(len(rows), origin.value)
+            tuple(scores),
+            novelty,
+            truth,
+            rows,
+            rows % 5,
+            rows,
+            ones,
+            ones,
+            np.full(len(rows), origin.value),
+            rows * SPACING,
+            np.zeros((len(rows), 2)),
         )
 
     @property
     def measured(self) -> np.ndarray:
         return self.origin <= Origin.SCENE
+
+    @property
+    def places(self) -> np.ndarray:
+        """The `positions`, with the rows of different origins set far apart."""
+        return self.positions + (self.origin.astype(np.int64) << 40)
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -155,7 +173,7 @@ class Trained:
     some training rows of the dearest views, with their leaves marked in `sample_truth`, for the report's flat
     baseline. `columns` is the order of the training table. `window` and `hop` are the seconds of sound in an item,
     and between two items.
-    `scenes` says what the scene folds hold out.
+    `pooling` judges a sequence of photos together, and `scenes` says what the scene folds hold out.
     """
 
     tree: BinaryTree
@@ -172,6 +190,7 @@ class Trained:
     window: float
     seed: int
     hop: float | None = None
+    pooling: Pooling | None = None
     scenes: Literal["groups", "cameras", "clusters"] | None = None
 
     @cached_property

@@ -9,9 +9,11 @@ from typing import Any, Literal
 import numpy as np
 
 from foresift.model.decision import Beliefs, Policy, decide
+from foresift.model.pooling import Shot
 from foresift.model.stages import Trained
 from foresift.sources.item import WHOLE, Item, Part
 from foresift.tree import BinaryTree, Costs
+from foresift.views.columns import unusual_columns
 
 Status = Literal["labelled", "ignored", "unsure", "unfamiliar", "error"]
 """What became of an item. Only an `ignored` one is safe to discard."""
@@ -24,13 +26,15 @@ class Trace:
 
     `probabilities` has one entry per leaf and `passed` one per gate. `price` is the compute spent, as a share of
     the price of all views. `expected_cost` is what the model itself expects its labels to cost. For an audited
-    item, `scores` and `novelty` hold one entry for each stage.
+    item, `scores` and `novelty` hold one entry for each stage. A photo has a `shot` where sequences matter.
     """
 
     probabilities: np.ndarray
     passed: np.ndarray
     price: float
     expected_cost: float = 0.0
+    exit_novelty: float = 0.0
+    shot: Shot | None = None
     scores: tuple[np.ndarray, ...] = ()
     novelty: tuple[float, ...] = ()
 
@@ -52,6 +56,7 @@ class Verdict:
     part: Part = WHOLE
     ignored: bool = False
     levels: dict[str, float] = field(default_factory=dict)
+    unfamiliar_columns: list[str] | None = None
     version: int | None = None
     explanation: list[dict[str, Any]] | None = None
     trace: Trace | None = field(default=None, compare=False, repr=False)
@@ -94,6 +99,8 @@ class Verdict:
             "status": self.status,
             "levels": self.levels,
         }
+        if self.unfamiliar_columns:
+            record["unfamiliar_columns"] = self.unfamiliar_columns
         if self.version is not None:
             record["version"] = self.version
         if self.explanation is not None:
@@ -154,8 +161,17 @@ def write_verdicts(
             part=item.part,
             ignored=bool(decided.ignored[row]),
             levels=levels[row],
+            unfamiliar_columns=list(unusual_columns(trained.views, item.content)) or None
+            if unfamiliar
+            else None,
             explanation=explanation,
-            trace=Trace(probabilities[row], decided.passed[row], float(prices[row]), float(expected[row])),
+            trace=Trace(
+                probabilities[row],
+                decided.passed[row],
+                float(prices[row]),
+                float(expected[row]),
+                float(beliefs.novelty[row]),
+            ),
         )
         verdicts.append(verdict)
     return verdicts

@@ -15,6 +15,7 @@ from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from foresift.errors import UsageError
+from foresift.sources.tables.grids import decode
 from foresift.tree.taxonomy import MAX_DEPTH, fold
 
 MAX_BYTES = 1_000_000
@@ -43,8 +44,6 @@ class Origin:
 
 def read_document(path: str | os.PathLike[str]) -> tuple[Any, Origin]:
     """Read one YAML file."""
-    from charset_normalizer import from_bytes
-
     try:
         with Path(path).open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -53,13 +52,13 @@ def read_document(path: str | os.PathLike[str]) -> tuple[Any, Origin]:
     if len(content) > MAX_BYTES:
         raise UsageError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a project file.")
     origin = Origin(os.fspath(path))
-    text = from_bytes(content, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"]).best()
+    text = decode(content)
     if text is None:
         raise UsageError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = _MAX_NESTING
     try:
-        root = yaml.compose(str(text).replace("\N{NO-BREAK SPACE}", " "))
+        root = yaml.compose(text.replace("\N{NO-BREAK SPACE}", " "))
     except MaxDepthExceededError:
         raise UsageError(f"{path} is nested more than {MAX_DEPTH} levels deep, the limit.") from None
     except (YAMLError, ValueError, AssertionError, OverflowError) as error:

@@ -97,6 +97,8 @@ def fit_tasks(
         for stage, choice in zip(stages, choices, strict=True):
             if (key := tuple(choice.views)) not in by_views:
                 by_views[key] = trainer.fit([prepared[number] for number in key], choice)
+            else:
+                advance(_TRAINING / len(stages))
             zeros = {views[number].name: dict.fromkeys(plan.graphs, 0.0) for number in stage}
             results.append(replace(by_views[key], weights=zeros | by_views[key].weights))
     return results

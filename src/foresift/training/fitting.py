@@ -22,6 +22,7 @@ from foresift.training.folds import FOLDS, Folds, assign_folds, find_units, make
 from foresift.training.labels import mark_leaves, task_targets, taught_leaves
 from foresift.training.pricing import Pricing, price_views
 from foresift.training.scaling import column_scales
+from foresift.training.sequences import find_sequences, fit_pooling
 from foresift.training.staging import Candidate, Lessons, StageFitter, choose_stages
 from foresift.training.words import are_telling, fit_words, knows_words
 from foresift.tree import BinaryTree, Concept, build_tree
@@ -73,7 +74,8 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
         classes, weights = _classes(marks), _shot_weights(labelled)
         words = _words(data, leaves, marks, project)
         likeness = _likeness_views(labelled, pricing)
-        folds = make_folds(labelled, classes, likeness, seed) if len(labelled) else None
+        sequences = find_sequences(labelled)
+        folds = make_folds(labelled, classes, likeness, sequences.numbers, seed) if len(labelled) else None
         tested = _tested(data, leaves, classes, folds, words)
         tree = build_tree(labelled.taxonomy, leaves, _centres(labelled, likeness, marks, words))
         lessons = _lessons(data, tree, leaves, folds, weights)
@@ -89,12 +91,14 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
             workers=workers,
         )
         rows = _held_out_rows(marks, weights, folds, tested)
+        rows = replace(rows, positions=sequences.positions[rows.rows], motion=sequences.motion[rows.rows])
         unlabelled = data.unlabelled.features if data.unlabelled else None
         if words and data.unlabelled and len(data.unlabelled) >= len(labelled) and len(pricing.levels) > 1:
             candidates = list(_taught_by_the_last(fitter, lessons, rows, data.unlabelled, leaves))
         else:
             candidates = fitter.fit(pricing.candidates, lessons, rows, unlabelled)
         stages, held_out = choose_stages(candidates, pricing)
+        pooling = fit_pooling(tree, stages[-1], held_out)
     groups = [pricing.levels[-1]] if labelled.reading.kind.tabular else pricing.groups
     kept = next(group for group in reversed(groups) if set(group) & set(stages[-1].views))
     known = np.flatnonzero((classes >= 0) & _has_views(labelled, kept))
@@ -114,6 +118,7 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
         window=labelled.reading.window,
         hop=labelled.reading.hop,
         seed=seed,
+        pooling=pooling,
         scenes=folds.scenes if folds else None,
     )
 

@@ -9,23 +9,23 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
-from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from foresift.model.pooling import THUMBNAIL
 from foresift.sources.media.metadata import Capture, read_capture
 from foresift.training.copies import OUTLINE, find_near_copies
 from foresift.training.dataset import Dataset
 from foresift.training.scaling import column_scales
+from foresift.training.sequences import find_sequences
 
 FOLDS = 5
 _SMALL_GROUP = 12
 """A group up to this size is taken for a burst, which no fold cuts. A larger one is a site, which random folds do."""
-_BURST_GAP = timedelta(seconds=10)
+_HELPERS = (OUTLINE.name, THUMBNAIL.name)
 _MOST_CLUSTERED = 1_500
 """Ward's method takes memory for each pair, so further items join the nearest cluster."""
 
@@ -41,10 +41,12 @@ class Folds:
     scenes: Literal["groups", "cameras", "clusters"]
 
 
-def make_folds(data: Dataset, classes: np.ndarray, views: Sequence[str], seed: int) -> Folds:
-    """`classes` holds one leaf number per item, or -1. Likeness is judged in `views`."""
+def make_folds(
+    data: Dataset, classes: np.ndarray, views: Sequence[str], sequences: np.ndarray, seed: int
+) -> Folds:
+    """Each item has a leaf's number or -1 in `classes`, and one in `sequences`. Likeness is judged in `views`."""
     captures = _captures(data)
-    units = _units(data, classes, views, captures)
+    units = _units(data, classes, views, sequences)
     points = np.hstack(
         [data.features[name] * column_scales(data.features[name]).astype("f4") for name in views]
     )
@@ -72,12 +74,12 @@ def make_folds(data: Dataset, classes: np.ndarray, views: Sequence[str], seed: i
 
 def find_units(data: Dataset, classes: np.ndarray) -> np.ndarray:
     """Number the independent pieces of evidence (items,): copies, bursts, clips and small groups each count once."""
-    return _units(data, classes, [name for name in data.features if name != OUTLINE.name], _captures(data))
+    return _units(
+        data, classes, [name for name in data.features if name not in _HELPERS], find_sequences(data).numbers
+    )
 
 
-def _units(
-    data: Dataset, classes: np.ndarray, views: Sequence[str], captures: Sequence[Capture]
-) -> np.ndarray:
+def _units(data: Dataset, classes: np.ndarray, views: Sequence[str], sequences: np.ndarray) -> np.ndarray:
     examples, sizes = data.examples, Counter(example.group for example in data.examples)
     files = [each.item.content if isinstance(each.item.content, str) else None for each in examples]
     units = join_groups(
@@ -86,7 +88,7 @@ def _units(
         [example.item.sequence for example in examples],
         [example.group if sizes[example.group] <= _SMALL_GROUP else None for example in examples],
         files if len(set(files)) >= 2 * FOLDS else (),  # A few long recordings must be cut.
-        _unless_dominant(_bursts(captures), classes),
+        _unless_dominant(sequences.tolist(), classes),
     )
     copies = find_near_copies(
         [data.features[name] for name in views], data.features.get(OUTLINE.name), classes
@@ -98,16 +100,6 @@ def _captures(data: Dataset) -> list[Capture]:
     files = [each.item.content if isinstance(each.item.content, str) else None for each in data.examples]
     known = {file: read_capture(file) for file in set(files) if file}
     return [known[file] if file else Capture(None, None) for file in files]
-
-
-def _bursts(captures: Sequence[Capture]) -> Keys:
-    """Give photos that one camera took within seconds of each other one key."""
-    keys: list[int | None] = [None] * len(captures)
-    timed = sorted((each.camera or "", each.taken, row) for row, each in enumerate(captures) if each.taken)
-    for (camera, taken, row), (next_camera, next_taken, next_row) in pairwise(timed):
-        if camera == next_camera and next_taken - taken <= _BURST_GAP:
-            keys[row] = keys[next_row] = row if keys[row] is None else keys[row]
-    return keys
 
 
 def _fixed_cameras(captures: Sequence[Capture]) -> Keys:

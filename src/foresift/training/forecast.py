@@ -106,11 +106,10 @@ def _curve(plan: Plan) -> list[CurvePoint]:
         least, most = float(scored.trained.path_prices[1]), cascade.measure(cascade.free)[1]
         budgets = np.linspace(np.sqrt(least), np.sqrt(most), _CURVE_POINTS) ** 2 + 1e-9
         priced += [(cascade.measure(each)[1], each) for each in (plan.policy, *map(cascade.within, budgets))]
-    risk, charges = scored.risk(plan.policy, scored.beliefs(plan.policy)), scored.charges(plan.policy)
     points: dict[float, CurvePoint] = {}
     for price, policy in priced:
         assert policy.skips is not None
-        costs = scored.weights * charges[np.arange(len(risk)), follow(risk, policy)[0]]
+        costs = scored.weights * scored.costs.charge(scored.outcome(policy)[1].labels, scored.items.truth)
         point: CurvePoint = {
             "price": price,
             "cost": float(costs.mean()) if len(costs) else None,

@@ -141,6 +141,9 @@ def make_plan(
     tuned, measured = Tuned(policy.thresholds, 0.0, honest_cost=0.0), scored.measured
     if len(measured.items) and not trained.several:
         tuned = tune_thresholds(measured.evidence(policy), project, trained.seed)
+        # No held-out item speaks for a leaf given by words, so a search would close its gates.
+        unseen = trained.tree.gather(np.where(trained.counts > 0, np.inf, costs.break_even), np.minimum)
+        tuned = tuned if policy.local else replace(tuned, thresholds=np.minimum(tuned.thresholds, unseen))
     policy = hold_targets(scored, replace(policy, thresholds=tuned.thresholds), targets)
     if targets and project.capacities:
         _check_capacities(measured.evidence(policy), policy.thresholds, project)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from foresift.model.decision import Beliefs, Decisions, Policy, believe, decide, risk
+from foresift.model.decision import Beliefs, Decisions, Policy, believe, decide, pooled, risk
 from foresift.model.records import Dropped, LeafRates
 from foresift.model.stages import HeldOut, Origin, Trained
 from foresift.training.cascade import follow
@@ -23,6 +24,7 @@ class Scored:
     costs: Costs
     items: HeldOut
     weights: np.ndarray
+    _believed: dict[tuple[bytes, float, bool], list[Beliefs]] = field(default_factory=dict, init=False)
 
     @classmethod
     def held_out(cls, trained: Trained, costs: Costs, priors: np.ndarray) -> Scored:
@@ -42,15 +44,17 @@ class Scored:
             self, items=self.items[rows], weights=weights / weights.mean() if len(weights) else weights
         )
 
-    @property
+    @cached_property
     def measured(self) -> Scored:
         """The rows whose truth is known."""
         return self.at(self.items.measured)
 
     def beliefs(self, policy: Policy) -> list[Beliefs]:
         """What each stage believes of every item."""
-        pairs = enumerate(zip(self.items.scores, self.items.novelty.T, strict=True))
-        return [believe(self.trained, policy, number, *pair) for number, pair in pairs]
+        if (key := (policy.shift.tobytes(), policy.sharpness, policy.local)) not in self._believed:
+            pairs = enumerate(zip(self.items.scores, self.items.novelty.T, strict=True))
+            self._believed[key] = [believe(self.trained, policy, number, *pair) for number, pair in pairs]
+        return self._believed[key]
 
     def risk(self, policy: Policy, beliefs: Sequence[Beliefs]) -> np.ndarray:
         """The risk at each stage but the last (items, stages - 1)."""
@@ -66,6 +70,7 @@ class Scored:
             np.choose(stages[:, None], [each.gates for each in beliefs]),
             np.choose(stages, self.items.novelty.T),
         )
+        left = left if policy.local else pooled(self.trained, left, self.items.places, self.items.motion)
         return left, decide(self.trained, self.costs, policy, left)
 
     def prices(self, policy: Policy) -> np.ndarray:

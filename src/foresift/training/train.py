@@ -13,6 +13,7 @@ import numpy as np
 
 from foresift.errors import UsageError
 from foresift.model.model import Model
+from foresift.model.pooling import THUMBNAIL
 from foresift.project.meaning import leaf_costs, leaf_descriptions, leaf_shares, leaf_targets
 from foresift.project.schema import Project, ProjectLike, read_project
 from foresift.sources.item import SAMPLE_RATE
@@ -117,7 +118,7 @@ def _gather(
         data.examples if words else teachable(data.examples, data.taxonomy), data.taxonomy, reading
     )
     fetch_networks(views)
-    helpers = {PICTURES: [OUTLINE], SOUND: [_SECONDS]}.get(kind, [])
+    helpers = {PICTURES: [OUTLINE, THUMBNAIL], SOUND: [_SECONDS]}.get(kind, [])
     if len(data):
         data = with_views_that_help(data, [*views, *helpers], seed, extract)
         report_conflicts(data.examples, data.truth, data.digests, data.taxonomy)

@@ -1,8 +1,9 @@
 """The commands that make models: `init`, `train` and `tune`."""
 
 import json
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -66,6 +67,10 @@ def train(
     min_confidence: MinConfidence = None,
     seed: Annotated[int, Option(help="The same data and seed give the same model.")] = 0,
     workers: Annotated[int | None, Option(min=1, help="Threads to use. [default: all cores]")] = None,
+    engine: Annotated[Literal["local", "ray"], Option(help="Where the views are computed.")] = "local",
+    address: Annotated[
+        str | None, Option(metavar="RAY", help="A Ray cluster to join. [default: a private one]")
+    ] = None,
 ) -> None:
     """Train a model on labelled data, on the names of concepts, or on both."""
     import foresift
@@ -74,16 +79,23 @@ def train(
 
     check_model_output(output)
     keys = layout_keys(columns, folders, keywords, min_confidence, over=read_project(project))
-    model = foresift.train(
-        data,
-        project,
-        concepts=concepts,
-        views=views,
-        unlabelled=unlabelled,
-        seed=seed,
-        workers=workers,
-        **keys,
-    )
+    if address is not None and engine != "ray":
+        raise UsageError("--address names a Ray cluster. Add --engine ray.")
+    with ExitStack() as stack:
+        if engine == "ray":
+            from foresift.engines.ray.extraction import extract_on_ray
+
+            keys["extract"] = stack.enter_context(extract_on_ray(address, workers))
+        model = foresift.train(
+            data,
+            project,
+            concepts=concepts,
+            views=views,
+            unlabelled=unlabelled,
+            seed=seed,
+            workers=workers,
+            **keys,
+        )
     model.save(output)
     solvers = [
         solver for solver in dict.fromkeys(stage.solver for stage in model.stages) if solver != "words"

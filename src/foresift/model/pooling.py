@@ -1,0 +1,120 @@
+"""Find the photos that one camera took in one go, and let them speak for each other.
+
+A photo follows the one before it if both have the same `sequence`; or else, if both have a time, if one camera took
+them within seconds; or else if they lie in one folder and show the same scene. Its logits then move with what its
+neighbours seem to show, and with how much moved between them, by weights that were learned from the training data.
+"""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import pairwise
+
+import numpy as np
+from PIL import Image
+
+from foresift.model.calibration import softmax
+from foresift.sources.item import Item, Picture
+from foresift.sources.kinds import PICTURES
+from foresift.sources.media.metadata import read_capture
+from foresift.views.view import PlainView
+
+GAP = timedelta(seconds=10)
+LONGEST = 60
+"""A longer sequence is cut, which bounds the verdicts that wait."""
+SPACING = 2 * LONGEST
+"""The positions of two sequences' first photos are a multiple of this apart."""
+_SIDE = 48
+_REACH = 4
+"""Neighbours on each side that have a say, each half that of the nearer one."""
+_UNCHANGED = 4.0
+"""Levels of 255 within which a spot of the thumbnail counts as the same, and beyond which it counts as detail."""
+
+
+def _thumbnail(picture: Picture) -> np.ndarray:
+    return np.asarray(picture.image.resize((_SIDE, _SIDE), Image.Resampling.BOX).convert("L")).ravel()
+
+
+THUMBNAIL = PlainView("thumbnail", PICTURES, "thumbnail", 0.0, _thumbnail, _SIDE)
+"""A view that only serves to compare neighbours."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shot:
+    """What tells whether a photo goes on from the one before. `thumbnail` holds the bytes of `THUMBNAIL`."""
+
+    folder: str
+    sequence: str | None
+    camera: str | None
+    taken: datetime | None
+    thumbnail: np.ndarray
+
+    @classmethod
+    def of(cls, item: Item, thumbnail: np.ndarray) -> Shot:
+        capture = read_capture(item.content) if isinstance(item.content, str | bytes) else None
+        camera, taken = (capture.camera, capture.taken) if capture else (None, None)
+        return cls(os.path.dirname(item.id), item.sequence, camera, taken, thumbnail.astype(np.uint8))
+
+    def follows(self, before: Shot) -> bool:
+        if self.sequence or before.sequence:
+            return self.sequence == before.sequence
+        if (
+            self.taken and before.taken and self.taken != before.taken
+        ):  # A clock that stands still tells nothing.
+            return self.camera == before.camera and abs(self.taken - before.taken) <= GAP
+        return self.folder == before.folder and self._shows_scene_of(before)
+
+    def motion(self, other: Shot) -> float:
+        """How far the largest local change stands out from the general one, as a log ratio."""
+        change = np.sort(np.abs(self.thumbnail.astype(np.int16) - other.thumbnail))
+        return float(np.log((change[-3] + 1.0) / (change[len(change) * 9 // 10] + 1.0)))
+
+    def _shows_scene_of(self, other: Shot) -> bool:
+        """Most of the detail must stay in place. A plain backdrop, as behind products or on scans, has none."""
+        pair = np.array([self.thumbnail, other.thumbnail], np.float32).reshape(2, _SIDE, _SIDE)
+        detail = np.abs(np.diff(pair, axis=2)).max(axis=0) > _UNCHANGED
+        same = np.abs(pair[0] - pair[1])[:, 1:] <= _UNCHANGED
+        return bool(detail.mean() > 0.02 and same[detail].mean() > 0.5)
+
+
+def motions(shots: list[Shot]) -> np.ndarray:
+    """For each photo of a sequence, the lesser and the greater motion towards its two neighbours (photos, 2)."""
+    steps = [after.motion(before) for before, after in pairwise(shots)] or [0.0]
+    return np.sort(np.c_[[steps[0], *steps], [*steps, steps[-1]]], axis=1)[: len(shots)]
+
+
+@dataclass(frozen=True, eq=False)
+class Pooling:
+    """The `weights` of the three `inputs`, and each leaf's weights for 1 and the two motions, `by_leaf` (3, leaves)."""
+
+    weights: np.ndarray
+    by_leaf: np.ndarray
+
+    @staticmethod
+    def inputs(probabilities: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Mark the photos that have neighbours. Give their log probabilities, and two forms of the neighbours'.
+
+        Neighbours in a sequence have consecutive `positions`.
+        """
+        order = np.argsort(positions)
+        total, say = np.zeros_like(probabilities), np.zeros(len(positions))
+        for step in (*range(-_REACH, 0), *range(1, _REACH + 1)):
+            rows = order[np.minimum(positions[order].searchsorted(positions + step), len(order) - 1)]
+            weight = (positions[rows] == positions + step) * 0.5 ** abs(step)
+            total, say = total + weight[:, None] * probabilities[rows], say + weight
+        linked = say > 0
+        around = total[linked] / say[linked, None]
+        return linked, [np.log(probabilities[linked] + 1e-9), np.log(around + 0.01), around]
+
+    def logits(self, inputs: list[np.ndarray], motion: np.ndarray) -> np.ndarray:
+        pooled = sum(weight * each for weight, each in zip(self.weights, inputs, strict=True))
+        return pooled + self.by_leaf[0] + motion[:, :1] * self.by_leaf[1] + motion[:, 1:] * self.by_leaf[2]
+
+    def apply(self, probabilities: np.ndarray, positions: np.ndarray, motion: np.ndarray) -> np.ndarray:
+        """The probabilities (photos, leaves) once each sequence is judged together. A lone photo keeps its own."""
+        linked, inputs = self.inputs(probabilities, positions)
+        pooled = probabilities.copy()
+        pooled[linked] = softmax(self.logits(inputs, motion[linked]))
+        return pooled

@@ -1,0 +1,67 @@
+"""Hold the verdicts on a sequence of photos back until it is complete, and then decide them together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from foresift.model.decision import Beliefs, Policy, pooled
+from foresift.model.pooling import LONGEST, motions
+from foresift.model.records import ModelParts
+from foresift.model.verdict import Verdict, write_verdicts
+from foresift.sources.item import Item
+
+
+def continues(sequence: Sequence[Verdict], verdict: Verdict) -> bool:
+    """Whether a verdict belongs with those before it. It depends on nothing else, so a run may resume at any break."""
+    before, after = sequence[-1].trace if sequence else None, verdict.trace
+    return bool(
+        before
+        and before.shot
+        and after
+        and after.shot
+        and len(sequence) < LONGEST
+        and after.shot.follows(before.shot)
+    )
+
+
+def judge_together(model: ModelParts, policy: Policy, sequence: Sequence[Verdict]) -> list[Verdict]:
+    """Decide anew on a whole sequence, if the model has learned to. Each verdict keeps its stage."""
+    traces = [verdict.trace for verdict in sequence if verdict.trace]
+    if len(traces) < 2 or model.trained.pooling is None or policy.local:
+        return list(sequence)
+    probabilities = np.array([trace.probabilities for trace in traces])
+    stages, novelty = (
+        np.array([(each.stage or 1) - 1 for each in sequence]),
+        np.array([t.exit_novelty for t in traces]),
+    )
+    motion = motions([trace.shot for trace in traces if trace.shot])
+    beliefs = pooled(
+        model.trained, Beliefs(stages, probabilities, probabilities, novelty), np.arange(len(traces)), motion
+    )
+    items, explain = [Item(verdict.id) for verdict in sequence], sequence[0].explanation is not None
+    written = write_verdicts(model.trained, model.costs, policy, items, beliefs, explain=explain)
+    verdicts = []
+    for old, trace, new in zip(sequence, traces, written, strict=True):
+        assert new.trace is not None
+        kept = replace(
+            new.trace, price=trace.price, scores=trace.scores, novelty=trace.novelty, shot=trace.shot
+        )
+        verdicts.append(replace(new, version=old.version, trace=kept))
+    return verdicts
+
+
+def in_sequences(model: ModelParts, policy: Policy, verdicts: Iterable[Verdict]) -> Iterator[Verdict]:
+    """Pass a stream of verdicts on in order, each sequence judged together."""
+    if model.trained.pooling is None:
+        yield from verdicts
+        return
+    waiting: list[Verdict] = []
+    for verdict in verdicts:
+        if not continues(waiting, verdict):
+            yield from judge_together(model, policy, waiting)
+            waiting = []
+        waiting.append(verdict)
+    yield from judge_together(model, policy, waiting)

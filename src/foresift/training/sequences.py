@@ -1,0 +1,116 @@
+"""Find the sequences among the training photos, and learn how much a photo's neighbours tell about it."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import groupby
+
+import numpy as np
+
+from foresift.model.calibration import log_total, softmax
+from foresift.model.pooling import LONGEST, SPACING, THUMBNAIL, Pooling, Shot, motions
+from foresift.model.stages import HeldOut, Stage
+from foresift.sources.item import WHOLE
+from foresift.training.dataset import Dataset
+from foresift.tree import BinaryTree
+
+_FEWEST_LINKED = 30
+_LEAST_GAIN = 0.03
+"""Pooling must lower the cross-validated log loss of the photos in sequences by this share."""
+_PRECISION = 2.0
+"""That of the Gaussian prior on each weight, around no pooling at all."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sequences:
+    """Each item's `positions` and `motion`, as `Pooling` takes them."""
+
+    positions: np.ndarray
+    motion: np.ndarray
+
+    @property
+    def numbers(self) -> np.ndarray:
+        return self.positions // SPACING
+
+
+def find_sequences(data: Dataset) -> Sequences:
+    """Put the photos back in the order in which they were taken, whatever folders their labels have put them in."""
+    found = Sequences(np.arange(len(data)) * SPACING, np.zeros((len(data), 2)))
+    items = {row: each.item for row, each in enumerate(data.examples) if each.item.part == WHOLE}
+    if THUMBNAIL.name not in data.features:
+        return found
+    # Within one site the names are the camera's own, so they give the order where nothing else does.
+    shots = {
+        row: replace(Shot.of(item, data.features[THUMBNAIL.name][row]), folder=data.examples[row].group or "")
+        for row, item in items.items()
+    }
+
+    def place(row: int) -> tuple[str, str, str, datetime, str]:
+        shot, name = shots[row], os.path.basename(str(items[row].content))
+        return shot.folder, shot.sequence or "", shot.camera or "", shot.taken or datetime.min, name
+
+    order = sorted(shots, key=place)
+    # Names such as fox_001 give the labels' order, in which any fixed backdrop would pass for a sequence.
+    by_label = sum(1 for _ in groupby(order, key=data.truth.__getitem__)) < 3 * len(set(data.truth))
+    runs: list[list[int]] = []
+    for row in order:
+        stated = bool(shots[row].sequence or shots[row].taken)
+        if (
+            runs
+            and len(runs[-1]) < LONGEST
+            and (stated or not by_label)
+            and shots[row].follows(shots[runs[-1][-1]])
+        ):
+            runs[-1].append(row)
+        else:
+            runs.append([row])
+    for run in runs:
+        found.positions[run] = run[0] * SPACING + np.arange(len(run))
+        found.motion[run] = motions([shots[row] for row in run])
+    return found
+
+
+def fit_pooling(tree: BinaryTree, last: Stage, rows: HeldOut) -> Pooling | None:
+    """Fit on the last stage's held-out rows. None if there are hardly any sequences, or they tell nothing."""
+    if last.calibration.presence or not len(rows := rows[rows.measured]):
+        return None
+    probabilities = softmax(last.calibration.logits(tree, rows.scores[-1], rows.novelty[:, -1]))
+    linked, inputs = Pooling.inputs(probabilities, rows.places)
+    if np.count_nonzero(linked) < 2 * _FEWEST_LINKED:
+        return None
+    rows = rows[linked]
+    aims, weights = rows.truth / rows.truth.sum(axis=1, keepdims=True), rows.weights / rows.weights.max() / 2
+
+    def losses(logits: np.ndarray) -> np.ndarray:
+        return weights * (aims * (log_total(logits) - logits)).sum(axis=1)
+
+    validated = 0.0
+    for fold in np.unique(rows.folds):
+        pooling = _fit(inputs, rows.motion, aims, weights * (rows.folds != fold))
+        validated += losses(pooling.logits(inputs, rows.motion))[rows.folds == fold].sum()
+    if validated > (1 - _LEAST_GAIN) * losses(inputs[0]).sum():
+        return None
+    pooling = _fit(inputs, rows.motion, aims, weights)
+    # A leaf given by words has no rows here. That says nothing against it, so it fares as the others do on average.
+    taught = last.calibration.taught
+    pooling.by_leaf[:, ~taught] = pooling.by_leaf[:, taught].mean(axis=1, keepdims=True)
+    return pooling
+
+
+def _fit(inputs: list[np.ndarray], motion: np.ndarray, aims: np.ndarray, weights: np.ndarray) -> Pooling:
+    from scipy.optimize import minimize
+
+    start, terms = np.r_[1.0, np.zeros(2 + 3 * aims.shape[1])], np.c_[np.ones(len(motion)), motion]
+
+    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+        logits, apart = Pooling(point[:3], point[3:].reshape(3, -1)).logits(inputs, motion), point - start
+        errors = weights[:, None] * (softmax(logits) - aims)
+        fit = weights @ (aims * (log_total(logits) - logits)).sum(axis=1) + _PRECISION * apart @ apart / 2
+        return fit, np.r_[
+            [np.vdot(errors, each) for each in inputs], (terms.T @ errors).ravel()
+        ] + _PRECISION * apart
+
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
+    return Pooling(best[:3], best[3:].reshape(3, -1))
