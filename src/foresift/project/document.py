@@ -58,7 +58,7 @@ def read_document(path: str | os.PathLike[str]) -> tuple[Any, Origin]:
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = _MAX_NESTING
     try:
-        root = yaml.compose(text.replace("\N{NO-BREAK SPACE}", " "))
+        root = yaml.compose(str(text).replace("\N{NO-BREAK SPACE}", " "))
     except MaxDepthExceededError:
         raise UsageError(f"{path} is nested more than {MAX_DEPTH} levels deep, the limit.") from None
     except (YAMLError, ValueError, AssertionError, OverflowError) as error:

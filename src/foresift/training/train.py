@@ -30,6 +30,7 @@ from foresift.training.tune import apply_project
 from foresift.training.words import knows_words
 from foresift.tree.taxonomy import split_label
 from foresift.views.catalogue import choose_views, kind_of
+from foresift.views.columns import table_views
 from foresift.views.runtime import fetch_networks
 from foresift.views.view import PlainView, View
 
@@ -111,7 +112,11 @@ def _gather(
     )
     data = data or _no_examples(project, more)
     kind, columns = data.reading.kind, data.columns
-    views = choose_views(project.views, kind, columns, folder) if paths or kind is PICTURES else []
+    views = (
+        choose_views(project.views, kind, table_views(data.examples), folder)
+        if paths or kind is PICTURES
+        else []
+    )
     _check_early(data, project, views)
     reading, words = replace(data.reading, size=max(view.size for view in views)), knows_words(views)
     data = Dataset.of(

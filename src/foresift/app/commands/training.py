@@ -35,6 +35,7 @@ def init(
     from foresift.project.template import project_template
     from foresift.training.dataset import read_dataset
     from foresift.views.catalogue import choose_views
+    from foresift.views.columns import table_views
 
     if output.exists():
         raise UsageError(
@@ -43,7 +44,9 @@ def init(
     layout = layout_keys(columns, folders, keywords, min_confidence)
     found = read_dataset([data], read_project(layout))
     counts = Counter(concept for own in found.truth for concept in own)
-    families = dict.fromkeys(view.family for view in choose_views(None, found.reading.kind, found.columns))
+    families = dict.fromkeys(
+        view.family for view in choose_views(None, found.reading.kind, table_views(found.examples))
+    )
     write_atomically(output, project_template(found.taxonomy, counts, list(families), layout).encode())
     print(
         f"Wrote {output} with {len(found.taxonomy.leaves):,} leaves. Edit it, then give it to `foresift train` with -c."
