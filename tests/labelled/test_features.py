@@ -143,3 +143,12 @@ def test_a_view_left_wholly_empty_is_an_error_only_if_training_never_saw_that():
     assert views[0].extract([half]).tolist() == [[5, np.median(dear["dear.1"])]]
     with pytest.raises(ForesiftError, match=r"row 3, column 'dear\.0': the cell is empty"):
         views[0].extract([empty])
+
+
+def test_rows_of_categories_that_are_equal_by_chance_are_no_copies():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({name: rng.choice(["p", "q", "r"], 200) for name in ("label", "a", "b", "c", "d")})
+    frame.to_csv("t.csv", index=False)
+    assert set(encoded("t.csv")[0].digests) == {None}
+    pd.concat([frame.assign(e=rng.normal(size=200))] * 2).to_csv("t.csv", index=False)
+    assert len(set(encoded("t.csv")[0].digests)) == 200

@@ -68,6 +68,7 @@ def test_a_site_is_the_group(name, columns, caplog):
         ("image_id,count,label\n5,1,fox\n6,2,owl", {}, "seems to list files.*--column id=image_id"),
         ("path,class,species\n17,mammal,fox", {}, "--column label=class"),
         ("path,label,Site\n17,fox,N", {"group": "Sit"}, "no column 'Sit'"),
+        ("path,label,Art\n17,a,fox", {"label": "Atr"}, "no column 'Atr'"),
         ("path,label\n17,fox", {"gruop": "x"}, "nearest valid name is 'group'"),
         ("file,label,a,b,c,d,e\n17.jpg,fox,.1,.2,.3,.4,.5", {}, "--column path=file.*--column id=file"),
         ("path,fox,owl\n17,1,0\n4,2,1", {"label": "fox,owl"}, "row 3, column 'fox': '2' is neither"),

@@ -178,3 +178,8 @@ def test_test_data_may_have_concepts_that_the_model_lacks(caplog):
     assert caplog.text.count("misspelling") == caplog.text.count("misspelling of 'badger'") == 1
     with pytest.raises(UsageError, match="no concept 'yak'"):
         to_test("alien", trained)
+
+
+def test_a_folder_around_test_data_is_no_parent():
+    photos("new/batch/owl/1.jpg", "new/batch/wren/1.jpg")
+    assert labels(to_test("new", to_train(tree("bird/owl bird/wren fox")))) == ["bird/owl", "bird/wren"]

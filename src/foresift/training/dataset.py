@@ -149,7 +149,10 @@ class Dataset:
         """Take the features of a table's rows. A row's digest is of these alone, whatever else its table holds."""
         rows = zip(*features.values(), strict=True)
         digests = [hashlib.sha256(b"".join(part.tobytes() for part in row)).digest() for row in rows]
-        telling = len(set(digests)) > len(digests) / 10  # With fewer distinct rows, equal ones are chance.
+        distinct = len(set(digests))
+        conflicts = len(set(zip(digests, self.truth, strict=True))) - distinct
+        # Where few rows are distinct, or equal ones often differ in label, as with categories, they are no copies.
+        telling = distinct > len(digests) / 10 and conflicts <= max(5, distinct / 50)
         return replace(self, digests=digests if telling else [None] * len(digests), features=features)
 
 

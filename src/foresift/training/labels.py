@@ -131,7 +131,8 @@ def match_test_labels(
 ) -> tuple[Taxonomy, list[Truth]]:
     """Match labels to a model's taxonomy, extended by those that it lacks. It is an error if it lacks them all.
 
-    A taxonomy that was not `declared` has the training data's own parents, so other parents mean another concept.
+    A taxonomy that was not `declared` has the training data's own parents, so another parent means another concept,
+    unless it holds several of the model's, as a folder `batch 2` would.
     """
     places, names = _places(examples), {fold(concept[-1]) for concept in taxonomy.concepts}
     concepts: dict[Concept, Concept] = {}
@@ -146,6 +147,8 @@ def match_test_labels(
     if failure and not concepts:
         raise failure
     others = [label for label, concept in concepts.items() if _has_other_parent(label, concept)]
+    parents = Counter(label[:-1] for label in others)
+    others = [label for label in others if parents[label[:-1]] == 1]
     for label in _homonyms(concepts, taxonomy) if declared else others:
         del concepts[label]
     lacking = {label: _placed(label, taxonomy) for label in places if label not in concepts}

@@ -140,7 +140,7 @@ def _check_given(table: Table, use: Use) -> None:
     for role, name in table.layout.columns.items():
         if table.header.given(role) or role == "folder" or (role == "label" and table.layout.keywords):
             continue
-        if use == "train" and not table.header.stated(role):
+        if use == "train":
             raise ForesiftError(
                 f"{table.name} has no column {name!r} to be the {role}; its header reads {table.header}."
             )
