@@ -46,17 +46,20 @@ def redis_server(folder, port, *options):
 
 
 @contextmanager
-def broker(kind, folder):
+def broker(kind, folder, rtt=0):
     """Give a function that makes the address of a new, empty stream or topic on `redis` or `kafka`.
 
-    FORESIFT_TEST_KAFKA=HOST:PORT names a real broker that makes topics on demand.
+    FORESIFT_TEST_KAFKA=HOST:PORT names a real broker that makes topics on demand. The mock answers after `rtt` ms.
     """
     if kind == "redis":
         with redis_server(folder, port := free_port()):
             yield lambda: f"redis://127.0.0.1:{port}/{uuid.uuid4().hex}"
         return
     real = os.environ.get("FORESIFT_TEST_KAFKA")
-    settings = {"bootstrap.servers": real} if real else {"test.mock.num.brokers": 1}
+    # With no delay a follower's SyncGroup can come after the leader's, which the mock refuses and Kafka allows.
+    settings = (
+        {"bootstrap.servers": real} if real else {"test.mock.num.brokers": 1, "test.mock.broker.rtt": rtt}
+    )
     with closing(pytest.importorskip("confluent_kafka").Producer(settings | {"log_level": 0})) as owner:
 
         def new_topic():

@@ -38,7 +38,7 @@ def redis_at(tmp_path):
 
 @pytest.fixture(scope="module")
 def new_topic(tmp_path_factory):
-    with servers.broker("kafka", tmp_path_factory.mktemp("kafka")) as make:
+    with servers.broker("kafka", tmp_path_factory.mktemp("kafka"), rtt=150) as make:
         yield make
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import threading
 import time
 from collections import deque
@@ -22,6 +23,9 @@ _READ_AHEAD = 32
 _POLL_SECONDS = 0.1
 _PAUSE_AFTER = 0.5
 """Seconds that the read-ahead stays full before fetching is paused. A pause throws away what was prefetched."""
+_COMMIT_PATIENCE = 1.0
+"""Seconds without a confirmed commit after which no more is handed out, since all of it might come again."""
+_REBALANCING = ("REBALANCE_IN_PROGRESS", "ILLEGAL_GENERATION", "UNKNOWN_MEMBER_ID", "STALE_MEMBER_EPOCH")
 _REFUSALS = {"_AUTHENTICATION": "the login failed", "_SSL": "TLS failed"}
 _FINAL = (
     "UNKNOWN_TOPIC_OR_PART",
@@ -104,7 +108,10 @@ class _Partition:
     number: int
     received: int = 0
     safe: int = 0
+    sent: int = 0
     committed: int = 0
+    sent_at: float = math.inf
+    """When the oldest commit that the broker has not confirmed was sent."""
 
 
 class KafkaInbox:
@@ -140,7 +147,7 @@ class KafkaInbox:
         with self._changed:
             if self._failure is not None:
                 raise self._failure
-            if not self._changed.wait_for(lambda: self._ahead, 0.25):
+            if not self._changed.wait_for(lambda: self._ahead and not self._commits_are_late(), 0.25):
                 return []
             message = self._ahead.popleft()
             partition, offset = message.receipt
@@ -160,6 +167,9 @@ class KafkaInbox:
             self._closed = True
             self._changed.notify_all()
         self._thread.join(CONNECT_SECONDS)  # Without a broker, leaving the group could take much longer.
+
+    def _commits_are_late(self) -> bool:
+        return any(each.sent_at < time.monotonic() - _COMMIT_PATIENCE for each in list(self._owned.values()))
 
     def _keep_polling(self) -> None:
         try:
@@ -185,14 +195,16 @@ class KafkaInbox:
 
     def _poll(self) -> None:
         if (record := self._consumer.poll(0 if self._paused else _POLL_SECONDS)) is None:
-            if self._link.outage.causes and self._link.topic(_PAUSE_AFTER) is not None and self._owned:
+            may_be_back = self._link.outage.causes and self._owned and not self._commits_are_late()
+            if may_be_back and self._link.topic(_PAUSE_AFTER) is not None:
                 self._link.outage.end()
         elif (error := record.error()) is not None:
             if error.fatal() or error.name() in _FINAL:
                 raise self._kafka.KafkaException(error)
             self._link.outage.report(self._link.words(error))
         elif (partition := self._owned.get(record.partition())) is not None:
-            self._link.outage.end()
+            if not self._commits_are_late():
+                self._link.outage.end()
             given_id, receipt = dict(record.headers() or ()).get("id"), (partition, record.offset())
             own_id = f"{self._address.path}/{partition.number}/{record.offset()}"
             with self._changed:
@@ -227,13 +239,13 @@ class KafkaInbox:
             self._paused = False
 
     def _commit(self, partitions: list[_Partition], last: bool) -> None:
-        """Commit what has become safe. The `last` commit is waited for, and repeats any that failed before."""
-        due = [each for each in partitions if each.safe > (0 if last else each.committed)]
-        for each in due:
-            each.committed = each.safe
-        if not (
-            places := [self._kafka.TopicPartition(self._address.path, p.number, p.committed) for p in due]
-        ):
+        """Commit what has become safe. The `last` commit is waited for, and repeats any that is unconfirmed."""
+        places = []
+        for each in partitions:
+            if each.safe > (each.committed if last else each.sent):
+                each.sent, each.sent_at = each.safe, min(each.sent_at, time.monotonic())
+                places.append(self._kafka.TopicPartition(self._address.path, each.number, each.sent))
+        if not places:
             return
         try:
             self._consumer.commit(offsets=places, asynchronous=not last)
@@ -244,8 +256,14 @@ class KafkaInbox:
     def _committed(self, error: Any, places: list[Any]) -> None:
         """A commit fails while the group changes, for example. The next round makes it again."""
         for place in places:
-            if (error or place.error) and place.partition in self._owned:
-                self._owned[place.partition].committed = 0
+            if (partition := self._owned.get(place.partition)) is None:
+                continue
+            if (failure := error or place.error) is None:
+                partition.committed, partition.sent_at = place.offset, math.inf
+                continue
+            partition.sent = 0
+            if failure.name() not in _REBALANCING:
+                self._link.outage.report(f"cannot acknowledge ({self._link.words(failure)})")
 
 
 class KafkaOutbox:

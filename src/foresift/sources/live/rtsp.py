@@ -154,6 +154,10 @@ def _trust(address: Address) -> Iterator[dict[str, str]]:
     context = ssl.create_default_context(cadata=certificate)
     context.check_hostname, context.verify_flags = False, ssl.VERIFY_X509_PARTIAL_CHAIN
     name = _handshake(address, context, "Set the camera's clock, and have it make a new one").name
+    if name is None:
+        raise Untrusted(
+            "its certificate has no common name, which FFmpeg needs. Have the camera make one with any"
+        )
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "camera.pem")).write_text(ssl.DER_cert_to_PEM_cert(certificate))
         yield {"tls_verify": "1", "ca_file": str(file), "verifyhost": name}
@@ -161,7 +165,7 @@ def _trust(address: Address) -> Iterator[dict[str, str]]:
 
 class _Certificate(NamedTuple):
     der: bytes
-    name: str
+    name: str | None
 
 
 def _handshake(address: Address, context: ssl.SSLContext | None, mend: str = "") -> _Certificate:
@@ -185,7 +189,7 @@ def _handshake(address: Address, context: ssl.SSLContext | None, mend: str = "")
         ) from None
     names = (*fields.get("subjectAltName", ()), *itertools.chain(*fields.get("subject", ())))
     hosts = (name for kind, name in names if kind in ("DNS", "IP Address", "commonName"))
-    return _Certificate(der, next(hosts, address.host))
+    return _Certificate(der, next(hosts, None))
 
 
 def _stamped(items: Iterable[Item]) -> Iterator[Item]:
