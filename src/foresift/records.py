@@ -12,6 +12,8 @@ from typing import Any
 Record = dict[str, Any]
 
 VERDICT_COLUMNS = ("id", "time", "labels", "concept", "scores", "stage", "unfamiliar", "error", "version")
+ADDED_COLUMNS = ("status", "likeliest", "probability", "end", "box", "levels")
+"""They stand last, after any `explanation`, so that the others keep their places."""
 EVENT_COLUMNS = ("id", "label", "start", "end", "score", "error")
 
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
@@ -40,7 +42,8 @@ class Csv:
         return _rows([self.columns])
 
     def encode(self, records: Sequence[Record]) -> bytes:
-        return _rows([_cell(name, record.get(name)) for name in self.columns] for record in records)
+        rows = map(_with_likeliest, records) if "likeliest" in self.columns else records
+        return _rows([_cell(name, row.get(name)) for name in self.columns] for row in rows)
 
 
 def is_output(first_line: bytes) -> bool:
@@ -50,6 +53,13 @@ def is_output(first_line: bytes) -> bool:
     return first_line.startswith(
         tuple(",".join(names).encode() for names in (VERDICT_COLUMNS, EVENT_COLUMNS))
     )
+
+
+def _with_likeliest(record: Record) -> Record:
+    """Add a verdict's likeliest leaf and its probability, as plain values."""
+    scores = record.get("scores") or {}
+    leaf = max(scores, key=scores.__getitem__, default=None)
+    return {"likeliest": leaf, "probability": scores.get(leaf)} | record
 
 
 def _rows(rows: Iterable[Iterable[str]]) -> bytes:

@@ -95,6 +95,26 @@ def test_late_labels_mend_a_concept_that_changed_its_meaning(model, tmp_path, ch
     assert cost(follow(model, table, labels), labels, 1500) < 0.9 * cost(follow(model, table), labels, 1500)
 
 
+def test_one_label_in_the_file_counts_once_for_a_video(model, tmp_path, caplog):
+    caplog.set_level("INFO")
+    write_table(tmp_path / "late.csv", {"id": ["clip.mp4"], "label": ["bus"]})
+    frames = [
+        replace(item, id="clip.mp4")
+        for item in read_items(make_stream(tmp_path / "s.csv", (6000, EVEN))[0], "row")
+    ]
+    adapter = Adapter(model, str(tmp_path / "late.csv"))
+    for start in range(0, len(frames), 250):
+        for verdict in model.classify_batch(frames[start : start + 250], adapter.policy):
+            adapter.observe(verdict)
+        adapter.turn()
+    assert "late labels" not in caplog.text and adapter.policy.version == 1
+
+
+def test_a_model_with_several_labels_is_refused(train_table):
+    with pytest.raises(foresift.UsageError, match="several labels"):
+        Adapter(foresift.train(train_table, {"several_labels": True}))
+
+
 def test_moved_inputs_call_for_retraining(model, tmp_path, caplog):
     follow(model, make_stream(tmp_path / "s.csv", (2000, SKEWED))[0])
     assert "Retraining" not in caplog.text

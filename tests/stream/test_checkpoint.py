@@ -16,8 +16,8 @@ values = st.recursive(
     max_leaves=6,
 )
 states = st.dictionaries(st.text(max_size=4), values, max_size=3)
-FORMAT_1 = (
-    b'{"foresift_checkpoint": 1, "checksum": 3525385291, "body": {"settings": {"--fps": 2.0}, '
+WRITTEN = (
+    b'{"foresift_checkpoint": 2, "checksum": 3525385291, "body": {"settings": {"--fps": 2.0}, '
     b'"sink": {"length": 120, "checksum": 7}, "loop": {"count": 1}, "finished": false}}\n'
 )
 SAVED = Checkpoint({"--fps": 2.0}, {"length": 120, "checksum": 7}, {"count": 1})
@@ -37,10 +37,10 @@ def read(path, content):
         return None
 
 
-def test_format_1_opens_and_others_are_named(path):
-    assert read(path, FORMAT_1) == SAVED
-    path.write_bytes(FORMAT_1.replace(b": 1,", b": 2,", 1))
-    with pytest.raises(ForesiftError, match="has format 2"):
+def test_a_later_format_is_named(path):
+    assert read(path, WRITTEN) == SAVED
+    path.write_bytes(WRITTEN.replace(b": 2,", b": 30,", 1))
+    with pytest.raises(ForesiftError, match="has format 30"):
         read_checkpoint(path)
 
 
@@ -51,10 +51,10 @@ def test_what_is_written_is_read(path, checkpoint):
 
 
 @given(
-    st.integers(0, len(FORMAT_1)), st.integers(0, 200), st.binary(max_size=3) | st.sampled_from([b"0", b"9"])
+    st.integers(0, len(WRITTEN)), st.integers(0, 200), st.binary(max_size=3) | st.sampled_from([b"0", b"9"])
 )
 def test_damage_is_never_misread(path, start, cut, put):
-    assert read(path, FORMAT_1[:start] + put + FORMAT_1[start + cut :]) in (None, SAVED)
+    assert read(path, WRITTEN[:start] + put + WRITTEN[start + cut :]) in (None, SAVED)
 
 
 @given(

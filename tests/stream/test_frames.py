@@ -60,11 +60,16 @@ def test_reuse_and_events_on_a_video(model, tmp_path):
     assert spans == [("red", 0, 4.5), ("blue", 5, 9.5), ("red", 10, 14.5)]
 
 
-def spans(scores, step=0.5, duration=0.0):
-    events, found = Events(), []
+def spans(scores, step=0.5, window=None):
+    events, found = Events(step if window and step < window else None), []
     for number, score in enumerate(scores):
-        verdict = Verdict("v", ["fox"] * (score > 0.5), scores={"fox": score}, part=Part(number * step))
-        found += events.add(verdict, duration)
+        verdict = Verdict(
+            "v",
+            ["fox"] if score > 0.5 else [],
+            scores={"fox": score},
+            part=Part(number * step, window and number * step + window),
+        )
+        found += events.add(verdict)
     return [(event["start"], event["end"], event["score"]) for event in found + events.finish()]
 
 
@@ -77,7 +82,29 @@ def test_a_short_absence_is_bridged_and_a_long_one_is_not():
 
 
 def test_windows_of_sound_end_where_the_window_does():
-    assert spans([0.9, 0.8, 0.0, 0.7], step=5, duration=5) == [(0, 10, 0.9), (15, 20, 0.7)]
+    assert spans([0.9, 0.8, 0.0, 0.7], step=5, window=5) == [(0, 10, 0.9), (15, 20, 0.7)]
+
+
+def test_overlapping_windows_place_each_call_to_within_a_hop():
+    calls = [(3.1, 4.3), (5.2, 6.2), (11.65, 14.0)]
+    heard = [
+        max(min(end, start + 1) - max(begin, start) for begin, end in calls)
+        for start in np.arange(0, 20, 0.25)
+    ]
+    found = spans([0.9 * (seconds >= 0.5) for seconds in heard], step=0.25, window=1)
+    assert np.array(found)[:, :2] == pytest.approx(np.array(calls), abs=0.25)
+
+
+def test_labels_that_overlap_have_events_of_their_own():
+    events, found = Events(), []
+    for time, labels in enumerate([["owl"], ["owl", "wren"], ["wren"], ["wren"]]):
+        found += events.add(
+            Verdict("v", labels, scores=dict.fromkeys(labels, 0.9), part=Part(time, time + 1))
+        )
+    assert [(each["label"], each["start"], each["end"]) for each in found + events.finish()] == [
+        ("owl", 0, 2),
+        ("wren", 1, 4),
+    ]
 
 
 def test_stills_and_errors_stay_in_the_events():

@@ -77,7 +77,7 @@ def test_reuse_events_and_adapting_go_on_inside_a_video(model, tmp_path, name, e
     for share in (0.2, 0.6):
         stopping = partial(grown, output, share * size(whole))
         assert not run(replace(options, batch_size=2), stopping).finished
-    assert run(options).count == 363
+    assert run(options).tally.items == 363
     assert output.read_bytes() == whole.read_bytes()
     if not events:
         assert [verdict["version"] for verdict in rig.lines(output)] == [1] * 250 + [2] * 113
@@ -100,17 +100,14 @@ def test_what_changed_is_refused_with_the_reason(model, photos, tmp_path):
     (tmp_path / "p.yaml").write_text("costs: {default: {miss: 5}}")
     foresift.load(model).tune(project=tmp_path / "p.yaml").save(tmp_path / "other.sift")
     refused("the model is not the one", model=str(tmp_path / "other.sift"))
-    first = min(folder.iterdir())
-    first.rename(tmp_path / "away")
-    refused("had 60 files and now has 59")
-    (tmp_path / "away").rename(folder / "z.jpg")
-    refused("renamed")
-    (folder / "z.jpg").rename(first)
-    first.write_bytes(rig.jpeg("blue"))
-    refused("written again")
+    refused("--sort-into changed", sort_into=str(tmp_path / "sorted"))
+    ledger = tmp_path / "out.jsonl.checkpoint.db"
+    ledger.rename(tmp_path / "away")
+    refused("list of files, is missing or damaged")
+    (tmp_path / "away").replace(ledger)
     output.write_bytes(before := before.replace(b"red", b"RED"))
     refused("cut or edited")
-    assert run(replace(options, resume=False, overwrite=True, batch_size=None)).count == 60
+    assert run(replace(options, resume=False, overwrite=True, batch_size=None)).tally.items == 60
     assert len(rig.lines(output)) == 60
 
 

@@ -6,9 +6,13 @@ import os
 import subprocess
 import sys
 import wave
+from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
+from samples import make_table, read_labels
 from stream import rig
 
 import foresift
@@ -55,6 +59,9 @@ def test_odd_names_and_bad_files_in_csv(model, tmp_path):
     assert [row["id"] for row in rows[:2]] == ["'=1+1.jpg", names[1]] and rows[2]["id"].startswith("caf")
     assert [bool(row["error"]) for row in rows] == [False, False, False, True]
     assert json.loads(rows[0]["scores"])["red"] > 0.5 and json.loads(rows[0]["explanation"])
+    assert list(rows[0])[9:13] == ["explanation", "status", "likeliest", "probability"]
+    assert [(row["status"], row["likeliest"]) for row in rows[2:]] == [("labelled", "red"), ("error", "")]
+    assert float(rows[0]["probability"]) == json.loads(rows[0]["scores"])["red"]
     assert done.returncode == 0 and "4 items, 1 error" in done.stderr
 
 
@@ -64,6 +71,68 @@ def test_no_cell_starts_a_formula(name):
     (row,) = csv.reader([Csv(VERDICT_COLUMNS).encode([record]).decode()])
     assert row[0] == f"'{name}"
     assert not any(cell.strip().startswith(tuple("=+-@")) for cell in row)
+
+
+def test_the_summary_counts_the_output_and_warns_of_another_kind_of_input(row_model, test_table, tmp_path):
+    row_model.save(tmp_path / "m.sift")
+    done = rig.call("run", tmp_path / "m.sift", test_table, "--summary", tmp_path / "s.json", "--workers=1")
+    summary, rows = (
+        json.loads((tmp_path / "s.json").read_text()),
+        list(map(json.loads, done.stdout.splitlines())),
+    )
+    assert summary["items"] == len(rows) and +Counter(summary["statuses"]) == Counter(
+        row["status"] for row in rows
+    )
+    assert summary["labels"] == Counter(label for row in rows for label in row["labels"])
+    real = np.mean(
+        [len(set(row["labels"]) ^ {label}) for row, label in zip(rows, read_labels(test_table), strict=True)]
+    )
+    assert summary["expected_cost"] == pytest.approx(real, rel=0.3)
+    assert f"cat {summary['labels']['cat']}" in done.stderr and "warning" not in done.stderr
+
+    noisy = make_table(tmp_path / "noisy.csv", 50, 3, {"rough": 3.0, "fine": 3.0})
+    (warning,) = run(
+        RunOptions(str(tmp_path / "m.sift"), (str(noisy),), str(tmp_path / "o.csv"), workers=1)
+    ).summary["warnings"]
+    assert all(words in warning for words in ("far above the forecast", "unfamiliar", "--on", "review"))
+
+
+def test_one_label_keeps_a_target(row_model, test_table, tmp_path):
+    model = row_model.tune(targets={"cat": {"recall": 0.95}})
+    model.save(tmp_path / "m.sift")
+    run(
+        RunOptions(
+            str(tmp_path / "m.sift"), (str(test_table),), str(tmp_path / "o.jsonl"), one_label=True, workers=1
+        )
+    )
+    given = [row["labels"] for row in rig.lines(tmp_path / "o.jsonl")]
+    cats = [
+        labels == ["cat"]
+        for labels, truth in zip(given, read_labels(test_table), strict=True)
+        if truth == "cat"
+    ]
+    assert max(map(len, given)) == 1 and np.mean(cats) > 0.92
+
+
+def test_boxes_in_a_table_with_named_columns(model, tmp_path):
+    Image.fromarray(np.hstack([rig.draw(colour, 1) for colour in rig.COLOURS])).save(tmp_path / "a.png")
+    rows = [f"a.png,{left},0,96,64" for left in (0, 96, 192, 0, 900)]
+    (tmp_path / "boxes.csv").write_text("\n".join(["Snap,x,y,width,height", *rows]))
+    options = {"columns": {"path": "Snap"}, "sort_into": str(tmp_path / "sorted"), "workers": 1}
+    run(RunOptions(model, (str(tmp_path / "boxes.csv"),), str(tmp_path / "o.jsonl"), **options))
+    found = [(row["box"][0], row["labels"], row["status"]) for row in rig.lines(tmp_path / "o.jsonl")]
+    assert found[:4] == [
+        (left, [name], "labelled") for left, name in zip((0, 96, 192, 0), [*rig.COLOURS, "red"], strict=True)
+    ]
+    assert found[4] == (900, [], "error")
+    assert {path.parent.name for path in (tmp_path / "sorted").rglob("a.png")} == set(rig.COLOURS)
+
+
+def test_a_second_run_takes_its_views_from_the_cache(model, tmp_path):
+    (tmp_path / "a.jpg").write_bytes(rig.jpeg("red", comment="crash"))
+    first = rig.call("run", model, tmp_path / "a.jpg", "--workers=1")
+    again = rig.call("run", model, tmp_path / "a.jpg", "--workers=1", env=rig.with_faults(tmp_path))
+    assert again.stdout == first.stdout and json.loads(again.stdout)["labels"] == ["red"]
 
 
 def test_nothing_readable_fails(model, tmp_path):
@@ -85,7 +154,7 @@ def test_the_runs_own_files_are_not_items(model, tmp_path):
     folder = rig.write_photos(tmp_path / "in", 6)
     options = {"output": str(folder / "out.jsonl"), "sort_into": str(folder / "sorted"), "copy": True}
     for again in (False, True):
-        assert run(RunOptions(model, (str(folder),), workers=1, overwrite=again, **options)).count == 6
+        assert run(RunOptions(model, (str(folder),), workers=1, overwrite=again, **options)).tally.items == 6
     assert len(list((folder / "sorted").rglob("*.jpg"))) == 6
 
 
@@ -98,6 +167,12 @@ def test_rows_of_a_table(tmp_path):
     run(RunOptions(str(tmp_path / "m.sift"), (str(tmp_path / "t.csv"),), str(output), workers=1))
     expected = [(f"r{n}", "ab"[n % 2]) for n in range(80)]
     assert [(row["id"], rig.likeliest(row)) for row in rig.lines(output)] == expected
+    with pytest.raises(UsageError, match="feature table"):
+        run(
+            RunOptions(
+                str(tmp_path / "m.sift"), (str(tmp_path / "t.csv"),), sort_into=str(tmp_path / "sorted")
+            )
+        )
     with pytest.raises(UsageError, match="also an input"):
         run(
             RunOptions(
@@ -135,6 +210,51 @@ def test_windows_of_sound(tmp_path):
         (row["time"] / trained.reading.window, rig.likeliest(row)) for row in rig.lines(tmp_path / "o.jsonl")
     ]
     assert found == [(0, "low"), (1, "high"), (2, "low")]
+    options = RunOptions(
+        str(tmp_path / "m.sift"), (str(tmp_path / "long.wav"),), str(tmp_path / "h.jsonl"), workers=1
+    )
+    run(replace(options, window=2, hop=0.5))
+    assert [(row["time"], row["end"]) for row in rig.lines(tmp_path / "h.jsonl")] == [
+        (0, 2),
+        (0.5, 2.5),
+        (1, 3),
+    ]
+
+
+def test_events_place_calls_that_overlap_to_within_a_hop(tmp_path):
+    random, pitches = np.random.default_rng(0), {"owl": 500, "wren": 3000}
+
+    def record(name, count):
+        """Noise in which each bird calls once in every 4 s, for 0.6 to 1.2 s. Give the calls."""
+        clock, calls = np.arange(count * 32_000) / 8000, []
+        samples = random.normal(0, 300, len(clock))
+        for bird, pitch in pitches.items():
+            for start in 4 * np.arange(count) + random.uniform(0.8, 1.8, count):
+                calls.append((bird, start, end := start + random.uniform(0.6, 1.2)))
+                samples += 2000 * np.sin(2 * np.pi * pitch * clock) * (start < clock) * (clock < end)
+        with wave.open(str(tmp_path / name), "wb") as file:
+            file.setparams((1, 2, 8000, 0, "NONE", ""))
+            file.writeframes(samples.astype("<i2").tobytes())
+        return calls
+
+    rows = [f"train.wav,{bird},{start},{end}" for bird, start, end in record("train.wav", 16)]
+    (tmp_path / "calls.csv").write_text("\n".join(["path,label,start,end", *rows]))
+    (model := foresift.train(tmp_path / "calls.csv")).save(tmp_path / "m.sift")
+    calls, output = record("test.wav", 5), tmp_path / "events.jsonl"
+    run(
+        RunOptions(
+            str(tmp_path / "m.sift"), (str(tmp_path / "test.wav"),), str(output), events=True, workers=1
+        )
+    )
+    found = sorted(
+        (row["label"], row["start"], row["end"]) for row in rig.lines(output) if row["label"] in pitches
+    )
+    assert model.reading.hop < model.reading.window and [each[0] for each in found] == [
+        each[0] for each in calls
+    ]
+    assert np.array([each[1:] for each in found]) == pytest.approx(
+        np.array([each[1:] for each in calls]), abs=model.reading.hop
+    )
 
 
 @pytest.mark.parametrize(
@@ -145,6 +265,8 @@ def test_windows_of_sound(tmp_path):
         (["."], {"fps": float("nan")}, "--fps"),
         (["."], {"resume": True}, "-o"),
         (["."], {"copy": True}, "--sort-into"),
+        (["."], {"sort_into": "a", "copy": True, "link": True}, "not both"),
+        (["."], {"summary": "m.sift"}, "also an input"),
         (["."], {"address": "auto"}, "--engine ray"),
         ([__file__], {"watch": True}, "needs a folder"),
         (["http://me:secret@127.0.0.1/a.jpg"], {}, "Cannot use the address http://127.0.0.1/a.jpg"),

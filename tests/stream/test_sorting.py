@@ -1,6 +1,8 @@
 """Sorting files into a folder per label."""
 
 import os
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -8,49 +10,117 @@ from hypothesis import strategies as st
 
 from foresift.errors import UsageError
 from foresift.model.verdict import Verdict
+from foresift.sources.ledger import version_of
+from foresift.sources.source import Arrival
 from foresift.stream.sorting import Sorter
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="links need a privilege on Windows")
 
-
-def contents(folder):
-    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
-
-
-@pytest.mark.parametrize("copy", [False, True])
-def test_nothing_is_overwritten_or_doubled(tmp_path, copy):
-    for name in ("one", "two", "out/fox"):
-        (tmp_path / name).mkdir(parents=True)
-        (tmp_path / name / "a.jpg").write_text(name)
-    seen = []
-    for _ in range(2):
-        sorter = Sorter(str(tmp_path / "out"), copy, [])
-        for name in ("one", "two"):
-            sorter.place(str(tmp_path / name / "a.jpg"), Verdict(name, ["fox", "cat/other"]))
-        seen.append(contents(tmp_path / "out"))
-    assert seen[0] == seen[1] and seen[0]["fox/a.jpg"] == "out/fox"
-    assert sorted(contents(tmp_path / "out/fox").values()) == ["one", "out/fox", "two"]
-    assert sorted(contents(tmp_path / "out/cat/other").values()) == ["one", "two"]
-    assert (tmp_path / "one/a.jpg").read_text() == "one"
-    assert (tmp_path / "out/cat/other/a.jpg").is_symlink() != copy
+FOX, DEER, UNSURE = Verdict("", ["fox"]), Verdict("", ["deer"]), Verdict("")
+IGNORED, STRANGE, BAD = Verdict("", ignored=True), Verdict("", unfamiliar=True), Verdict("", error="Bad.")
 
 
-def test_items_without_a_label(tmp_path):
-    (tmp_path / "a").write_text("a")
-    sorter = Sorter(str(tmp_path / "out"), False, [])
-    for verdict in (Verdict("a", unfamiliar=True), Verdict("a", concept="bird"), Verdict("a", error="Bad.")):
-        sorter.place(str(tmp_path / "a"), verdict)
-    assert set(contents(tmp_path / "out")) == {"_unfamiliar/a", "_unlabelled/bird/a"}
+@pytest.fixture(autouse=True)
+def inside(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def contents(folder="out"):
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".foresift.db")
+    return {str(path.relative_to(folder)): path.read_text() for path in files}
+
+
+def sort(verdicts, link=False, folder="out"):
+    """One run, over files that each have a list of verdicts."""
+    with closing(Sorter(folder, link, [], kept=["animal"])) as sorter:
+        for path, parts in verdicts.items():
+            for number, verdict in enumerate(parts, 1):
+                assert sorter.follow(
+                    Arrival(None, ends=number == len(parts), path=path, version=version_of(path)), verdict
+                )
+    return contents(folder)
+
+
+@pytest.mark.parametrize("link", [False, True])
+def test_nothing_is_overwritten_or_doubled(link):
+    write({f"{name}/a.jpg": name for name in ("one", "two", "out/fox")})
+    verdicts = {f"{name}/a.jpg": [Verdict(name, ["fox", "cat/other"])] for name in ("one", "two")}
+    assert sort(verdicts, link) == sort(verdicts, link) and contents()["fox/a.jpg"] == "out/fox"
+    assert sorted(contents("out/fox").values()) == ["one", "out/fox", "two"]
+    assert sorted(contents("out/cat/other").values()) == ["one", "two"]
+    assert Path("one/a.jpg").read_text() == "one" and Path("out/cat/other/a.jpg").is_symlink() == link
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "folders"),
+    [
+        ([IGNORED, IGNORED], {"_ignored"}),
+        ([STRANGE], {"_unfamiliar"}),
+        ([BAD], set()),
+        ([UNSURE, Verdict("", concept="vehicle")], {"_unlabelled/vehicle"}),
+        ([Verdict("", concept="animal/bird")], {"animal/bird"}),
+        ([UNSURE, FOX, IGNORED, STRANGE, DEER, UNSURE], {"fox", "deer"}),
+        ([IGNORED, UNSURE, IGNORED], {"_unlabelled"}),
+        ([IGNORED, BAD], {"_unlabelled"}),
+    ],
+)
+def test_a_file_goes_by_all_its_verdicts(verdicts, folders):
+    write({"a.mp4": "a"})
+    assert set(sort({"a.mp4": verdicts})) == {f"{folder}/a.mp4" for folder in folders}
+
+
+@pytest.mark.parametrize("link", [False, True])
+def test_a_new_label_replaces_the_old(link):
+    write({"card/a.jpg": "a"})
+    sort({"card/a.jpg": [FOX]}, link)
+    assert sort({"card/a.jpg": [DEER]}, link) == {"deer/a.jpg": "a"} and not Path("out/fox").exists()
+
+
+def test_also_when_the_card_is_somewhere_else():
+    write({"card/a.jpg": "a"})
+    sort({"card/a.jpg": [FOX]})
+    os.rename("card", "other")
+    assert sort({"other/a.jpg": [DEER]}) == {"deer/a.jpg": "a"}
+
+
+def test_the_photos_of_a_reused_card_and_the_users_own_files_stay():
+    write({"card/a.jpg": "old", "card/b.jpg": "b", "card/c.jpg": "c", "out/fox/c.jpg": "c"})
+    sort({f"card/{name}.jpg": [FOX] for name in "abc"})
+    write({"card/a.jpg": "new", "out/fox/b.jpg": "B"})
+    kept = {"fox/a.jpg": "old", "fox/b.jpg": "B", "fox/c.jpg": "c"}
+    moved = {"deer/a.jpg": "new", "deer/b.jpg": "b", "deer/c.jpg": "c"}
+    assert sort({f"card/{name}.jpg": [DEER] for name in "abc"}) == kept | moved
+
+
+def test_a_shot_stays_together_under_one_name():
+    names = ["I.CR2", "I.JPG", "I.JPG.xmp", "I.MOV", "I.aae"]
+    write({f"card/{name}": name for name in names} | {"out/fox/I.MOV": "mine"})
+    found = sort({"card/I.CR2": [BAD], "card/I.JPG": [IGNORED], "card/I.MOV": [UNSURE, FOX]})
+    assert found.pop("fox/I.MOV") == "mine" and sorted(found.values()) == names
+    assert len({name.partition(".")[0] for name in found}) == 1 and min(found).startswith("fox/I-")
+
+
+def test_a_file_that_changed_since_its_verdict_is_not_sorted():
+    write({"a.jpg": "a fox"})
+    arrival = Arrival(None, path="a.jpg", version=version_of("a.jpg"))
+    write({"a.jpg": "another photo"})
+    with closing(Sorter("out", False, [])) as sorter:
+        assert not sorter.follow(arrival, FOX) and not contents()
 
 
 @given(
-    st.sampled_from(["..", "../..", "/etc", ".", "NUL", "a\\..", "é" * 300, "_unfamiliar"])
-    | st.text(min_size=1)
+    st.sampled_from(["..", "../..", "/etc", ".", "NUL", "a\\..", "é" * 300, "_ignored"]) | st.text(min_size=1)
 )
 def test_any_label_stays_inside(tmp_path_factory, label):
     top = tmp_path_factory.mktemp("any")
     (top / "a").write_text("a")
-    Sorter(str(top / "deep/out"), False, []).place(str(top / "a"), Verdict("a", [label]))
+    sort({str(top / "a"): [Verdict("a", [label])]}, folder=str(top / "deep/out"))
     (placed,) = contents(top).keys() - {"a"}
     parts = placed.split("/")
     assert parts[:2] == ["deep", "out"] and len(parts) > 3 and not parts[2].startswith((".", "_"))

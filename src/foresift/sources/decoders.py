@@ -5,16 +5,16 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from foresift.errors import ItemError
-from foresift.processes import PATIENCE, Child, ChildFailure
+from foresift.processes import PATIENCE, Child, ChildFailure, blame
 from foresift.sources.item import Item
-from foresift.sources.kinds import PICTURES, Reading
-from foresift.sources.media.formats import HEAD_BYTES, identify
+from foresift.sources.kinds import Reading
 
 Piece: TypeAlias = tuple[Item, np.ndarray | None]
 """A frame or a window of sound and, for a frame that may be reused, its signature."""
@@ -38,7 +38,7 @@ class Decoders:
 
     def expand(self, item: Item, skip: int = 0) -> Iterator[Piece]:
         """The pieces of a video or a sound, given as a path or as bytes, without the first `skip`."""
-        crashed_at = None
+        failed_at, failures = None, 0
         with self._borrowed() as child:
             while True:
                 try:
@@ -47,18 +47,15 @@ class Decoders:
                         yield piece
                     return
                 except ChildFailure as failure:  # One crash may be a kill from outside: go on from there.
-                    if failure.hung or crashed_at == skip:
-                        yield (
-                            Item(item.id, error=f"The decoder {failure} on this file. It may be damaged."),
-                            None,
-                        )
+                    failed_at, failures = skip, failures + 1 if failed_at == skip else 1
+                    if error := blame("decoder", failure, failures):
+                        yield replace(item, content=None, error=error), None
                         return
-                    crashed_at = skip
 
     def unpack(self, id: str, data: bytes) -> Generator[Piece, None, None]:
         """The items in an upload or a message. A still picture stays undecoded, for the engine."""
-        item, found, kind = Item(id, data), identify(data[:HEAD_BYTES]), self.reading.kind
-        if kind is PICTURES and (found is None or found.medium == "image"):
+        item, kind = Item(id, data), self.reading.kind
+        if kind.is_still(data):
             yield item, None
         elif kind.tabular and len(data) <= _SMALL_JSON and data.lstrip().startswith(b"{"):
             try:
@@ -72,9 +69,14 @@ class Decoders:
         """Whether a file decodes to its end without an error, as a half-written one does not."""
         with self._borrowed() as child:
             try:
-                return all(list(child.call(_soundness, item)))
+                return all(list(child.call(_readable, item)))
             except ChildFailure:
                 return False
+
+    def prepare(self) -> None:
+        """Start a child now, so that the first file need not wait for one."""
+        with self._borrowed() as child:
+            child.start()
 
     def close(self) -> None:
         with self._lock:
@@ -108,7 +110,7 @@ def signature_of(picture: Any) -> np.ndarray:
 
 
 def with_signature(reading: Reading, item: Item) -> Piece:
-    is_frame = reading.kind is PICTURES and item.time is not None and item.error is None
+    is_frame = reading.kind.has_frames and item.time is not None and item.error is None
     return item, signature_of(item.content) if reading.reuse and is_frame else None
 
 
@@ -120,13 +122,7 @@ def _pieces(reading: Reading, item: Item, skip: int) -> Iterator[Piece]:
     return (with_signature(reading, piece) for piece in reading.expand(item, skip))
 
 
-def _soundness(reading: Reading, item: Item) -> Iterator[bool]:
-    from foresift.sources.media.images import decode_image
-
-    for piece, _ in _pieces(reading, item, 0):
-        try:
-            if reading.kind is PICTURES and isinstance(piece.content, str):
-                decode_image(piece.content, 1)
-        except ItemError:
-            yield False
-        yield piece.error is None
+def _readable(reading: Reading, item: Item) -> Iterator[bool]:
+    for piece in reading.expand(item):
+        is_encoded = isinstance(piece.content, str | bytes)
+        yield not (piece.error or (is_encoded and isinstance(reading.decode([piece])[0], ItemError)))

@@ -1,57 +1,205 @@
-"""Files, folders and tables as one source, in the order given."""
+"""Files, folders and tables as a source, which gives whatever the run's ledger does not yet have."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
+import logging
 import os
 import queue
 import threading
 import zlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from foresift.errors import ForesiftError
-from foresift.sources.decoders import Decoders, Piece
+from foresift.sources.decoders import Decoders
 from foresift.sources.folders import walk
-from foresift.sources.item import Item
-from foresift.sources.kinds import ROWS, Kind, Reading, is_timed
-from foresift.sources.source import START_AGAIN, Arrival, Source
+from foresift.sources.item import Item, Row
+from foresift.sources.kinds import is_table, is_timed
+from foresift.sources.ledger import UNREAD, Ledger, Progress, version_of
+from foresift.sources.media.formats import printable
+from foresift.sources.source import Arrival, Source
+
+log = logging.getLogger(__name__)
 
 PIECES_AHEAD = 64
 """Frames that each decoder may have ready, so that short clips are decoded side by side."""
 ENTRIES_AHEAD = 64
+"""How far past a clip to look for the next ones to decode."""
+LATER_WALKS = 2
+"""How often a folder is walked again for files that came, or were moved, meanwhile. More could go on for ever."""
 
 
-class FileSource(Source):
-    """A position is the count of entries (files or rows) done, and of the frames done of the next one.
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One version of a file, or of a part of one that a table lists. `key` names it in the ledger.
+
+    `named` says that it is itself one of the run's sources, and `growing` that a writer may be in its last row.
+    """
+
+    key: str
+    item: Item
+    path: str | None
+    version: str
+    named: bool = False
+    growing: bool = False
+
+
+class Files:
+    """The run's `paths`, shared by the sources that read them, so that no two take the same file.
 
     `own` names the files and folders that the run writes, which are never items.
     """
 
-    name = "files"
-    endless = False
+    def __init__(self, paths: Sequence[str], own: Sequence[str], decoders: Decoders, ledger: Ledger) -> None:
+        self.paths, self.decoders, self.ledger = paths, decoders, ledger
+        self.reading = decoders.reading
+        self.folders = [number for number, path in enumerate(paths) if os.path.isdir(path)]
+        self._own = {number: _own_below(paths[number], own) for number in self.folders}
+        self._taken: set[str] = set()
+        self._lock = threading.Lock()
 
-    def __init__(self, paths: Sequence[str], own: Sequence[str], decoders: Decoders, at_once: int) -> None:
-        self._paths, self._own, self._decoders, self._at_once = paths, own, decoders, at_once
-        self._kind = decoders.reading.kind
-        self._position = (0, 0)
-        self._survey: Future[dict[str, int]] | None = None
-        self._closed = False
+    def entries(self, number: int) -> Iterator[Entry]:
+        """Everything in the source of that number, in a fixed order."""
+        source = self.paths[number]
+        if number in self.folders:
+            yield from self.in_folder(number, walk(source, self.reading.kind.tabular))
+        elif self.reading.kind.tabular or not is_table(source):
+            yield Entry(str(number), Item(printable(source), source), source, version_of(source), named=True)
+        else:
+            seen: Counter[int] = Counter()
+            for item in self.reading.entries(source):
+                path = item.content if isinstance(item.content, str) else None
+                name = ascii([item.id, os.path.basename(path or ""), *item.part.to_dict().values()])
+                seen[hash(name)] += 1
+                yield Entry(f"{number}{name}{seen[hash(name)]}", item, path, version_of(path or ""))
+
+    def in_folder(self, number: int, items: Iterable[Item]) -> Iterator[Entry]:
+        """The entries for items that lie below the source of that number."""
+        own, top = self._own[number], len(printable(os.path.join(self.paths[number], "")))
+        for item in items:
+            path = item.content if isinstance(item.content, str) else None
+            if not (name := f"{item.id[top:]}{os.sep}").startswith(own):
+                yield Entry(f"{number}/{name}", item, path, version_of(path or ""))
+
+    def unfinished(self) -> Iterator[Entry]:
+        every = (entry for number in range(len(self.paths)) for entry in self.entries(number))
+        return (entry for entry in every if not self.is_done(entry))
+
+    def survey(self) -> Iterator[Entry]:
+        """Everything, and then what has appeared in the folders meanwhile."""
+        for number in range(len(self.paths)):
+            yield from self.entries(number)
+        for _ in range(LATER_WALKS):
+            found = False
+            for entry in (entry for number in self.folders for entry in self.entries(number)):
+                if not self.is_taken(entry) and self.ledger.find(entry.key) is None:
+                    found = True
+                    yield entry
+            if not found:
+                return
+
+    def is_done(self, entry: Entry) -> bool:
+        known = self.ledger.find(entry.key)
+        return known is not None and known.ended and known.version == entry.version
+
+    def is_taken(self, entry: Entry) -> bool:
+        """Whether some version of the file is on its way through the loop."""
+        return entry.key in self._taken
+
+    def take(self, entry: Entry) -> bool:
+        """Claim a file until `written` ends it. False if it is claimed or done."""
+        with self._lock:
+            if is_free := not (self.is_taken(entry) or self.is_done(entry)):
+                self.hold(entry.key)
+        return is_free
+
+    def hold(self, key: str) -> None:
+        self._taken.add(key)
+
+    def written(self, progress: Progress) -> None:
+        self.ledger.add(progress)
+        if progress.ended:
+            self._taken.discard(progress.key)
+
+    def is_timed(self, entry: Entry) -> bool:
+        content = entry.item.content
+        return not self.reading.kind.tabular and isinstance(content, str | bytes) and is_timed(content)
+
+    def frames(self, entry: Entry) -> Iterator[Arrival]:
+        """The frames or windows of a video or a sound that are not yet done."""
+        key, version, known = entry.key, entry.version, self.ledger.find(entry.key)
+        skip = known.pieces if known and not known.ended and known.version == version else 0
+        for done, (item, signature) in enumerate(self.decoders.expand(entry.item, skip), skip + 1):
+            position, listed = Progress(key, version, done, 0, False), entry.item.time is not None
+            yield Arrival(item, position, False, signature, entry.path, version, listed)
+        yield Arrival(None, Progress(key, version), path=entry.path, version=version)
+
+    def rows(self, entry: Entry) -> Iterator[Arrival]:
+        """The rows of a table that follow those done, or all of them if one of those has changed."""
+        key, version, rows = entry.key, entry.version, self._table(entry)
+        done = checksum = 0
+        if (known := self.ledger.find(key)) and known.pieces:
+            for row in islice(rows, known.pieces):
+                done, checksum = done + 1, _add_row(row, checksum)
+            if entry.growing and done < known.pieces:  # It is being saved anew, perhaps with the same rows.
+                yield Arrival(None, known._replace(version=UNREAD, ended=True))
+                return
+            if (done, checksum) != (known.pieces, known.checksum):
+                log.info("Earlier rows of %s have changed, so all of it is classified again.", entry.item.id)
+                done, checksum, rows = 0, 0, self._table(entry)
+        following = next(rows, None)
+        while (row := following) is not None:
+            following = next(rows, None)
+            if following is None and entry.growing and (row.error or not _ends_a_line(entry)):
+                version = UNREAD
+                break
+            done, checksum = done + 1, _add_row(row, checksum)
+            yield Arrival(row, Progress(key, version, done, checksum, False), False)
+        yield Arrival(None, Progress(key, version, done, checksum))
+
+    def _table(self, entry: Entry) -> Iterator[Item]:
+        """A bad table fails the run if the user named it, and is one error among those of a folder."""
+        return (
+            self.reading.entries(entry.path)
+            if entry.named and entry.path
+            else self.reading.expand(entry.item)
+        )
+
+
+class FileSource(Source):
+    """Reads the entries of `feed`, with `at_once` clips decoded side by side. A position is a `Progress`.
+
+    A resumed source first finishes the file that it was in, so the frames of one video stay together.
+    """
+
+    endless = False
+    cached = True
+
+    def __init__(
+        self, files: Files, feed: Iterable[Entry] = (), at_once: int = 1, name: str = "files"
+    ) -> None:
+        self.name = name
+        self._files, self._feed, self._at_once = files, feed, at_once
+        self._begun: str | None = None
+        self._unread = False
+        self._closed = threading.Event()
 
     def arrivals(self) -> Iterator[Arrival]:
-        start, skip = self._position
+        if self._begun is not None:
+            yield from self._finish(self._begun)
         ahead: deque[tuple[Iterable[Arrival], bool]] = deque()
         decoding = 0
-        for number, entry in enumerate(itertools.islice(self._entries(), start, None), start):
-            path = entry.content if isinstance(entry.content, str) else None
-            if timed := path is not None and is_timed(path):
-                ahead.append((self._decode_ahead(entry, number, skip if number == start else 0), timed))
-            else:
-                ahead.append(([Arrival(entry, (number + 1, 0), path=path)], timed))
+        for entry in self._feed:
+            if self._closed.is_set():
+                return
+            if not self._files.take(entry):
+                continue
+            timed = self._files.is_timed(entry)
+            ahead.append((self._read(entry, timed), timed))
             decoding += timed
             while ahead and (not ahead[0][1] or decoding >= self._at_once or len(ahead) > ENTRIES_AHEAD):
                 arrivals, timed = ahead.popleft()
@@ -61,104 +209,93 @@ class FileSource(Source):
             yield from arrivals
 
     def close(self) -> None:
-        self._closed = True
+        self._closed.set()
 
-    def written(self, position: Any) -> None:
-        self._position = position
+    def failed(self, arrival: Arrival) -> None:
+        """A file that was away at its turn is not done: it is taken again when it is back."""
+        self._unread |= arrival.path is not None and version_of(arrival.path) == UNREAD
+
+    def written(self, position: Progress | None) -> None:
+        if position is None:
+            return
+        self._files.written(position._replace(version=UNREAD) if self._unread else position)
+        self._begun = None if position.ended else position.key
+        self._unread &= not position.ended
 
     def state(self) -> Any:
-        return {"position": self._position, "survey": self.survey().result()}
+        return {"begun": self._begun, "ledger": self._files.ledger.sync()}
 
     def restore(self, state: Any) -> None:
-        then, now = state["survey"], self.survey().result()
-        if now != then:
-            if now["files"] != then["files"]:
-                change = f"it had {then['files']:,} files and now has {now['files']:,}"
-            else:
-                change = f"a file was {'renamed' if now['names'] != then['names'] else 'written again'}"
-            raise ForesiftError(
-                f"Cannot resume: the input changed since the run began: {change}. {START_AGAIN}"
-            )
-        entries, frames = map(int, state["position"])
-        self._position = entries, frames
+        self._files.ledger.restore(state["ledger"])
+        self._begun = state["begun"]
+        if self._begun is not None:
+            self._files.hold(self._begun)
 
-    def survey(self) -> Future[dict[str, int]]:
-        """Count the files and sum up their names, sizes and times: once, and beside the run."""
-        if self._survey is None:
-            self._survey = survey = Future[dict[str, int]]()
+    def _finish(self, key: str) -> Iterator[Arrival]:
+        files, known = self._files, self._files.ledger.find(key)
+        assert known is not None
+        entry = next((entry for entry in files.unfinished() if entry.key == key), None)
+        if entry is None:  # It may come back, and a table then goes on from here.
+            yield Arrival(None, known._replace(version=UNREAD, ended=True))
+            return
+        if entry.version != known.version:
+            yield Arrival(None)
+        yield from self._read(entry, files.is_timed(entry))
 
-            def look() -> None:
-                try:
-                    survey.set_result(self._look())
-                except Exception as error:
-                    survey.set_exception(error)
+    def _read(self, entry: Entry, timed: bool) -> Iterable[Arrival]:
+        if timed:
+            return self._in_background(self._files.frames(entry))
+        if self._files.reading.kind.tabular and entry.path is not None:
+            return self._files.rows(entry)
+        return [
+            Arrival(entry.item, Progress(entry.key, entry.version), path=entry.path, version=entry.version)
+        ]
 
-            threading.Thread(target=look, daemon=True).start()
-        return self._survey
+    def _in_background(self, arrivals: Iterator[Arrival]) -> Iterator[Arrival]:
+        """Start on `arrivals` now, in a thread, and keep up to `PIECES_AHEAD` ready."""
+        ready: queue.Queue[Arrival | Exception | None] = queue.Queue(PIECES_AHEAD)
 
-    def _look(self) -> dict[str, int]:
-        count = names = versions = 0
-        for path in self._files():
-            count += 1
-            names = zlib.crc32(os.fsencode(path) + b"\0", names)
-            with contextlib.suppress(OSError, ValueError):
-                status = os.stat(path)
-                versions = zlib.crc32(f"{status.st_size} {status.st_mtime_ns} ".encode(), versions)
-        return {"files": count, "names": names, "versions": versions}
-
-    def _files(self) -> Iterator[str]:
-        for source in self._paths:
-            if os.path.isdir(source):
-                entries = folder_entries(source, self._kind, self._own)
-            else:
-                yield source
-                entries = iter(()) if self._kind.tabular else self._kind.entries(source)
-            named = (entry.content if isinstance(entry.content, str) else entry.id for entry in entries)
-            yield from (path for path in named if path != source)
-
-    def _entries(self) -> Iterator[Item]:
-        for source in self._paths:
-            if not os.path.isdir(source):
-                yield from self._kind.entries(source)
-                continue
-            for entry in folder_entries(source, self._kind, self._own):
-                yield from Reading(ROWS).expand(entry) if self._kind.tabular else (entry,)
-
-    def _decode_ahead(self, entry: Item, number: int, skip: int) -> Iterator[Arrival]:
-        ready: queue.Queue[Piece | Exception | None] = queue.Queue(PIECES_AHEAD)
-
-        def put(value: Piece | Exception | None) -> None:
-            while not (self._closed and ready.full()):
+        def put(value: Arrival | Exception | None) -> None:
+            while not (self._closed.is_set() and ready.full()):
                 with contextlib.suppress(queue.Full):
                     return ready.put(value, timeout=0.5)
             return None
 
-        def decode() -> None:
+        def produce() -> None:
             try:
-                for piece in self._decoders.expand(entry, skip):
-                    put(piece)
+                for arrival in arrivals:
+                    put(arrival)
                 put(None)
             except Exception as error:
                 put(error)
 
-        def arrivals() -> Iterator[Arrival]:
-            for done, value in enumerate(iter(ready.get, None), skip + 1):
+        def consume() -> Iterator[Arrival]:
+            while (value := ready.get()) is not None:
                 if isinstance(value, Exception):
                     raise value
-                yield Arrival(value[0], (number, done), False, value[1], str(entry.content))
-            yield Arrival(None, (number + 1, 0))
+                yield value
 
-        threading.Thread(target=decode, daemon=True).start()
-        return arrivals()
+        threading.Thread(target=produce, daemon=True).start()
+        return consume()
 
 
-def folder_entries(folder: str, kind: Kind, own: Sequence[str]) -> Iterator[Item]:
-    """The files below a folder, without those of `own` and what lies below them."""
-    top = Path(folder).resolve()
-    places = (Path(name).resolve() for name in own)
-    names = {os.path.join(folder, place.relative_to(top)) for place in places if place.is_relative_to(top)}
-    folders = tuple(name + os.sep for name in names)
-    for entry in walk(folder, kind.tabular):
-        path = entry.content if isinstance(entry.content, str) else entry.id
-        if path not in names and not path.startswith(folders):
-            yield entry
+def _own_below(folder: str, own: Sequence[str]) -> tuple[str, ...]:
+    """Those of `own` that lie below a folder, relative to it, each with a separator at its end."""
+    top, places = Path(folder).resolve(), (Path(name).resolve() for name in own)
+    below = (place.relative_to(top) for place in places if place.is_relative_to(top))
+    return tuple(printable(f"{name}{os.sep}") for name in below)
+
+
+def _add_row(row: Item, checksum: int) -> int:
+    if not isinstance(row.content, Row):
+        return zlib.crc32(b"error", checksum)
+    texts = row.id + "".join(row.content.texts.values())
+    return zlib.crc32(row.content.values.tobytes() + texts.encode(errors="replace"), checksum)
+
+
+def _ends_a_line(entry: Entry) -> bool:
+    """Whether a table's file ends in a line break, and is still the version that was read."""
+    with contextlib.suppress(OSError), open(entry.path or "", "rb") as file:
+        file.seek(-1, os.SEEK_END)
+        return file.read(1) == b"\n" and version_of(file.name) == entry.version
+    return False

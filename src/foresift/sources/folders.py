@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from foresift.sources.item import Item
-from foresift.sources.media.formats import identify_file, printable
+from foresift.sources.media.formats import identify, printable
 
 _SYSTEM_NAMES = frozenset(
     {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "zbthumbnail.info", "__macosx", "__pycache__"}
@@ -29,7 +29,8 @@ _NOTE_ENDINGS = tuple(
     for endings in (
         "xmp aae pp3 dop on1 srt vtt gpx kml wld jgw tfw nfo cue lrc readme license pkf asd reapeaks",
         "txt md rst rtf pdf doc docx odt html htm xml json yaml yml toml ini cfg log lnk url",
-        "db sqlite ddb tdb md5 sha1 sha256 sfv zip gz tar 7z py ipynb r sh bat sift checkpoint lock tmp",
+        "db db-wal db-journal sqlite ddb tdb md5 sha1 sha256 sfv zip gz tar 7z",
+        "py ipynb r sh bat sift checkpoint lock tmp",
     )
     for ending in endings.split()
 )
@@ -50,9 +51,9 @@ def is_passed_over(path: str, tables: bool = False) -> bool:
     if is_hidden(name) or name.endswith(_NEVER_ITEMS):
         return True
     if name.endswith(TABLE_ENDINGS):
-        return not tables and identify_file(path) is None
+        return not tables and identify(path) is None
     if name.endswith(_NOTE_ENDINGS) or (name.startswith(_NOTE_NAMES) and "." not in name):
-        return identify_file(path) is None
+        return identify(path) is None
     return False
 
 

@@ -20,7 +20,8 @@ class Arrival:
     """An item, and where its source stands once the item's verdict is written.
 
     `ends` says that the file, message or connection has no more to give. An arrival with no item only moves
-    the position, or ends a sequence of frames. `path` is the file that the item came from, if any.
+    the position, or ends a sequence of frames. `path` is the file that the item came from, if any, and
+    `version` its `ledger.version_of` at the time. The item is `listed` if it is a span that a table named.
     """
 
     item: Item | None
@@ -28,6 +29,8 @@ class Arrival:
     ends: bool = True
     signature: np.ndarray | None = None
     path: str | None = None
+    version: str | None = None
+    listed: bool = False
 
 
 class Source(Protocol):
@@ -38,6 +41,12 @@ class Source(Protocol):
 
     endless: bool = True
 
+    cached: bool = False
+    """Whether its items may come again in another run, so that their views are worth keeping."""
+
+    prompt: bool = False
+    """Whether someone waits for each verdict, so that the loop should keep its batches short."""
+
     backlog: int | None = None
     """For a source that cannot wait, how many items may queue, for `BACKLOG_SECONDS` at most."""
 
@@ -46,6 +55,10 @@ class Source(Protocol):
 
     def close(self) -> None:
         """Make `arrivals` end soon, and release processes and connections."""
+
+    def failed(self, arrival: Arrival) -> None:
+        """Note, before it is `written`, that an arrival got an error verdict or that its file was not there."""
+        return None
 
     def written(self, position: Any) -> None:
         """Note that the verdicts up to this position have been handed to the sink."""

@@ -137,10 +137,11 @@ class Adapter:
     """
 
     def __init__(self, model: Model, feedback: str | None = None, late_labels: bool = False) -> None:
+        _check(model)
         self._model, self._feedback = model, FeedbackFile(feedback, model.taxonomy) if feedback else None
         self._policy = ActivePolicy(model.policy, AUDIT, 1, model.priors)
         self._planned = model.priors
-        self._prior = model.trained.counts / model.trained.counts.sum()
+        self._prior = model.trained.priors
         self._numbers = {leaf: number for number, leaf in enumerate(model.leaves)}
         self._memory = Memory(REMEMBERED if late_labels or feedback else WINDOW, self._prior)
         self._inputs = InputWatch(model)
@@ -177,9 +178,12 @@ class Adapter:
         self._inputs.review(self._count)
         if self._feedback is not None:
             concepts = self._feedback.concepts()
-            for item in self._memory.items:
-                if item.id in concepts:
-                    self._label(item, concepts[item.id])
+            # Of the frames of a video, the one that has its label keeps it. At first that is the latest.
+            items = {item.id: item for item in self._memory.items}
+            items |= {item.id: item for item in self._memory.items if item.truth is not None}
+            for id, item in items.items():
+                if id in concepts:
+                    self._label(item, concepts[id])
         if reasons := [reason for reason in (self._review_shares(), self._review_labels()) if reason]:
             self._retune("; ".join(reasons))
 
@@ -274,3 +278,16 @@ class Adapter:
         policy, self._planned = replace(plan.policy, one_label=old.policy.one_label), self._assumed()
         self._policy = ActivePolicy(policy, AUDIT, version, self._planned)
         log.info("Thresholds version %d, after item %s: %s.", version, f"{self._count:,}", reason)
+
+
+def _check(model: Model) -> None:
+    if model.trained.several:
+        raise UsageError(
+            "--adapt estimates how a stream divides among the concepts, and this model gives several labels to "
+            "an item. Leave it out, and use `foresift tune --on` to fit the model to a stream."
+        )
+    if not model.trained.held_out.measured.any():
+        raise UsageError(
+            "--adapt plans new thresholds on held-out labelled items, and this model has none. Leave it out, or "
+            "train again with some labelled examples."
+        )

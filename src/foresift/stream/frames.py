@@ -24,6 +24,8 @@ LONGEST_REUSE = 60.0
 """Seconds of the stream after which a frame is classified, changed or not."""
 GAP = 2.0
 """Seconds for which a label may be clearly absent without ending its event."""
+GAP_HOPS = 2
+"""The same for windows that overlap, in hops. They are made for short calls, which must stay apart."""
 HOLD = 0.5
 """A label is not clearly absent while it scores this share of its lowest labelled score (at most of 0.5)."""
 
@@ -77,10 +79,17 @@ class Reuse:
         signature = arrival.signature
         self._recorded = None if signature is None or verdict is None else (signature, verdict)
 
-    def recall(self, part: Part) -> Verdict:
-        """The verdict for the next skipped frame."""
+    def recall(self, part: Part) -> Verdict | None:
+        """The verdict for the next skipped frame. None if the reference got an error, as from a crashed worker."""
         assert self._recorded is not None
-        return replace(self._recorded[1], part=part, trace=None)
+        verdict = self._recorded[1]
+        return replace(verdict, part=part, trace=None) if verdict.error is None else None
+
+    def mend(self, verdict: Verdict) -> None:
+        """Let a skipped frame's own verdict stand in for the error that `recall` met."""
+        assert self._recorded is not None
+        signature, failed = self._recorded
+        self._recorded = signature, replace(verdict, part=failed.part)
 
     def state(self) -> Any:
         if self._recorded is None:
@@ -97,30 +106,38 @@ class Reuse:
 
 
 class Events:
-    """The open events of one source. An event runs from its first labelled item to the end of its last."""
+    """The open events of one source. An event runs from its first labelled item to the end of its last.
 
-    def __init__(self) -> None:
+    Windows that start `hop` seconds apart and overlap each stand for the hop around their centre.
+    """
+
+    def __init__(self, hop: float | None = None) -> None:
+        self._hop = hop
         self._open: dict[str, Record] = {}
 
-    def add(self, verdict: Verdict, duration: float = 0.0) -> list[Record]:
-        """Take the next verdict, on an item of `duration` seconds, and give the events that it ends."""
-        time = verdict.time
+    def add(self, verdict: Verdict, alone: bool = False) -> list[Record]:
+        """Take the next verdict, and give the events that it ends. A span that a table lists is `alone`."""
+        labels, scores, time = verdict.labels, verdict.scores, verdict.time
         if verdict.error is not None:
             return [_record(verdict.id, None, time, time, None, verdict.error)]
         if time is None:
-            return [_record(verdict.id, label, None, None, verdict.scores[label]) for label in verdict.labels]
-        for label in verdict.labels:
-            score = verdict.scores[label]
-            event = self._open.setdefault(label, {"id": verdict.id, "start": time, "peak": score, "low": 0.5})
-            event.update(end=round(time + duration, 3))
-            event.update(peak=max(event["peak"], score), low=min(event["low"], score))
+            return [_record(verdict.id, label, None, None, scores[label]) for label in labels]
+        start, end, gap = time, verdict.end or time, GAP
+        if self._hop is not None and not alone:
+            margin = max(0.0, end - start - self._hop) / 2
+            start, end, gap = start + margin if start else 0.0, end - margin, GAP_HOPS * self._hop
+        for label in labels:
+            score = scores[label]
+            new = {"id": verdict.id, "start": round(start, 3), "peak": score, "low": 0.5}
+            event = self._open.setdefault(label, new)
+            event.update(end=round(end, 3), peak=max(event["peak"], score), low=min(event["low"], score))
         over = []
         for label, event in self._open.items():
-            if verdict.scores.get(label, -1.0) >= HOLD * event["low"]:
+            if scores.get(label, -1.0) >= HOLD * event["low"]:
                 event["absent"] = None
                 continue
-            event["absent"] = time if event["absent"] is None else event["absent"]
-            if time + duration - event["absent"] >= GAP:
+            event["absent"] = start if event["absent"] is None else event["absent"]
+            if round(end - event["absent"] - gap, 3) >= 0:
                 over.append(label)
         return [self._close(label) for label in over]
 

@@ -6,7 +6,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 
@@ -56,10 +56,10 @@ class Lane:
     def start(self) -> None:
         threading.Thread(target=self._fill, daemon=True).start()
 
-    def take(self) -> tuple[Arrival, float] | None:
-        """The oldest arrival and the `time.monotonic` at which it came, if there is one."""
+    def take(self, path: str | None = None) -> tuple[Arrival, float] | None:
+        """The oldest arrival and the `time.monotonic` at which it came, if there is one, and it is from `path`."""
         with self._room:
-            if not self._queue:
+            if not self._queue or path not in (None, self._queue[0][0].path):
                 return None
             taken = self._queue.popleft()
             self._bytes -= _weight(taken[0])
@@ -127,11 +127,16 @@ def _weight(arrival: Arrival) -> int:
 
 @dataclass(frozen=True)
 class _Flight:
-    """A `batch` of arrivals, each with whether it skips the engine, and the `verdicts` of the `size` others."""
+    """A `batch` of arrivals, each with whether it skips the engine, and the `verdicts` of the `size` others.
+
+    It is `hasty` if overload has lowered its `policy`.
+    """
 
     track: Track
     batch: list[tuple[Arrival, bool]]
     size: int
+    policy: ActivePolicy
+    hasty: bool
     verdicts: Future[list[Verdict]]
     arrived: float
     submitted: float
@@ -146,10 +151,10 @@ class Loop:
         self.lanes = tuple(Lane(track, 4 * largest_batch, self._wake) for track in recorder.tracks)
         self._turns = deque(self.lanes)
         self._flights: deque[_Flight] = deque()
-        self._submitted = recorder.count
+        self._submitted = recorder.steering.count
         self._size, self._largest = 1, largest_batch
-        has_camera = any(lane.source.backlog for lane in self.lanes)
-        self._flight_seconds = LIVE_FLIGHT_SECONDS if has_camera else FLIGHT_SECONDS
+        is_live = any(lane.source.backlog or lane.source.prompt for lane in self.lanes)
+        self._flight_seconds = LIVE_FLIGHT_SECONDS if is_live else FLIGHT_SECONDS
 
     def run(self, output: Output, stopping: Callable[[], bool]) -> bool:
         """Go on until the sources end, one fails, or `stopping` says so. Return whether they ended."""
@@ -169,7 +174,11 @@ class Loop:
 
     def by_source(self) -> dict[str, tuple[int, int]]:
         """Each source's counts of items received and dropped."""
-        return {lane.source.name: (lane.received, lane.dropped) for lane in self.lanes}
+        counts: dict[str, tuple[int, int]] = {}
+        for lane in self.lanes:
+            received, dropped = counts.get(lane.source.name, (0, 0))
+            counts[lane.source.name] = received + lane.received, dropped + lane.dropped
+        return counts
 
     def _turn_over(self, output: Output, stopping: Callable[[], bool]) -> bool:
         while True:
@@ -188,12 +197,23 @@ class Loop:
     def _collect(self, output: Output) -> None:
         while self._flights and self._flights[0].verdicts.done():
             flight, now = self._flights.popleft(), time.monotonic()
-            self._recorder.record(output, flight.track, flight.batch, flight.verdicts.result())
+            self._recorder.record(output, flight.track, self._judged(flight), flight.hasty)
             self._recorder.tally.lag = now - flight.arrived
             if now - flight.submitted > self._flight_seconds:
                 self._size = max(1, min(self._size, flight.size * 3 // 4))
             elif now - flight.submitted < self._flight_seconds / 2:
                 self._size = min(self._largest, max(self._size, 2 * flight.size))
+
+    def _judged(self, flight: _Flight) -> Iterator[tuple[Arrival, Verdict | None]]:
+        """Pair each arrival with its own verdict, or with the one that it reuses."""
+        fresh, reuse = iter(flight.verdicts.result()), flight.track.reuse
+        for arrival, skipped in flight.batch:
+            if arrival.item is None or not skipped:
+                reuse.remember(arrival, verdict := None if arrival.item is None else next(fresh))
+            elif (verdict := reuse.recall(arrival.item.part)) is None:
+                (verdict,) = self._engine.submit([arrival.item], flight.policy).result()
+                reuse.mend(verdict)
+            yield arrival, verdict
 
     def _feed(self) -> None:
         idle = 0
@@ -208,10 +228,11 @@ class Loop:
         if (taken := lane.take()) is None:
             return False
         arrived, now = taken[1], time.monotonic()
-        policy = self._policy(lane, now - arrived, now)
+        usual = self._steering.policy(self._submitted)
+        policy = self._steering.policy(self._submitted, self._overload(lane, now - arrived, now))
         batch: list[tuple[Arrival, bool]] = []
         items: list[Item] = []
-        held, size = 0, self._size
+        held, size = 0, self._steering.batch_size(self._engine.workers, self._size)
         if (left := lane.left) is not None:  # Small batches at the end let the workers finish together.
             size = min(size, max(4, left // self._engine.workers))
         while taken is not None:
@@ -221,26 +242,33 @@ class Loop:
             self._submitted += arrival.item is not None
             if arrival.item is not None and not skipped:
                 items.append(arrival.item)
-            full = len(items) >= size or len(batch) >= room or held >= MAX_BYTES // 4
-            taken = None if full else lane.take()
+            if len(batch) >= room or held >= MAX_BYTES // 4:
+                break
+            if len(items) < size:
+                taken = lane.take()
+            else:  # The boxes of one picture share its decoding, if they are in one batch.
+                is_box = isinstance(items[-1].content, str) and items[-1].part.box
+                taken = lane.take(arrival.path) if is_box else None
         if items:
-            verdicts = self._engine.submit(items, policy)
+            verdicts = self._engine.submit(items, policy, lane.source.cached)
         else:
             verdicts = Future[list[Verdict]]()
             verdicts.set_result([])
         verdicts.add_done_callback(lambda _: self._wake.set())
-        self._flights.append(_Flight(lane.track, batch, len(items), verdicts, arrived, now))
+        self._flights.append(
+            _Flight(lane.track, batch, len(items), policy, policy is not usual, verdicts, arrived, now)
+        )
         return True
 
-    def _policy(self, lane: Lane, waited: float, now: float) -> ActivePolicy:
-        """Only cameras get a lower budget: files and brokers can wait."""
-        usual, overload = self._steering.policy, self._steering.overload
+    def _overload(self, lane: Lane, waited: float, now: float) -> int:
+        """The steps by which a batch's budget is lowered. Only cameras need that: files and brokers can wait."""
         if not lane.source.backlog:
-            return usual
-        level, policy = overload.level, overload.choose(usual, waited, now)
-        self._recorder.tally.overload = overload.level
-        if overload.level < level:  # A still scene must not keep the verdict that it got in haste.
+            return 0
+        overload = self._steering.overload
+        before, level = overload.level, overload.update(waited, now)
+        if level < before:  # A still scene must not keep the verdict that it got in haste.
             for other in self.lanes:
                 if other.source.backlog:
                     other.track.reuse.expire()
-        return policy
+        self._recorder.tally.overload = level
+        return level

@@ -1,57 +1,16 @@
-"""Running counts of verdicts, and the Prometheus metrics that are read from them at each scrape."""
+"""The Prometheus metrics of `run` and `serve`. They are read from the running counts at each scrape."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from foresift.errors import ForesiftError, UsageError
-from foresift.model.verdict import Verdict
+from foresift.stream.summary import Tally
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry, Metric
-
-
-@dataclass
-class Tally:
-    """What this process has done. One thread adds; any may read.
-
-    `passed` counts the items through each gate, and `price` sums their shares of the price of all views. A
-    reused verdict adds to neither, nor to `stages`. `lag` is the seconds from the latest item's arrival to
-    its verdict, and `overload` the steps by which the cameras' budget is lowered.
-    """
-
-    gates: tuple[str, ...]
-    items: int = 0
-    errors: int = 0
-    reused: int = 0
-    price: float = 0.0
-    lag: float = 0.0
-    overload: int = 0
-    stages: Counter[int] = field(default_factory=Counter)
-    passed: np.ndarray = field(init=False)
-    first_error: str | None = None
-
-    def __post_init__(self) -> None:
-        self.passed = np.zeros(len(self.gates), dtype=np.int64)
-
-    def add(self, verdict: Verdict, reused: bool = False) -> None:
-        self.items += 1
-        if verdict.error is not None:
-            self.errors += 1
-            self.first_error = self.first_error or f"{verdict.id!r}: {verdict.error}"
-        elif reused:
-            self.reused += 1
-        else:
-            self.stages[verdict.stage or 0] += 1
-            if verdict.trace is not None:
-                self.passed += verdict.trace.passed
-                self.price += verdict.trace.price
 
 
 def make_registry(
@@ -93,7 +52,7 @@ def make_registry(
             yield counters("received", "Items taken from each source.", "source", received)
             dropped = {name: counts[1] for name, counts in by_source().items()}
             yield counters("dropped", "Camera frames dropped under overload.", "source", dropped)
-            stages = {str(stage): count for stage, count in sorted(dict(tally.stages).items())}
+            stages = dict(sorted(dict(tally.stages).items()))
             yield counters("stage_items", "Items that ended at each stage.", "stage", stages)
             gates = dict(zip(tally.gates, tally.passed.tolist(), strict=True))
             yield counters("gate_items", "Items that passed each gate.", "gate", gates)

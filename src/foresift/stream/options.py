@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from foresift.errors import UsageError
 from foresift.sources.live.address import is_address, parse_address, redact
@@ -20,7 +21,10 @@ def check_fps(fps: float) -> None:
 
 @dataclass(frozen=True)
 class RunOptions:
-    """The options of `foresift run`, by the same names. `batch_size` caps a batch, and changes no verdict."""
+    """The options of `foresift run`, by the same names. `batch_size` caps a batch, and changes no verdict.
+
+    `columns` maps a role to a column's name, as `--column` does.
+    """
 
     model: str
     sources: tuple[str, ...]
@@ -30,6 +34,10 @@ class RunOptions:
     workers: int | None = None
     batch_size: int | None = None
     fps: float = 2.0
+    window: float | None = None
+    hop: float | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    min_confidence: float | None = None
     reuse: bool = True
     watch: bool = False
     events: bool = False
@@ -37,6 +45,8 @@ class RunOptions:
     one_label: bool = False
     sort_into: str | None = None
     copy: bool = False
+    link: bool = False
+    summary: str | None = None
     adapt: bool = False
     feedback: str | None = None
     metrics: str | None = None
@@ -52,7 +62,9 @@ class RunOptions:
             (self.resume and self.overwrite, "Give --resume or --overwrite, not both."),
             (self.resume and not self.output, "--resume needs the output to go on with. Give it with -o."),
             (self.feedback and not self.adapt, "--feedback needs --adapt, which learns from the labels."),
+            (self.copy and self.link, "Give --copy or --link, not both."),
             (self.copy and not self.sort_into, "--copy needs --sort-into DIR, the folder to copy into."),
+            (self.link and not self.sort_into, "--link needs --sort-into DIR, the folder for the links."),
             (
                 self.events and self.explain,
                 "--explain describes verdicts, which --events leaves out. Give one.",
@@ -85,6 +97,8 @@ class RunOptions:
                 raise UsageError(
                     f"The source {redact(source)} does not exist. Give a file, a folder or an address."
                 )
+        if self.summary is not None:
+            self._check_summary(self.summary)
         if self.output is not None and is_address(self.output):
             sink = parse_address(self.output)
             if sink.kind == "rtsp":
@@ -100,3 +114,12 @@ class RunOptions:
     def paths(self) -> tuple[str, ...]:
         """The sources that are files or folders."""
         return tuple(source for source in self.sources if not is_address(source))
+
+    def _check_summary(self, summary: str) -> None:
+        others = filter(None, (self.model, self.output, self.feedback, *self.paths))
+        if os.path.realpath(summary) in map(os.path.realpath, others):
+            raise UsageError(
+                f"--summary {summary} is also an input or the output. Choose another name for it."
+            )
+        if not summary.lower().endswith(".json") or os.path.isdir(summary):
+            raise UsageError(f"--summary {summary} must be a file that ends in .json.")

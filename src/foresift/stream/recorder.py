@@ -9,13 +9,12 @@ from typing import Any
 
 from foresift.model.verdict import Verdict
 from foresift.records import Record
-from foresift.sources.item import SAMPLE_RATE, Sound
 from foresift.sources.source import Arrival, Source
 from foresift.stream.checkpoint import Output
 from foresift.stream.frames import Events, Reuse
-from foresift.stream.metrics import Tally
 from foresift.stream.sorting import Sorter
 from foresift.stream.steering import Steering
+from foresift.stream.summary import Tally
 
 COMMIT_SECONDS = 0.5
 COMMIT_SHARE = 0.05
@@ -32,39 +31,34 @@ class Track:
 
 
 class Recorder:
-    """`count` and `errors` cover the whole run, earlier processes included; `tally` covers this process."""
+    """Steering sees each verdict as the engine gave it. Then `_deliver` counts it, sorts it and writes it.
+
+    A step that holds verdicts back to judge them together belongs between the two, with its state in the `Track`.
+    """
 
     def __init__(
         self, tracks: Sequence[Track], steering: Steering, tally: Tally, sorter: Sorter | None = None
     ) -> None:
         self.tracks, self.steering, self.tally = tracks, steering, tally
-        self.count = self.errors = self.entries = 0
-        self.advance: Callable[[float], None] = lambda _amount: None
+        self.advance: Callable[[float], None] = lambda _entries: None
         self._sorter = sorter
         self._unsaved = False
         self._commit_at = time.monotonic() + COMMIT_SECONDS
 
     def record(
-        self, output: Output, track: Track, batch: Iterable[tuple[Arrival, bool]], verdicts: Iterable[Verdict]
+        self, output: Output, track: Track, batch: Iterable[tuple[Arrival, Verdict | None]], hasty: bool
     ) -> None:
-        """Write a batch of arrivals, each with whether it was skipped. `verdicts` are for the others."""
-        fresh, entries = iter(verdicts), self.entries
+        """Write a batch of arrivals, each with its verdict if it has an item. It is `hasty` under overload."""
         records: list[Record] = []
-        for arrival, skipped in batch:
-            if arrival.item is None:
-                track.reuse.remember(arrival, None)
-            elif skipped:
-                records += self._accept(track, arrival, track.reuse.recall(arrival.item.part), reused=True)
-            else:
-                track.reuse.remember(arrival, verdict := next(fresh))
-                records += self._accept(track, arrival, verdict, reused=False)
-            if arrival.ends:
-                self.entries += 1
-                records += track.events.finish() if track.events else ()
-            track.source.written(arrival.position)
+        entries = 0
+        for arrival, verdict in batch:
+            if verdict is not None:
+                self.steering.observe(verdict, hasty)
+            records += self._deliver(track, arrival, verdict)
+            entries += arrival.ends
         if records:
             output.sink.write(records)
-        self.advance(self.entries - entries)
+        self.advance(entries)
         self._unsaved = True
 
     def commit_if_due(self, output: Output) -> None:
@@ -81,9 +75,13 @@ class Recorder:
         self._commit(output, finished)
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.count, self.errors, self.entries = (int(state[name]) for name in ("count", "errors", "entries"))
-        self.steering.restore(state["steering"], self.count)
+        self.tally.restore(state["tally"])
+        self.steering.restore(state["steering"])
+        if self._sorter is not None:
+            self._sorter.run = state["sorting"] or self._sorter.run
         for track, saved in zip(self.tracks, state["tracks"], strict=True):
+            if saved is None:  # A source that --watch has added.
+                continue
             track.source.restore(saved["source"])
             track.reuse.restore(saved["reuse"])
             if track.events:
@@ -98,8 +96,12 @@ class Recorder:
             }
             for track in self.tracks
         ]
-        counts = {"count": self.count, "errors": self.errors, "entries": self.entries}
-        return counts | {"steering": self.steering.state(), "tracks": tracks}
+        return {
+            "tally": self.tally.state(),
+            "steering": self.steering.state(),
+            "sorting": self._sorter and self._sorter.run,
+            "tracks": tracks,
+        }
 
     def _commit(self, output: Output, finished: bool) -> None:
         output.commit(self._state() if output.checkpoint else None, finished)
@@ -107,16 +109,15 @@ class Recorder:
             track.source.acknowledge()
         self._unsaved = False
 
-    def _accept(self, track: Track, arrival: Arrival, verdict: Verdict, reused: bool) -> list[Record]:
-        self.count += 1
-        self.errors += verdict.error is not None
-        self.tally.add(verdict, reused)
-        self.steering.observe(verdict)
-        if self._sorter is not None and arrival.path is not None:
-            self._sorter.place(arrival.path, verdict)
-        if track.events is None:
-            return [verdict.to_dict()]
-        content = arrival.item.content if arrival.item else None
-        return track.events.add(
-            verdict, len(content.samples) / SAMPLE_RATE if isinstance(content, Sound) else 0.0
-        )
+    def _deliver(self, track: Track, arrival: Arrival, verdict: Verdict | None) -> list[Record]:
+        records: list[Record] = []
+        if verdict is not None:
+            self.tally.add(verdict)
+            records += track.events.add(verdict, arrival.listed) if track.events else [verdict.to_dict()]
+        if arrival.ends and track.events:
+            records += track.events.finish()
+        is_sorted = self._sorter is None or self._sorter.follow(arrival, verdict)
+        if not is_sorted or (verdict is not None and verdict.error is not None):
+            track.source.failed(arrival)
+        track.source.written(arrival.position)
+        return records

@@ -2,99 +2,199 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from foresift.cores import usable_cores
 from foresift.engines.engine import Engine, open_engine
 from foresift.errors import ForesiftError, UsageError
+from foresift.files import write_atomically
 from foresift.model.model import Model, load
 from foresift.processes import Process
 from foresift.progress import progress
 from foresift.sources.decoders import Decoders
-from foresift.sources.file_source import FileSource
-from foresift.sources.kinds import is_table
+from foresift.sources.file_source import Files, FileSource
+from foresift.sources.ledger import Ledger
 from foresift.sources.live import open_source
 from foresift.sources.live.address import is_address, parse_address, redact
+from foresift.sources.media.formats import printable
 from foresift.sources.source import START_AGAIN, Source
 from foresift.stream.checkpoint import Claim
 from foresift.stream.frames import Events
 from foresift.stream.loop import Lane, Loop
-from foresift.stream.metrics import Tally, expose, make_registry
+from foresift.stream.metrics import expose, make_registry
+from foresift.stream.migration import migrate_loop
 from foresift.stream.options import RunOptions
 from foresift.stream.recorder import Recorder, Track
 from foresift.stream.sorting import Sorter
 from foresift.stream.steering import Steering, make_adapter
+from foresift.stream.summary import Tally, summarise
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`count` and `errors` cover the whole run. `tally` covers this process; None if nothing was left."""
+    """The `tally` and its `summary` cover the whole run; `fresh` counts the items of this process.
+
+    `lanes` is empty if there was nothing to do.
+    """
 
     finished: bool
-    count: int
-    errors: int
-    tally: Tally | None = None
-    seconds: float = 0.0
-    lanes: tuple[Lane, ...] = ()
+    tally: Tally
+    summary: dict[str, Any]
+    fresh: int
+    seconds: float
+    lanes: tuple[Lane, ...]
 
 
 def run(
     options: RunOptions, stopping: Callable[[], bool] = lambda: False, launched: Sequence[Process] = ()
 ) -> Outcome:
     """Do what `foresift run` does. Once `stopping` is true, finish the batches in flight and return."""
-    began = time.monotonic()
-    model = load(options.model)
-    if options.placement == "nodes":
-        from foresift.engines.ray.fitness import check_model
-
-        check_model(model, options.model)
-    sorter = Sorter(options.sort_into, options.copy, options.paths) if options.sort_into else None
-    claim = Claim(options, _settings(model, options))
-    largest = options.batch_size or 2 * model.kind.batch
+    began, model = time.monotonic(), load(options.model)
+    inherited = ["name_tables"] if options.copy or options.link else ["name_tables", "--link"]
+    claim = Claim(options, _settings(model, options), inherited)
+    model, lanes, finished = _fit_to(model, options), tuple[Lane, ...](), True
     with ExitStack() as stack:
         stack.enter_context(claim.hold([options.model, *options.paths, *filter(None, [options.feedback])]))
-        sources = _open_sources(model, options, claim, stack)
-        tracks = [Track(source, Events() if options.events else None) for source in sources]
-        recorder = Recorder(tracks, _steering(model, options), Tally(model.tree.gates), sorter)
-        if claim.resumed is not None and claim.resumed.loop is not None:
-            _restore(recorder, claim.resumed.loop, claim)
-            if claim.resumed.finished:
-                return Outcome(True, recorder.count, recorder.errors)
-        engine = stack.enter_context(closing(_engine(model, options, launched)))
-        loop = Loop(engine, recorder, largest)
-        if options.metrics is not None:
-            stack.enter_context(expose(make_registry(recorder.tally, loop.by_source), options.metrics))
-        output = stack.enter_context(claim.open())
-        if claim.checkpoint is not None and isinstance(sources[0], FileSource):
-            sources[0].survey()
-        with _progress(options, sources, recorder, model):
-            finished = loop.run(output, stopping)
-    seconds = time.monotonic() - began
-    return Outcome(finished, recorder.count, recorder.errors, recorder.tally, seconds, loop.lanes)
+        files = _open_files(model, options, claim, stack)
+        recorder = _open_recorder(model, options, claim, files, stack)
+        tally, earlier = recorder.tally, recorder.tally.items
+        if not _is_finished(claim, recorder, files):
+            engine = stack.enter_context(closing(_engine(model, options, launched)))
+            loop = Loop(engine, recorder, options.batch_size or 2 * model.kind.batch)
+            if options.metrics is not None:
+                stack.enter_context(expose(make_registry(tally, loop.by_source), options.metrics))
+            output = stack.enter_context(claim.open(files.reading.layout, list(map("/".join, model.leaves))))
+            with _progress(options, files, recorder):
+                finished, lanes = loop.run(output, stopping), loop.lanes
+    summary = summarise(tally, model) | {"finished": finished}
+    if options.summary is not None:
+        write_atomically(options.summary, json.dumps(summary, indent=2).encode() + b"\n")
+    return Outcome(finished, tally, summary, tally.items - earlier, time.monotonic() - began, lanes)
 
 
 def _settings(model: Model, options: RunOptions) -> dict[str, Any]:
     """Everything that shapes the output, and so must be the same in a resumed run."""
     return {
         "model": model.digest,
-        "the sources": [redact(source) for source in options.sources],
+        "the sources": [redact(source) if is_address(source) else source for source in options.sources],
         "--fps": options.fps,
+        "--window": options.window,
+        "--hop": options.hop,
+        "--column": dict(options.columns) or None,
+        "--min-confidence": options.min_confidence,
         "--no-reuse": not options.reuse,
-        "--watch": options.watch,
         "--events": options.events,
         "--explain": options.explain,
         "--one-label": options.one_label,
         "--sort-into": options.sort_into and os.path.normpath(options.sort_into),
-        "--copy": options.copy,
+        "--link": options.link,
         "--adapt": options.adapt,
         "--placement": options.placement,
+        "name_tables": len(options.sources) > 1 or any(map(os.path.isdir, options.paths)),
     }
+
+
+def _fit_to(model: Model, options: RunOptions) -> Model:
+    """Refuse the options that this model cannot serve, and give it as the others need it."""
+    if options.sort_into and model.kind.tabular:
+        raise UsageError(
+            "--sort-into sorts files, and this model takes the rows of a feature table. Leave it out."
+        )
+    if options.one_label and not model.policy.one_label:
+        if model.project.targets:  # The other labels must make up for those that are dropped.
+            model = model.tune(one_label=True)
+        else:
+            model = replace(model, policy=replace(model.policy, one_label=True))
+    if options.placement == "nodes":
+        from foresift.engines.ray.checks import check_model
+
+        check_model(model, options.model)
+    return model
+
+
+def _open_files(model: Model, options: RunOptions, claim: Claim, stack: ExitStack) -> Files:
+    layout = model.reading.layout
+    layout = replace(
+        layout,
+        columns={**layout.columns, **options.columns},
+        min_confidence=layout.min_confidence if options.min_confidence is None else options.min_confidence,
+        name_tables=claim.settings["name_tables"],
+    )
+    reading = replace(model.reading, fps=options.fps, reuse=options.reuse, layout=layout)
+    reading = reading.with_windows(options.window, options.hop)
+    most = (options.workers or usable_cores()) + len(options.sources) + options.watch
+    own = (claim.file, claim.checkpoint, claim.ledger, options.sort_into, options.feedback, options.summary)
+    return Files(
+        [source for source in claim.settings["the sources"] if not is_address(source)],
+        [str(path) for path in own if path is not None],
+        stack.enter_context(closing(Decoders(reading, most))),
+        stack.enter_context(closing(Ledger(claim.ledger))),
+    )
+
+
+def _open_recorder(
+    model: Model, options: RunOptions, claim: Claim, files: Files, stack: ExitStack
+) -> Recorder:
+    """Open the sources and the sorted folder, and bring all to where the checkpoint left them."""
+    adapter = make_adapter(model, options.feedback) if options.adapt else None
+    steering, sorter = Steering(model, adapter, staged=options.placement != "nodes"), None
+    if options.sort_into:
+        kept = ["/".join(model.taxonomy.find(name, "A target")) for name in model.project.targets]
+        sorter = Sorter(options.sort_into, claim.settings["--link"], options.paths, kept)
+        stack.callback(sorter.close)
+    addresses = [parse_address(source) for source in options.sources if is_address(source)]
+    with _undamaged(claim):
+        state = _saved_state(claim, files)
+        saved = state["tracks"] if state else []
+    begun = len(saved) - len(addresses)
+    sources = [stack.enter_context(closing(source)) for source in _file_sources(options, files, begun)]
+    added = len(sources) - begun
+    for address in addresses:
+        sources.append(stack.enter_context(closing(open_source(address, files.reading, files.decoders))))
+    reading = files.reading
+    hop = reading.hop if reading.hop and reading.hop < reading.window else None
+    tracks = [Track(source, Events(hop) if options.events else None) for source in sources]
+    recorder = Recorder(tracks, steering, Tally(model.tree.gates), sorter)
+    if state:
+        with _undamaged(claim):
+            recorder.restore(state | {"tracks": [*saved[:begun], *[None] * added, *saved[begun:]]})
+    return recorder
+
+
+def _file_sources(options: RunOptions, files: Files, at_least: int) -> list[Source]:
+    """One source for what is there, and with --watch one for what comes. Any others only finish a begun file."""
+    at_once, sources = options.workers or usable_cores(), list[Source]()
+    if options.watch:
+        from foresift.sources.live.watch import WatchSource
+
+        watch = WatchSource(files, ", ".join(printable(files.paths[number]) for number in files.folders))
+        sources = [FileSource(files, watch.backlog_entries(), at_once, watch.name), watch]
+    elif files.paths:
+        sources = [FileSource(files, files.survey(), at_once)]
+    return sources + [FileSource(files) for _ in range(at_least - len(sources))]
+
+
+def _saved_state(claim: Claim, files: Files) -> dict[str, Any] | None:
+    if claim.checkpoint is None or claim.resumed is None or claim.resumed.loop is None:
+        return None
+    if claim.resumed.format == 1:
+        watched, saved_at = claim.resumed.settings["--watch"], claim.checkpoint.stat().st_mtime
+        return migrate_loop(claim.resumed.loop, watched, files, saved_at)
+    return claim.resumed.loop
+
+
+def _is_finished(claim: Claim, recorder: Recorder, files: Files) -> bool:
+    if claim.resumed is None or not claim.resumed.finished:
+        return False
+    return not any(track.source.endless for track in recorder.tracks) and not any(files.unfinished())
 
 
 def _engine(model: Model, options: RunOptions, launched: Sequence[Process]) -> Engine:
@@ -110,63 +210,24 @@ def _engine(model: Model, options: RunOptions, launched: Sequence[Process]) -> E
     )
 
 
-def _steering(model: Model, options: RunOptions) -> Steering:
-    if options.one_label and model.project.targets:
-        raise UsageError(
-            "--one-label drops labels that the model's targets count on. Tune it without targets."
-        )
-    if options.one_label:
-        model = replace(model, policy=replace(model.policy, one_label=True))
-    adapter = make_adapter(model, options.feedback) if options.adapt else None
-    return Steering(model, adapter, staged=options.placement != "nodes")
-
-
-def _open_sources(model: Model, options: RunOptions, claim: Claim, stack: ExitStack) -> list[Source]:
-    """All that ends is one source, and the first. Each that does not end is a source of its own."""
-    reading = replace(model.reading, fps=options.fps, reuse=options.reuse)
-    at_once = options.workers or usable_cores()
-    decoders = stack.enter_context(closing(Decoders(reading, at_once + len(options.sources))))
-    own = [
-        str(path)
-        for path in (claim.file, claim.checkpoint, options.sort_into, options.feedback)
-        if path is not None
-    ]
-    watched = [path for path in dict.fromkeys(options.paths) if options.watch and os.path.isdir(path)]
-    sources: list[Source] = []
-
-    def add(source: Source) -> None:
-        sources.append(stack.enter_context(closing(source)))
-
-    if finite := [path for path in options.paths if path not in watched]:
-        add(FileSource(finite, own, decoders, at_once))
-    for folder in watched:
-        from foresift.sources.live.watch import WatchSource
-
-        add(WatchSource(folder, own, decoders))
-    for address in map(parse_address, filter(is_address, options.sources)):
-        add(open_source(address, reading, decoders))
-    return sources
-
-
-def _restore(recorder: Recorder, state: dict[str, Any], claim: Claim) -> None:
+@contextmanager
+def _undamaged(claim: Claim) -> Iterator[None]:
     try:
-        recorder.restore(state)
-    except (KeyError, IndexError, TypeError, ValueError) as error:
+        yield
+    except ForesiftError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise ForesiftError(f"The checkpoint {claim.checkpoint} is damaged. {START_AGAIN}") from error
 
 
 @contextmanager
-def _progress(options: RunOptions, sources: list[Source], recorder: Recorder, model: Model) -> Iterator[None]:
-    """Show a bar for a run that ends, unless verdicts go to the terminal. Counting gets one second."""
+def _progress(options: RunOptions, files: Files, recorder: Recorder) -> Iterator[None]:
+    """Show a bar for a run that ends, unless verdicts go to the terminal. Counting what is left gets a second."""
     shown = sys.stderr.isatty() and (options.output is not None or not sys.stdout.isatty())
-    if not shown or len(sources) > 1 or not isinstance(source := sources[0], FileSource):
+    if not shown or any(track.source.endless for track in recorder.tracks):
         yield
         return
-    total = None
-    with suppress(TimeoutError):
-        if not model.kind.tabular:
-            total = source.survey().result(timeout=1.0)["files"] - sum(map(is_table, options.paths))
-    with progress("Classifying", total) as advance:
-        advance(recorder.entries)
-        recorder.advance = advance
+    deadline = time.monotonic() + 1
+    total = sum(1 for _ in takewhile(lambda _: time.monotonic() < deadline, files.unfinished()))
+    with progress("Classifying", total if time.monotonic() < deadline else None) as recorder.advance:
         yield

@@ -17,9 +17,10 @@ from foresift.sources.item import Item
 from foresift.sources.source import Arrival, Source
 from foresift.stream.checkpoint import Output
 from foresift.stream.loop import Loop
-from foresift.stream.metrics import Tally, make_registry
+from foresift.stream.metrics import make_registry
 from foresift.stream.recorder import Recorder, Track
 from foresift.stream.steering import Steering, make_adapter
+from foresift.stream.summary import Tally
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry

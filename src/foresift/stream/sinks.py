@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import stat
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import IO, TYPE_CHECKING, Any, Protocol
 
 from foresift.errors import ForesiftError
 from foresift.records import Csv, JsonLines, Record, json_bytes
@@ -31,20 +32,37 @@ class Sink(Protocol):
 class StandardOutput:
     """JSON Lines, flushed after each batch. Whatever reads them must keep them."""
 
+    def __init__(self) -> None:
+        self._is_named_file = self._links() > 0
+
     def write(self, records: Sequence[Record]) -> None:
-        sys.stdout.buffer.write(JsonLines().encode(records))
+        _write_all(sys.stdout.buffer, JsonLines().encode(records))
         sys.stdout.buffer.flush()
 
     def sync(self) -> None:
-        with contextlib.suppress(OSError):  # Only when it is redirected to a file is there anything to sync.
+        if self._is_named_file:
             os.fsync(sys.stdout.fileno())
+            if not self._links():
+                raise ForesiftError("The file that standard output goes to was deleted during the run.")
+
+    @staticmethod
+    def _links() -> int:
+        """How many names the file has that standard output is redirected to. 0 for a pipe or a terminal."""
+        try:
+            status = os.fstat(sys.stdout.fileno())
+        except OSError:
+            return 0
+        return status.st_nlink if stat.S_ISREG(status.st_mode) else 0
 
     def close(self) -> None:
         pass
 
 
 class FileSink:
-    """Exactly once: opening it cuts the file back to `state`, which is None for an empty file."""
+    """Exactly once: opening it cuts the file back to `state`, which is None for an empty file.
+
+    `sync` fails if the file was deleted, moved or cut meanwhile, so nothing is acknowledged that is not in it.
+    """
 
     def __init__(self, path: Path, form: JsonLines | Csv, state: dict[str, Any] | None) -> None:
         self._path, self._form = path, form
@@ -62,17 +80,22 @@ class FileSink:
     def sync(self) -> dict[str, Any]:
         with self._explained():
             os.fsync(self._file.fileno())
+            held = os.fstat(self._file.fileno())
+            is_there = self._path.exists() and os.path.samestat(held, self._path.stat())
+        if not is_there or held.st_size != self._length:
+            raise ForesiftError(
+                f"{self._path} was deleted, moved or changed by another program during the run, so the run stops. "
+                "No message that it lacks was acknowledged. To rotate an output, stop the run first."
+            )
         return {"length": self._length, "checksum": self._checksum}
 
     def close(self) -> None:
         self._file.close()
 
     def _append(self, data: bytes) -> None:
-        rest = memoryview(data)
         with self._explained():
             try:
-                while rest:
-                    rest = rest[self._file.write(rest) :]
+                _write_all(self._file, data)
             except OSError:
                 self._file.truncate(self._length)  # Leave no half line.
                 raise
@@ -87,6 +110,13 @@ class FileSink:
             raise ForesiftError(
                 f"Cannot write {self._path}: {error.strerror or error}. Mend that, then go on with --resume."
             ) from error
+
+
+def _write_all(file: IO[bytes], data: bytes) -> None:
+    """An unbuffered file may take only a part, as when a signal interrupts a write to a pipe."""
+    rest = memoryview(data)
+    while rest:
+        rest = rest[file.write(rest) :]
 
 
 def check_unchanged(path: Path, state: dict[str, Any]) -> None:

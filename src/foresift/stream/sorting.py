@@ -1,96 +1,230 @@
-"""Put a link to each file, or a copy of it, in a folder per label. Nothing is ever moved or overwritten."""
+"""Put a copy of each file, or a link to it, in a folder per label. No original is ever moved or changed.
+
+The files of one shot and their sidecars go together, by the verdicts on all of them. A database in the folder
+holds each file's verdicts, and which entries foresift made: only those are ever removed.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import filecmp
 import hashlib
 import itertools
+import json
 import os
 import re
+import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+import sqlite3
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from foresift.errors import ForesiftError, UsageError
+from foresift.files import replace_file
 from foresift.model.verdict import Verdict
+from foresift.sources.labelled.shots import shot_mates
+from foresift.sources.ledger import version_of
+from foresift.sources.source import Arrival
 
-UNLABELLED = "_unlabelled"
-UNFAMILIAR = "_unfamiliar"
-
+UNSURE, UNFAMILIAR, IGNORED = "_unlabelled", "_unfamiliar", "_ignored"
+_ERROR = ""
+_SIDECARS = (".xmp", ".XMP", ".aae", ".AAE", ".json", ".pp3", ".dop", ".srt", ".SRT")
 _UNSAFE = re.compile(
     r'[\x00-\x1f\x7f<>:"\\|?*%]|^[._]|[. ]$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).', re.IGNORECASE
 )
-"""What some file system forbids, hides or reserves, and the underscore that starts our own two folders."""
+"""What some file system forbids, hides or reserves, and the underscore that starts our own folders."""
 _LONGEST_NAME = 200
+_COARSEST_CLOCK = 2 * 10**9
+"""Nanoseconds by which a file system, such as a card's FAT, may round the time that a copy was given."""
+_SCHEMA = """
+    PRAGMA synchronous = OFF;  -- A lost row only leaves an entry that is never removed.
+    CREATE TABLE IF NOT EXISTS votes (file BLOB PRIMARY KEY, version TEXT, run TEXT, folders TEXT) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS made (
+        name BLOB, size INTEGER, entry BLOB, file BLOB, written INTEGER, PRIMARY KEY (name, size, entry)
+    ) WITHOUT ROWID;
+"""
 
 
 class Sorter:
-    """Placing a file twice leaves one entry, so a resumed run ends with the folders of an unbroken one."""
+    """Sorting a file twice leaves one entry, so a resumed run ends with the folders of an unbroken one.
 
-    def __init__(self, folder: str, copy: bool, sources: Sequence[str]) -> None:
-        self._folder, self._copy = Path(folder), copy
-        self._last: tuple[str, set[Path]] = ("", set())
+    Verdicts on a file add up within one `run`, a token that the checkpoint keeps, and replace those of other runs.
+    An item with no label whose concept is among those `kept`, or below one, is sorted as if that were its label.
+    """
+
+    def __init__(self, folder: str, link: bool, sources: Sequence[str], kept: Sequence[str] = ()) -> None:
+        self.run = secrets.token_hex(8)
+        self._folder, self._link, self._kept = Path(folder), link, tuple(f"{name}/" for name in kept)
+        self._file: tuple[str, str | None] | None = None
+        self._votes: set[str] = set()
+        self._settled = False
         if self._folder.exists() and not self._folder.is_dir():
             raise UsageError(f"--sort-into {folder} is a file. Give a folder.")
         for source in sources:
             if os.path.isdir(source) and Path(source).resolve().is_relative_to(self._folder.resolve()):
                 raise UsageError(f"--sort-into {folder} holds the source {source}. Give a folder of its own.")
 
-    def place(self, path: str, verdict: Verdict) -> None:
-        """Sort a file by a verdict. A video or a sound goes under every label that any part of it gets."""
-        if self._last[0] != path:
-            self._last = (path, set())
-        for folder in set(map(self._folder.joinpath, _folders(verdict))) - self._last[1]:
-            try:
-                self._put(os.path.abspath(path), folder)
-            except OSError as error:
-                if not os.path.exists(path):  # Taken away since it was classified.
-                    return
-                hint = "" if self._copy else " Where links are not allowed, give --copy."
-                raise ForesiftError(
-                    f"Cannot sort {path} into {folder}: {error.strerror or error}.{hint}"
-                ) from error
-            self._last[1].add(folder)
+    def follow(self, arrival: Arrival, verdict: Verdict | None) -> bool:
+        """Note a verdict, and sort the file if it ends there. False if it is no longer what was classified."""
+        if arrival.path is None:
+            return True
+        path = os.path.abspath(arrival.path)
+        if self._file != (path, arrival.version):
+            self._file, self._votes, self._settled = (path, arrival.version), set(), False
+        try:
+            if verdict is not None and not (folders := self._folders(verdict)) <= self._votes:
+                self._votes, self._settled = self._vote(path, arrival.version, folders), False
+            if arrival.ends and not self._settled:
+                if version_of(path) != arrival.version:
+                    return False
+                self._settle(path)
+                self._settled = True
+        except (OSError, sqlite3.Error) as error:
+            if version_of(path) != arrival.version:
+                return False
+            hint = " Where links are not allowed, leave out --link." if self._link else ""
+            reason = getattr(error, "strerror", None) or error
+            raise ForesiftError(f"Cannot sort {arrival.path} into {self._folder}: {reason}.{hint}") from error
+        return True
 
-    def _put(self, original: str, folder: Path) -> None:
+    def close(self) -> None:
+        if "_database" in vars(self):
+            self._database.close()
+
+    @cached_property
+    def _database(self) -> sqlite3.Connection:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        database = sqlite3.connect(self._folder / ".foresift.db", timeout=60, isolation_level=None)
+        database.executescript(_SCHEMA)
+        return database
+
+    def _folders(self, verdict: Verdict) -> set[str]:
+        if verdict.labels or f"{verdict.concept}/".startswith(self._kept):
+            return set(map(_safe_path, verdict.labels or [verdict.concept or ""]))
+        if verdict.status == "unsure":
+            return {f"{UNSURE}/{_safe_path(verdict.concept)}" if verdict.concept else UNSURE}
+        return {{"ignored": IGNORED, "unfamiliar": UNFAMILIAR, "error": _ERROR}[verdict.status]}
+
+    def _vote(self, path: str, version: str | None, folders: set[str]) -> set[str]:
+        """Add folders to those that this run has for a file, and give them all."""
+        key = os.fsencode(path), version, self.run
+        query = "SELECT folders FROM votes WHERE file = ? AND version = ? AND run = ?"
+        folders = folders.union(*(json.loads(text) for (text,) in self._database.execute(query, key)))
+        self._database.execute("REPLACE INTO votes VALUES (?, ?, ?, ?)", (*key, json.dumps(sorted(folders))))
+        return folders
+
+    def _settle(self, path: str) -> None:
+        shot, query = (
+            sorted([path, *shot_mates(path)]),
+            "SELECT folders FROM votes WHERE file = ? AND version = ?",
+        )
+        rows = (
+            row
+            for file in shot
+            for row in self._database.execute(query, (os.fsencode(file), version_of(file)))
+        )
+        folders = _choose([set(json.loads(text)) for (text,) in rows])
+        sidecars = _sidecars(shot)
+        for folder in folders:
+            self._put(shot, sidecars, self._folder / folder)
+        for file in shot + sidecars if folders else ():
+            self._remove_others(file, folders, may_have_moved=file in shot)
+
+    def _put(self, shot: Sequence[str], sidecars: Sequence[str], folder: Path) -> None:
+        """Keep the files' own names, or else add to all the same hash: every camera has an IMG_0001.JPG."""
         folder.mkdir(parents=True, exist_ok=True)
-        for target in map(folder.joinpath, _names(original)):
-            if not os.path.lexists(target):
-                return _copy(original, target) if self._copy else target.symlink_to(original)
-            if self._holds(target, original):
-                return None
-        return None
+        stem = Path(shot[0]).stem
+        short = stem if len(os.fsencode(stem)) <= _LONGEST_NAME else stem[:40]
+        stems = (f"{short}-{_short_hash(f'{shot[0]}:{attempt}')}" for attempt in itertools.count())
+        for new in itertools.chain([stem], stems):
+            entries = {
+                file: folder / (new + os.path.basename(file)[len(stem) :]) for file in [*shot, *sidecars]
+            }
+            if all(not os.path.lexists(entries[file]) or _shows(entries[file], file) for file in shot):
+                break
+        for file, entry in entries.items():
+            if os.path.lexists(entry) and (self._link or not (entry.is_symlink() and _shows(entry, file))):
+                continue
+            status = os.stat(file)
+            row = (
+                _name(file),
+                self._size(file),
+                os.fsencode(entry.relative_to(self._folder)),
+                os.fsencode(file),
+            )
+            # The row comes first, so that a kill leaves no entry without one.
+            self._database.execute("REPLACE INTO made VALUES (?, ?, ?, ?, ?)", (*row, status.st_mtime_ns))
+            entry.symlink_to(file) if self._link else _copy(file, entry)
 
-    def _holds(self, target: Path, original: str) -> bool:
-        if target.is_symlink():
-            return not self._copy and target.exists() and target.samefile(original)
-        return self._copy and target.is_file() and filecmp.cmp(target, original, shallow=False)
+    def _size(self, file: str) -> int:
+        """What entries are looked up by, beside the name. A link shows its file whatever is written there."""
+        return -1 if self._link else os.path.getsize(file)
+
+    def _remove_others(self, file: str, folders: Iterable[str], may_have_moved: bool) -> None:
+        """Remove our entries for a file from other folders. A copy goes only if the file has the same bytes."""
+        query = "SELECT size, entry, file, written FROM made WHERE name = ? AND size IN (-1, ?)"
+        rows = self._database.execute(query, (_name(file), os.path.getsize(file))).fetchall()
+        wanted = {self._folder / folder for folder in folders}
+        for size, name, original, written in rows:
+            entry = self._folder / os.fsdecode(name)
+            is_its = original == os.fsencode(file) or (
+                may_have_moved and size >= 0 and not os.path.exists(original)
+            )
+            if not is_its or entry.parent in wanted or not _shows(entry, file) or _is_itself(entry, file):
+                continue
+            if (
+                entry.is_symlink()
+                if size < 0
+                else abs(entry.lstat().st_mtime_ns - written) <= _COARSEST_CLOCK
+            ):
+                entry.unlink()
+                key = _name(file), size, name
+                self._database.execute("DELETE FROM made WHERE name = ? AND size = ? AND entry = ?", key)
+                with contextlib.suppress(OSError):  # It stops at the first folder that is not empty.
+                    os.removedirs(entry.parent)
 
 
-def _folders(verdict: Verdict) -> list[Path]:
-    if verdict.labels:
-        return [Path(*map(_safe, label.split("/"))) for label in verdict.labels]
-    if verdict.error is not None:
-        return []
-    if verdict.unfamiliar:
-        return [Path(UNFAMILIAR)]
-    return [Path(UNLABELLED, *map(_safe, verdict.concept.split("/") if verdict.concept else ()))]
+def _choose(votes: Sequence[set[str]]) -> set[str]:
+    """The folders for a shot, from those of each file's verdicts. It is ignored only if all that was read is."""
+    every = {folder or UNSURE for folders in votes if folders != {_ERROR} for folder in folders}
+    labels = {folder for folder in every if not folder.startswith("_")}
+    doubts = every - {IGNORED} - {UNSURE for folder in every if folder.startswith(f"{UNSURE}/")}
+    return labels or doubts or every
+
+
+def _sidecars(shot: Sequence[str]) -> list[str]:
+    """The notes that programs keep beside these files, as in IMG_1.xmp or IMG_1.JPG.xmp."""
+    found: dict[str, str] = {}
+    for base in (os.path.splitext(shot[0])[0], *shot):
+        found |= {name.lower(): name for ending in _SIDECARS[::-1] if os.path.isfile(name := base + ending)}
+    return sorted(set(found.values()) - set(shot))
+
+
+def _shows(entry: Path, file: str) -> bool:
+    if entry.is_symlink():
+        return entry.exists() and entry.samefile(file)
+    filecmp.clear_cache()  # It would trust sizes and times.
+    return entry.is_file() and filecmp.cmp(entry, file, shallow=False)
+
+
+def _is_itself(entry: Path, file: str) -> bool:
+    """Whether a file that was given as a source is this very copy, which must then stay."""
+    return not entry.is_symlink() and entry.samefile(file)
+
+
+def _name(file: str) -> bytes:
+    return os.fsencode(os.path.basename(file))
+
+
+def _safe_path(concept: str) -> str:
+    return "/".join(map(_safe, concept.split("/")))
 
 
 def _safe(name: str) -> str:
     safe = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", name) or "%"
     safe = os.fsdecode(safe.encode())  # Names on disk are UTF-8 even where the locale says ASCII.
     return safe if len(os.fsencode(safe)) <= _LONGEST_NAME else f"{safe[:40]}-{_short_hash(name)}"
-
-
-def _names(original: str) -> Iterator[str]:
-    """The file's own name, then names made from its whole path: every camera has an IMG_0001.JPG."""
-    name = os.path.basename(original)
-    yield name
-    stem, ending = os.path.splitext(name)
-    stem = stem if len(os.fsencode(name)) <= _LONGEST_NAME else stem[:40]
-    for attempt in itertools.count():
-        yield f"{stem}-{_short_hash(f'{original}:{attempt}')}{ending[:16]}"
 
 
 def _short_hash(text: str) -> str:
@@ -106,4 +240,4 @@ def _copy(original: str, target: Path) -> None:
         os.fsync(file.fileno())
     status = os.stat(original)
     os.utime(partial, ns=(status.st_atime_ns, status.st_mtime_ns))
-    partial.rename(target)
+    replace_file(partial, target)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from foresift.app.options import Columns, MinConfidence, layout_keys
+
 if TYPE_CHECKING:
     from foresift.stream.options import RunOptions
     from foresift.stream.run import Outcome
@@ -33,13 +35,26 @@ def run(
             help="A .jsonl or .csv file, or a broker. Default: standard output.",
         ),
     ] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on where an earlier run stopped.")] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on where an earlier run stopped, and take new files.")
+    ] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an output that exists.")] = False,
     workers: Annotated[
         int | None,
         typer.Option(min=1, max=1024, metavar="N", help="Worker processes. Default: one per core."),
     ] = None,
     fps: Annotated[float, typer.Option(metavar="F", help="Frames a second to take from video.")] = 2.0,
+    window: Annotated[
+        float | None, typer.Option(metavar="S", help="Seconds of sound in an item. Default: the model's.")
+    ] = None,
+    hop: Annotated[
+        float | None, typer.Option(metavar="S", help="Seconds from one window of sound to the next.")
+    ] = None,
+    column: Columns = None,
+    min_confidence: MinConfidence = None,
+    summary: Annotated[
+        str | None, typer.Option(metavar="FILE.json", help="Also write the closing summary as JSON.")
+    ] = None,
     no_reuse: Annotated[bool, typer.Option("--no-reuse", help="Classify even unchanged frames.")] = False,
     watch: Annotated[
         bool, typer.Option("--watch", help="Keep classifying new files in the folders.")
@@ -48,9 +63,10 @@ def run(
     explain: Annotated[bool, typer.Option("--explain", help="Add each gate's score and threshold.")] = False,
     one_label: Annotated[bool, typer.Option("--one-label", help="Give at most one label per item.")] = False,
     sort_into: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Also link each file into a folder per label.")
+        str | None, typer.Option(metavar="DIR", help="Also copy each file into a folder per label.")
     ] = None,
-    copy: Annotated[bool, typer.Option("--copy", help="With --sort-into, copy in place of linking.")] = False,
+    copy: Annotated[bool, typer.Option("--copy", help="With --sort-into, make copies: the default.")] = False,
+    link: Annotated[bool, typer.Option("--link", help="With --sort-into, make symbolic links.")] = False,
     adapt: Annotated[bool, typer.Option("--adapt", help="Retune when the stream has moved.")] = False,
     feedback: Annotated[
         str | None, typer.Option(metavar="FILE", help="With --adapt, a table of late labels: id and label.")
@@ -90,6 +106,12 @@ def run(
         one_label=one_label,
         sort_into=sort_into,
         copy=copy,
+        link=link,
+        summary=summary,
+        window=window,
+        hop=hop,
+        columns=layout_keys(column).get("columns", {}),
+        min_confidence=min_confidence,
         adapt=adapt,
         feedback=feedback,
         metrics=metrics,
@@ -141,24 +163,30 @@ def _catch_signals() -> list[int]:
 
 def _summarise(outcome: "Outcome") -> None:
     from foresift.errors import ForesiftError
+    from foresift.stream.summary import describe
 
-    if (tally := outcome.tally) is None:
-        log.info("Nothing to do: this run has finished, with %s.", _counted(outcome.count, "item"))
-        return
-    parts = [f"{_counted(outcome.count, 'item')}, {_counted(outcome.errors, 'error')}"]
-    if tally.items < outcome.count:
-        parts.append(f"{tally.items:,} since resuming")
+    tally = outcome.tally
+    parts = [f"{_counted(tally.items, 'item')}, {_counted(tally.errors, 'error')}"]
+    if outcome.fresh < tally.items:
+        parts.append(f"{outcome.fresh:,} since resuming")
     if tally.reused:
         parts.append(f"{_counted(tally.reused, 'unchanged frame')} reused")
-    log.info("%s; %.1f s.", "; ".join(parts), outcome.seconds)
+    if outcome.lanes:
+        log.info("%s; %.1f s.", "; ".join(parts), outcome.seconds)
+    else:
+        log.info("Nothing to do: this run has finished, with %s.", _counted(tally.items, "item"))
+    for line in describe(outcome.summary):
+        log.info("%s", line)
     for lane in outcome.lanes:
         if lane.source.backlog:
             counts = lane.received, lane.received - lane.dropped, lane.dropped
             log.info("%s: received %d, processed %d, dropped %d.", lane.source.name, *counts)
     if tally.first_error is not None:
         log.info("The first error is at %s", tally.first_error)
-    if outcome.finished and outcome.count == outcome.errors:
-        raise ForesiftError("No item could be read." if outcome.count else "The sources hold no items.")
+    for warning in outcome.summary["warnings"]:
+        log.warning("%s", warning)
+    if outcome.finished and outcome.lanes and tally.items == tally.errors:
+        raise ForesiftError("No item could be read." if tally.items else "The sources hold no items.")
 
 
 def _counted(count: int, noun: str) -> str:

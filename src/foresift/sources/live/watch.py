@@ -1,172 +1,227 @@
-"""Find the files in a growing folder that have stopped changing.
+"""Find the files that come into a run's folders, and hold each back until it is whole.
 
-It polls: notifications from the system do not cross network shares, where such folders often are.
+The system's notifications bring a new file at once. They do not cross network shares and can overflow, so the
+folders are also walked again, at a pace that suits their size.
 """
 
 from __future__ import annotations
 
-import base64
-import hashlib
+import contextlib
+import heapq
+import logging
+import math
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from foresift.sources.decoders import Decoders, Piece
-from foresift.sources.file_source import folder_entries
+from foresift.sources.file_source import Entry, Files, FileSource
+from foresift.sources.folders import is_hidden, is_passed_over, walk
 from foresift.sources.item import Item
-from foresift.sources.kinds import ROWS, Reading, is_timed
+from foresift.sources.ledger import version_of
 from foresift.sources.media.formats import printable
-from foresift.sources.source import Arrival, Source
 
-KEY_BYTES = 10
+log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Sighting:
-    """One version of one file. `key` changes with its path, size or time of writing.
-
-    `quiet` is the seconds for which we have seen it unchanged, and `age` those since its time of writing.
-    """
-
-    item: Item
-    key: bytes
-    quiet: float
-    age: float
-
-
-class Watcher:
-    """Remembers since when each waiting file has been as it is."""
-
-    def __init__(self) -> None:
-        self._since: dict[bytes, float] = {}
-
-    def scan(self, files: Iterable[Item], taken: set[bytes]) -> tuple[list[Sighting], set[bytes]]:
-        """Give the files whose keys are not yet `taken`, and the taken keys that are still there."""
-        waiting, present = [], set()
-        since: dict[bytes, float] = {}
-        for item in files:
-            try:
-                key, written = version_of(item)
-            except OSError:  # Renamed or removed since the folder was listed.
-                continue
-            if key in taken:
-                present.add(key)
-            elif key not in since:
-                now = time.monotonic()
-                since[key] = self._since.get(key, now)
-                waiting.append(Sighting(item, key, now - since[key], time.time() - written))
-        self._since = since
-        return waiting, present
-
-
-def version_of(item: Item) -> tuple[bytes, float]:
-    """A file's key, and its time of writing."""
-    size = written = 0
-    if isinstance(item.content, str):
-        status = os.stat(item.content)
-        size, written = status.st_size, status.st_mtime_ns
-    text = f"{item.id}\0{size}\0{written}".encode(errors="backslashreplace")
-    return hashlib.blake2b(text, digest_size=KEY_BYTES).digest(), written / 1e9
-
-
-SCAN_SECONDS = 0.25
 QUIET_SECONDS = 1.0
-"""How long a picture must be unchanged before it is tried."""
+"""How long a picture or a table must be unchanged before it is tried."""
 LONG_QUIET_SECONDS = 5.0
-"""The same for video, sound and tables, where half a file can look whole."""
+"""The same for video, sound and a table's unfinished last row, where half can look whole."""
 BROKEN_SECONDS = 15.0
 """How long a file that does not decode must be unchanged before it counts as broken, not half-written."""
+LOOK_SECONDS = 0.25
+"""The time between two looks at a waiting file."""
+WALK_SHARE = 0.1
+"""Walks come a second apart, or further if they would take more than this share of the time."""
+MAX_SNAPSHOT_BYTES = 32 * 2**20
+"""A file that never rests is read into memory and classified from there, up to this size."""
 
 
-class WatchSource(Source):
-    """A position is a file's key with the count of its pieces done, or with None once they all are."""
+@dataclass
+class _Waiting:
+    """A file that was first seen at `since`, and last seen to change at `changed`, by `time.monotonic`.
 
-    def __init__(self, folder: str, own: Sequence[str], decoders: Decoders) -> None:
-        self.name = printable(folder)
-        self._folder, self._own, self._decoders = folder, own, decoders
-        self._kind = decoders.reading.kind
-        self._done: set[bytes] = set()
-        self._begun: tuple[bytes, int] | None = None
-        self._unreadable: set[bytes] = set()
-        self._closed = threading.Event()
+    `tried` is the last version that did not decode, or was read as far as it went. `head` holds a clip's size
+    and first bytes, which tell one that is replaced from one that grows.
+    """
 
-    def arrivals(self) -> Iterator[Arrival]:
-        watcher, taken, begun = Watcher(), set(self._done), self._begun
-        while not self._closed.is_set():
-            started = time.monotonic()
-            waiting, present = watcher.scan(folder_entries(self._folder, self._kind, self._own), taken)
-            pause = max(SCAN_SECONDS, 4 * (time.monotonic() - started))
-            # Forget files that were removed, unless all were: that is how an unmounted share looks.
-            if (gone := taken - present) and (present or any(seen.item.error is None for seen in waiting)):
-                taken -= gone
-                self._done -= gone
-            self._unreadable &= {sighting.key for sighting in waiting}
-            if begun is not None:
-                taken.add(begun[0])
-                yield from self._finish(begun, waiting)
-                begun = None
-            for sighting in waiting:
-                if sighting.key not in taken and self._is_ready(sighting):
-                    taken.add(sighting.key)
-                    yield from self._read(sighting, 0)
-            self._closed.wait(pause)
+    entry: Entry
+    since: float
+    changed: float
+    tried: str | None = None
+    head: tuple[int, bytes] = (0, b"")
+
+
+class WatchSource(FileSource):
+    """Gives the files that come or change during the run, so they need not wait behind those that were there.
+
+    Those come from `backlog_entries`, for another source to read.
+    """
+
+    endless = True
+    prompt = True
+
+    def __init__(self, files: Files, name: str) -> None:
+        super().__init__(files, self._ready(), name=name)
+        self._waiting: dict[str, _Waiting] = {}
+        self._due: list[tuple[float, str]] = []
+        self._lock = threading.Lock()
+        self._walked = threading.Event()
+        self._threads = [threading.Thread(target=task, daemon=True) for task in (self._listen, self._walk)]
+
+    def backlog_entries(self) -> Iterator[Entry]:
+        """The unfinished files that are there now. One that may still be written is left to wait here."""
+        for entry in self._files.unfinished():
+            if entry.named or entry.path is None or self._is_whole(_Waiting(entry, 0, 0), _age(entry.path)):
+                yield entry
+            else:
+                self._add([entry])
+        self._walked.set()
 
     def close(self) -> None:
-        self._closed.set()
+        super().close()
+        self._walked.set()
+        for thread in self._threads:
+            if thread.is_alive():  # Python must not exit under it, nor wait for ever on a share that hangs.
+                thread.join(BROKEN_SECONDS)
 
-    def written(self, position: Any) -> None:
-        key, pieces = position
-        self._begun = None if pieces is None else position
-        if pieces is None:
-            self._done.add(key)
+    def _ready(self) -> Iterator[Entry]:
+        for thread in self._threads:
+            thread.start()
+        self._files.decoders.prepare()
+        while not self._closed.is_set():
+            began = time.monotonic()
+            with self._lock:
+                key = heapq.heappop(self._due)[1] if self._due and self._due[0][0] <= began else None
+            if key is None:
+                self._closed.wait(0.05)
+                continue
+            waiting = self._waiting[key]
+            with self._lock:  # So that a change just now is either seen here or added anew.
+                if not self._refresh(waiting, began):
+                    del self._waiting[key]
+                    continue
+            if not self._files.is_taken(waiting.entry) and (entry := self._offer(waiting, began)):
+                waiting.since = began
+                yield entry
+            with self._lock:
+                heapq.heappush(self._due, (time.monotonic() + LOOK_SECONDS, key))
 
-    def state(self) -> Any:
-        begun = self._begun and (self._begun[0].hex(), self._begun[1])
-        return {"done": base64.b64encode(b"".join(self._done.copy())).decode(), "begun": begun}
+    def _refresh(self, waiting: _Waiting, now: float) -> bool:
+        """Look at the file again, and say whether there is still something to wait for."""
+        entry = waiting.entry
+        if entry.path is not None and (version := version_of(entry.path)) != entry.version:
+            waiting.entry, waiting.changed = replace(entry, version=version), now
+        return os.path.lexists(entry.path or entry.item.id) and not self._files.is_done(waiting.entry)
 
-    def restore(self, state: Any) -> None:
-        keys = base64.b64decode(state["done"])
-        self._done = {keys[start : start + KEY_BYTES] for start in range(0, len(keys), KEY_BYTES)}
-        self._begun = state["begun"] and (bytes.fromhex(state["begun"][0]), int(state["begun"][1]))
+    def _offer(self, waiting: _Waiting, now: float) -> Entry | None:
+        """What can be classified of a waiting file now, if anything."""
+        entry, quiet = waiting.entry, now - waiting.changed
+        if entry.path is None:
+            return entry if quiet >= BROKEN_SECONDS else None
+        if quiet >= QUIET_SECONDS and self._is_whole(waiting, max(quiet, _age(entry.path))):
+            return entry if version_of(entry.path) == entry.version else None
+        timed = self._files.is_timed(entry)
+        is_restless = now - waiting.since >= QUIET_SECONDS + (LONG_QUIET_SECONDS if timed else QUIET_SECONDS)
+        if waiting.tried == entry.version:
+            return None
+        if self._files.reading.kind.tabular and (is_restless or quiet >= QUIET_SECONDS):
+            waiting.tried = entry.version
+            return replace(entry, growing=True)
+        with contextlib.suppress(OSError):
+            if is_restless and (not timed or _is_replaced(waiting, entry.path)):
+                return self._snapshot(waiting, entry.path)
+        return None
 
-    def _finish(self, begun: tuple[bytes, int], waiting: list[Sighting]) -> Iterator[Arrival]:
-        """Go on first with the file that an earlier run was in, if it is still there."""
-        key, pieces = begun
-        found = [sighting for sighting in waiting if sighting.key == key]
-        yield from self._read(found[0], pieces) if found else [Arrival(None, (key, None))]
-
-    def _is_ready(self, sighting: Sighting) -> bool:
-        path = sighting.item.content
-        if sighting.quiet < QUIET_SECONDS:
+    def _is_whole(self, waiting: _Waiting, untouched: float) -> bool:
+        """Whether to take a file that nothing has written for so many seconds."""
+        entry, files = waiting.entry, self._files
+        if untouched >= BROKEN_SECONDS:
+            return True
+        if files.reading.kind.tabular:
+            return untouched >= LONG_QUIET_SECONDS
+        if untouched < (LONG_QUIET_SECONDS if files.is_timed(entry) else QUIET_SECONDS):
             return False
-        if not isinstance(path, str):
-            return sighting.quiet >= BROKEN_SECONDS
-        untouched = max(sighting.quiet, sighting.age)
-        if untouched < LONG_QUIET_SECONDS and (self._kind.tabular or is_timed(path)):
-            return False
-        to_test = untouched < BROKEN_SECONDS and not self._kind.tabular
-        if to_test and (sighting.key in self._unreadable or not self._decoders.can_read(sighting.item)):
-            self._unreadable.add(sighting.key)
-            return False
-        try:  # The scan may be long past, when many files were waiting.
-            return version_of(sighting.item)[0] == sighting.key
-        except OSError:
-            return False
+        if waiting.tried != entry.version and files.decoders.can_read(entry.item):
+            return True
+        waiting.tried = entry.version
+        return False
 
-    def _read(self, sighting: Sighting, skip: int) -> Iterator[Arrival]:
-        item, key = sighting.item, sighting.key
-        path = item.content if isinstance(item.content, str) else None
-        pieces: Iterator[Piece]
-        if self._kind.tabular:
-            pieces, path = ((row, None) for row in Reading(ROWS).expand(item, skip=skip)), None
-        elif path is not None and is_timed(path):
-            pieces = self._decoders.expand(item, skip)
-        else:
-            yield Arrival(item, (key, None), path=path)
-            return
-        for done, (piece, signature) in enumerate(pieces, skip + 1):
-            yield Arrival(piece, (key, done), False, signature, path)
-        yield Arrival(None, (key, None))
+    def _snapshot(self, waiting: _Waiting, path: str) -> Entry | None:
+        entry = waiting.entry
+        if os.path.getsize(path) > MAX_SNAPSHOT_BYTES:
+            return None
+        item = replace(entry.item, content=Path(path).read_bytes())
+        if version_of(path) == entry.version and self._files.decoders.can_read(item):
+            return replace(entry, item=item)
+        waiting.tried = entry.version
+        return None
+
+    def _add(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            if self._closed.is_set():
+                return
+            if not self._files.is_done(entry):
+                with self._lock:
+                    if entry.key not in self._waiting:
+                        now = time.monotonic()
+                        self._waiting[entry.key] = _Waiting(entry, now, now)
+                        heapq.heappush(self._due, (now + QUIET_SECONDS, entry.key))
+
+    def _walk(self) -> None:
+        self._walked.wait()
+        pause = 1.0
+        while not self._closed.wait(pause):
+            began = time.monotonic()
+            for number in self._files.folders:
+                self._add(self._files.entries(number))
+            pause = max(1.0, (time.monotonic() - began) / WALK_SHARE)
+
+    def _listen(self) -> None:
+        import watchfiles
+
+        files = self._files
+        tops = {number: os.path.realpath(files.paths[number]) for number in files.folders}
+        options: dict[str, Any] = {"watch_filter": None, "debounce": 200, "ignore_permission_denied": True}
+        try:
+            for changes in watchfiles.watch(*tops.values(), stop_event=self._closed, **options):
+                for change, path in sorted(changes):
+                    for number, top in tops.items():
+                        items = self._items(files.paths[number], top, path, change == watchfiles.Change.added)
+                        self._add(files.in_folder(number, items))
+        except (OSError, RuntimeError) as error:
+            log.warning("The system does not report new files (%s), so they are found more slowly.", error)
+
+    def _items(self, folder: str, top: str, changed: str, is_new: bool) -> Iterable[Item]:
+        """The items at a path of which the system told. What lies behind a link is left to the walks."""
+        if not Path(changed).is_relative_to(top) or os.path.realpath(changed) != changed:
+            return ()
+        names, tables = Path(changed).relative_to(top).parts, self._files.reading.kind.tabular
+        path = os.path.join(folder, *names)
+        if any(map(is_hidden, names)):
+            return ()
+        if os.path.isdir(path):
+            return walk(path, tables) if is_new else ()
+        return (
+            [Item(printable(path), path)] if os.path.isfile(path) and not is_passed_over(path, tables) else ()
+        )
+
+
+def _age(path: str) -> float:
+    """Seconds since the file was written. A copy may bear an old time of writing, but its inode is new."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return -math.inf
+    now = time.time()
+    return now - max(status.st_ctime, status.st_mtime if status.st_mtime <= now else 0)
+
+
+def _is_replaced(waiting: _Waiting, path: str) -> bool:
+    """Whether a clip has begun anew since the last look. One that is being recorded or copied only grows."""
+    with open(path, "rb") as file:
+        before, waiting.head = waiting.head, (os.path.getsize(path), file.read(2**16))
+    return waiting.head[0] <= before[0] and waiting.head[1] != before[1]

@@ -1,0 +1,108 @@
+"""Hold the mean price of a stream at a model's budget, whether the stream is harder or easier than forecast.
+
+The stream is cut into blocks at fixed item counts, and each block gets one of the model's policies. It is chosen
+from the verdicts up to `LAG` blocks earlier, so the engine need not stand still for it, and the choice depends on
+the items alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from foresift.model.model import Model
+from foresift.model.verdict import Verdict
+
+LAG = 2
+BLOCK_SHARE, SMALLEST_BLOCK, LARGEST_BLOCK = 1 / 20, 8, 1024
+"""A block is this share of the items before it: a short run needs quick corrections, a long one large batches."""
+TOLERANCE = 0.04
+"""The spending may stray from the budget by this share unanswered. One steady cut-off makes the fewest mistakes."""
+REPAY_BLOCKS = 2
+"""What is beyond that is made up over this many blocks."""
+MEMORY = 20_000
+"""The items over which the mean is held. An endless stream cannot spend what it saved long ago."""
+FIT_SHARE = 0.25
+"""The stream's difficulty is estimated from about this share of it, the latest. benchmarks/stream_budget.py chose
+these numbers."""
+_SHIFTS = np.linspace(-6, 6, 49)
+
+
+class Budget:
+    """Chooses a level, an index into the ascending forecast `prices` of some policies, for each item.
+
+    The real price of a level is modelled with one unknown: a shift in the log odds that an item goes on from the
+    first stage to the last, whose price is `full`. Errors and reused frames cost nothing and count for nothing.
+    """
+
+    def __init__(self, budget: float, prices: Sequence[float], full: float, start: int = 0) -> None:
+        self._budget, self._count = budget, start
+        least = prices[0]
+        shares = np.clip((np.array(prices) - least) / max(full - least, 1e-9), 0, 1 - 1e-9)
+        odds = np.exp(_SHIFTS)[:, None] * shares / (1 - shares)
+        self._prices = least + (full - least) * odds / (1 + odds)  # (shifts, levels)
+        self._weights = np.zeros(len(prices))  # The recent items at each level, and what they cost together.
+        self._paid = self._debt = self._items = 0.0
+        self._block_items, self._block_paid = 0, 0.0
+        self._plan: list[tuple[int, int]] = []  # The count at which each coming block ends, and its level.
+        for _ in range(LAG + 1):
+            self._extend()
+
+    @property
+    def ahead(self) -> int:
+        """How many items may be classified before the next verdict is observed."""
+        return self._plan[-1][0] - self._count
+
+    def block(self, count: int) -> tuple[int, int] | None:
+        """The level for the item that follows the first `count`, and how many items keep it. None if not yet known."""
+        return next(((level, end - count) for end, level in self._plan if count < end), None)
+
+    def observe(self, verdict: Verdict, counts: bool = True) -> None:
+        """See every verdict, in order. One that was not given under its level's policy `counts` for nothing."""
+        self._count += 1
+        if verdict.trace is not None and counts:
+            self._block_items += 1
+            self._block_paid += verdict.trace.price
+        if self._count < self._plan[0][0]:
+            return
+        level, items, paid = self._plan.pop(0)[1], self._block_items, self._block_paid
+        kept = max(0.0, 1 - items / MEMORY)
+        self._items, self._debt = kept * self._items + items, kept * self._debt + paid - items * self._budget
+        kept = max(0.0, 1 - items / max(FIT_SHARE * self._items, 4 * SMALLEST_BLOCK))
+        self._weights, self._paid = kept * self._weights, kept * self._paid + paid
+        self._weights[level] += items
+        self._block_items, self._block_paid = 0, 0.0
+        self._extend()
+
+    def state(self) -> dict[str, Any]:
+        sums = [self._paid, self._debt, self._items, self._block_items, self._block_paid]
+        return {"count": self._count, "plan": self._plan, "weights": self._weights.tolist(), "sums": sums}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._count, self._plan = state["count"], [(end, level) for end, level in state["plan"]]
+        self._weights = np.array(state["weights"])
+        self._paid, self._debt, self._items, self._block_items, self._block_paid = state["sums"]
+
+    def _extend(self) -> None:
+        """Plan one more block, at the level that best makes up what will have been over- or underspent by then."""
+        # A few items' worth of belief in the forecast settles what the spending leaves open.
+        misfit = np.abs((self._prices * self._weights).sum(axis=1) - self._paid) + 0.05 * np.abs(_SHIFTS)
+        prices = self._prices[misfit.argmin()]
+        start, debt = self._count, self._debt
+        for end, level in self._plan:
+            start, debt = end, debt + (end - start) * (prices[level] - self._budget)
+        size = int(min(max(BLOCK_SHARE * start, SMALLEST_BLOCK), LARGEST_BLOCK))
+        allowed = TOLERANCE * self._budget * self._items
+        excess = debt - min(max(debt, -allowed), allowed)
+        level = np.abs(prices - (self._budget - excess / (REPAY_BLOCKS * size))).argmin()
+        self._plan.append((start + size, int(level)))
+
+
+def make_budget(model: Model, start: int = 0) -> Budget | None:
+    """The steering for a model, whose levels are those of its `policies`. None if there is nothing to steer."""
+    prices = [price for price, _ in model.policies(model.policy)]
+    if model.budget is None or model.budget >= 1 or len(prices) < 2:
+        return None
+    return Budget(model.budget, prices, model.stages[-1].price, start)

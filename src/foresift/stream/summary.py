@@ -1,0 +1,156 @@
+"""Running counts of a run's verdicts, and what they say at its end."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from foresift.errors import name_some
+from foresift.model.model import Model
+from foresift.model.verdict import Verdict
+
+STATUSES = ("labelled", "ignored", "unsure", "unfamiliar", "error")
+FAR_ABOVE = 1.5
+"""A cost this many times the higher forecast is beyond what the forecasts are held to."""
+MANY_UNFAMILIAR = 0.15
+"""Tuning withholds about 1% of items like the training items, so this share means another kind of input."""
+
+
+@dataclass
+class Tally:
+    """The whole run so far, across resumes. One thread adds; any may read.
+
+    `classified` counts the verdicts that took compute: no errors, and no frames that `reused` one. Over those,
+    `passed` counts the items through each of the `gates`, `price` sums their shares of the price of all views,
+    and `cost` their expected costs. `columns` counts those that made a row unfamiliar. Of the first `uncounted`
+    items, which a checkpoint of format 1 stood for, only the errors are known.
+
+    `lag` is the seconds from the latest item's arrival to its verdict, and `overload` the steps by which the
+    cameras' budget is lowered.
+    """
+
+    gates: tuple[str, ...]
+    items: int = 0
+    uncounted: int = 0
+    errors: int = 0
+    reused: int = 0
+    classified: int = 0
+    price: float = 0.0
+    cost: float = 0.0
+    cost_squares: float = 0.0
+    first_error: str | None = None
+    statuses: Counter[str] = field(default_factory=Counter)
+    labels: Counter[str] = field(default_factory=Counter)
+    stages: Counter[str] = field(default_factory=Counter)
+    columns: Counter[str] = field(default_factory=Counter)
+    passed: np.ndarray = field(init=False)
+    lag: float = 0.0
+    overload: int = 0
+
+    def __post_init__(self) -> None:
+        self.passed = np.zeros(len(self.gates), dtype=np.int64)
+
+    def add(self, verdict: Verdict) -> None:
+        self.items += 1
+        self.statuses[verdict.status] += 1
+        for label in verdict.labels:
+            self.labels[label] += 1
+        for column in verdict.unfamiliar_columns or ():
+            self.columns[column] += 1
+        if verdict.error is not None:
+            self.errors += 1
+            self.first_error = self.first_error or f"{verdict.id!r}: {verdict.error}"
+        elif (trace := verdict.trace) is None:
+            self.reused += 1
+        else:
+            self.classified += 1
+            self.stages[str(verdict.stage)] += 1
+            self.passed += trace.passed
+            self.price += trace.price
+            self.cost += trace.expected_cost
+            self.cost_squares += trace.expected_cost**2
+
+    def state(self) -> dict[str, Any]:
+        kept = {name: value for name, value in vars(self).items() if name not in ("gates", "lag", "overload")}
+        return kept | {"passed": self.passed.tolist()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            own = getattr(self, name)
+            setattr(self, name, Counter(value) if isinstance(own, Counter) else value)
+        self.passed = np.array(self.passed, dtype=np.int64)
+
+
+def summarise(tally: Tally, model: Model) -> dict[str, Any]:
+    """What `--summary` writes. `compute` and `expected_cost` are means over the classified items, or None."""
+    count, forecast = tally.classified, model.forecast
+    return {
+        "items": tally.items,
+        "statuses": {name: tally.statuses[name] for name in STATUSES} | {"error": tally.errors},
+        "labels": dict(tally.labels.most_common()),
+        "reused": tally.reused,
+        "uncounted": tally.uncounted,
+        "compute": round(tally.price / count, 6) if count else None,
+        "budget": model.budget,
+        "expected_cost": round(tally.cost / count, 6) if count else None,
+        "forecast": {"cost": forecast["cost"], "new_scenes": {"cost": forecast["new_scenes"]["cost"]}},
+        "unfamiliar_columns": dict(tally.columns.most_common()),
+        "warnings": _warnings(tally, model),
+    }
+
+
+def describe(summary: dict[str, Any]) -> list[str]:
+    """The findings in a summary as lines of text, without its count of items and its warnings."""
+    lines = []
+    if summary["uncounted"]:
+        lines.append(
+            f"The first {summary['uncounted']:,} items came from an older version, and are left out below."
+        )
+    if statuses := {name: count for name, count in summary["statuses"].items() if count and name != "error"}:
+        lines.append(", ".join(f"{count:,} {name}" for name, count in statuses.items()) + ".")
+    for title, key, most in (
+        ("Labels", "labels", 30),
+        ("Unfamiliar by the columns", "unfamiliar_columns", 5),
+    ):
+        if counts := summary[key]:
+            lines.append(
+                f"{title}: {name_some((f'{name} {count:,}' for name, count in counts.items()), most)}."
+            )
+    if summary["compute"] is not None:
+        budget = f", for a budget of {summary['budget']:.0%}" if summary["budget"] else ""
+        lines.append(f"Compute: {summary['compute']:.0%} of running every view{budget}.")
+        usual, new = summary["forecast"]["cost"], summary["forecast"]["new_scenes"]["cost"]
+        forecast = "" if usual is None else f" The forecast was {usual:.3f}"
+        forecast += "" if new is None else f", or {new:.3f} for new scenes"
+        lines.append(
+            f"The model expects mistakes to cost {summary['expected_cost']:.3f} an item here."
+            + (forecast and f"{forecast}.")
+        )
+    return lines
+
+
+def _warnings(tally: Tally, model: Model) -> list[str]:
+    """Warn only where the sign is clear by two standard errors, so that a few hard items raise no alarm."""
+    count, forecast, signs = tally.classified, model.forecast, []
+    if count < 2:
+        return []
+    highest = max(forecast["cost"] or 0, forecast["new_scenes"]["cost"] or 0)
+    mean, unit = tally.cost / count, float(np.mean(model.costs.miss[model.costs.wanted]))
+    error = math.sqrt(max(tally.cost_squares / count - mean**2, 0) / (count - 1))
+    # A model that made no mistake in training forecasts 0, and a hundredth of a miss above that is not far.
+    if forecast["cost"] is not None and mean - 2 * error > max(FAR_ABOVE * highest, highest + 0.01 * unit):
+        signs.append(
+            f"The expected cost, {mean:.3f} an item, is far above the forecast of at most {highest:.3f}."
+        )
+    judged, unfamiliar = count + tally.reused, tally.statuses["unfamiliar"]
+    if unfamiliar / judged > MANY_UNFAMILIAR + 2 * math.sqrt(MANY_UNFAMILIAR * (1 - MANY_UNFAMILIAR) / count):
+        signs.append(f"{unfamiliar / judged:.0%} of the items were withheld as unfamiliar.")
+    advice = (
+        "These items differ from the training data. `foresift tune MODEL --on SOURCE -o NEW` tunes the model for "
+        "them, and `foresift review MODEL SOURCE` picks those most worth labelling before you train again."
+    )
+    return [" ".join([*signs, advice])] if signs else []
