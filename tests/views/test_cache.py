@@ -49,8 +49,9 @@ def test_a_file_replaced_while_it_is_read_leaves_no_wrong_vector(tmp_path):
     red, blue = (next(make_pictures(tmp_path / name, each=1).glob(f"{name}/*")) for name in ("red", "blue"))
     views, reading, content = choose_views(["pixels"], PICTURES), Reading(PICTURES, 32), red.read_bytes()
     with closing(ViewCache()) as cache:
-        features = Features([Item("", str(red))], reading, cache)
-        features.digest(0)
+        Features([Item("", str(red))], reading, cache).take(choose_views(["classic"], PICTURES))
+        features = Features([Item("", str(red))], reading, cache)  # It hashes now, and decodes only later.
+        features.take(choose_views(["classic"], PICTURES))
         blue.replace(red)
         features.take(views)
         cached, fresh = (

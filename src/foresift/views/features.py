@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_128
 
 from foresift.errors import ItemError
 from foresift.sources.item import WHOLE, Content, Item, Sound
@@ -32,7 +33,7 @@ class Features:
         self.computed: set[int] = set()
         self._reading, self._cache = reading, None if reading.kind.tabular else cache
         self._decoded: dict[int, Any] = {}
-        self._digests: dict[int, bytes] = {}
+        self._content_keys: dict[int, bytes] = {}
         self._vectors: dict[str, dict[int, np.ndarray]] = {}
         self._states: dict[int, tuple[int, ...] | None] = {}
         self._unsaved: list[tuple[View, int]] = []
@@ -51,10 +52,8 @@ class Features:
         return good, {view.name: np.array([self._vectors[view.name][row] for row in good]) for view in views}
 
     def digest(self, row: int) -> bytes:
-        """A hash of a file's, a picture's or a sound's content. `ItemError` if it cannot be read."""
-        if row not in self._digests:
-            self._digests[row] = self._hash(row)
-        return self._digests[row]
+        """The SHA-256 of a file's, a picture's or a sound's content. `ItemError` if it cannot be read."""
+        return self._hash(row, hashlib.sha256)
 
     def _fill(self, view: View, rows: Sequence[int]) -> None:
         vectors = self._vectors.setdefault(view.name, {})
@@ -107,23 +106,27 @@ class Features:
         )
 
     def _key(self, view: View, row: int) -> bytes:
+        """Hashed by XXH3, since SHA-256 would add several percent to the time for a photo of some megabytes."""
+        if row not in self._content_keys:
+            self._states[row] = _state(self.items[row].content)
+            self._content_keys[row] = self._hash(row, xxh3_128)
         window = "" if self.items[row].part == WHOLE else f"/{self._reading.window}"  # It ends an open span.
         how = f"{view.fingerprint}@{self._reading.size}{window}"
-        return hashlib.sha256(self.digest(row) + how.encode()).digest()
+        return self._content_keys[row] + xxh3_128(how.encode()).digest()
 
-    def _hash(self, row: int) -> bytes:
+    def _hash(self, row: int, algorithm: Callable[..., Any]) -> bytes:
         content, part = self.items[row].content, self.items[row].part
         if not isinstance(content, str | bytes):  # Pixels and samples are the part itself.
             if not self._decode([row]):
                 raise ItemError(self.errors[row])
             decoded = self._decoded[row]
             array = decoded.samples if isinstance(decoded, Sound) else np.asarray(decoded.image)
-            return hashlib.sha256(repr(array.shape).encode() + array.tobytes()).digest()
-        self._states[row] = state = _state(content)
+            return algorithm(repr(array.shape).encode() + array.tobytes()).digest()
         if part == WHOLE:
-            return _hash_file(content)
-        whole = _hash_file_once(content, state) if state else _hash_file(content)
-        return hashlib.sha256(whole + repr(part.to_dict()).encode()).digest()
+            return _hash_file(content, algorithm)
+        state = _state(content)
+        whole = _hash_file_once(content, algorithm, state) if state else _hash_file(content, algorithm)
+        return algorithm(whole + repr(part.to_dict()).encode()).digest()
 
 
 def _state(content: Content) -> tuple[int, ...] | None:
@@ -135,15 +138,15 @@ def _state(content: Content) -> tuple[int, ...] | None:
     return None
 
 
-def _hash_file(content: str | bytes) -> bytes:
+def _hash_file(content: str | bytes, algorithm: Callable[..., Any]) -> bytes:
     try:
         with open_file(content) as file:
-            return hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]
+            return hashlib.file_digest(file, algorithm).digest()  # type: ignore[call-overload]
     except OSError as error:
         raise ItemError(f"The file cannot be read: {error.strerror}.") from error
 
 
 @lru_cache(maxsize=256)
-def _hash_file_once(path: str, state: tuple[int, ...]) -> bytes:
+def _hash_file_once(path: str, algorithm: Callable[..., Any], state: tuple[int, ...]) -> bytes:
     """For a file with many parts, such as the thousands of spans of a recording."""
-    return _hash_file(path)
+    return _hash_file(path, algorithm)
