@@ -18,6 +18,8 @@ from foresift.errors import UsageError
 log = logging.getLogger(__name__)
 
 DEFAULT_MEGABYTES = 2_000
+WORTH_CACHING_MS = 20.0
+"""A new photo takes up to 0.4 ms longer with the cache, which is 2% of this mean price."""
 _FORMAT = b"2"
 """Starts each key. Entries of format 1 have no checksum, so they are never read, and leave as the oldest."""
 _USED_BYTES = (
