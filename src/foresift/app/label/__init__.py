@@ -1,0 +1,1 @@
+"""`foresift label`: the labelling page, its work folder and its background work."""

@@ -1,0 +1,142 @@
+"""The lists that the page deals from, and the card by which it shows an item."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, count
+from typing import Any
+
+import numpy as np
+
+from foresift.app.label.folder import Folder, is_reserved
+from foresift.app.label.learner import Lesson, probabilities_of
+from foresift.app.label.project import taxonomy_of
+from foresift.app.label.sheet import RANDOM, Label
+from foresift.app.label.work import Work, label_of, paths_of
+from foresift.errors import UsageError
+from foresift.review.queue import is_random_turn
+from foresift.sources.item import Item
+from foresift.tree.taxonomy import split_label
+
+Card = dict[str, Any]
+
+_GUESSES = 3
+_LEAST_CHANCE = 0.02
+"""A second or third guess below this is left out."""
+_SPREAD = 24
+"""The first sight of the folder is of this many places in it."""
+
+
+def card_of(item: Item, folder: Folder, labels: dict[str, Label], **more: Any) -> Card:
+    own = paths_of(label_of(labels, item.id))
+    return {"id": item.id, "name": folder.name_of(item), "time": item.time, "labels": own, **more}
+
+
+@dataclass
+class Dealer:
+    """Deals from one lesson, leaving out what has been labelled since and the ids in `without`."""
+
+    work: Work
+    lesson: Lesson
+    without: Collection[str] = ()
+
+    @cached_property
+    def _labels(self) -> dict[str, Label]:
+        return self.work.labels
+
+    def groups(self) -> list[dict[str, Any]]:
+        """The groups that have items left. Clusters lead while some concept cannot be suggested yet."""
+        concepts = [
+            {"list": f"concept:{path}", "concept": path, "count": len(ids), "cover": ids[0]}
+            for leaf, members in self.lesson.suggested.items()
+            if (path := "/".join(leaf)) and (ids := list(self._free(members)))
+        ]
+        clusters = [
+            {"list": f"cluster:{centre}", "count": len(ids), "cover": ids[0]}
+            for centre, members in self.lesson.clusters.items()
+            if (ids := list(self._free(members)))
+        ]
+        complete = set(taxonomy_of(self.work.project).leaves) <= self.lesson.suggested.keys()
+        return concepts + clusters if complete else clusters + concepts
+
+    def cards(self, name: str) -> Iterator[Card]:
+        """The cards of a list, in order."""
+        lesson, folder, (kind, _, which) = self.lesson, self.work.folder, name.partition(":")
+        match kind:
+            case "queue":
+                return self._queue()
+            case "random":
+                return map(self._check, self._free(filter(is_reserved, lesson.items)))
+            case "doubts":
+                return self._doubts()
+            case "sample":
+                files = folder.files[:: max(1, len(folder.files) // _SPREAD)]
+                return (self._card(item) for file in files for item in folder.items_of(file, 1))
+            case "folder":
+                items = (item for file in folder.files for item in folder.items_of(file, 1))
+                return (
+                    self._card(item) for item in items if self._is_free(item.id) and not is_reserved(item.id)
+                )
+            case "concept":
+                ids: Iterable[str] = lesson.suggested.get(split_label(which), ())
+            case "cluster":
+                ids = lesson.clusters.get(which, ())
+            case "like":
+                ids = self._like(which)
+            case _:
+                raise UsageError(f"There is no list {name!r:.60}.")
+        return (self._card(lesson.items[id].item) for id in self._free(ids))
+
+    def _like(self, id: str) -> Iterator[str]:
+        ids, rows = list(self.lesson.items), self.lesson.rows
+        order = np.argsort(-rows @ rows[ids.index(id)]) if id in self.lesson.items else ()
+        return (ids[row] for row in order if not is_reserved(ids[row]))
+
+    def _queue(self) -> Iterator[Card]:
+        """When the chosen items run out, the others follow, and last the rest of the random ones."""
+        lesson = self.lesson
+        others = (id for id in lesson.items if not is_reserved(id))
+        chosen = map(self._asked, self._free(dict.fromkeys(chain(lesson.queue, others))))
+        checks = self.cards("random")
+        answered = sum(label.how in ("queue", RANDOM) for label in self._labels.values())
+        for turn in count(answered + sum(id not in self._labels for id in self.without)):
+            first, second = (checks, chosen) if is_random_turn(turn) else (chosen, checks)
+            if (card := next(first, None) or next(second, None)) is None:
+                return
+            yield card
+
+    def _doubts(self) -> Iterator[Card]:
+        """Labels that still lack the leaf that the model is sure of."""
+        for id, chances in self.lesson.doubts.items():
+            label = label_of(self._labels, id)
+            if id in self.work.folder and label and label.concepts:
+                guesses = [
+                    guess for guess in self._guesses(chances) if split_label(guess[0]) not in label.concepts
+                ]
+                if guesses and guesses[0][1] > 0.5:
+                    yield self._card(self.lesson.items[id].item, guesses=guesses)
+
+    def _asked(self, id: str) -> Card:
+        verdict = self.lesson.verdicts.get(id)
+        guesses = self._guesses(probabilities_of(verdict)) if verdict and not verdict.unfamiliar else []
+        return self._card(self.lesson.items[id].item, guesses=guesses)
+
+    def _check(self, id: str) -> Card:
+        return self._card(self.lesson.items[id].item, guesses=[], random=True)
+
+    def _guesses(self, chances: np.ndarray) -> list[tuple[str, float]]:
+        assert self.lesson.model is not None
+        leaves, order = self.lesson.model.leaves, np.argsort(-chances)[:_GUESSES]
+        kept = [order[0], *(leaf for leaf in order[1:] if chances[leaf] >= _LEAST_CHANCE)]
+        return [("/".join(leaves[leaf]), round(float(chances[leaf]), 3)) for leaf in kept]
+
+    def _card(self, item: Item, **more: Any) -> Card:
+        return card_of(item, self.work.folder, self._labels, **more)
+
+    def _is_free(self, id: str) -> bool:
+        return id not in self.without and label_of(self._labels, id) is None and id in self.work.folder
+
+    def _free(self, ids: Iterable[str]) -> Iterator[str]:
+        return filter(self._is_free, ids)

@@ -1,0 +1,118 @@
+"""Try costs, targets and a budget on the present model, and show what they do.
+
+A budget needs a model with all its stages. That one is trained when a budget is first tried, and again once the
+labels have changed. Like the quick model, it never learns from a random check.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from foresift.app.label.cards import card_of
+from foresift.app.label.folder import is_reserved
+from foresift.app.label.jobs import Job, training_warnings
+from foresift.app.label.learner import Lesson, judge, teaching, train_known, undecided
+from foresift.app.label.measuring import checks_of, measure
+from foresift.app.label.pool import Known, Pool
+from foresift.app.label.project import taxonomy_of
+from foresift.app.label.work import Work
+from foresift.errors import ForesiftError
+from foresift.model.model import Model
+from foresift.model.verdict import Verdict
+from foresift.project.meaning import leaf_costs
+from foresift.project.schema import Project
+
+EXAMPLES = 300
+"""The items on which the effect is shown, and from which cheap stages learn."""
+
+
+@dataclass(frozen=True)
+class _Basis:
+    """A model to tune, and the items that it can classify from memory."""
+
+    name: str
+    model: Model
+    items: Mapping[str, Known]
+
+
+def given_paths(verdict: Verdict, model: Model) -> list[str]:
+    """Its labels by their whole paths, or else the broader concept that it names."""
+    return ["/".join(model.taxonomy.find(name)) for name in verdict.labels] or list(
+        filter(None, [verdict.concept])
+    )
+
+
+class Trials:
+    """`pool` is for all the project's views. It stays empty until a budget is tried."""
+
+    def __init__(self, work: Work, pool: Pool) -> None:
+        self._work, self._pool = work, pool
+        self._lock = threading.Lock()
+        self._job: Job | None = None
+        self._inputs: object = None
+        self._staged: _Basis | None = None
+
+    def effect(self, lesson: Lesson, project: Project) -> dict[str, Any]:
+        """The figures and examples under this project, or what they are `waiting` for."""
+        if lesson.model is None:
+            return {"waiting": lesson.need}
+        basis = (
+            self._with_stages(lesson)
+            if project.budget
+            else _Basis(f"{lesson.version}", lesson.model, lesson.items)
+        )
+        if basis is None:
+            return {"waiting": "A budget needs the model with all its stages, which is being trained"}
+        with training_warnings() as notes:
+            model = basis.model.tune(costs=project.costs, targets=project.targets, budget=project.budget)
+        folder, labels = self._work.folder, self._work.labels
+        checks = checks_of(labels, taxonomy_of(project))
+        shown = (id for id in lesson.items if id in basis.items and id in folder and not is_reserved(id))
+        examples = list(islice(shown, EXAMPLES))
+        ids = list(dict.fromkeys([*examples, *(id for id in checks if id in basis.items)]))
+        verdicts = dict(zip(ids, judge(model, [basis.items[id] for id in ids]), strict=True))
+        prices = [verdict.trace.price for verdict in verdicts.values() if verdict.trace]
+        return {
+            "model": basis.name,
+            "notes": notes,
+            "figures": measure(
+                model, verdicts, checks, leaf_costs(project, model.taxonomy, model.taxonomy.leaves)
+            ),
+            "price": float(np.mean(prices)) * model.trained.full_price if project.budget else None,
+            "examples": [
+                card_of(basis.items[id].item, folder, {}, status=own.status, given=given_paths(own, model))
+                for id in examples
+                if (own := verdicts[id])
+            ],
+        }
+
+    def _with_stages(self, lesson: Lesson) -> _Basis | None:
+        with self._lock:
+            labels, project = self._work.labels, undecided(self._work.project)
+            if self._job and self._job.running:
+                return None
+            if self._job and self._inputs == (labels, project.to_dict()):
+                if self._job.error:
+                    raise ForesiftError(self._job.error)
+                return self._staged
+
+            def train() -> None:
+                pool, examples = self._pool, list(islice(lesson.items.values(), EXAMPLES))
+                taught = [each for each, _ in teaching(labels, lesson.items)]
+                pool.add(
+                    [*(each.item for each in examples + taught), *(each.item for each in labels.values())]
+                )
+                unlabelled = [pool.known[each.item.id] for each in examples if each.item.id in pool.known]
+                model = train_known(
+                    teaching(labels, pool.known), unlabelled, pool.views, pool.reading, project
+                )
+                self._staged = _Basis(f"staged {lesson.version}", model, dict(pool.known))
+
+            self._inputs, self._job = (labels, project.to_dict()), Job(train)
+            return None

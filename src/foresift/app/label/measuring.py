@@ -1,0 +1,135 @@
+"""Measure a model on the random checks, and keep the trend of its earlier selves."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foresift.app.label.folder import is_reserved
+from foresift.app.label.learner import Lesson, probabilities_of
+from foresift.app.label.sheet import RANDOM, Label
+from foresift.files import write_atomically
+from foresift.model.model import Model
+from foresift.model.verdict import Verdict
+from foresift.tree import Concept, Costs, Taxonomy
+
+_TREND_FORMAT = 1
+_TREND_ITEMS = 500
+"""The trend keeps each earlier model's guess for this many of the reserved items."""
+_TREND_GROWTH = 1.2
+"""A point is kept for good once the labels have grown by this factor since the last one."""
+
+
+def checks_of(labels: Mapping[str, Label], taxonomy: Taxonomy) -> dict[str, set[Concept]]:
+    """The truth of the random checks. One that was skipped, or given a broader concept, cannot be counted."""
+    leaves = set(taxonomy.leaves)
+    own = ((id, set(label.concepts)) for id, label in labels.items() if label.how == RANDOM)
+    return {id: concepts for id, concepts in own if concepts and concepts <= leaves}
+
+
+def _share(hits: Sequence[bool] | np.ndarray, among: np.ndarray | None = None) -> dict[str, float] | None:
+    from foresift.training.intervals import Sample
+
+    everything = np.ones(len(hits), bool)
+    sample = Sample(np.ones(len(hits)), np.arange(len(hits)))
+    estimate = sample.rate(np.asarray(hits), everything if among is None else among) if len(hits) else None
+    return asdict(estimate) if estimate else None
+
+
+def measure(
+    model: Model, verdicts: Mapping[str, Verdict], checks: Mapping[str, set[Concept]], costs: Costs
+) -> dict[str, Any]:
+    """Figures with 95% intervals. `costs` are for all leaves of the taxonomy: one that is never given is missed."""
+    from foresift.evaluation.metrics import score_concepts, usual_mistake
+    from foresift.training.intervals import Sample
+
+    leaves = model.taxonomy.leaves
+    pairs = [(verdicts[id], own) for id, own in checks.items() if id in verdicts and own <= set(leaves)]
+    if not pairs:
+        return {"checks": 0, "concepts": []}
+    names = list(map(model.taxonomy.name, leaves))
+    truth = np.array([[leaf in own for leaf in leaves] for _, own in pairs])
+    given = np.array([[name in verdict.labels for name in names] for verdict, _ in pairs])
+    sample = Sample(np.ones(len(pairs)), np.arange(len(pairs)))
+    named = {
+        concept: np.array(
+            [f"{verdict.concept}/".startswith("/".join((*concept, ""))) for verdict, _ in pairs]
+        )
+        for concept in model.trained.inner_concepts
+    }
+    scores = score_concepts(leaves, given, truth, costs, sample, named)
+    figures = {
+        "checks": len(pairs),
+        "right": _share([model.leaves[int(probabilities_of(each).argmax())] in own for each, own in pairs]),
+        "cost": asdict(sample.cost(costs.charge(given, truth), usual_mistake(costs))),
+        "concepts": [
+            {"path": "/".join(concept), **asdict(scores[concept])}
+            for concept in model.taxonomy.concepts
+            if concept in scores and (scores[concept].items or scores[concept].given)
+        ],
+    }
+    if not costs.wanted.all():
+        dropped, wanted = (
+            [each.status == "ignored" for each, _ in pairs],
+            np.asarray(truth[:, costs.wanted].any(axis=1)),
+        )
+        figures |= {"dropped": _share(dropped, ~wanted), "lost": _share(dropped, wanted)}
+    return figures
+
+
+class Trend:
+    """Earlier models' best guesses for the reserved items, so that today's checks can measure them all."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._points: list[dict[str, Any]] = []
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # It is no loss to start anew.
+            stored = json.loads(file.read_bytes())
+            self._points = stored["points"] if stored["format"] == _TREND_FORMAT else []
+
+    def note(self, lesson: Lesson) -> None:
+        assert lesson.model is not None
+        leaves = ["/".join(leaf) for leaf in lesson.model.leaves]
+        reserved = islice(filter(is_reserved, lesson.verdicts), _TREND_ITEMS)
+        guesses = {id: leaves[int(probabilities_of(lesson.verdicts[id]).argmax())] for id in reserved}
+        points = [point for point in self._points if point["labels"] < lesson.taught]
+        if len(points) > 1 and points[-1]["labels"] < _TREND_GROWTH * points[-2]["labels"] + 5:
+            points.pop()
+        self._save([*points, {"labels": lesson.taught, "guesses": guesses}])
+
+    def rename(self, moves: Mapping[Concept, Concept]) -> None:
+        paths = {"/".join(old): "/".join(new) for old, new in moves.items()}
+        self._save(
+            [
+                point | {"guesses": {id: paths.get(path, path) for id, path in point["guesses"].items()}}
+                for point in self._points
+            ]
+        )
+
+    def measured(self, checks: Mapping[str, set[Concept]]) -> list[dict[str, float]]:
+        """Each point's share of right guesses, on the checks that all of them have a guess for.
+
+        An early point that was made from few items is left out, so that it does not thin the checks of the others.
+        """
+        truth = {id: set(map("/".join, own)) for id, own in checks.items()}
+        known = [truth.keys() & point["guesses"].keys() for point in self._points]
+        most = max(map(len, known), default=0)
+        kept = [pair for pair in zip(self._points, known, strict=True) if len(pair[1]) >= 0.8 * most]
+        common = set(truth).intersection(*(ids for _, ids in kept))
+        shares = (_share([point["guesses"][id] in truth[id] for id in common]) for point, _ in kept)
+        return [
+            share | {"labels": point["labels"]}
+            for share, (point, _) in zip(shares, kept, strict=True)
+            if share
+        ]
+
+    def _save(self, points: list[dict[str, Any]]) -> None:
+        write_atomically(self._file, json.dumps({"format": _TREND_FORMAT, "points": points}).encode())
+        self._points = points

@@ -1,0 +1,164 @@
+"""The edits that the page makes to a project: its concepts, and what its mistakes cost."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from foresift.errors import UsageError
+from foresift.project.schema import Project, nest
+from foresift.tree.taxonomy import Concept, Taxonomy, fold, split_label
+
+MAX_NAME = 200
+_BY_CONCEPT = ("costs", "targets", "shares", "descriptions")
+
+
+@dataclass(frozen=True)
+class Line:
+    """A line of the outline of concepts. `was` is the path that it had, or None if it is new."""
+
+    path: str
+    description: str = ""
+    was: str | None = None
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What is stated for one concept."""
+
+    ignore: bool = False
+    miss: float | None = None
+    false_alarm: float | None = None
+    recall: float | None = None
+    precision: float | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`rules` go by each concept's path, and by "" for the default costs. `budget` is in milliseconds."""
+
+    revision: str
+    rules: dict[str, Rule]
+    budget: float | None = None
+
+
+@lru_cache(4)
+def _index(concepts: str) -> tuple[Taxonomy, dict[Concept, Concept]]:
+    taxonomy = Project.model_construct(concepts=json.loads(concepts)).taxonomy or Taxonomy(())
+    return taxonomy, {_folded(concept): concept for concept in taxonomy.concepts}
+
+
+def _folded(concept: Concept) -> Concept:
+    return tuple(map(fold, concept))
+
+
+def taxonomy_of(project: Project) -> Taxonomy:
+    """The project's taxonomy, which may be empty."""
+    return _index(json.dumps(project.concepts))[0]
+
+
+def exact_concept(project: Project, path: Concept) -> Concept:
+    """The project's own spelling of a whole path."""
+    return _index(json.dumps(project.concepts))[1][_folded(path)]
+
+
+def concept_of(project: Project, written: Concept) -> Concept | None:
+    """The concept that a label in a table means, or None."""
+    with contextlib.suppress(KeyError):
+        return exact_concept(project, written)
+    with contextlib.suppress(UsageError):
+        found = taxonomy_of(project).find(written)
+        # `vehicle/other` is a new concept beside `animal/other`, not another way to write it.
+        return found if len(written) == 1 or _folded(found)[-2:-1] in ((), _folded(written)[-2:-1]) else None
+    return None
+
+
+def _spell(paths: Iterable[Concept], spelled: dict[Concept, Concept]) -> None:
+    """Add the paths and their parents to `spelled`, which maps a folded path to its first spelling."""
+    for path in paths:
+        if not path or any(";" in name or len(name) > MAX_NAME or not name.isprintable() for name in path):
+            raise UsageError(
+                f"{'/'.join(path)!r:.60} cannot name a concept. A name has 1 to {MAX_NAME} printable characters, "
+                "and no semicolon."
+            )
+        key = _folded(path)
+        for depth in range(1, len(path) + 1):
+            spelled.setdefault(key[:depth], (*spelled.get(key[: depth - 1], ()), path[depth - 1]))
+
+
+def _stated(project: Project, key: str) -> dict[Concept, Any]:
+    """A key's entries by concept, with the default costs under the root."""
+    taxonomy = taxonomy_of(project)
+
+    def concept(name: str) -> Concept:
+        is_default = key == "costs" and fold(name) == "default"
+        return () if is_default else taxonomy.find(name, project.origin.place(key, name))
+
+    return {concept(name): value for name, value in project.to_dict().get(key, {}).items()}
+
+
+def _named(stated: Mapping[Concept, Any]) -> dict[str, Any]:
+    return {"/".join(concept) or "default": value for concept, value in stated.items()}
+
+
+def add_concepts(project: Project, paths: Iterable[Concept]) -> Project:
+    """The project with these concepts; itself if it has them all."""
+    taxonomy, known = _index(json.dumps(project.concepts))
+    if not (new := [path for path in paths if _folded(path) not in known]):
+        return project
+    _spell(new, spelled := dict(known))
+    # A new concept may share its last name with an old one, so the old ones are named by their paths.
+    keys = {key: _named(_stated(project, key)) for key in _BY_CONCEPT if taxonomy.concepts}
+    return project.changed(concepts=nest(Taxonomy(tuple(spelled.values()))), **keys)
+
+
+def descriptions_of(project: Project) -> dict[Concept, str]:
+    stated = _stated(project, "descriptions") if project.concepts else {}
+    return {concept: "; ".join(texts) for concept, texts in stated.items()}
+
+
+def with_outline(
+    project: Project, lines: Sequence[Line], context: str
+) -> tuple[Project, dict[Concept, Concept]]:
+    """The project with these concepts, and what each old concept has become. Two lines of one path merge."""
+    _spell([split_label(line.path) for line in lines], spelled := dict[Concept, Concept]())
+    concepts = [spelled[_folded(split_label(line.path))] for line in lines]
+    moves = {split_label(line.was): now for line, now in zip(lines, concepts, strict=True) if line.was}
+    keys = {}
+    for key in _BY_CONCEPT if project.concepts else ():
+        kept = {(): ()} | moves
+        keys[key] = _named({kept[old]: value for old, value in _stated(project, key).items() if old in kept})
+    texts = ([text.strip() for text in line.description.split(";") if text.strip()] for line in lines)
+    keys["descriptions"] = _named({now: own for now, own in zip(concepts, texts, strict=True) if own})
+    outline = nest(Taxonomy(tuple(spelled.values()))) or None
+    return project.changed(concepts=outline, context=context or None, **keys), moves
+
+
+def settings_of(project: Project, revision: str, price: float) -> Settings:
+    """`price` is that of all views, in milliseconds."""
+    costs, targets = (_stated(project, key) if project.concepts else {} for key in ("costs", "targets"))
+    rules = {}
+    for concept in costs | targets:
+        stated = costs.get(concept, {}) | targets.get(concept, {})
+        rules["/".join(concept)] = Rule(**{key: stated[key] for key in stated.keys() - {"confidence"}})
+    share = project.budget_share(price)
+    return Settings(revision, rules, share and round(share * price, 2))
+
+
+def with_settings(project: Project, settings: Settings) -> Project:
+    """An ignored concept keeps no costs and no target. A target keeps its confidence, which the page leaves out."""
+    costs, targets, old = {}, {}, _stated(project, "targets") if project.concepts else {}
+    for path, rule in settings.rules.items():
+        concept, stated = split_label(path), {key: at for key, at in vars(rule).items() if at is not None}
+        if cost := {key: stated[key] for key in ("miss", "false_alarm") if key in stated} or rule.ignore:
+            costs[concept] = "ignore" if rule.ignore else cost
+        if not rule.ignore and (
+            target := {key: stated[key] for key in ("recall", "precision") if key in stated}
+        ):
+            targets[concept] = target | {"confidence": old.get(concept, {}).get("confidence")}
+    budget = None if settings.budget is None else f"{settings.budget:f}ms"
+    return project.changed(costs=_named(costs), targets=_named(targets), budget=budget)

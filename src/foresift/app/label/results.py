@@ -1,0 +1,287 @@
+"""Train the full model, classify the whole folder, and keep the results, in which a person's label wins.
+
+model-verdicts.jsonl holds what the model said. verdicts.jsonl is made from it and the labels, so undoing a
+correction brings the model's verdict back.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import tempfile
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import foresift
+from foresift.app.label.cards import card_of
+from foresift.app.label.folder import file_id
+from foresift.app.label.jobs import Job, Progress, training_warnings
+from foresift.app.label.project import concept_of, taxonomy_of
+from foresift.app.label.sheet import Label, encode_sheet
+from foresift.app.label.work import Work
+from foresift.cores import in_batches, map_on_threads
+from foresift.model.model import Model
+from foresift.model.sequences import in_sequences
+from foresift.model.verdict import Verdict
+from foresift.project.meaning import leaf_costs
+from foresift.project.schema import Project
+from foresift.records import json_bytes
+from foresift.sources.item import Item
+from foresift.tree.taxonomy import Concept, split_label
+from foresift.views.cache import ViewCache
+
+log = logging.getLogger(__name__)
+
+_BATCH = 4
+
+
+class _Row(NamedTuple):
+    """As much of a verdict as browsing needs."""
+
+    item: Item
+    status: str
+    given: tuple[Concept, ...]
+    confidence: float
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Query:
+    """One page of results. An empty `status` or `concept` matches all. `order` is `doubtful` or `folder`."""
+
+    status: str
+    concept: str
+    order: str
+    offset: int
+    count: int
+
+
+class Results:
+    """`step` is "training" or "classifying" while the work runs, and `lock` guards the model's file."""
+
+    def __init__(self, work: Work, stop: threading.Event) -> None:
+        self.file = work.path / "verdicts.jsonl"
+        self.lock = threading.RLock()
+        self._work, self._stop, self._own = work, stop, work.path / "model-verdicts.jsonl"
+        self._job: Job | None = None
+        self._cancelled = threading.Event()
+        self._step, self._progress = "", Progress()
+        self._rows: tuple[object, list[_Row]] = (None, [])
+        self._merged: object = None
+
+    @property
+    def made(self) -> int | None:
+        """When the labels and the project behind the results were read, in microseconds; None if there are none."""
+        return self._own.stat().st_mtime_ns // 1000 if self._own.exists() else None
+
+    def state(self) -> dict[str, Any]:
+        running = self._job is not None and self._job.running and not self._cancelled.is_set()
+        made, files = self.made, (self._work.labels_file, self._work.project_file)
+        return self._progress.to_dict() | {
+            "step": self._step if running else None,
+            "error": self._job and self._job.error,
+            "results": made,
+            "outdated": made
+            and any(file.exists() and file.stat().st_mtime_ns // 1000 > made for file in files),
+        }
+
+    def start(self, sample: Sequence[Item]) -> None:
+        """`sample` holds unlabelled items for the model to adapt to."""
+        with self.lock:
+            if self.state()["step"] is None:
+                cancelled = self._cancelled = threading.Event()
+                self._step, self._job = "training", Job(lambda: self._finish(sample, cancelled))
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def _finish(self, sample: Sequence[Item], cancelled: threading.Event) -> None:
+        work = self._work
+        with work.lock:
+            work.refresh()
+            began, project, labels = time.time_ns(), work.project, work.labels
+        with training_warnings() as warnings:
+            model = _train([each for each in labels.values() if each.concepts], sample, project)
+        for warning in warnings:
+            log.warning("%s", warning)
+        work.folder.listed.wait()
+        if cancelled.is_set():
+            return
+        self._step, self._progress = "classifying", Progress(len(work.folder.files))
+        with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=work.path) as scratch:
+            verdicts = _classify(model, work.folder.files, self._progress, lambda: self._halted(cancelled))
+            _write(unfinished := Path(scratch, self._own.name), in_sequences(model, model.policy, verdicts))
+            os.utime(unfinished, ns=(began, began))
+            with self.lock:
+                if not self._halted(cancelled):
+                    model.save(work.model_file)
+                    os.replace(unfinished, self._own)
+                    self.merge()
+
+    def _halted(self, cancelled: threading.Event) -> bool:
+        return cancelled.is_set() or self._stop.is_set()
+
+    def _read(self) -> Iterator[Verdict]:
+        with self._own.open("rb") as file:
+            yield from (Verdict.from_dict(json.loads(line)) for line in file)
+
+    def merge(self) -> None:
+        """Bring verdicts.jsonl up to date with the labels."""
+        with self.lock:
+            labels, project = self._work.labels, self._work.project
+            inputs = (self.made, labels, project)
+            if not self.made or (inputs == self._merged and self.file.exists()):
+                return
+            winner = _Winner(labels, project)
+            verdicts = (
+                winner.over(each, self._work.folder.item_at(each.id, each.part)) for each in self._read()
+            )
+            _write(unfinished := self.file.with_name(f".{self.file.name}"), verdicts)
+            os.replace(unfinished, self.file)
+            self._merged = inputs
+
+    def browse(self, query: Query) -> dict[str, Any]:
+        """A page of cards, and the counts of each status and concept under the other filter."""
+        labels, project = self._work.labels, self._work.project
+        winner, wanted = _Winner(labels, project), split_label(query.concept)
+        statuses, givens, found = Counter[str](), Counter[tuple[Concept, ...]](), []
+        for row in self._model_rows(project):
+            if label := winner.label_of(row.item):
+                row = _Row(row.item, winner.status_of(label), label.concepts, 1.0, None)
+            of_status = query.status in ("", row.status)
+            of_concept = not wanted or any(concept[: len(wanted)] == wanted for concept in row.given)
+            statuses[row.status] += of_concept
+            givens[row.given] += of_status
+            if of_status and of_concept:
+                found.append(row)
+        if query.order == "doubtful":
+            found.sort(key=lambda row: row.confidence)
+        concepts = Counter[str]()
+        for given, items in givens.items():
+            above = {each[:depth] for each in given for depth in range(1, len(each) + 1)}
+            concepts.update(dict.fromkeys(map("/".join, above), items))
+        cards = [
+            card_of(row.item, self._work.folder, labels)
+            | {key: getattr(row, key) for key in ("status", "confidence", "error")}
+            | {"given": list(map("/".join, row.given))}
+            for row in found[query.offset : query.offset + query.count]
+        ]
+        return {"total": len(found), "statuses": statuses, "concepts": concepts, "cards": cards}
+
+    def _model_rows(self, project: Project) -> list[_Row]:
+        @cache
+        def concepts(*names: str) -> tuple[Concept, ...]:
+            return tuple(concept_of(project, split_label(name)) or split_label(name) for name in names)
+
+        def row(verdict: Verdict) -> _Row:
+            likeliest = next(iter(verdict.scores), "")
+            named = likeliest if verdict.status == "ignored" else verdict.concept
+            given = concepts(*(verdict.labels or filter(None, [named])))
+            confidence = verdict.levels.get(verdict.concept or "", max(verdict.scores.values(), default=1.0))
+            item = self._work.folder.item_at(verdict.id, verdict.part)
+            return _Row(item, verdict.status, given, confidence, verdict.error)
+
+        with self.lock:
+            if self._rows[0] != (inputs := (self.made, project.concepts)):
+                self._rows = inputs, list(map(row, self._read())) if self.made else []
+            return self._rows[1]
+
+
+def _train(labels: Sequence[Label], sample: Sequence[Item], project: Project) -> Model:
+    """Train as `foresift train` would, on copies of the tables, which the page goes on changing."""
+    with tempfile.TemporaryDirectory() as scratch:
+        home = Path(scratch).resolve()
+        tables = {home / "labels.csv": labels, home / "sample.csv": [Label(item, (), "") for item in sample]}
+        for path, rows in tables.items():
+            path.write_bytes(encode_sheet(rows, home))
+        data, unlabelled = (path if rows else None for path, rows in tables.items())
+        return foresift.train(data, project, unlabelled=unlabelled)
+
+
+def _classify(
+    model: Model, files: Sequence[Item], progress: Progress, halted: Callable[[], bool]
+) -> Iterator[Verdict]:
+    """Classify through the cache, which has the dear views of the sample. A verdict's id is its file's path."""
+
+    def classify(batch: list[Item]) -> tuple[int, list[Verdict]]:
+        items = (
+            item for file in batch for item in model.reading.expand(Item(str(file.content), file.content))
+        )
+        verdicts = []
+        for some in in_batches(items, model.kind.batch):
+            if halted():
+                break
+            verdicts += model.classify_batch(some, cache=store)
+        return len(batch), verdicts
+
+    model.prepare()
+    with closing(ViewCache()) as store:
+        for count, verdicts in map_on_threads(classify, in_batches(files, _BATCH)):
+            if halted():
+                return
+            yield from verdicts
+            progress.advance(count)
+
+
+def _write(path: Path, verdicts: Iterable[Verdict]) -> None:
+    with path.open("wb") as file:
+        file.writelines(json_bytes(verdict.to_dict()) + b"\n" for verdict in verdicts)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+class _Winner:
+    """Finds the label that covers an item: its own, that of a span around it, or that of its whole file."""
+
+    def __init__(self, labels: Mapping[str, Label], project: Project) -> None:
+        self._labels = {id: label for id, label in labels.items() if label.concepts}
+        self._taxonomy = taxonomy = taxonomy_of(project)
+        wanted = leaf_costs(project, taxonomy, taxonomy.leaves).wanted if self._labels else ()
+        kept = (leaf for leaf, own in zip(taxonomy.leaves, wanted, strict=False) if own)
+        self._wanted = {leaf[:depth] for leaf in kept for depth in range(1, len(leaf) + 1)}
+        self._timed: dict[str, list[Label]] = defaultdict(list)
+        for id, label in self._labels.items():
+            if label.item.time is not None and not label.item.part.box:
+                self._timed[file_id(id)].append(label)
+
+    def label_of(self, item: Item) -> Label | None:
+        file = file_id(item.id)
+        spans = (each for each in self._timed.get(file, ()) if _covers(each.item, item))
+        return self._labels.get(item.id) or next(spans, None) or self._labels.get(file)
+
+    def status_of(self, label: Label) -> str:
+        return "labelled" if self._wanted.intersection(label.concepts) else "ignored"
+
+    def over(self, verdict: Verdict, item: Item) -> Verdict:
+        """A person's verdict has no stage, and a probability of 1. A broader concept is named, but is no label."""
+        if (label := self.label_of(item)) is None:
+            return verdict
+        taxonomy = self._taxonomy
+        wanted = [concept for concept in label.concepts if concept in self._wanted]
+        leaves = [concept for concept in label.concepts if not taxonomy.children[concept]]
+        first = (wanted or label.concepts)[0]
+        return Verdict(
+            verdict.id,
+            labels=[taxonomy.name(leaf) for leaf in leaves if leaf in wanted],
+            concept="/".join(first) if wanted else None,
+            scores=dict.fromkeys(map(taxonomy.name, leaves), 1.0),
+            part=verdict.part,
+            ignored=not wanted,
+            levels={"/".join(first[:depth]): 1.0 for depth in range(1, len(first) + 1)},
+        )
+
+
+def _covers(labelled: Item, item: Item) -> bool:
+    """A span covers what has its middle there. A moment covers the first frame from then on, at 2 a second."""
+    if item.time is None or labelled.time is None:
+        return False
+    end = labelled.part.end if labelled.part.end not in (None, labelled.time) else labelled.time + 0.499
+    return labelled.time - 1e-3 <= (item.time + (item.part.end or item.time)) / 2 < (end or 0)

@@ -1,0 +1,148 @@
+"""One run of `foresift label`: its parts, its background work, and the state that the page polls."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from typing import Any
+
+from foresift.app.label.deciding import Trials
+from foresift.app.label.jobs import Job, explain
+from foresift.app.label.learner import UNLABELLED, Learner, Lesson
+from foresift.app.label.measuring import Trend, checks_of, measure
+from foresift.app.label.pool import Pool
+from foresift.app.label.project import descriptions_of, taxonomy_of
+from foresift.app.label.results import Results
+from foresift.app.label.sheet import RANDOM
+from foresift.app.label.work import Work
+from foresift.errors import ForesiftError, UsageError
+from foresift.project.meaning import leaf_costs, leaf_targets
+from foresift.project.schema import Project
+from foresift.training.pricing import price_views
+from foresift.training.words import knows_words
+from foresift.views.catalogue import choose_views
+from foresift.views.runtime import fetch_networks
+
+_MERGE_SECONDS = 5.0
+"""How soon a correction reaches verdicts.jsonl. A download does not wait for that."""
+
+
+class Session:
+    """The views are those that the project names when the session starts."""
+
+    def __init__(self, work: Work) -> None:
+        self.work, self.folder = work, work.folder
+        views = choose_views(work.project.views, self.folder.reading.kind, folder=work.path)
+        self.pricing, self.words = price_views(views, work.project), knows_words(views)
+        dearest = [view for view in views if view.name in self.pricing.groups[-1] or knows_words([view])]
+        size, self._stop = max(view.size for view in views), threading.Event()
+        self.pool = Pool(self.folder, dearest, size, self._stop)
+        self.learner = Learner(work, self.pool, self.words, self._keep)
+        self.trend = Trend(work.path / "trend.json")
+        self.trials = Trials(work, Pool(self.folder, views, size, self._stop))
+        self.results = Results(work, self._stop)
+        self._merge_error: str | None = None
+        self._sampling = Job(self._sample)
+        self._jobs = [self._sampling, Job(lambda: self.learner.run(self._stop)), Job(self._merge_often)]
+
+    def close(self) -> None:
+        self._stop.set()
+        self.results.merge()
+
+    def _sample(self) -> None:
+        self.folder.list_files()
+        fetch_networks(self.pool.views)
+        self.pool.draw_sample([label.item for label in self.work.labels.values()])
+
+    def _keep(self, lesson: Lesson) -> None:
+        """The quick model is saved only until there is a full one."""
+        assert lesson.model is not None
+        with self.results.lock:
+            if not self._stop.is_set():
+                self.trend.note(lesson)
+                if not self.results.made:
+                    lesson.model.save(self.work.model_file)
+
+    def _merge_often(self) -> None:
+        while not self._stop.wait(_MERGE_SECONDS):
+            try:
+                self.results.merge()
+                self._merge_error = None
+            except (ForesiftError, OSError) as error:
+                self._merge_error = explain(error)
+
+    def check(self, project: Project) -> None:
+        """Refuse costs, targets or a budget that could not be followed."""
+        from foresift.training.planning import check_budget
+
+        taxonomy, model, pricing = taxonomy_of(project), self.learner.lesson.model, self.pricing
+        if not taxonomy.concepts:
+            raise UsageError("Name the concepts first.")
+        leaves = model.leaves if model and model.taxonomy == taxonomy else taxonomy.leaves
+        leaf_targets(project, taxonomy, leaves, leaf_costs(project, taxonomy, leaves))
+        check_budget(project, list(map(pricing.of, pricing.levels)), pricing.full_price)
+        if model and project.targets and model.forecast["cost"] is None:
+            raise UsageError("A target is met by measuring, so it needs labels. Label some first.")
+
+    def finish(self) -> None:
+        self.results.start([each.item for each in self.pool.sample[:UNLABELLED]])
+
+    def figures(self) -> dict[str, Any]:
+        lesson, labels, project = self.learner.lesson, self.work.labels, self.work.project
+        if (model := lesson.model) is None:
+            return {"checks": 0}
+        checks = checks_of(labels, taxonomy_of(project))
+        costs = leaf_costs(model.project, model.taxonomy, model.taxonomy.leaves)
+        return measure(model, lesson.verdicts, checks, costs) | {
+            "trend": self.trend.measured(checks),
+            "too_broad": sum(label.how == RANDOM for label in labels.values()) - len(checks),
+        }
+
+    def state(self) -> dict[str, Any]:
+        work, folder = self.work, self.folder
+        problems = [*(job.error for job in self._jobs), self.learner.problem, self._merge_error]
+        descriptions = {}
+        try:
+            work.refresh()
+            descriptions = descriptions_of(work.project)
+        except ForesiftError as error:
+            problems.insert(0, str(error))
+        with work.lock:
+            labels, project, revision = work.labels, work.project, work.revision
+        running, behind, lesson = self._sampling.running, self.learner.behind, self.learner.lesson
+        taxonomy = taxonomy_of(project)
+        counts = Counter(concept for label in labels.values() for concept in label.concepts)
+        return {
+            "work": work.id,
+            "revision": revision,
+            "problem": next(filter(None, problems), None),
+            "folder": folder.name,
+            "sound": folder.is_sound,
+            "noun": "sound" if folder.is_sound else "photo",
+            "words": self.words,
+            "price": self.pricing.full_price if len(self.pricing.levels) > 1 else None,
+            "files": len(folder.files),
+            "listed": folder.listed.is_set(),
+            "left_out": len(folder.left_out),
+            "labelled": sum(bool(label.concepts) for label in labels.values()),
+            "context": project.to_dict().get("context", ""),
+            "concepts": [
+                {
+                    "path": "/".join(concept),
+                    "name": taxonomy.name(concept),
+                    "leaf": not taxonomy.children[concept],
+                    "description": descriptions.get(concept, ""),
+                    "count": counts[concept],
+                }
+                for concept in taxonomy.concepts
+            ],
+            "views": self.pool.progress.to_dict() | {"running": running, "grouped": bool(lesson.clusters)},
+            "model": {
+                "version": lesson.version if lesson.model else 0,
+                "labels": lesson.taught,
+                "training": behind and bool(self.pool.known),
+                "leaves": list(map("/".join, lesson.suggested)),
+                "need": lesson.need,
+            },
+            "finish": self.results.state(),
+        }

@@ -1,0 +1,97 @@
+"""Read and write labels.csv, a table that every other command reads and that the person may edit."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from foresift.app.label.folder import Folder
+from foresift.errors import ForesiftError
+from foresift.records import Csv
+from foresift.sources.item import Item, Part
+from foresift.sources.tables.cells import as_text
+from foresift.sources.tables.grids import open_grid
+from foresift.tree.taxonomy import Concept, fold, split_label
+
+RANDOM = "random"
+"""In the column `how`: the item was drawn at random, and shown without a suggestion."""
+_BOX = ("x", "y", "width", "height")
+_OWN = ("path", "label", "how", "start", "end", *_BOX)
+
+
+@dataclass(frozen=True)
+class Label:
+    """What a person said of an item; no `concepts` means that they skipped it. `cells` are any other columns."""
+
+    item: Item
+    concepts: tuple[Concept, ...]
+    how: str
+    cells: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def group(self) -> str | None:
+        return next((text or None for name, text in self.cells.items() if fold(name) == "group"), None)
+
+
+def cells_of(item: Item, group: str | None = None, *, rest_unknown: bool) -> dict[str, str]:
+    """A new row's other columns. Without `rest`, training takes a recording to be background outside its spans."""
+    cells = {"group": group, "rest": "unknown" if rest_unknown and item.part.end is not None else None}
+    return {name: text for name, text in cells.items() if text}
+
+
+def read_sheet(path: Path, folder: Folder) -> Iterator[Label]:
+    """Give each row. One that cannot be read is an error, as the next save would drop it."""
+    with open_grid(str(path), str(path), min_confidence=0) as grid:
+        names = [as_text(cell) or f"column {place}" for place, cell in enumerate(grid.header, 1)]
+        names = [fold(name) if fold(name) in _OWN else name for name in names]
+        if not {"path", "label"} <= set(names) or len(set(names)) < len(names):
+            raise ForesiftError(
+                f"{path} needs the columns 'path' and 'label', and no name twice. To bring in a table of another "
+                "shape, move it elsewhere and give it with --labels."
+            )
+        for number, cells in grid.rows:
+            try:
+                if isinstance(cells, str) or any(map(as_text, cells[len(names) :])):
+                    raise ValueError(cells if isinstance(cells, str) else "it has more cells than the header")
+                if any(row := [as_text(cell) for cell in cells]):
+                    yield _label(dict(zip(names, row, strict=False)), path, folder)
+            except ValueError as error:
+                raise ForesiftError(
+                    f"{path}, row {number}: {str(error).rstrip('.')}. Mend the row."
+                ) from error
+
+
+def _label(row: dict[str, str], sheet: Path, folder: Folder) -> Label:
+    written, label, how, *texts = (row.pop(name, "") for name in _OWN)
+    if not written:
+        raise ValueError("the path is empty")
+    start, end, *box = (float(text.replace(",", ".")) if text else None for text in texts)
+    part = Part(start, end, tuple(side for side in box if side is not None) or None)
+    item = folder.item_at(os.path.join(sheet.parent, written), part)
+    return Label(item, tuple(filter(None, map(split_label, label.split(";")))), how, row)
+
+
+def encode_sheet(labels: Collection[Label], home: Path) -> bytes:
+    """The table as it is saved in the directory `home`, with paths that lead from there."""
+
+    @cache
+    def way_to(directory: str) -> str:
+        same_drive = Path(directory).anchor == home.anchor
+        return Path(os.path.relpath(directory, home) if same_drive else directory).as_posix()
+
+    rows = []
+    for label in labels:
+        (directory, name), part = os.path.split(str(label.item.content)), label.item.part
+        row = {"path": f"{way_to(directory)}/{name}", "label": "; ".join(map("/".join, label.concepts))}
+        place = zip(_OWN[3:], (part.time, part.end, *(part.box or ())), strict=False)
+        rows.append(
+            row | {"how": label.how, **label.cells} | {key: at for key, at in place if at is not None}
+        )
+    used = dict.fromkeys(name for row in rows for name in row)
+    own = [name for name in _OWN if name in used or name in _OWN[:3] or (name == "end" and "start" in used)]
+    form = Csv((*own, *(name for name in used if name not in _OWN)))
+    return codecs.BOM_UTF8 + form.header + form.encode(rows)  # Without the mark, Excel misreads UTF-8.

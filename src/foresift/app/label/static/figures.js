@@ -1,0 +1,42 @@
+// Draw measured figures, each with its 95% interval.
+
+import { h, number, percent } from "./dom.js";
+import { nameOf } from "./server.js";
+
+export const STATUSES = {
+  labelled: "Labelled",
+  ignored: "Ignored",
+  unsure: "Unsure",
+  unfamiliar: "Unfamiliar",
+  error: "Unreadable",
+};
+
+export const per100 = (cost) => (100 * cost).toFixed(cost < 0.1 ? 1 : 0);
+
+/** A large figure. `before` is shown beside it where it differs. */
+export function figure(title, estimate, format, before) {
+  const changed = before && estimate && format(before.value) !== format(estimate.value);
+  return h("div.figure", {},
+    h("h3", {}, title),
+    h("b", {}, estimate ? format(estimate.value) : "–"),
+    changed && h("small", {}, ` was ${format(before.value)}`),
+    h("p", {}, estimate ? estimate.low != null && `likely ${format(estimate.low)} to ${format(estimate.high)}` : "not measured"));
+}
+
+function rate(estimate) {
+  if (!estimate) return h("td.rate", {}, h("small", {}, "–"));
+  const { value, low, high } = estimate;
+  return h("td.rate", {},
+    h("b", {}, percent(value)), h("small", {}, ` ${Math.round(100 * low)}–${percent(high)}`),
+    h("span.interval", { "aria-hidden": "true" },
+      h("i", { style: { left: percent(low), width: percent(high - low) } }), h("i", { style: { left: percent(value) } })));
+}
+
+export function ratesTable(concepts) {
+  const heading = (name, meaning) => h("th", { scope: "col" }, name, h("small", {}, meaning));
+  return h("table.rates", {},
+    h("thead", {}, h("tr", {},
+      heading("Concept"), heading("Checks"), heading("Precision", "right, of those given"), heading("Recall", "found, of those there"))),
+    h("tbody", {}, concepts.map(({ path, items, precision, recall }) =>
+      h("tr", {}, h("th", { scope: "row" }, h("bdi", {}, nameOf(path))), h("td", {}, number(items)), rate(precision), rate(recall)))));
+}

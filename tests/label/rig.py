@@ -1,0 +1,94 @@
+"""Folders to label, and a client that speaks as the page does."""
+
+import csv
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from PIL import Image
+from starlette.testclient import TestClient
+from stream.rig import COLOURS, draw
+
+from foresift.app.label.api import create_app
+from foresift.app.label.server import Start, open_session
+
+
+def write_photos(folder, count=90):
+    """Photos of each colour in turn, named for it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(count):
+        name = list(COLOURS)[number % 3]
+        Image.fromarray(draw(name, number)).save(folder / f"{number:03}-{name}.png")
+    return folder
+
+
+def truth_of(name):
+    return Path(name).stem.rpartition("-")[2]
+
+
+def read_rows(work):
+    with open(work / "labels.csv", encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def saved(work):
+    return {Path(row["path"]).name: row["label"] for row in read_rows(work)}
+
+
+def wait_until(condition, seconds=200):
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return outcome
+
+
+class Page:
+    def __init__(self, client):
+        self.client = client
+        client.headers["Foresift-Work"] = self.get("state")["work"]
+
+    def get(self, path):
+        return self.client.get(f"/api/{path}").raise_for_status().json()
+
+    def post(self, path, status=200, **body):
+        response = self.client.post(f"/api/{path}", json=body)
+        assert response.status_code == status, response.text
+        return response.json()
+
+    def cards(self, name, count=200):
+        return self.post("cards", list=name, count=count)
+
+    def label(self, cards, labels=None, how="chosen"):
+        """Give the cards these labels, or their true ones. The refusals are returned."""
+        changes = [
+            {
+                "id": card["id"],
+                "was": card["labels"],
+                "labels": [truth_of(card["name"])] if labels is None else labels,
+                "how": "random" if card.get("random") else how,
+            }
+            for card in cards
+        ]
+        return self.post("labels", changes=changes)["refused"]
+
+    def settled(self):
+        """The state, once the background work has caught up."""
+
+        def state():
+            now = self.get("state")
+            assert not now["problem"] and not now["finish"]["error"]
+            return not (now["views"]["running"] or now["model"]["training"] or now["finish"]["step"]) and now
+
+        return wait_until(state)
+
+    def results(self, **query):
+        defaults = {"status": "", "concept": "", "order": "folder", "offset": 0, "count": 200}
+        return self.post("results", **defaults | query)
+
+
+@contextmanager
+def opened(photos, work, **start):
+    with open_session(photos, work, Start(**{"views": "color"} | start)) as session:
+        session.folder.listed.wait()
+        yield Page(TestClient(create_app(session), base_url="http://127.0.0.1"))
