@@ -15,6 +15,7 @@ from foresift.sources.kinds import PICTURES, SOUND, Reading
 from foresift.sources.media.containers import duration
 from foresift.sources.media.sound import MAX_CLIP_SECONDS, decode_sound
 from foresift.views import sound as views
+from foresift.views.band import Band
 
 CODECS = [("flac", "flac"), ("mp3", "libmp3lame"), ("m4a", "aac"), ("opus", "libopus"), ("webm", "libopus")]
 
@@ -201,7 +202,10 @@ def test_length_and_sample_rate_matter_less_than_the_sound():
 
 def test_modulation_peaks_at_the_rate_of_the_beat():
     for beats, expected in ((2, 3), (7, 6), (16, 8)):
-        assert views.modulation(Sound(beating_noise(5, beats)))[:11].argmax() == expected
+        assert (
+            views.SoundView("modulation", Band()).extract([Sound(beating_noise(5, beats))])[0, :11].argmax()
+            == expected
+        )
 
 
 def test_threads_change_nothing():

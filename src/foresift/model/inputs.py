@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterator, Mapping, Sized
 from dataclasses import replace
@@ -14,6 +13,7 @@ from PIL import Image
 from foresift.errors import ForesiftError, UsageError
 from foresift.sources.item import Item, Row, Sound
 from foresift.sources.kinds import Kind, Reading
+from foresift.sources.tables.cells import row_of
 
 
 def as_items(things: Any, reading: Reading, columns: tuple[str, ...]) -> Iterator[Item]:
@@ -53,18 +53,11 @@ def _row(id: str, thing: Any, columns: tuple[str, ...]) -> Item:
         id, columns, thing = str(thing.get("id", id)), tuple(map(str, thing)), list(thing.values())
     if not hasattr(thing, "__len__") or len(thing) != len(columns):
         return Item(id, error=f"A row needs {len(columns):,} numbers, in the order of the training table.")
-    numeric = isinstance(thing, np.ndarray) and thing.ndim == 1 and thing.dtype.kind in "biuf"
-    values = np.array(thing if numeric else [_number(cell) for cell in thing], dtype=np.float64)
-    cells = list(thing) if not np.isfinite(values).all() else []
-    faults = {
-        columns[place]: f"Column {columns[place]!r} holds {cells[place]!r:.60}, which is no finite number."
-        for place in np.flatnonzero(~np.isfinite(values))
-    }
-    return Item(id, Row(columns, values, faults))
-
-
-def _number(cell: Any) -> float:
-    try:
-        return float(cell)
-    except (TypeError, ValueError, OverflowError):
-        return math.nan
+    if (
+        isinstance(thing, np.ndarray)
+        and thing.ndim == 1
+        and thing.dtype.kind in "biuf"
+        and np.isfinite(thing).all()
+    ):
+        return Item(id, Row(columns, thing.astype(np.float64)))
+    return Item(id, row_of(columns, list(thing)))

@@ -390,7 +390,7 @@ def _rows_or_error(id: str, content: str | bytes, layout: Layout) -> Iterator[It
     try:
         if isinstance(content, bytes) and (single := table_of_object(id, content, layout)):
             for row in single.features():
-                has_id = "id" in single.header.reserved and isinstance(row.item.content, Row)
+                has_id = single.header.stated("id") and isinstance(row.item.content, Row)
                 yield row.item if has_id else replace(row.item, id=id)
             return
         name, data = (content, None) if isinstance(content, str) else (id, content)

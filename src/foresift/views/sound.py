@@ -1,26 +1,39 @@
-"""Four views of a sound: its timbre, its peaks, how it changes, and its rhythm.
+"""The views of a sound: its timbre, its peaks, how it changes, its rhythm, and the shapes in its spectrogram.
 
 Each is a statistic over time of one shared spectrogram, so a clip and a window of another length compare.
 None depends on the recording's gain. Loud frames weigh most, so a short call is not lost in the quiet
 around it. Nothing here calls BLAS, whose rounding can vary with the number of threads.
+
+The spectrogram covers a `Band` that training chooses. Times and frequencies below are those at 22,050 Hz, and
+scale with the band's rate.
 """
 
 from __future__ import annotations
 
+import logging
+import re
 import weakref
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from foresift.sources.item import SAMPLE_RATE, Sound
-from foresift.sources.kinds import SOUND
-from foresift.views.view import PlainView
+from foresift.sources.item import Example, Sound
+from foresift.sources.kinds import SOUND, Kind
+from foresift.sources.media.sound import decode_sound
+from foresift.views.band import Band, find_band
+from foresift.views.view import View
+
+log = logging.getLogger(__name__)
 
 _FRAME, _HOP = 1024, 256
 _BLOCK = 128
 """Frames that are transformed at a time, which bounds the memory for a long clip."""
-_BANDS, _LOWEST, _HIGHEST = 48, 30.0, 10_500.0
+_BANDS, _FINE_BANDS = 48, 64
+_MEL_KNEE = 15
+"""The mel scale is linear below the band's top frequency divided by this: 700 Hz for 10.5 kHz, as is usual."""
 _MASKING = 0.7
 """Share of a band's power that spills into the next, as in the ear. It fills the bands that a recording at
 a low sample rate leaves empty, which would otherwise make it unlike every other."""
@@ -28,8 +41,8 @@ _FLOOR = 1e-7
 """Power this far (70 dB) below the clip's strongest counts as silence."""
 _TINY = 1e-20
 
-_OCTAVES = np.array([2, 11, 22, 44, 88, 168])
-"""Edges, in frequency bins, of the bands in which tones are told from noise: up to 3.6 kHz."""
+_FORMAT_1_OCTAVES = np.array([2, 11, 22, 44, 88, 168])
+"""Edges, in frequency bins, of the five ranges in which version 1 tells tones from noise: up to 3.6 kHz."""
 _TONE_LAGS = (4, 16)
 _PERIODS = np.array([2, 3, 5, 7, 10, 14, 19, 26, 37, 52])
 """Edges of the ranges of the cepstrum: harmonics from about 1,800 Hz apart down to 43 Hz."""
@@ -38,10 +51,23 @@ _RHYTHM_FRAMES = 256
 _RATES = np.array([0, 2, 3, 5, 8, 12, 18, 27, 40, 60, 90])
 """Edges of the ranges of modulation, in steps of a third of a hertz."""
 
+_GABOR_SCALES = ((0.25, 6, 2), (0.11, 6, 4), (0.045, 4, 4))
+"""Each is cycles a cell of the spectrogram, a number of orientations, and how far its output may be thinned."""
+_GABOR_WIDTH, _GABOR_PADDING = 0.35, 16
+"""A filter's spread in frequency as a share of its centre, and the cells that keep the edges from wrapping."""
+_PATTERN_BANDS = 16
+_NOISE_QUANTILE, _NOISE_MARGIN = 0.3, 3.0
+"""The foreground is what exceeds a band's level at this quantile of time by these decibels."""
+_FAINT = 0.1
+"""Decibels of response below which a band's shapes count for little. Chosen by cross-validation on NIPS4B."""
+
 
 @dataclass(frozen=True)
 class _Spectrogram:
-    """Each array has one row a frame. `power` is by mel band, as a share of its largest value."""
+    """Each array has one row a frame. `power` is by mel band, as a share of its largest value.
+
+    `fine` holds the decibels of more bands, without masking.
+    """
 
     power: np.ndarray
     decibels: np.ndarray
@@ -49,6 +75,7 @@ class _Spectrogram:
     contrast: np.ndarray
     persistence: np.ndarray
     harmonics: np.ndarray
+    fine: np.ndarray
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         """Average over time, by loudness."""
@@ -64,9 +91,8 @@ class _Spectrogram:
         return _decibels(total / (total.max() + _TINY) + 1e-6)
 
 
-def mfcc(sound: Sound) -> np.ndarray:
+def _mfcc(spectrogram: _Spectrogram) -> np.ndarray:
     """The mean and spread of 20 mel-frequency cepstral coefficients, and the spread of their steps."""
-    spectrogram = _spectrogram(sound)
     cosines = np.cos(np.pi * np.outer(np.arange(20), np.arange(_BANDS) + 0.5) / _BANDS) * np.sqrt(2 / _BANDS)
     cepstra = np.einsum("tb,cb->tc", spectrogram.decibels, cosines.astype(np.float32))
     steps = np.diff(cepstra, axis=0, prepend=cepstra[:1])
@@ -75,9 +101,8 @@ def mfcc(sound: Sound) -> np.ndarray:
     )
 
 
-def peaks(sound: Sound) -> np.ndarray:
+def _peaks(spectrogram: _Spectrogram) -> np.ndarray:
     """How far each mel band peaks above its usual level, and how sharp, steady and even the tones are."""
-    spectrogram = _spectrogram(sound)
     highest = spectrogram.decibels.max(axis=0)
     average = _decibels(spectrogram.power.mean(axis=0, dtype=np.float64) + _FLOOR)
     return np.concatenate(
@@ -93,9 +118,8 @@ def peaks(sound: Sound) -> np.ndarray:
     )
 
 
-def flux(sound: Sound) -> np.ndarray:
+def _flux(spectrogram: _Spectrogram) -> np.ndarray:
     """The size, skew and suddenness of the changes in eight bands, over 12, 46 and 186 ms."""
-    spectrogram = _spectrogram(sound)
     levels = _pool(spectrogram.decibels, 8).astype(np.float64)
     audible = spectrogram.loudness > -50
     parts = []
@@ -110,9 +134,8 @@ def flux(sound: Sound) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def modulation(sound: Sound) -> np.ndarray:
+def _modulation(spectrogram: _Spectrogram) -> np.ndarray:
     """How strongly the loudness beats at rates up to 43 a second: overall, and in six bands."""
-    spectrogram = _spectrogram(sound)
     bands = (_pool(spectrogram.power, 6) + _FLOOR) ** 0.3
     overall = _beats(spectrogram.loudness[:, None])
     return np.concatenate([np.log(overall + 1), np.log(_beats(bands / bands.mean(axis=0)) + 0.01)], axis=None)
@@ -127,19 +150,75 @@ def _beats(envelopes: np.ndarray) -> np.ndarray:
     return np.add.reduceat(power, _RATES, axis=1)
 
 
-_spectrograms: dict[int, _Spectrogram] = {}
+def _patterns(spectrogram: _Spectrogram) -> np.ndarray:
+    """Which shapes each band holds: whistles, sweeps, clicks and trills, at three sizes."""
+    return _shapes(spectrogram.fine - spectrogram.fine.mean())
 
 
-def _spectrogram(sound: Sound) -> _Spectrogram:
+def _foreground(spectrogram: _Spectrogram) -> np.ndarray:
+    """The shapes of what stands out from each band's steady noise, which a new background changes little."""
+    noise = np.quantile(spectrogram.fine, _NOISE_QUANTILE, axis=0, method="lower")
+    return _shapes(np.maximum(spectrogram.fine - noise - _NOISE_MARGIN, 0))
+
+
+def _shapes(levels: np.ndarray) -> np.ndarray:
+    """Filter decibels (frames, bands) by Gabor wavelets, and give each one's share of a band's response."""
+    from scipy import fft
+
+    frames = 4 * fft.next_fast_len(-(-(len(levels) + _GABOR_PADDING) // 4))
+    spectrum = fft.fft2(levels, (frames, _FINE_BANDS + _GABOR_PADDING))
+    peaks, averages = [], []
+    for scale in _GABOR_SCALES:
+        rows, columns, gains = _gabor_filters(frames, *scale)
+        thinning = scale[2]
+        responses = np.abs(fft.ifft2(spectrum[rows, columns] * gains))
+        responses = responses[:, : -(-len(levels) // thinning), : _FINE_BANDS // thinning]
+        peaks.append(responses.max(axis=1).reshape(len(gains), _PATTERN_BANDS, -1).max(axis=2))
+        averages.append(np.sqrt(_pool((responses**2).mean(axis=1), _PATTERN_BANDS)))
+    both = np.array([np.concatenate(peaks), np.concatenate(averages)])
+    return (both / (both.mean(axis=1, keepdims=True) + _FAINT)).ravel()
+
+
+@lru_cache(2 * len(_GABOR_SCALES))
+def _gabor_filters(frames: int, cycles: float, count: int, thinning: int) -> tuple[np.ndarray, ...]:
+    """The rows and columns of a 2-D spectrum around each filter's centre, and the filter's gains there.
+
+    Inverting only that patch gives the response's magnitude at every `thinning`-th cell, at a fraction of the cost.
+    """
+    angles, indices, gains = np.arange(count) * np.pi / count, [], []
+    for size, centres in ((frames, np.cos(angles)), (_FINE_BANDS + _GABOR_PADDING, np.sin(angles))):
+        patch = size // thinning
+        bins = np.rint(cycles * centres * size).astype(int)[:, None] + np.arange(patch) - patch // 2
+        gains.append(
+            np.exp(-0.5 * ((bins / size / cycles - centres[:, None]) / _GABOR_WIDTH) ** 2) / thinning
+        )
+        indices.append(bins % size)
+    gain = (gains[0][:, :, None] * gains[1][:, None]).astype(np.float32)
+    return indices[0][:, :, None], indices[1][:, None], gain
+
+
+_spectrograms: dict[tuple[int, Band | None], _Spectrogram] = {}
+
+
+def _spectrogram(sound: Sound, band: Band | None) -> _Spectrogram:
     """Analyse a sound once, and keep the result for as long as the sound lives."""
-    key = id(sound)
+    key = id(sound), band
     if key not in _spectrograms:  # Two threads may both get here, with equal results.
-        _spectrograms[key] = _analyse(sound.samples)
+        own = band or Band()
+        samples = sound.samples if sound.rate == own.rate else decode_sound(sound, own.rate).samples
+        _spectrograms[key] = _analyse(samples, own, _tone_ranges(band) if band else _FORMAT_1_OCTAVES)
         weakref.finalize(sound, _spectrograms.pop, key, None)
     return _spectrograms[key]
 
 
-def _analyse(samples: np.ndarray) -> _Spectrogram:
+def _tone_ranges(band: Band) -> np.ndarray:
+    """Edges, in frequency bins, of five ranges that cover the band in equal steps of pitch."""
+    top = max(band.high * _FRAME / band.rate, 2 * _PERIODS[-1] + 2)
+    bottom = max(2, band.low * _FRAME / band.rate)
+    return np.r_[bottom, np.geomspace(max(bottom, top / 32), top, 6)[1:]].round().astype(int)
+
+
+def _analyse(samples: np.ndarray, band: Band, octaves: np.ndarray) -> _Spectrogram:
     padded = np.pad(np.asarray(samples, np.float32), _FRAME // 2)
     inner = padded[_FRAME // 2 : -_FRAME // 2]
     if len(inner):
@@ -149,51 +228,67 @@ def _analyse(samples: np.ndarray) -> _Spectrogram:
     blocks = []
     for start in range(0, len(frames), _BLOCK):
         before = min(start, max(_TONE_LAGS))
-        blocks.append([part[before:] for part in _analyse_frames(frames[start - before : start + _BLOCK])])
-    power, contrast, persistence, harmonics = map(np.concatenate, zip(*blocks, strict=True))
-    for band in range(1, _BANDS):
-        np.maximum(power[:, band], _MASKING * power[:, band - 1], out=power[:, band])
+        parts = _analyse_frames(frames[start - before : start + _BLOCK], band, octaves)
+        blocks.append([part[before:] for part in parts])
+    power, fine, contrast, persistence, harmonics = map(np.concatenate, zip(*blocks, strict=True))
+    for mel in range(1, _BANDS):
+        np.maximum(power[:, mel], _MASKING * power[:, mel - 1], out=power[:, mel])
     power /= power.max() + _TINY
     weights = np.sqrt(power.sum(axis=1, dtype=np.float64)) + _TINY
     return _Spectrogram(
-        power, _decibels(power + _FLOOR), weights / weights.sum(), contrast, persistence, harmonics
+        power=power,
+        decibels=_decibels(power + _FLOOR),
+        weights=weights / weights.sum(),
+        contrast=contrast,
+        persistence=persistence,
+        harmonics=harmonics,
+        fine=_decibels(fine / (fine.max() + _TINY) + _FLOOR),
     )
 
 
-def _analyse_frames(frames: np.ndarray) -> tuple[np.ndarray, ...]:
+def _analyse_frames(frames: np.ndarray, band: Band, octaves: np.ndarray) -> tuple[np.ndarray, ...]:
     spectrum = np.fft.rfft(frames * np.hanning(_FRAME).astype(np.float32))
     power = spectrum.real**2 + spectrum.imag**2
-    floored = power[:, : _OCTAVES[-1]] + (power.max(axis=1, keepdims=True) * _FLOOR + 1e-12)
+    floored = power[:, : octaves[-1]] + (power.max(axis=1, keepdims=True) * _FLOOR + 1e-12)
     levels = _decibels(floored)
 
-    mean_levels = _by_octave(levels)
-    contrast = _decibels(_by_octave(floored)) - mean_levels
+    mean_levels = _by_octave(levels, octaves)
+    contrast = _decibels(_by_octave(floored, octaves)) - mean_levels
 
     detail = levels.copy()
-    detail[:, _OCTAVES[0] :] -= np.repeat(mean_levels, np.diff(_OCTAVES), axis=1)
-    sizes = np.sqrt(_by_octave(detail * detail)) + 0.01
-    persistence = np.zeros((len(frames), len(_TONE_LAGS), len(_OCTAVES) - 1), np.float32)
+    detail[:, octaves[0] :] -= np.repeat(mean_levels, np.diff(octaves), axis=1)
+    sizes = np.sqrt(_by_octave(detail * detail, octaves)) + 0.01
+    persistence = np.zeros((len(frames), len(_TONE_LAGS), len(octaves) - 1), np.float32)
     for index, lag in enumerate(_TONE_LAGS):
-        persistence[lag:, index] = _by_octave(detail[lag:] * detail[:-lag]) / (sizes[lag:] * sizes[:-lag])
+        persistence[lag:, index] = _by_octave(detail[lag:] * detail[:-lag], octaves) / (
+            sizes[lag:] * sizes[:-lag]
+        )
 
-    taper = np.hanning(_OCTAVES[-1]).astype(np.float32)
+    taper = np.hanning(octaves[-1]).astype(np.float32)
     cepstrum = np.fft.rfft((levels - levels.mean(axis=1, keepdims=True)) * taper)
     harmonics = np.add.reduceat(cepstrum.real**2 + cepstrum.imag**2, _PERIODS, axis=1)
-    return _mel_bands(power), contrast, persistence.reshape(len(frames), -1), harmonics
+    mels = [_mel_bands(power, band, count) for count in (_BANDS, _FINE_BANDS)]
+    return *mels, contrast, persistence.reshape(len(frames), -1), harmonics
 
 
-def _mel_bands(power: np.ndarray) -> np.ndarray:
+def _mel_bands(power: np.ndarray, band: Band, count: int) -> np.ndarray:
     """Apply triangular filters. Each bin rises into one band and falls out of the one before."""
-    edges = np.geomspace(700 + _LOWEST, 700 + _HIGHEST, _BANDS + 2) - 700
-    frequencies = np.fft.rfftfreq(_FRAME, 1 / SAMPLE_RATE)
-    starts = np.searchsorted(frequencies, edges)
-    rise = (np.interp(frequencies, edges, np.arange(_BANDS + 2)) % 1).astype(np.float32)
+    starts, rise = _mel_filters(band, count)
     rising = np.add.reduceat(power * rise, starts, axis=1)[:, :-2]
     return rising + np.add.reduceat(power * (1 - rise), starts, axis=1)[:, 1:-1]
 
 
-def _by_octave(values: np.ndarray) -> np.ndarray:
-    return np.add.reduceat(values, _OCTAVES[:-1], axis=1) / np.diff(_OCTAVES).astype(np.float32)
+@lru_cache(8)
+def _mel_filters(band: Band, count: int) -> tuple[np.ndarray, np.ndarray]:
+    knee = band.high / _MEL_KNEE
+    edges = np.geomspace(knee + band.low, knee + band.high, count + 2) - knee
+    frequencies = np.fft.rfftfreq(_FRAME, 1 / band.rate)
+    rise = (np.interp(frequencies, edges, np.arange(count + 2)) % 1).astype(np.float32)
+    return np.searchsorted(frequencies, edges), rise
+
+
+def _by_octave(values: np.ndarray, octaves: np.ndarray) -> np.ndarray:
+    return np.add.reduceat(values, octaves[:-1], axis=1) / np.diff(octaves).astype(np.float32)
 
 
 def _pool(values: np.ndarray, bands: int) -> np.ndarray:
@@ -204,7 +299,63 @@ def _decibels(power: np.ndarray) -> np.ndarray:
     return 10 * np.log10(power)
 
 
-SOUND_VIEWS: tuple[PlainView, ...] = tuple(
-    PlainView(function.__name__, SOUND, "sound", price=4.0, function=function, standardize=True)
-    for function in (mfcc, peaks, flux, modulation)
+_FUNCTIONS: dict[str, Callable[[_Spectrogram], np.ndarray]] = {
+    "mfcc": _mfcc,
+    "peaks": _peaks,
+    "flux": _flux,
+    "modulation": _modulation,
+    "patterns": _patterns,
+    "foreground": _foreground,
+}
+
+
+@dataclass(frozen=True)
+class SoundView:
+    """One of the views, over a `band`. Version 1, which models of format 1 keep, has none and hears up to 10.5 kHz."""
+
+    name: str
+    band: Band | None = None
+    kind: Kind = SOUND
+    family: str = "sound"
+    price: float = 4.0
+    standardize: bool = True
+
+    @property
+    def size(self) -> int:
+        return self.band.rate if self.band else 0
+
+    @property
+    def fingerprint(self) -> str:
+        return "{}/2/{}/{}-{}".format(self.name, *astuple(self.band)) if self.band else f"{self.name}/1"
+
+    def extract(self, batch: Sequence[Sound]) -> np.ndarray:
+        return np.array(
+            [_FUNCTIONS[self.name](_spectrogram(sound, self.band)) for sound in batch], np.float32
+        )
+
+
+SOUND_VIEWS = (
+    *map(SoundView, ("mfcc", "peaks", "flux", "modulation")),
+    *(SoundView(name, Band()) for name in _FUNCTIONS),
 )
+"""Version 1, and then version 2 as it is before `fit_sound_views`."""
+
+
+def fit_sound_views(
+    views: Sequence[View], examples: Sequence[Example], workers: int | None = None
+) -> list[View]:
+    """Move the built-in sound views to the band in which the examples' concepts differ. Others stay as they are."""
+    if not any(isinstance(view, SoundView) for view in views):
+        return list(views)
+    band = find_band(examples, workers)
+    log.info("Listening from %s to %s Hz, where the concepts differ.", f"{band.low:,}", f"{band.high:,}")
+    return [replace(view, band=band) if isinstance(view, SoundView) else view for view in views]
+
+
+def restore_sound_view(fingerprint: str) -> SoundView | None:
+    """Give the fitted view with this fingerprint, or None if it is not that of one."""
+    match = re.fullmatch(r"([a-z]+)/2/(\d{1,7})/(\d{1,7})-(\d{1,7})", fingerprint)
+    if match is None or match[1] not in _FUNCTIONS:
+        return None
+    band = Band(*map(int, match.groups()[1:]))
+    return SoundView(match[1], band) if band.low < band.high < band.rate / 2 else None
