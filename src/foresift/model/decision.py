@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from foresift.model.calibration import softmax
+from foresift.model.calibration import Calibration, softmax
 from foresift.model.stages import Trained
 from foresift.tree import Costs, passed_gates
 
@@ -16,6 +16,8 @@ SUSPECT_RISK = 1e30
 """The risk of an item that looks novel, which puts it first in line for the next stage."""
 NO_RISK = -1.0
 """The risk of an item so novel that no later stage could make it familiar."""
+MISFIT = 1e6
+"""The novelty score of an item that fits no leaf, however near it lies to the training items."""
 LIKELY_ENOUGH = 0.8
 """The probability at which an item with no label is said to be of an inner concept, or of the ignored ones."""
 
@@ -27,8 +29,9 @@ class Policy:
     `thresholds` has one entry per gate. An item goes on from a stage if its risk is above that stage's entry in
     `cutoffs`, where -inf skips the stage; above that in `skips`, it goes straight to the last. A novelty score
     above `suspect[stage]` sends an item on, above `far[stage]` makes it leave at once, and above
-    `limits[stage, leaf]`, for every leaf that it might be given, makes it unfamiliar where it leaves. `shift` and
-    `sharpness` move the leaves' logits from the training data to the stream.
+    `limits[stage, leaf]`, for every leaf that it might be given, makes it unfamiliar where it leaves. So does, at
+    the last stage, a `misfit` above its likeliest leaf's entry in `misfit_limits`. `shift` and `sharpness` move
+    the leaves' logits from the training data to the stream.
 
     The last three serve targets. An item is named as an inner concept whose probability is above its entry in
     `kept`, and gets nothing at or below one whose probability is not above that in `barred`. Under `one_label`,
@@ -45,6 +48,7 @@ class Policy:
     local: bool = False
     one_label: bool = False
     skips: np.ndarray | None = None
+    misfit_limits: np.ndarray | None = None
     kept: np.ndarray | None = None
     barred: np.ndarray | None = None
     favoured: np.ndarray | None = None
@@ -109,7 +113,18 @@ def believe(
     gates = (
         calibration.local_scores(tree, scores) if policy.local else trained.any_of(probabilities, tree.gather)
     )
+    if policy.misfit_limits is not None and number == len(policy.cutoffs):
+        limits = policy.misfit_limits[probabilities.argmax(axis=1)]
+        novelty = np.where(misfit(calibration, scores, probabilities) > limits, MISFIT, novelty)
     return Beliefs(np.full(len(scores), number), probabilities, gates, novelty)
+
+
+def misfit(calibration: Calibration, scores: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """How far each item is from being claimed by any leaf's own classifier, and from having one likely leaf.
+
+    A new species at a known camera lies no farther from the training photos than known ones do, but fits no leaf.
+    """
+    return -calibration.blocks(scores)[0].max(axis=1) - probabilities.max(axis=1)
 
 
 def pooled(trained: Trained, beliefs: Beliefs, positions: np.ndarray, motion: np.ndarray) -> Beliefs:

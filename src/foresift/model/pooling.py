@@ -29,8 +29,9 @@ SPACING = 2 * LONGEST
 _SIDE = 48
 _REACH = 4
 """Neighbours on each side that have a say, each half that of the nearer one."""
-_UNCHANGED = 4.0
-"""Levels of 255 within which a spot of the thumbnail counts as the same, and beyond which it counts as detail."""
+_DETAIL, _UNCHANGED = 4.0, 12.0
+"""Levels of 255 beyond which a step in the thumbnail is detail, and within which a spot counts as the same."""
+MOTIONS = 3
 
 
 def _thumbnail(picture: Picture) -> np.ndarray:
@@ -74,20 +75,23 @@ class Shot:
     def _shows_scene_of(self, other: Shot) -> bool:
         """Most of the detail must stay in place. A plain backdrop, as behind products or on scans, has none."""
         pair = np.array([self.thumbnail, other.thumbnail], np.float32).reshape(2, _SIDE, _SIDE)
-        detail = np.abs(np.diff(pair, axis=2)).max(axis=0) > _UNCHANGED
+        detail = np.abs(np.diff(pair, axis=2)).max(axis=0) > _DETAIL
         same = np.abs(pair[0] - pair[1])[:, 1:] <= _UNCHANGED
         return bool(detail.mean() > 0.02 and same[detail].mean() > 0.5)
 
 
 def motions(shots: list[Shot]) -> np.ndarray:
-    """For each photo of a sequence, the lesser and the greater motion towards its two neighbours (photos, 2)."""
+    """For each photo of a sequence, the lesser and greater motion to its neighbours, and the most nearby."""
     steps = [after.motion(before) for before, after in pairwise(shots)] or [0.0]
-    return np.sort(np.c_[[steps[0], *steps], [*steps, steps[-1]]], axis=1)[: len(shots)]
+    own = np.sort(np.c_[[steps[0], *steps], [*steps, steps[-1]]], axis=1)[: len(shots)]
+    return np.c_[
+        own, [own[max(0, place - _REACH) : place + _REACH + 1, 1].max() for place in range(len(own))]
+    ]
 
 
 @dataclass(frozen=True, eq=False)
 class Pooling:
-    """The `weights` of the three `inputs`, and each leaf's weights for 1 and the two motions, `by_leaf` (3, leaves)."""
+    """The `weights` of the three `inputs`, and each leaf's weights for 1 and the `motions`, `by_leaf` (4, leaves)."""
 
     weights: np.ndarray
     by_leaf: np.ndarray
@@ -110,7 +114,11 @@ class Pooling:
 
     def logits(self, inputs: list[np.ndarray], motion: np.ndarray) -> np.ndarray:
         pooled = sum(weight * each for weight, each in zip(self.weights, inputs, strict=True))
-        return pooled + self.by_leaf[0] + motion[:, :1] * self.by_leaf[1] + motion[:, 1:] * self.by_leaf[2]
+        return (
+            pooled
+            + self.by_leaf[0]
+            + sum(np.outer(*pair) for pair in zip(motion.T, self.by_leaf[1:], strict=True))
+        )
 
     def apply(self, probabilities: np.ndarray, positions: np.ndarray, motion: np.ndarray) -> np.ndarray:
         """The probabilities (photos, leaves) once each sequence is judged together. A lone photo keeps its own."""

@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
 from foresift.model.calibration import Calibration
-from foresift.model.pooling import SPACING, Pooling
+from foresift.model.pooling import MOTIONS, SPACING, Pooling
 from foresift.model.scorers import WORDS, Scorer, Views
 from foresift.sources.kinds import Reading
 from foresift.tree import BinaryTree, Concept
@@ -138,7 +138,7 @@ class HeldOut:
             ones,
             np.full(len(rows), origin.value),
             rows * SPACING,
-            np.zeros((len(rows), 2)),
+            np.zeros((len(rows), MOTIONS)),
         )
 
     @property

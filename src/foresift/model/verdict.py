@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from foresift.model.decision import Beliefs, Policy, decide
+from foresift.model.decision import MISFIT, Beliefs, Policy, decide
 from foresift.model.pooling import Shot
 from foresift.model.stages import Trained
 from foresift.sources.item import WHOLE, Item, Part
@@ -145,7 +145,9 @@ def write_verdicts(
         named = (concepts[place] for place in np.flatnonzero(decided.named[row]))
         concept = trained.leaves[given[0]] if given else max(named, key=len, default=None)
         explanation = None
-        if explain and unfamiliar:
+        if explain and unfamiliar and beliefs.novelty[row] == MISFIT:
+            explanation = [_step("unfamiliar", probabilities[row].max(), np.inf, False, _MISFIT)]
+        elif explain and unfamiliar:
             explanation = [_step("unfamiliar", beliefs.novelty[row], decided.limits[row], False, _UNFAMILIAR)]
         elif explain:
             gates = beliefs.gates[row]
@@ -189,6 +191,7 @@ def _levels(trained: Trained, probabilities: np.ndarray) -> list[dict[str, float
     return levels
 
 
+_MISFIT = "stopped before the first gate: it fits none of the leaves"
 _UNFAMILIAR = "stopped before the first gate: its distance from the training items is above the limit"
 
 

@@ -7,21 +7,32 @@ from dataclasses import replace
 
 import numpy as np
 
-from foresift.model.decision import Policy
-from foresift.model.stages import Novelty, Origin
+from foresift.model.decision import Policy, misfit
+from foresift.model.stages import Novelty, Origin, Trained
+from foresift.training.pricing import DEAR
 from foresift.training.replay import Scored
 
 WITHHELD = 0.01
-"""The most of the real items that are withheld, where a miss costs no more than a false alarm."""
+"""The most of the real items that are withheld for their distance, where a miss costs no more than a false alarm."""
 OUTLYING = 0.002
 """The most of the training items that are taken for strays when placing the outer limit."""
-TOLERATED_COST = 0.04
-"""Fewer are withheld if, were they all otherwise right, that would raise the cost by more than this share."""
+TOLERATED_COST = 0.03
+"""Fewer are withheld if that would raise the cost by more than this share."""
 SUSPECT = 0.05
-"""The share of real items that are sent on from a stage for looking strange, whatever their scores."""
+"""The share of real items that are sent on from a stage for looking novel, whatever their scores."""
+_MISFITS = (0.04, 0.03, 0.02, 0.014, 0.01, 0.007, 0.005, 0.003)
+"""The shares of real items that may be withheld for fitting no leaf. Most of them would get no label anyway."""
+_MISFIT_MARGIN = 0.5
+"""A rare leaf's classifier claims even its own items weakly, so its limit is this far above their median."""
 _CHEAPER_SAY = 0.85
+"""The weight of cheaper views against the dearest, so that they decide only on what the dearest cannot see."""
 _COMPRESSION_MARGIN = 2.0
+"""Times the distance that JPEG alone adds, which is never held against an item."""
 _FEW_ITEMS = 10
+_OWN_MARGIN, _FEW_MARGIN = 1.2, 2.0
+"""Times a leaf's median novelty under which its limit never goes, and the same for a leaf of few items."""
+_FAR_MARGIN, _FAR_ITEMS = 0.15, 30
+"""The outer limit lies past the real items by this part of their spread, plus this number over their count."""
 
 
 def fit_novelty(
@@ -57,11 +68,47 @@ def with_limits(scored: Scored, policy: Policy, protected: np.ndarray) -> Policy
         cost = float(np.mean(scored.weights * costs.charge(labels, truth)))
         limits, suspect, far = _choose_limits(scored, cost, protected, shared=policy.local)
         policy = replace(policy, limits=limits, suspect=suspect, far=far)
+    if len(scored.measured.items) and _has_strong_views(scored.trained) and not policy.local:
+        policy = _with_misfit_limits(scored.measured, policy, protected)
     if described := list(scored.trained.stages[-1].novelty.described):
         limits = policy.limits.copy()
         limits[-1, described] = np.where(protected[described], np.inf, 1.0)
         policy = replace(policy, limits=limits, far=np.full(len(limits), np.inf))
     return policy
+
+
+def _has_strong_views(trained: Trained) -> bool:
+    """Only under these is an item that fits no leaf more likely new than merely hard."""
+    last = trained.stages[-1]
+    return bool(last.weights) and any(view.price >= DEAR for view in trained.views_of(last))
+
+
+def _with_misfit_limits(scored: Scored, policy: Policy, protected: np.ndarray) -> Policy:
+    """Withhold the largest share of `_MISFITS` that costs next to nothing, by the truth and the model's own account."""
+    last, costs, truth = scored.trained.stages[-1], scored.costs, scored.items.truth
+    misfits = misfit(last.calibration, scored.items.scores[-1], scored.beliefs(policy)[-1].probabilities)
+    least = _medians(misfits, truth.argmax(axis=1), len(protected)) + _MISFIT_MARGIN
+    least[protected] = least[list(last.novelty.described)] = np.inf
+
+    def loss(tried: Policy) -> float:
+        left, decided = scored.outcome(tried)
+        both = costs.charge(decided.labels, truth) + costs.expected_for(decided.labels, left.probabilities)
+        return float(scored.weights @ both)
+
+    most = (1 + TOLERATED_COST) * loss(policy)
+    tries = (
+        replace(policy, misfit_limits=np.maximum(limit, least))
+        for limit in _upper(misfits, scored.weights, np.array(_MISFITS))
+    )
+    return next((tried for tried in tries if loss(tried) <= most), policy)
+
+
+def _medians(values: np.ndarray, truth: np.ndarray, leaves: int) -> np.ndarray:
+    """The median of each leaf's values; infinite if it has none."""
+    counts, ranked = np.bincount(truth, minlength=leaves), values[np.lexsort((values, truth))]
+    return np.where(
+        counts > 0, ranked[np.minimum(np.cumsum(counts) - (counts + 1) // 2, len(truth) - 1)], np.inf
+    )
 
 
 def _choose_limits(
@@ -80,8 +127,10 @@ def _choose_limits(
     if shared:
         caution[:] = 0 if protected.any() else caution[costs.wanted].mean()
 
+    tolerated = TOLERATED_COST / (3 if _has_strong_views(scored.trained) else 1)  # Then misfits tell more.
+
     def affordable(most: float, parts: np.ndarray | float) -> float:
-        return min(most, TOLERATED_COST * cost / max(np.mean(weights * (parts * costs.miss)[truth]), 1e-300))
+        return min(most, tolerated * cost / max(np.mean(weights * (parts * costs.miss)[truth]), 1e-300))
 
     outlying = 0.0 if protected.any() else affordable(OUTLYING, 1.0)
     far = np.array([_far(values, outlying) for values in novelty])
@@ -98,16 +147,18 @@ def _own_limits(novelty: np.ndarray, truth: np.ndarray, leaves: int) -> np.ndarr
 
     A leaf's limit is therefore well above its own usual novelty, and infinite if that is not known.
     """
-    counts = np.bincount(truth, minlength=leaves)
-    ranked = novelty[np.lexsort((novelty, truth))]
-    medians = ranked[np.minimum(np.cumsum(counts) - (counts + 1) // 2, len(truth) - 1)]
-    return np.where(counts > 0, medians * np.where(counts < _FEW_ITEMS, 2.0, 1.2), np.inf)
+    few = np.bincount(truth, minlength=leaves) < 2 * _FEW_ITEMS  # Each is there twice.
+    return _medians(novelty, truth, leaves) * np.where(few, _FEW_MARGIN, _OWN_MARGIN)
 
 
 def _far(novelty: np.ndarray, outlying: float) -> float:
-    """A limit that real items next to never pass: beyond the strangest ones, and more so the fewer were seen."""
+    """A limit that real items next to never pass: beyond the most novel ones, and more so the fewer were seen."""
     middle, top = np.median(novelty), np.quantile(novelty, 1 - outlying, method="higher")
-    return float(top + max(top - middle, 0.1 * top) * (0.15 + 30 / len(novelty))) if top > 0 else np.inf
+    return (
+        float(top + max(top - middle, 0.1 * top) * (_FAR_MARGIN + _FAR_ITEMS / len(novelty)))
+        if top > 0
+        else np.inf
+    )
 
 
 def _upper(novelty: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -51,7 +51,15 @@ class Scored:
 
     def beliefs(self, policy: Policy) -> list[Beliefs]:
         """What each stage believes of every item."""
-        if (key := (policy.shift.tobytes(), policy.sharpness, policy.local)) not in self._believed:
+        if (
+            key := (
+                np.append(
+                    policy.shift, policy.misfit_limits if policy.misfit_limits is not None else ()
+                ).tobytes(),
+                policy.sharpness,
+                policy.local,
+            )
+        ) not in self._believed:
             pairs = enumerate(zip(self.items.scores, self.items.novelty.T, strict=True))
             self._believed[key] = [believe(self.trained, policy, number, *pair) for number, pair in pairs]
         return self._believed[key]
@@ -68,7 +76,7 @@ class Scored:
             stages,
             np.choose(stages[:, None], [each.probabilities for each in beliefs]),
             np.choose(stages[:, None], [each.gates for each in beliefs]),
-            np.choose(stages, self.items.novelty.T),
+            np.choose(stages, [each.novelty for each in beliefs]),
         )
         left = left if policy.local else pooled(self.trained, left, self.items.places, self.items.motion)
         return left, decide(self.trained, self.costs, policy, left)

@@ -10,7 +10,7 @@ from itertools import groupby
 import numpy as np
 
 from foresift.model.calibration import log_total, softmax
-from foresift.model.pooling import LONGEST, SPACING, THUMBNAIL, Pooling, Shot, motions
+from foresift.model.pooling import LONGEST, MOTIONS, SPACING, THUMBNAIL, Pooling, Shot, motions
 from foresift.model.stages import HeldOut, Stage
 from foresift.sources.item import WHOLE
 from foresift.training.dataset import Dataset
@@ -37,7 +37,7 @@ class Sequences:
 
 def find_sequences(data: Dataset) -> Sequences:
     """Put the photos back in the order in which they were taken, whatever folders their labels have put them in."""
-    found = Sequences(np.arange(len(data)) * SPACING, np.zeros((len(data), 2)))
+    found = Sequences(np.arange(len(data)) * SPACING, np.zeros((len(data), MOTIONS)))
     items = {row: each.item for row, each in enumerate(data.examples) if each.item.part == WHOLE}
     if THUMBNAIL.name not in data.features:
         return found
@@ -102,10 +102,16 @@ def fit_pooling(tree: BinaryTree, last: Stage, rows: HeldOut) -> Pooling | None:
 def _fit(inputs: list[np.ndarray], motion: np.ndarray, aims: np.ndarray, weights: np.ndarray) -> Pooling:
     from scipy.optimize import minimize
 
-    start, terms = np.r_[1.0, np.zeros(2 + 3 * aims.shape[1])], np.c_[np.ones(len(motion)), motion]
+    start, terms = (
+        np.r_[1.0, np.zeros(2 + (1 + MOTIONS) * aims.shape[1])],
+        np.c_[np.ones(len(motion)), motion],
+    )
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-        logits, apart = Pooling(point[:3], point[3:].reshape(3, -1)).logits(inputs, motion), point - start
+        logits, apart = (
+            Pooling(point[:3], point[3:].reshape(1 + MOTIONS, -1)).logits(inputs, motion),
+            point - start,
+        )
         errors = weights[:, None] * (softmax(logits) - aims)
         fit = weights @ (aims * (log_total(logits) - logits)).sum(axis=1) + _PRECISION * apart @ apart / 2
         return fit, np.r_[
@@ -113,4 +119,4 @@ def _fit(inputs: list[np.ndarray], motion: np.ndarray, aims: np.ndarray, weights
         ] + _PRECISION * apart
 
     best = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
-    return Pooling(best[:3], best[3:].reshape(3, -1))
+    return Pooling(best[:3], best[3:].reshape(1 + MOTIONS, -1))
