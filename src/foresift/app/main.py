@@ -11,11 +11,12 @@ from collections.abc import Callable
 import typer
 
 from foresift import __version__
-from foresift.app.commands import demo, judging, run, serve, solve, training
+from foresift.app.commands import demo, judging, label, run, serve, solve, training
 from foresift.errors import ForesiftError, UsageError
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
+    "label": label.label,
     "init": training.init,
     "train": training.train,
     "tune": training.tune,

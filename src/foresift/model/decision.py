@@ -18,6 +18,8 @@ NO_RISK = -1.0
 """The risk of an item so novel that no later stage could make it familiar."""
 MISFIT = 1e6
 """The novelty score of an item that fits no leaf, however near it lies to the training items."""
+_FIT_WEIGHTS = (4.0, 1.0, 0.6)
+"""Those of the three in `misfit`, from leaving out each concept of the sports and of a camera trap in turn."""
 LIKELY_ENOUGH = 0.8
 """The probability at which an item with no label is said to be of an inner concept, or of the ignored ones."""
 
@@ -120,11 +122,13 @@ def believe(
 
 
 def misfit(calibration: Calibration, scores: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """How far each item is from being claimed by any leaf's own classifier, and from having one likely leaf.
+    """How poorly each item fits its likeliest leaf, by that leaf's probability, classifier and words.
 
     A new species at a known camera lies no farther from the training photos than known ones do, but fits no leaf.
     """
-    return -calibration.blocks(scores)[0].max(axis=1) - probabilities.max(axis=1)
+    likeliest = np.arange(len(scores)), probabilities.argmax(axis=1)
+    fits = (probabilities, *calibration.blocks(scores))
+    return -sum(weight * fit[likeliest] for weight, fit in zip(_FIT_WEIGHTS, fits, strict=False))
 
 
 def pooled(trained: Trained, beliefs: Beliefs, positions: np.ndarray, motion: np.ndarray) -> Beliefs:

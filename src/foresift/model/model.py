@@ -120,11 +120,6 @@ class Model(ModelParts):
             if point["price"] <= most
         ]
 
-    def thrifty_cutoffs(self) -> list[np.ndarray]:
-        """Cut-offs that spend ever less compute than the model's own."""
-        cheaper = [point for point in self.forecast["curve"] if point["price"] < 0.9 * self.forecast["price"]]
-        return [np.array(point["cutoffs"], dtype=np.float64) for point in reversed(cheaper)]
-
     @property
     def budget(self) -> float | None:
         """The most mean compute, as a share of the price of all views; None if nothing caps it."""

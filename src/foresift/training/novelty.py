@@ -22,8 +22,6 @@ SUSPECT = 0.05
 """The share of real items that are sent on from a stage for looking novel, whatever their scores."""
 _MISFITS = (0.04, 0.03, 0.02, 0.014, 0.01, 0.007, 0.005, 0.003)
 """The shares of real items that may be withheld for fitting no leaf. Most of them would get no label anyway."""
-_MISFIT_MARGIN = 0.5
-"""A rare leaf's classifier claims even its own items weakly, so its limit is this far above their median."""
 _CHEAPER_SAY = 0.85
 """The weight of cheaper views against the dearest, so that they decide only on what the dearest cannot see."""
 _COMPRESSION_MARGIN = 2.0
@@ -86,9 +84,14 @@ def _has_strong_views(trained: Trained) -> bool:
 def _with_misfit_limits(scored: Scored, policy: Policy, protected: np.ndarray) -> Policy:
     """Withhold the largest share of `_MISFITS` that costs next to nothing, by the truth and the model's own account."""
     last, costs, truth = scored.trained.stages[-1], scored.costs, scored.items.truth
-    misfits = misfit(last.calibration, scored.items.scores[-1], scored.beliefs(policy)[-1].probabilities)
-    least = _medians(misfits, truth.argmax(axis=1), len(protected)) + _MISFIT_MARGIN
-    least[protected] = least[list(last.novelty.described)] = np.inf
+    probabilities = scored.beliefs(policy)[-1].probabilities
+    misfits, likeliest = (
+        misfit(last.calibration, scored.items.scores[-1], probabilities),
+        probabilities.argmax(axis=1),
+    )
+    usual = _medians(misfits, likeliest, len(protected))  # Each leaf is held to how well its own items fit.
+    usual[protected] = usual[list(last.novelty.described)] = np.inf
+    margins = _upper(misfits - usual[likeliest], scored.weights, np.array(_MISFITS))
 
     def loss(tried: Policy) -> float:
         left, decided = scored.outcome(tried)
@@ -96,10 +99,7 @@ def _with_misfit_limits(scored: Scored, policy: Policy, protected: np.ndarray) -
         return float(scored.weights @ both)
 
     most = (1 + TOLERATED_COST) * loss(policy)
-    tries = (
-        replace(policy, misfit_limits=np.maximum(limit, least))
-        for limit in _upper(misfits, scored.weights, np.array(_MISFITS))
-    )
+    tries = (replace(policy, misfit_limits=usual + margin) for margin in margins[np.isfinite(margins)])
     return next((tried for tried in tries if loss(tried) <= most), policy)
 
 
