@@ -15,6 +15,7 @@ VERDICT_COLUMNS = ("id", "time", "labels", "concept", "scores", "stage", "unfami
 ADDED_COLUMNS = ("status", "likeliest", "probability", "end", "box", "levels")
 """They stand last, after any `explanation`, so that the others keep their places."""
 EVENT_COLUMNS = ("id", "label", "start", "end", "score", "error")
+ADDED_EVENT_COLUMNS = ("taken", "photos")
 
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -81,7 +81,7 @@ def train_colours(folder):
             photo = jpeg(colour, 1000 * (number + 1) + seed, night=seed % 3 == 0, variety=1)
             (folder / "train" / colour / f"{seed}.jpg").write_bytes(photo)
     network = f"onnx:{_write_stripe_network(folder / 'stripes.onnx')}"
-    project = {"views": ["color", network], "prices": {"color": 1, network: 9}}
+    project = {"views": ["color", network], "prices": {"color": 10, network: 90}}
     model = foresift.train(folder / "train", project)
     assert len(model.stages) == 2
     model.save(folder / "colours.sift")

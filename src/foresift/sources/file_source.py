@@ -177,7 +177,6 @@ class FileSource(Source):
     """
 
     endless = False
-    cached = True
 
     def __init__(
         self, files: Files, feed: Iterable[Entry] = (), at_once: int = 1, name: str = "files"

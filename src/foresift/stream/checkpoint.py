@@ -21,13 +21,22 @@ from typing import Any
 
 from foresift.errors import ForesiftError, UsageError
 from foresift.files import write_atomically
-from foresift.records import ADDED_COLUMNS, EVENT_COLUMNS, VERDICT_COLUMNS, Csv, JsonLines, is_output
+from foresift.records import (
+    ADDED_COLUMNS,
+    ADDED_EVENT_COLUMNS,
+    EVENT_COLUMNS,
+    VERDICT_COLUMNS,
+    Csv,
+    JsonLines,
+    is_output,
+)
+from foresift.sources.kinds import is_table
 from foresift.sources.layout import AUTOMATIC, Layout
 from foresift.sources.live.address import is_address, parse_address, redact
 from foresift.sources.source import START_AGAIN
 from foresift.stream.migration import migrate_settings
 from foresift.stream.options import RunOptions
-from foresift.stream.sinks import BrokerSink, FileSink, Sink, StandardOutput, check_unchanged
+from foresift.stream.sinks import BrokerSink, FileSink, Sink, StandardOutput, check_unchanged, file_state
 
 log = logging.getLogger(__name__)
 
@@ -94,6 +103,13 @@ class Origin:
     sources: list[str]
     layout: Layout
     leaves: list[str]
+    tables: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    def was_edited(self, source: str, path: str) -> bool:
+        """Whether a table among the sources, now at `path`, has changed other than by growing."""
+        return (
+            source in self.tables and file_state(path, self.tables[source]["length"]) != self.tables[source]
+        )
 
 
 def run_origin(output: Path) -> Origin | None:
@@ -104,7 +120,8 @@ def run_origin(output: Path) -> Origin | None:
     sources, origin = checkpoint.settings["the sources"], checkpoint.origin
     if origin is None:
         return Origin(None, sources, AUTOMATIC, [])
-    return Origin(_folder_of(checkpoint, path), sources, Layout(**origin["layout"]), origin["leaves"])
+    layout, tables = Layout(**origin["layout"]), origin.get("tables", {})
+    return Origin(_folder_of(checkpoint, path), sources, layout, origin["leaves"], tables)
 
 
 def _folder_of(checkpoint: Checkpoint, path: Path) -> str:
@@ -190,6 +207,7 @@ class Claim:
             "folder": folder,
             "layout": {name: getattr(layout, name) for name in names},
             "leaves": leaves,
+            "tables": dict(self._tables()),
         }
         with ExitStack() as stack:
             if self.file is not None:
@@ -207,6 +225,15 @@ class Claim:
                 sink = StandardOutput()
             yield Output(sink, self.settings, self.checkpoint, origin)
 
+    def _tables(self) -> Iterator[tuple[str, dict[str, int]]]:
+        """The length and checksum of each table among the sources. One that was edited keeps those of before."""
+        earlier = ((self.resumed and self.resumed.origin) or {}).get("tables", {})
+        for source in self.settings["the sources"]:
+            if self.file is not None and os.path.isfile(source) and is_table(source):
+                then = earlier.get(source)
+                edited = then is not None and file_state(source, then["length"]) != then
+                yield source, then if edited else file_state(source, os.path.getsize(source))
+
     def _begin(self, origin: dict[str, Any]) -> None:
         if self._keep_old and self.file is not None:
             names = (self.file.with_stem(f"{self.file.stem}.old{number}") for number in itertools.count(1))
@@ -220,11 +247,11 @@ class Claim:
     def _form(self, file: Path) -> JsonLines | Csv:
         if file.suffix.lower() != ".csv":
             return JsonLines()
-        if self._options.events:
-            return Csv(EVENT_COLUMNS)
         if self.resumed is not None and self.resumed.sink is not None:  # It keeps the columns that it has.
             with file.open(encoding="utf-8", errors="replace", newline="") as text:
                 return Csv(tuple(next(csv.reader(text))))
+        if self._options.events:
+            return Csv((*EVENT_COLUMNS, *ADDED_EVENT_COLUMNS))
         return Csv((*VERDICT_COLUMNS, *["explanation"] * self._options.explain, *ADDED_COLUMNS))
 
     def _is_there(self, file: Path) -> bool:

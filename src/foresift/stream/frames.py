@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import base64
+from collections.abc import Sequence
 from dataclasses import replace
+from datetime import UTC
 from typing import Any
 
 import numpy as np
@@ -108,11 +110,12 @@ class Reuse:
 class Events:
     """The open events of one source. An event runs from its first labelled item to the end of its last.
 
-    Windows that start `hop` seconds apart and overlap each stand for the hop around their centre.
+    Windows that start `hop` seconds apart and overlap each stand for the hop around their centre. The concepts
+    `kept` are those with a target, as for `kept_concept`.
     """
 
-    def __init__(self, hop: float | None = None) -> None:
-        self._hop = hop
+    def __init__(self, hop: float | None = None, kept: Sequence[str] = ()) -> None:
+        self._hop, self._kept = hop, kept
         self._open: dict[str, Record] = {}
 
     def add(self, verdict: Verdict, alone: bool = False) -> list[Record]:
@@ -141,8 +144,29 @@ class Events:
                 over.append(label)
         return [self._close(label) for label in over]
 
+    def of_sequence(self, photos: Sequence[Verdict]) -> list[Record]:
+        """One event for each label in a sequence of photos, from the first that has it to the last.
+
+        Times are by the camera's clock, whose zone is not known, counted as if it were UTC.
+        """
+        found: dict[str, list[tuple[Verdict, float]]] = {}
+        for photo in photos:
+            for label in photo.labels:
+                found.setdefault(label, []).append((photo, photo.scores[label]))
+        for photo in () if found else photos:
+            if concept := kept_concept(photo, self._kept):
+                found.setdefault(concept, []).append((photo, photo.levels.get(concept, 0.0)))
+        events = []
+        for label, seen in found.items():
+            shots = (photo.trace.shot for photo, _ in seen if photo.trace)
+            times = sorted(shot.taken for shot in shots if shot and shot.taken)
+            seconds: list[Any] = [time.replace(tzinfo=UTC).timestamp() for time in times] or [None]
+            event = _record(seen[0][0].id, label, seconds[0], seconds[-1], max(score for _, score in seen))
+            events.append(event | {"taken": times[0].isoformat() if times else None, "photos": len(seen)})
+        return events
+
     def finish(self) -> list[Record]:
-        """End every open event, because the sequence has ended."""
+        """End every open event, because its file or connection has ended."""
         return [self._close(label) for label in list(self._open)]
 
     def state(self) -> Any:
@@ -154,6 +178,11 @@ class Events:
     def _close(self, label: str) -> Record:
         event = self._open.pop(label)
         return _record(event["id"], label, event["start"], event["end"], event["peak"])
+
+
+def kept_concept(verdict: Verdict, kept: Sequence[str]) -> str | None:
+    """A verdict's concept, if that is one of `kept` or lies below one. It then stands in for a missing label."""
+    return verdict.concept if f"{verdict.concept}/".startswith(tuple(f"{name}/" for name in kept)) else None
 
 
 def _record(

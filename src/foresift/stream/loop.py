@@ -45,6 +45,10 @@ class Lane:
         self._open = True
 
     @property
+    def is_empty(self) -> bool:
+        return not self._queue
+
+    @property
     def exhausted(self) -> bool:
         return not self._open and not self._queue
 
@@ -189,6 +193,10 @@ class Loop:
             if not leaving:
                 self._feed()
             ended = all(lane.exhausted for lane in self.lanes)
+            busy = {id(flight.track) for flight in self._flights}
+            for lane in self.lanes:
+                if lane.is_empty and id(lane.track) not in busy:
+                    self._recorder.rest(output, lane.track, lane.exhausted)
             if not self._flights and (leaving or ended):
                 return ended
             self._recorder.commit_if_due(output)

@@ -36,6 +36,7 @@ from foresift.stream.recorder import Recorder, Track
 from foresift.stream.sorting import Sorter
 from foresift.stream.steering import Steering, make_adapter
 from foresift.stream.summary import Tally, summarise
+from foresift.views.cache import WORTH_CACHING_MS
 
 
 @dataclass(frozen=True)
@@ -145,9 +146,9 @@ def _open_recorder(
 ) -> Recorder:
     """Open the sources and the sorted folder, and bring all to where the checkpoint left them."""
     adapter = make_adapter(model, options.feedback) if options.adapt else None
-    steering, sorter = Steering(model, adapter, staged=options.placement != "nodes"), None
+    steering, sorter = Steering(model, adapter, options.placement != "nodes", shots=options.events), None
+    kept = ["/".join(model.taxonomy.find(name, "A target")) for name in model.project.targets]
     if options.sort_into:
-        kept = ["/".join(model.taxonomy.find(name, "A target")) for name in model.project.targets]
         sorter = Sorter(options.sort_into, claim.settings["--link"], options.paths, kept)
         stack.callback(sorter.close)
     addresses = [parse_address(source) for source in options.sources if is_address(source)]
@@ -156,13 +157,15 @@ def _open_recorder(
         saved = state["tracks"] if state else []
     begun = len(saved) - len(addresses)
     sources = [stack.enter_context(closing(source)) for source in _file_sources(options, files, begun)]
+    for source in sources:
+        source.cached = model.forecast["price"] * model.trained.full_price >= WORTH_CACHING_MS
     added = len(sources) - begun
     for address in addresses:
         sources.append(stack.enter_context(closing(open_source(address, files.reading, files.decoders))))
     reading = files.reading
     hop = reading.hop if reading.hop and reading.hop < reading.window else None
-    tracks = [Track(source, Events(hop) if options.events else None) for source in sources]
-    recorder = Recorder(tracks, steering, Tally(model.tree.gates), sorter)
+    tracks = [Track(source, Events(hop, kept) if options.events else None) for source in sources]
+    recorder = Recorder(model, tracks, steering, sorter)
     if state:
         with _undamaged(claim):
             recorder.restore(state | {"tracks": [*saved[:begun], *[None] * added, *saved[begun:]]})

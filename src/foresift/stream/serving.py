@@ -20,7 +20,6 @@ from foresift.stream.loop import Loop
 from foresift.stream.metrics import make_registry
 from foresift.stream.recorder import Recorder, Track
 from foresift.stream.steering import Steering, make_adapter
-from foresift.stream.summary import Tally
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
@@ -70,7 +69,7 @@ class RequestLoop:
         self._engine, self._largest = engine, model.kind.batch
         self._adapter = make_adapter(model, late_labels=True) if adapt else None
         self._requests = _Requests()
-        self._recorder = Recorder([], Steering(model, self._adapter), Tally(model.tree.gates))
+        self._recorder = Recorder(model, [], Steering(model, self._adapter))
         self._closed = False
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()

@@ -119,13 +119,18 @@ def _write_all(file: IO[bytes], data: bytes) -> None:
         rest = rest[file.write(rest) :]
 
 
+def file_state(path: str | Path, most: int) -> dict[str, int]:
+    """The length and checksum of the first `most` bytes of a file."""
+    length = checksum = 0
+    with open(path, "rb") as file:
+        while length < most and (block := file.read(min(most - length, 2**20))):
+            length, checksum = length + len(block), zlib.crc32(block, checksum)
+    return {"length": length, "checksum": checksum}
+
+
 def check_unchanged(path: Path, state: dict[str, Any]) -> None:
     """Refuse to resume an output that no longer starts with what the checkpoint saw there."""
-    left, checksum = state["length"], 0
-    with path.open("rb") as file:
-        while left > 0 and (block := file.read(min(left, 2**20))):
-            left, checksum = left - len(block), zlib.crc32(block, checksum)
-    if left or checksum != state["checksum"]:
+    if file_state(path, state["length"]) != {name: state[name] for name in ("length", "checksum")}:
         raise ForesiftError(f"Cannot resume: {path} was cut or edited after the run wrote it. {START_AGAIN}")
 
 

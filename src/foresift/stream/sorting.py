@@ -26,6 +26,7 @@ from foresift.model.verdict import Verdict
 from foresift.sources.labelled.shots import shot_mates
 from foresift.sources.ledger import version_of
 from foresift.sources.source import Arrival
+from foresift.stream.frames import kept_concept
 
 UNSURE, UNFAMILIAR, IGNORED = "_unlabelled", "_unfamiliar", "_ignored"
 _ERROR = ""
@@ -55,7 +56,7 @@ class Sorter:
 
     def __init__(self, folder: str, link: bool, sources: Sequence[str], kept: Sequence[str] = ()) -> None:
         self.run = secrets.token_hex(8)
-        self._folder, self._link, self._kept = Path(folder), link, tuple(f"{name}/" for name in kept)
+        self._folder, self._link, self._kept = Path(folder), link, kept
         self._file: tuple[str, str | None] | None = None
         self._votes: set[str] = set()
         self._settled = False
@@ -100,8 +101,8 @@ class Sorter:
         return database
 
     def _folders(self, verdict: Verdict) -> set[str]:
-        if verdict.labels or f"{verdict.concept}/".startswith(self._kept):
-            return set(map(_safe_path, verdict.labels or [verdict.concept or ""]))
+        if names := verdict.labels or list(filter(None, [kept_concept(verdict, self._kept)])):
+            return set(map(_safe_path, names))
         if verdict.status == "unsure":
             return {f"{UNSURE}/{_safe_path(verdict.concept)}" if verdict.concept else UNSURE}
         return {{"ignored": IGNORED, "unfamiliar": UNFAMILIAR, "error": _ERROR}[verdict.status]}

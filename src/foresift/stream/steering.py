@@ -52,14 +52,17 @@ class Steering:
 
     No batch reaches past such a count, so the verdicts depend on the items alone, not on batches, workers or
     interruptions. The adapter chooses the thresholds; the budget, and overload, the cut-offs between the stages.
-    Without `staged`, the engine holds the last stage only, and there is no compute to steer.
+    Without `staged`, the engine holds the last stage only, and there is no compute to steer. `shots` is
+    as in `ActivePolicy`. `own` is the policy now in force, before budget and overload.
     """
 
-    def __init__(self, model: Model, adapter: Adapter | None = None, staged: bool = True) -> None:
+    def __init__(
+        self, model: Model, adapter: Adapter | None = None, staged: bool = True, shots: bool = False
+    ) -> None:
         self.count = 0
         self.lock = threading.Lock()
         """Held while the adapter works. Another thread takes it to bring late labels."""
-        self._model, self._adapter = model, adapter
+        self._model, self._adapter, self._shots = model, adapter, shots
         self._budget = make_budget(model) if staged else None
         self._set(adapter.policy if adapter else ActivePolicy(model.policy))
         # A step that saves less than a tenth would not help a camera to catch up.
@@ -81,7 +84,7 @@ class Steering:
         """The policy for the batch that follows the first `submitted` items, at an overload level of `lowered`."""
         block = self._budget.block(submitted) if self._budget else None
         levels = ([block[0]] if block else []) + ([self._cheaper - lowered] if lowered else [])
-        return self._levels[min(levels)] if levels else self._own
+        return self._levels[min(levels)] if levels else self.own
 
     def observe(self, verdict: Verdict, hasty: bool = False) -> None:
         """See every verdict, in order. What overload saves on a `hasty` one is not spent later."""
@@ -109,11 +112,11 @@ class Steering:
     def _turn_if_due(self, adapter: Adapter) -> None:
         if self.count >= adapter.next_turn:
             adapter.turn()
-        if adapter.policy is not self._own:
+        if adapter.policy.policy is not self.own.policy:
             self._set(adapter.policy)
 
     def _set(self, own: ActivePolicy) -> None:
-        self._own = own
+        self.own = own = replace(own, shots=self._shots)
         self._levels = [replace(own, policy=policy) for _, policy in self._model.policies(own.policy)]
 
 
