@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -125,6 +126,48 @@ def test_both_forecasts_have_intervals_even_from_nine_examples(trap, tmp_path, c
         )
     assert f"Expected to drop {expected['dropped']['ignored']:.1%}" in words
     assert f"recall at least 90.0%: expected {expected['targets'][0]['reached']:.1%}" in words
+
+
+def test_a_budget_is_spent_as_run_spends_it(tmp_path):
+    train = fabric.blobs(tmp_path / "train.csv", NAMES, 80, seed=0, spread=1.2)
+    model = foresift.train(train, {"prices": {"shape": 1, "colour": 9}, "budget": 0.3})
+    model.save(file := tmp_path / "m.sift")
+    harder = fabric.blobs(tmp_path / "test.csv", NAMES, 150, seed=1, spread=2)
+    call("run", file, harder, "-o", tmp_path / "run.jsonl", "--workers", 1)
+    ran = [json.loads(line) for line in (tmp_path / "run.jsonl").read_text().splitlines()]
+    evaluation = model.evaluate(harder, thorough=True, workers=3)
+    assert [each.to_dict() for each in evaluation.verdicts] == ran
+    unsteered = evaluation.scored.prices(model.policy).mean()
+    assert evaluation.to_dict()["price"] == pytest.approx(0.3, rel=0.1) != unsteered
+
+
+def test_an_annotated_recording_is_judged_window_by_window(tmp_path):
+    def annotated(name, recordings, seed):
+        random, rows = np.random.default_rng(seed), [["path", "start", "end", "label"]]
+        for number in range(recordings):
+            samples = random.normal(0, 0.03, 8 * 22_050)
+            for start, label, pitch in ((1, "low", 300), (5, "high", 2000)):
+                samples[start * 22_050 :][:22_050] = fabric.tone(pitch, random)
+                rows.append([f"{name}{number}.wav", start, start + 1, label])
+            fabric.save_sound(tmp_path / f"{name}{number}.wav", samples)
+        return write_csv(tmp_path / f"{name}.csv", rows)
+
+    model = foresift.train(annotated("train", 4, seed=0))
+    evaluation = model.evaluate(annotated("test", 2, seed=1), thorough=True)
+    ran = list(model.classify([tmp_path / "test0.wav", tmp_path / "test1.wav"]))
+    labels = {(each.id.rpartition("/")[2], each.part): each.labels for each in ran}
+    files = (Path(each.item.content).name for each in evaluation.data.examples)
+    assert [labels[file, each.part] for file, each in zip(files, evaluation.verdicts, strict=True)] == [
+        each.labels for each in evaluation.verdicts
+    ]
+    assert (len(ran), evaluation.items) == (
+        30,
+        22,
+    )  # Four windows of each recording hold just half of a call.
+    truth = {each.time: own for each, (own,) in zip(evaluation.verdicts, evaluation.data.truth, strict=True)}
+    assert (truth[1], truth[3], truth[5]) == (("low",), ("background",), ("high",))
+    result = foresift.write_report(evaluation, tmp_path / "r.html").result
+    assert result["pieces_of_evidence"] <= 2 and not result["groups"] and result["accuracy"] > 0.8
 
 
 def test_several_labels_on_an_item(tmp_path):

@@ -10,7 +10,6 @@ from report.fabric import foresift_command, read_csv, write_csv
 
 import foresift
 from foresift.errors import ForesiftError, UsageError
-from foresift.review.ranking import rank_for_review
 from foresift.review.sheet import write_review_sheet
 from foresift.sources.media.sound import decode_sound
 
@@ -139,13 +138,6 @@ def test_photos_with_a_concept_among_their_keywords_are_passed_over(picture_mode
         )
     write_review_sheet(foresift.load(picture_model / "m.sift"), photos, tmp_path / "s.csv", keywords=True)
     assert {row["path"] for row in read_csv(tmp_path / "s.csv")} == {"new/blue/0.png", "new/green/0.png"}
-
-
-def test_ranking_from_arrays_passes_over_copies_and_mixes_in_the_unfamiliar():
-    rows = np.random.default_rng(8).normal(size=(600, 40))
-    rows[1:200] = rows[0]
-    ranked = rank_for_review(np.linspace(1, 0.01, 600), np.arange(600) >= 550, rows, 10)
-    assert ranked.tolist() == [0, 200, 201, 550, 202, 203, 204, 205, 551, 206]
 
 
 def test_a_frame_is_cut_out_at_full_size(picture_model, tmp_path):

@@ -20,7 +20,6 @@ from foresift.evaluation.metrics import usual_mistake
 from foresift.model.model import Model
 from foresift.model.stages import Origin
 from foresift.progress import progress
-from foresift.training.cascade import follow
 from foresift.training.intervals import Estimate
 from foresift.training.planning import tune_thresholds
 from foresift.training.replay import Scored
@@ -114,11 +113,10 @@ def _strategies(model: Model, training: Evidence) -> Iterator[tuple[str, np.ndar
 def compute_curve(evaluation: Evaluation) -> list[dict[str, float]]:
     """The speed and cost, on the replayable items, of each point on the model's curve of the two."""
     model, scored, sample = evaluation.model, evaluation.scored, evaluation.sample[evaluation.replayable]
-    risk, charges = scored.risk(model.policy, scored.beliefs(model.policy)), scored.charges(model.policy)
     points = []
     for point in model.forecast["curve"]:
         cutoffs, skips = (np.array(values, np.float64) for values in (point["cutoffs"], point["skips"]))
-        stages, visits = follow(risk, replace(model.policy, cutoffs=cutoffs, skips=skips))
-        cost = sample.mean(charges[np.arange(len(stages)), stages])
-        points.append(speed(model, sample.mean(model.trained.path_prices[visits])) | {"cost": cost})
+        policy = replace(model.policy, cutoffs=cutoffs, skips=skips)
+        cost = sample.mean(model.costs.charge(scored.outcome(policy)[1].labels, scored.items.truth))
+        points.append(speed(model, sample.mean(scored.prices(policy))) | {"cost": cost})
     return points

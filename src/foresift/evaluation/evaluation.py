@@ -19,11 +19,14 @@ from foresift.model.records import LeafRates
 from foresift.model.stages import HeldOut
 from foresift.model.verdict import Trace, Verdict
 from foresift.project.meaning import leaf_costs, leaf_targets
+from foresift.sources.layout import BACKGROUND
 from foresift.training.dataset import Dataset, read_test_set
 from foresift.training.folds import find_units, join_groups
 from foresift.training.intervals import Estimate, Sample
 from foresift.training.labels import mark_leaves
 from foresift.training.replay import Scored, dropped_shares, leaf_rates
+from foresift.training.sequences import find_sequences
+from foresift.training.spans import cut_spans
 from foresift.tree import Concept, Costs
 from foresift.tuning.evidence import Evidence
 from foresift.tuning.targets import Target
@@ -103,6 +106,11 @@ class Evaluation:
         return np.array([trace.probabilities for trace in self.traces])
 
     @cached_property
+    def stages(self) -> np.ndarray:
+        """The stage where each item left, from 0."""
+        return np.array([(verdict.stage or 1) - 1 for verdict in self.verdicts])
+
+    @cached_property
     def statuses(self) -> np.ndarray:
         return np.array([verdict.status for verdict in self.verdicts])
 
@@ -153,10 +161,10 @@ class Evaluation:
 
     @cached_property
     def groups(self) -> dict[str, np.ndarray]:
-        """The places of each group's items. A lone group says nothing of others, so it is left out."""
+        """The places of each group's items. A file is no group of its own, and a lone group is left out."""
         places: dict[str, list[int]] = {}
         for row, example in enumerate(self.data.examples):
-            if example.group is not None:
+            if example.group is not None and example.group != example.item.content:
                 places.setdefault(example.group, []).append(row)
         return {name: np.array(rows) for name, rows in places.items()} if len(places) > 1 else {}
 
@@ -190,14 +198,20 @@ class Evaluation:
         traces, truth = [self.traces[row] for row in rows], self.truth[rows, : len(model.leaves)]
         scores = tuple(map(np.array, zip(*(trace.scores for trace in traces), strict=True)))
         novelty = np.array([trace.novelty for trace in traces])
-        return Scored(model.trained, model.costs, HeldOut.of(scores, novelty, truth), np.ones(len(rows)))
+        items = HeldOut.of(scores, novelty, truth)
+        if model.trained.pooling:
+            sequences = find_sequences(self.data)
+            items = replace(items, positions=sequences.positions[rows], motion=sequences.motion[rows])
+        return Scored(model.trained, model.costs, items, np.ones(len(rows)))
 
     @cached_property
     def evidence(self) -> Evidence:
         """The replayable items' gate scores where they really left, on which other thresholds can be tried."""
         policy, rows = self.model.policy, self.replayable
-        stages = np.array([(verdict.stage or 1) - 1 for verdict in self.verdicts])[rows]
-        gates = np.choose(stages[:, None], [each.gates for each in self.scored.beliefs(policy)])
+        if policy.local:
+            gates = np.choose(self.stages[rows, None], [each.gates for each in self.scored.beliefs(policy)])
+        else:
+            gates = self.model.trained.any_of(self.probabilities[rows], self.model.tree.gather)
         gates[self.statuses[rows] == "unfamiliar"] = -np.inf
         return replace(self.scored.evidence(policy), scores=gates)
 
@@ -208,7 +222,7 @@ class Evaluation:
     def to_dict(self) -> dict[str, Any]:
         """Everything that `eval --json` prints."""
         model, counts, wanted = self.model, self.truth.sum(axis=0).tolist(), self.costs.wanted
-        stages = np.bincount([(each.stage or 1) - 1 for each in self.verdicts], minlength=len(model.stages))
+        stages = np.bincount(self.stages, minlength=len(model.stages))
         unknown = (leaf for leaf in range(len(model.leaves), len(counts)) if counts[leaf] and wanted[leaf])
         groups = {name: self._group(rows) for name, rows in self.groups.items()}
         return {
@@ -299,6 +313,7 @@ def evaluate(
 ) -> Evaluation:
     """Do `Model.evaluate`. `layout` holds project keys that say how this data is laid out."""
     whole = read_test_set([path], model.project.changed(**layout), model.reading, model.taxonomy)
+    whole = cut_spans(whole, background=any(leaf[-1:] == BACKGROUND for leaf in model.leaves))
     leaves = {*model.taxonomy.leaves, *whole.taxonomy.leaves}
     judged = whole[[row for row, concepts in enumerate(whole.truth) if leaves.issuperset(concepts)]]
     if not judged:

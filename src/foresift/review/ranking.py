@@ -9,9 +9,6 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from foresift.cores import in_batches
-from foresift.training.scaling import column_scales
-
 T = TypeVar("T")
 
 UNFAMILIAR_SHARE = 0.2
@@ -22,29 +19,6 @@ _LEAST_COST = 1e-12
 _PAIRED_ROWS = 500
 _SAME = 1e-9
 """Rows within this squared distance are copies."""
-
-
-def rank_for_review(
-    expected_costs: np.ndarray, unfamiliar: np.ndarray, rows: np.ndarray, count: int
-) -> np.ndarray:
-    """The numbers of up to `count` items that are most worth a look, the best first.
-
-    `expected_costs` and `unfamiliar` are (items,). `rows` (items, columns) is a view whose columns share a unit.
-    """
-    if not len(rows):
-        return np.zeros(0, np.intp)
-    centre, scale = rows.mean(axis=0), column_scales(rows, standardize=False)
-    ranking = Ranking[int](count, (rows[:: len(rows) // _PAIRED_ROWS + 1] - centre) * scale)
-    order = np.argsort(-expected_costs, kind="stable").tolist()
-    wanted = (row for row in order if ranking.wants(expected_costs[row], unfamiliar[row]))
-    for batch in in_batches(wanted, ROUND):
-        ranking.offer(
-            [
-                Candidate(row, expected_costs[row], unfamiliar[row], (rows[row] - centre) * scale)
-                for row in batch
-            ]
-        )
-    return np.array(ranking.picks, np.intp)
 
 
 @dataclass(frozen=True, eq=False)
