@@ -1,0 +1,189 @@
+"""Hierarchical keywords in XMP sidecars. A photo is only ever read.
+
+Each sidecar notes which entries foresift put there. So a later export can take back its own without touching anyone
+else's, and does not bring back one that a person has removed.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from lxml import etree
+
+from foresift.errors import ForesiftError, name_some
+from foresift.exports.results import Results
+from foresift.files import write_atomically
+from foresift.sources.labelled.shots import shot_mates
+from foresift.sources.media.formats import is_raw_photo, open_file, printable
+from foresift.sources.media.images import open_image
+from foresift.tree.taxonomy import Concept
+
+_SPACES = {
+    "rdf": "http://www.w3.org/1999/02/22-rdf-syntax-ns#",
+    "dc": "http://purl.org/dc/elements/1.1/",
+    "lr": "http://ns.adobe.com/lightroom/1.0/",
+    "digiKam": "http://www.digikam.org/ns/1.0/",
+    "foresift": "urn:foresift:xmp/1.0/",
+}
+_LIGHTROOM, _DIGIKAM, _FLAT, _ADDED = (
+    "lr:hierarchicalSubject",
+    "digiKam:TagsList",
+    "dc:subject",
+    "foresift:Added",
+)
+_EMPTY = (
+    f'<x:xmpmeta xmlns:x="adobe:ns:meta/">\n <rdf:RDF xmlns:rdf="{_SPACES["rdf"]}"/>\n</x:xmpmeta>'.encode()
+)
+_NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
+_MOST_BYTES = 20_000_000
+
+
+def write_xmp(results: Results, output: Path | None) -> str:
+    """Write beside each file, or into a copy of the folders below `output`."""
+    results.require_files()
+    changed = files = 0
+    missing, faults = [], []
+    for stem, shot in itertools.groupby(results.by_file(), lambda pair: os.path.splitext(pair[0])[0]):
+        given: dict[str, list[Concept]] = {}
+        for path, own in shot:
+            if all(result.verdict.error for result in own):
+                continue
+            if os.path.isfile(path):
+                given[path] = [
+                    concept for result in own for _, concept, _ in results.concepts(result.verdict)
+                ]
+            else:
+                missing.append(printable(path))
+        files += len(given)
+        for sidecar, (path, concepts) in _sidecars(stem, given).items():
+            target = output / results.relative(sidecar) if output else Path(sidecar)
+            try:
+                changed += _update(target, Path(sidecar), path, concepts)
+            except (ValueError, etree.XMLSyntaxError) as error:
+                faults.append(f"{printable(sidecar)} ({error})")
+    summary = f"Wrote {changed:,} sidecars for {files:,} files."
+    problems = [f"These files are gone: {name_some(missing, 3)}."] * bool(missing)
+    problems += [f"These sidecars cannot be read, and are left alone: {name_some(faults, 3)}."] * bool(faults)
+    if problems:
+        raise ForesiftError(" ".join([summary, *problems]))
+    return summary
+
+
+def _sidecars(stem: str, given: dict[str, list[Concept]]) -> dict[str, tuple[str, list[Concept]]]:
+    """For the files of one name, each sidecar with a file that it is about, and its concepts.
+
+    Each file has digiKam's IMG.JPG.xmp. They share IMG.xmp if it exists, or for a raw file, as Lightroom needs.
+    """
+
+    def named(start: str) -> str:
+        return next(filter(os.path.isfile, (f"{start}.xmp", f"{start}.XMP")), f"{start}.xmp")
+
+    sidecars = {named(path): (path, concepts) for path, concepts in given.items()}
+    mates = (mate for path in given for mate in shot_mates(path))
+    if given and (os.path.isfile(named(stem)) or any(map(is_raw_photo, mates))):
+        sidecars[named(stem)] = next(iter(given)), [concept for own in given.values() for concept in own]
+    return sidecars
+
+
+def _update(target: Path, sidecar: Path, path: str, concepts: list[Concept]) -> bool:
+    """Make `target` hold the concepts, on top of itself, the sidecar or the photo's own XMP. Say if it changed."""
+    if existing := next((each for each in (target, sidecar) if each.is_file() and each.stat().st_size), None):
+        if existing.stat().st_size > _MOST_BYTES:
+            raise ValueError(f"it is over {_MOST_BYTES:,} bytes")
+        packet = _Packet(existing.read_bytes())
+    elif concepts:
+        packet = _embedded(path)
+    else:
+        return False
+    changed = packet.set_concepts(concepts) or (existing != target and bool(concepts))
+    if changed:
+        write_atomically(target, packet.to_bytes())
+    return changed
+
+
+def _embedded(path: str) -> _Packet:
+    """A sidecar overrides what the photo holds, so a new one starts from that."""
+    try:
+        with open_file(path) as file:
+            text = open_image(file).info["xmp"]
+        return _Packet((text.encode() if isinstance(text, str) else text).strip(b"\0 \r\n"))
+    except Exception:  # It has none, it is no picture, or it is damaged, on which Pillow raises many types.
+        return _Packet(_EMPTY)
+
+
+class _Packet:
+    def __init__(self, content: bytes) -> None:
+        parser = etree.XMLParser(resolve_entities=False, no_network=True, strip_cdata=False)
+        self._tree = etree.fromstring(content, parser).getroottree()
+        if not (found := self._tree.xpath("//rdf:RDF", namespaces=_SPACES)):
+            raise ValueError("it holds no XMP")
+        self._rdf = found[0]
+
+    def to_bytes(self) -> bytes:
+        return etree.tostring(self._tree, encoding="utf-8") + b"\n"
+
+    def set_concepts(self, concepts: Iterable[Concept]) -> bool:
+        """Make these the keywords that foresift gives. Say whether anything changed."""
+        paths = dict.fromkeys(tuple(_NOT_IN_XML.sub(" ", name) for name in concept) for concept in concepts)
+        above = {path[:depth] for path in paths for depth in range(1, len(path))}
+        wanted = [path for path in paths if path not in above]
+        texts = {
+            _LIGHTROOM: ["|".join(name.replace("|", "¦") for name in path) for path in wanted],
+            _DIGIKAM: ["/".join(path) for path in wanted],
+            _FLAT: [path[-1] for path in wanted],
+        }
+        before = {field: self._texts(field) for field in (*texts, _ADDED)}
+        # A reader takes the first of these fields that it finds, so a new one must repeat what the others hold.
+        theirs = [text.split("|") for text in before[_LIGHTROOM]] or [
+            text.split("/") for text in before[_DIGIKAM]
+        ]
+        theirs = theirs or [[text] for text in before[_FLAT]]
+        seeds = {
+            _LIGHTROOM: map("|".join, theirs),
+            _DIGIKAM: map("/".join, theirs),
+            _FLAT: (p[-1] for p in theirs),
+        }
+        after: dict[str, list[str]] = {_ADDED: []}
+        for field, now in texts.items():
+            ours = [note.partition(" ")[2] for note in before[_ADDED] if note.startswith(f"{field} ")]
+            had = before[field] or (list(seeds[field]) if now and not before[_ADDED] else [])
+            new = [text for text in dict.fromkeys(now) if text not in had and text not in ours]
+            after[field] = [text for text in had if text in now or text not in ours] + new
+            after[_ADDED] += [f"{field} {text}" for text in [*ours, *new] if text in now]
+        changed = [field for field in before if sorted(before[field]) != sorted(after[field])]
+        for field in changed:
+            self._set(field, after[field])
+        return bool(changed)
+
+    def _texts(self, field: str) -> list[str]:
+        """A field is a list, but some programs write a single keyword as plain text or as an attribute."""
+        query = f"*/{field}/*/rdf:li/text() | */{field}[not(*)]/text()[normalize-space()] | */@{field}"
+        return [str(text) for text in self._rdf.xpath(query, namespaces=_SPACES)]
+
+    def _set(self, field: str, texts: list[str]) -> None:
+        """Put the field where it was, or else into the first description."""
+        if not len(descriptions := self._rdf.findall("rdf:Description", _SPACES)):
+            descriptions = [etree.SubElement(self._rdf, _tag("rdf:Description"), {_tag("rdf:about"): ""})]
+        home = descriptions[0]
+        for description in descriptions:
+            description.attrib.pop(_tag(field), None)
+            for old in description.findall(field, _SPACES):
+                (home := description).remove(old)
+        if texts:
+            prefix = field.partition(":")[0]
+            element: Any = etree.SubElement(home, _tag(field), nsmap={prefix: _SPACES[prefix]})
+            entries = etree.SubElement(element, _tag("rdf:Seq" if field == _DIGIKAM else "rdf:Bag"))
+            for text in texts:
+                etree.SubElement(entries, _tag("rdf:li")).text = text
+            etree.indent(element, " ", level=3)
+            element.tail = "\n   "
+
+
+def _tag(name: str) -> str:
+    prefix, _, local = name.partition(":")
+    return f"{{{_SPACES[prefix]}}}{local}"
