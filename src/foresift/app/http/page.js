@@ -14,6 +14,7 @@ function headline(verdict) {
   if (verdict.error) return verdict.error;
   if (verdict.labels.length) return verdict.labels.join(", ");
   if (verdict.unfamiliar) return "Unlike anything in the training data";
+  if (verdict.status === "ignored") return `Ignored: ${Object.keys(verdict.levels).sort((a, b) => b.length - a.length)[0]}`;
   return verdict.concept ? `No label, but likely within ${verdict.concept}` : "No label";
 }
 
