@@ -19,6 +19,7 @@ from stream import rig
 from foresift import ForesiftError, UsageError
 from foresift.exports.export import export
 from foresift.records import VERDICT_COLUMNS, Csv
+from foresift.stream.checkpoint import Checkpoint, write_checkpoint
 
 ODD = '=1+1; "é" <b>&'
 FOX = {"animal": 0.99, "animal/predator": 0.95, "animal/predator/fox": 0.6}
@@ -273,6 +274,15 @@ def test_a_sheets_rows_are_found_again_from_another_folder_and_in_a_copy(model):
     Path("copy/sheet.csv").write_text("\n".join([lines[0], lines[2], lines[1]]) + "\n")
     with pytest.raises(ForesiftError, match="changed"):
         export("copy/v.jsonl", "xmp")
+
+
+def test_two_sheets_of_version_0_1_number_their_rows_alike():
+    for name in "ab":
+        rig.write_video(Path(f"{name}.mp4"), rig.scenes(["red"], 2))
+        Path(f"{name}.csv").write_text(f"path\n{name}.mp4\n")
+    write_checkpoint(Path("v.jsonl.checkpoint"), Checkpoint({"the sources": ["a.csv", "b.csv"]}))
+    frames = [verdict("1", name, time=second) for name in "ab" for second in (0, 0.5, 1)]
+    assert table(export(written(*frames)))["file"].tolist() == ["a.mp4"] * 3 + ["b.mp4"] * 3
 
 
 def test_a_selection_table_for_each_recording():

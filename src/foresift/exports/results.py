@@ -66,6 +66,7 @@ class Results:
         self.has_times = self.has_boxes = False
         self._concepts: dict[str, Concept] = {}
         self._folders: list[str] = []
+        self._last = 0, 0.0  # The row of the latest verdict, and its time.
         self._database = sqlite3.connect("")
         self._database.executescript(_SCHEMA)
         origin = run_origin(verdicts)
@@ -182,15 +183,22 @@ class Results:
     def _row(self, verdict: WrittenVerdict) -> tuple[Any, ...] | None:
         """The number, path, group, sequence and detection of a verdict's row.
 
-        Of rows that share an id, a frame or window belongs to the last span begun, and the others take turns.
+        Rows that share an id take turns, but the frames or windows of one stay with it, in the last span begun.
         """
+        time, (last_row, last_time) = verdict.time or 0.0, self._last
         found = self._database.execute(
             "SELECT rowid, path, grp, sequence, detection FROM rows WHERE key = ? AND box IS ? "
-            "ORDER BY start > ?, start DESC, used, rowid LIMIT 1",
-            (_stored(self._absolute(verdict.id)), _box_key(verdict.box), verdict.time or 0.0),
+            "ORDER BY start > ?, start DESC, rowid != ?, used, rowid LIMIT 1",
+            (
+                _stored(self._absolute(verdict.id)),
+                _box_key(verdict.box),
+                time,
+                last_row if time > last_time else 0,
+            ),
         ).fetchone()
         if found:
-            self._database.execute("UPDATE rows SET used = used + 1 WHERE rowid = ?", found[:1])
+            self._database.execute("UPDATE rows SET used = 1 WHERE rowid = ?", found[:1])
+            self._last = found[0], time
         return found
 
     def _file_named(self, id: str) -> str | None:
