@@ -26,7 +26,7 @@ _BIAS_SPREAD = 0.3
 _PRIORS = {
     "path": (0.2, 0.3),
     "trained": (3.0, 2.0),
-    "words": (0.8, 0.3),
+    "words": (0.85, 0.25),
     "rarity": (0.0, 1.0),
     "damping": (0.0, 0.5),
 }
@@ -83,9 +83,8 @@ def _fit_blend(tree: BinaryTree, start: Calibration, rows: HeldOut, counts: np.n
         excess_novelty(rows.novelty[:, 0], start.usual_novelty),
     )
     rarity = np.log(np.where(counts > 0, counts, 1)) - np.log(counts[present]).mean()
-    doubt = 1 / (
-        weights.sum() + 2
-    )  # As in Platt's method: without it, separable scores get infinite weights.
+    # As in Platt's method: without doubt, separable scores get infinite weights. With words, the priors see to that.
+    doubt = 0.0 if words else 1 / (weights.sum() + 2)
     aims = rows.truth[:, present] / rows.truth[:, present].sum(axis=1, keepdims=True)
     aims = (1 - doubt) * aims + doubt / aims.shape[1]
     means, spreads = np.array([*_PRIORS.values(), *[(0, _BIAS_SPREAD)] * present.sum()]).T
