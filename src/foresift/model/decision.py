@@ -128,7 +128,7 @@ def misfit(calibration: Calibration, scores: np.ndarray, probabilities: np.ndarr
     """
     likeliest = np.arange(len(scores)), probabilities.argmax(axis=1)
     fits = (probabilities, *calibration.blocks(scores))
-    return -sum(weight * fit[likeliest] for weight, fit in zip(_FIT_WEIGHTS, fits, strict=False))
+    return -np.sum([weight * fit[likeliest] for weight, fit in zip(_FIT_WEIGHTS, fits, strict=False)], axis=0)
 
 
 def pooled(trained: Trained, beliefs: Beliefs, positions: np.ndarray, motion: np.ndarray) -> Beliefs:

@@ -81,7 +81,8 @@ def find_units(data: Dataset, classes: np.ndarray) -> np.ndarray:
 
 def _units(data: Dataset, classes: np.ndarray, views: Sequence[str], sequences: np.ndarray) -> np.ndarray:
     examples, sizes = data.examples, Counter(example.group for example in data.examples)
-    files = [each.item.content if isinstance(each.item.content, str) else None for each in examples]
+    items = [example.item for example in examples]
+    files = [each.content if isinstance(each.content, str) and not each.sequence else None for each in items]
     units = join_groups(
         [example.shot for example in examples],
         data.digests,

@@ -16,8 +16,8 @@ from foresift.model.model import Model
 from foresift.model.pooling import THUMBNAIL
 from foresift.project.meaning import leaf_costs, leaf_descriptions, leaf_shares, leaf_targets
 from foresift.project.schema import Project, ProjectLike, read_project
-from foresift.sources.item import SAMPLE_RATE
-from foresift.sources.kinds import PICTURES, SOUND, Reading
+from foresift.sources.kinds import PICTURES, Reading
+from foresift.sources.layout import BACKGROUND
 from foresift.training.augmentation import picture_copies
 from foresift.training.copies import OUTLINE
 from foresift.training.dataset import Data, Dataset, read_dataset, read_unlabelled
@@ -26,20 +26,18 @@ from foresift.training.labels import report_conflicts, teachable
 from foresift.training.planning import check_budget, check_settings, prune_stages
 from foresift.training.pricing import price_views
 from foresift.training.sampling import Extract, spread_sample, with_views_that_help
+from foresift.training.spans import mix_calls, prepare_spans
 from foresift.training.tune import apply_project
 from foresift.training.words import knows_words
-from foresift.tree.taxonomy import split_label
+from foresift.tree.taxonomy import fold, split_label
 from foresift.views.catalogue import choose_views, kind_of
 from foresift.views.columns import table_views
 from foresift.views.runtime import fetch_networks
-from foresift.views.view import PlainView, View
+from foresift.views.sound import fit_sound_views
+from foresift.views.view import View
 
 MOST_UNLABELLED = 2_000
 """The unlabelled pictures that words adapt to. Each costs a third of a second, and more hardly help."""
-
-_SECONDS = PlainView(
-    "seconds", SOUND, "seconds", 0.0, lambda sound: np.array([len(sound.samples) / SAMPLE_RATE])
-)
 
 
 def train(
@@ -49,6 +47,8 @@ def train(
     concepts: Any = None,
     views: Sequence[str] | str | None = None,
     unlabelled: Data | None = None,
+    window: float | None = None,
+    hop: float | None = None,
     seed: int = 0,
     workers: int | None = None,
     extract: Extract | None = None,
@@ -57,8 +57,9 @@ def train(
     """Train on a folder tree or a table, on a list of them, or on the names of `concepts` alone.
 
     `project` is a project file, or a dict with its keys; `concepts`, `views` and any further keys replace its own.
-    `unlabelled` is more data of the same kind, whose labels are not needed. `extract` computes a dataset's views in
-    place of this machine's threads. The same data and seed give the same model.
+    `unlabelled` is more data of the same kind, whose labels are not needed. `window` and `hop` are seconds of
+    sound. `extract` computes a dataset's views in place of this machine's threads. The same data and seed give
+    the same model.
     """
     if not 0 <= seed < 2**32:
         raise UsageError(f"The seed is {seed}. Give a whole number from 0 to {2**32 - 1}.")
@@ -71,10 +72,20 @@ def train(
     if concepts is not None:
         keys["concepts"] = _nested(concepts.split(",") if isinstance(concepts, str) else concepts)
     checked = read_project(project).changed(**keys)
-    extract = extract or partial(Dataset.with_views, workers=workers)
-    return train_on(
-        _gather(parts, checked, folder, unlabelled, extract, seed, workers), checked, seed, workers
+    labelled = read_dataset(parts, checked, kind_of(checked.views)) if parts else None
+    more = (
+        None
+        if unlabelled is None
+        else read_unlabelled(unlabelled, checked, labelled.reading.kind if labelled else None)
     )
+    labelled = prepare_spans(labelled, checked, window, hop) if labelled else _no_examples(checked, more)
+    checked = with_background(checked, labelled)
+    chosen = _choose_views(labelled, checked, folder)
+    extract = extract or partial(Dataset.with_views, workers=workers)
+    training_set = _compute_views(
+        labelled, more, chosen, checked, extract=extract, seed=seed, workers=workers
+    )
+    return train_on(training_set, checked, seed, workers)
 
 
 def train_on(data: TrainingSet, project: Project, seed: int = 0, workers: int | None = None) -> Model:
@@ -94,47 +105,42 @@ def _nested(concepts: Any) -> Any:
     return top
 
 
-def _gather(
-    paths: Sequence[Data],
+def with_background(project: Project, data: Dataset) -> Project:
+    """Ignore the leaf that stands for the gaps between spans, or for no label, unless it has been given a cost."""
+    implied = has_several(data, project) or any(example.item.time is not None for example in data.examples)
+    if implied and BACKGROUND in data.taxonomy.leaves and BACKGROUND[0] not in map(fold, project.costs):
+        return project.changed(costs=project.to_dict().get("costs", {}) | {BACKGROUND[0]: "ignore"})
+    return project
+
+
+def _compute_views(
+    data: Dataset,
+    more: Dataset | None,
+    views: Sequence[View],
     project: Project,
-    folder: Path,
-    unlabelled: Data | None,
+    *,
     extract: Extract,
     seed: int,
     workers: int | None,
 ) -> TrainingSet:
-    """Read and check everything first, and only then compute views."""
-    data = read_dataset(paths, project, kind_of(project.views)) if paths else None
-    more = (
-        read_unlabelled(unlabelled, project, data.reading.kind if data else None)
-        if unlabelled is not None
-        else None
-    )
-    data = data or _no_examples(project, more)
+    """Do the long work: the views of the labelled `data`, of `more` items without labels, and of altered copies."""
     kind, columns = data.reading.kind, data.columns
-    views = (
-        choose_views(project.views, kind, table_views(data.examples), folder)
-        if paths or kind is PICTURES
-        else []
-    )
-    _check_early(data, project, views)
+    views = fit_sound_views(views, data.examples, workers)
     reading, words = replace(data.reading, size=max(view.size for view in views)), knows_words(views)
     data = Dataset.of(
         data.examples if words else teachable(data.examples, data.taxonomy), data.taxonomy, reading
     )
     fetch_networks(views)
-    helpers = {PICTURES: [OUTLINE, THUMBNAIL], SOUND: [_SECONDS]}.get(kind, [])
+    helpers = [OUTLINE, THUMBNAIL] if kind is PICTURES else []
     if len(data):
         data = with_views_that_help(data, [*views, *helpers], seed, extract)
         report_conflicts(data.examples, data.truth, data.digests, data.taxonomy)
-    if _SECONDS.name in data.features:
-        window = float(np.clip(np.median(data.features[_SECONDS.name]), 0.25, 30))
-        data = replace(data, reading=replace(reading, window=round(window, 2)))
     if more:
         more = replace(more, reading=data.reading, taxonomy=data.taxonomy)
         # A copy of a labelled item is in no fold, so it would make its original look too familiar.
         more = spread_sample(more, MOST_UNLABELLED if words else 10**9, views, seed, extract).without(data)
     copies, compression = picture_copies(data, views, workers) if kind is PICTURES and len(data) else ([], {})
+    copies += mix_calls(data, views, project, seed, workers)
     return TrainingSet(data, tuple(views), more, copies, columns, compression)
 
 
@@ -145,8 +151,11 @@ def _no_examples(project: Project, unlabelled: Dataset | None) -> Dataset:
     return Dataset.of([], project.taxonomy, Reading(kind))
 
 
-def _check_early(data: Dataset, project: Project, views: Sequence[View]) -> None:
-    """Meet the project's mistakes now, not after the views have been computed."""
+def _choose_views(data: Dataset, project: Project, folder: Path) -> list[View]:
+    """Choose the views, and meet the project's mistakes now, not after those have been computed."""
+    kind, views = data.reading.kind, []
+    if len(data) or kind is PICTURES:
+        views = choose_views(project.views, kind, table_views(data.examples), folder)
     if not len(data) and not knows_words(views):
         cause = "these views lack siglip2" if views else f"this is {data.reading.kind.noun}"
         raise UsageError(
@@ -163,3 +172,4 @@ def _check_early(data: Dataset, project: Project, views: Sequence[View]) -> None
     leaf_shares(project, taxonomy, leaves, np.ones(len(leaves)))
     leaf_descriptions(project, taxonomy)
     check_budget(project, [pricing.of(level) for level in pricing.levels], pricing.full_price)
+    return views

@@ -13,8 +13,10 @@ from foresift.model.model import Model
 from foresift.model.stages import Trained
 from foresift.project.meaning import leaf_costs, leaf_shares, leaf_targets
 from foresift.project.schema import Project, ProjectLike, read_project
+from foresift.sources.layout import BACKGROUND
 from foresift.sources.media.formats import printable
 from foresift.training.forecast import forecast
+from foresift.training.labels import extended
 from foresift.training.planning import make_plan
 from foresift.training.streams import match_stream
 from foresift.tree import BinaryTree, Concept, Taxonomy
@@ -61,9 +63,16 @@ def retune(
             raise UsageError(
                 f"{project.origin.place(key)}: this shapes what is learned, so train again to change it."
             )
+    implied = model.trained.several or model.trained.hop is not None  # Then training ignored it unasked.
+    if implied and BACKGROUND[0] in model.project.costs and BACKGROUND[0] not in map(fold, project.costs):
+        project = project.changed(
+            costs=stated.get("costs", {}) | {BACKGROUND[0]: own["costs"][BACKGROUND[0]]}
+        )
     kept = {key: own.get(key) for key in ("views", *_TRAINED_KEYS)}
     project = project.changed(**kept, **{key: own.get(key) for key in _LAYOUT_KEYS if key not in stated})
     taxonomy, leaves, trained = project.taxonomy or model.taxonomy, model.leaves, model.trained
+    if BACKGROUND in leaves and BACKGROUND[0] not in (fold(concept[-1]) for concept in taxonomy.concepts):
+        taxonomy = extended(taxonomy, [BACKGROUND])  # Training added it.
     if taxonomy != model.taxonomy:
         leaves = _same_leaves(model, taxonomy, project.origin.place("concepts"))
         tree = BinaryTree(model.tree.nodes, tuple(map(taxonomy.name, leaves)), model.tree.feeds)

@@ -34,6 +34,7 @@ def init(
     from foresift.project.schema import read_project
     from foresift.project.template import project_template
     from foresift.training.dataset import read_dataset
+    from foresift.training.spans import prepare_spans
     from foresift.views.catalogue import choose_views
     from foresift.views.columns import table_views
 
@@ -42,7 +43,8 @@ def init(
             f"{output} exists, and may hold your edits. Delete it, or give another name with -o."
         )
     layout = layout_keys(columns, folders, keywords, min_confidence)
-    found = read_dataset([data], read_project(layout))
+    project = read_project(layout)
+    found = prepare_spans(read_dataset([data], project), project)
     counts = Counter(concept for own in found.truth for concept in own)
     families = dict.fromkeys(
         view.family for view in choose_views(None, found.reading.kind, table_views(found.examples))
@@ -68,6 +70,10 @@ def train(
     folders: Folders = None,
     keywords: Keywords = False,
     min_confidence: MinConfidence = None,
+    window: Annotated[
+        float | None, Option(metavar="S", help="Seconds of sound in an item. [default: to suit the calls]")
+    ] = None,
+    hop: Annotated[float | None, Option(metavar="S", help="Seconds from one window to the next.")] = None,
     seed: Annotated[int, Option(help="The same data and seed give the same model.")] = 0,
     workers: Annotated[int | None, Option(min=1, help="Threads to use. [default: all cores]")] = None,
     engine: Annotated[Literal["local", "ray"], Option(help="Where the views are computed.")] = "local",
@@ -95,6 +101,8 @@ def train(
             concepts=concepts,
             views=views,
             unlabelled=unlabelled,
+            window=window,
+            hop=hop,
             seed=seed,
             workers=workers,
             **keys,
