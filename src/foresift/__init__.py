@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from foresift.errors import ForesiftError, UsageError
+    from foresift.exports.export import export
     from foresift.model.model import Model, load
     from foresift.model.verdict import Verdict
     from foresift.report.page import write_report
@@ -28,6 +29,7 @@ __all__ = [
     "UsageError",
     "Verdict",
     "cost_scorer",
+    "export",
     "load",
     "solve",
     "train",
@@ -46,6 +48,7 @@ _HOMES = {
     "UsageError": "errors",
     "Verdict": "model.verdict",
     "cost_scorer": "training.estimator",
+    "export": "exports.export",
     "load": "model.model",
     "solve": "tuning",
     "train": "training.train",

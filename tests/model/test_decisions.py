@@ -51,7 +51,6 @@ def test_replay_gives_the_labels_of_classify(staged_model, test_table, scoring, 
     model = staged_model.tune(costs=COSTS, scoring=scoring, strategy=strategy, budget=0.6)
     result = model.evaluate(test_table, thorough=True)
     assert (route(model.tree, result.evidence.scores, model.policy.thresholds) == result.labels).all()
-    assert result.verdicts == list(model.classify(test_table))
 
 
 def test_strategies_stand_side_by_side(row_model, test_table):

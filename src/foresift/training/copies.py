@@ -20,6 +20,8 @@ _NEAR = 0.3
 """Near-copies lie within this part of the squared distance to their `_RANK`-th neighbour in their own leaf."""
 _BY_CHANCE = 0.1
 """In few columns rows lie close by chance, so that part shrinks until a row has this many chance neighbours."""
+_BINARY_WEIGHT = 0.02
+"""What a two-valued column counts as a dimension: a few categories add none, and a binary image still has many."""
 _BLOCK = 2_000
 _RINGS, _SPOKES, _SIDE = 4, 32, 32
 _TILT = 3
@@ -50,7 +52,7 @@ def find_near_copies(
 
     Large leaves are searched in runs of consecutive items.
     """
-    scales, width = [column_scales(view) for view in views], sum(view.shape[1] for view in views)
+    scales, width = [column_scales(view) for view in views], sum(map(_dimensions, views))
     near = min(_NEAR, (_BY_CHANCE / _RANK) ** (2 / max(width, 1)))
     keys = np.tile(np.arange(len(classes)), (2, 1))
     for leaf in np.unique(classes):
@@ -63,6 +65,17 @@ def find_near_copies(
             if outlines is not None:
                 keys[1, block] = block[_link(_outline_distances(outlines[block]), _NEAR)]
     return keys.tolist()
+
+
+def graded_columns(rows: np.ndarray) -> np.ndarray:
+    """Which columns have more than two values. The others, such as a category's, only split the rows."""
+    sample = rows[:: len(rows) // _BLOCK + 1]
+    low, high = sample.min(axis=0, initial=np.inf), sample.max(axis=0, initial=-np.inf)
+    return ((sample > low) & (sample < high)).any(axis=0)
+
+
+def _dimensions(view: np.ndarray) -> float:
+    return float(np.where(graded_columns(view), 1, _BINARY_WEIGHT).sum())
 
 
 def _outline_distances(outlines: np.ndarray) -> np.ndarray:

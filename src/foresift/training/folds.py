@@ -17,7 +17,7 @@ from scipy.sparse.csgraph import connected_components
 
 from foresift.model.pooling import THUMBNAIL
 from foresift.sources.media.metadata import Capture, read_capture
-from foresift.training.copies import OUTLINE, find_near_copies
+from foresift.training.copies import OUTLINE, find_near_copies, graded_columns
 from foresift.training.dataset import Dataset
 from foresift.training.scaling import column_scales
 from foresift.training.sequences import find_sequences
@@ -121,6 +121,10 @@ def _clusters(points: np.ndarray, classes: np.ndarray, units: np.ndarray) -> np.
     """Cut each leaf into `FOLDS` clusters of whole units by Ward's method, and number them (items,)."""
     from scipy.cluster.hierarchy import fcluster, ward
 
+    if (
+        graded := graded_columns(points)
+    ).any():  # Held out leaf by leaf, a category would seem to mean the others.
+        points = points[:, graded]
     firsts, sizes = np.unique(units, return_index=True, return_counts=True)[1:]
     centres = coo_array((1 / sizes[units].astype("f4"), (units, np.arange(len(units))))).tocsr() @ points
     clusters = np.zeros(len(firsts), np.intp)
