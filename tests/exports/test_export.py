@@ -16,8 +16,7 @@ from samples import foresift_command
 from sources.media import write_wave
 from stream import rig
 
-from foresift import ForesiftError, UsageError
-from foresift.exports.export import export
+from foresift import ForesiftError, UsageError, export
 from foresift.records import VERDICT_COLUMNS, Csv
 from foresift.stream.checkpoint import Checkpoint, write_checkpoint
 
@@ -136,7 +135,8 @@ def test_a_table_has_a_row_for_each_item_and_label(survey):
         ["south", "", "", "error", "", "", "", "", ""],
     ]
     assert rows.loc[5, ["file", "date"]].tolist() == ["card/south/e.jpg", "2024-05-01"]
-    assert table(export(survey, gap=300))["sequence"].tolist()[:4] == ["north-1"] * 4
+    foresift_command("export", survey, "--to", "table", "-o", "visits.csv", "--gap", "300")
+    assert table("visits.csv")["sequence"].tolist()[:4] == ["north-1"] * 4
     assert table(export(survey, gap=39))["sequence"].tolist()[2:4] == ["north-1", "north-2"]
 
 
