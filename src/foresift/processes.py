@@ -40,10 +40,6 @@ _START_PATIENCE = 300.0  # Imports and a large model can be slow on a busy machi
 class ChildFailure(Exception):
     """The child died, hung or met an unexpected exception. The message says which, as a verb phrase."""
 
-    def __init__(self, message: str, hung: bool = False) -> None:
-        super().__init__(message)
-        self.hung = hung
-
 
 def blame(role: str, failure: ChildFailure, failures_alone: int) -> str | None:
     """The one rule for giving up on an input: give its error, or None if it is to be tried again.
@@ -112,7 +108,7 @@ class Process:
             yield
         except (EOFError, OSError, ValueError) as error:
             if self._hung:
-                raise ChildFailure(f"gave no answer in {patience:g} seconds", hung=True) from error
+                raise ChildFailure(f"gave no answer in {patience:g} seconds") from error
             raise ChildFailure("crashed") from error
         finally:
             self._deadline = math.inf

@@ -1,3 +1,0 @@
-from foresift.engines.ray.checks import check_model
-
-__all__ = ["check_model"]
