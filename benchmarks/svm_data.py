@@ -23,9 +23,10 @@ def views_of(data, names=None):
     from foresift.project.schema import read_project
     from foresift.training.dataset import read_dataset
     from foresift.views.catalogue import choose_views, kind_of
+    from foresift.views.columns import table_views
 
     found = read_dataset([data], read_project(None), kind_of(names))
-    views = choose_views(names, found.reading.kind, found.columns)
+    views = choose_views(names, found.reading.kind, table_views(found.examples))
     reading = replace(found.reading, size=max(view.size for view in views))
     found = replace(found, reading=reading).with_views(views)
     return list(found.features.values()), np.array([each.labels[0][-1] for each in found.examples])
