@@ -1,5 +1,6 @@
 import json
 import wave
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from foresift.sources.kinds import PICTURES, SOUND, Reading
 from foresift.sources.labelled import read_labelled
 from foresift.sources.layout import Layout
 from foresift.sources.tables.table import open_table
+from foresift.views.view import PlainView
 
 
 @pytest.fixture
@@ -278,3 +280,23 @@ def test_a_bad_part_is_an_error_item(text, message):
     recording("a.wav")
     [item] = Reading(PICTURES).items(write("s.csv", text))
     assert message in item.error
+
+
+def test_each_box_gets_its_own_crop_in_the_sheets_order(caplog):
+    for name, left, right in (("a.png", 10, 20), ("b.png", 30, 40)):
+        picture = Image.new("L", (80, 40), left)
+        picture.paste(right, (40, 0, 80, 40))
+        picture.save(name)
+    rows = ["a.png,p,45", "b.png,q,5", "a.png,r,500", "a.png,s,5", "b.png,t,45"]
+    write("s.csv", "path,label,x,y,width,height\n" + "".join(f"{row},5,30,30\n" for row in rows))
+    grey = PlainView("grey", PICTURES, "grey", 0.0, lambda picture: [picture.image.getpixel((15, 15))[0]], 30)
+    data = to_train("s.csv")
+    data = replace(data, reading=replace(data.reading, size=30)).with_views([grey])
+    assert dict(zip(labels(data), data.features["grey"][:, 0], strict=True)) == {
+        "p": 20,
+        "q": 30,
+        "s": 10,
+        "t": 40,
+    }
+    assert labels(data) == ["p", "q", "s", "t"]
+    assert "s.csv, row 4" in caplog.text

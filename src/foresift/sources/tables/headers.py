@@ -67,10 +67,6 @@ class Header:
         )
         self.features = tuple(self.names[place] for place in self.feature_places)
 
-    @property
-    def reserved(self) -> set[str]:
-        return {role for role in OWN_NAMES if self.stated(role)}
-
     def given(self, role: str) -> list[int]:
         """The columns that the user named for a role."""
         return self._given.get(role, [])

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain, islice
 from operator import itemgetter
+from typing import cast
 
 from foresift.errors import ForesiftError, ItemError
 from foresift.sources.item import WHOLE, Item, Part, Row
@@ -170,7 +171,7 @@ class Table:
                 item = Item(id, path, self._part(cells, path), sequence=_text(cells, sequence) or None)
             except ItemError as error:
                 item = Item(id, error=f"{self.name}, row {number}: {error}")
-            detection = (number - 1, list(cells)[-1]) if self.format else None
+            detection = (number - 1, cast("int | None", cells[-1])) if self.format else None
             yield TableRow(item, number, cells, _text(cells, group), detection)
 
     def labels(self) -> Iterator[tuple[int, str, str]]:
