@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from foresift import __version__
 from foresift.errors import ForesiftError, ItemError
 from foresift.exports.results import Result, Results
 from foresift.exports.verdicts import WrittenVerdict
@@ -57,7 +56,7 @@ def write_megadetector(results: Results, output: Path, _gap: float | None) -> st
             _images(results, _Classes(document)),
             f" Its paths start at {printable(results.root)}.",
         )
-    document.setdefault("info", {"format_version": "1.4"})["classifier"] = f"foresift {__version__}"
+    document.setdefault("info", {"format_version": "1.4"})["classifier"] = "foresift"
     with replacing(output) as temporary, temporary.open("w", encoding="ascii") as file:
         file.write('{"images": [')
         for number, image in enumerate(images):
