@@ -1,12 +1,18 @@
-"""The cost of mistakes: foresift beside the flat baseline, on any pair of labelled folders.
+"""The cost of mistakes: foresift beside the flat and the strong baseline, on two labelled folders or tables.
 
-python benchmarks/cost.py TRAIN TEST [PROJECT.yaml[@BUDGET] ...] [--tokens FILE.npz]
+python benchmarks/cost.py TRAIN TEST [PROJECT.yaml[@BUDGET] ...] [--float32]
+
+The baselines take their embeddings from foresift's cached int8 views. `--float32` computes them as the timed
+baselines do, which takes 0.6 core-seconds a photo. Where TEST has concepts that TRAIN lacks, a second table counts
+only the photos of known concepts.
 """
 
 from __future__ import annotations
 
 import argparse
 import tempfile
+from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -15,35 +21,66 @@ import numpy as np
 from harness import print_table
 
 import foresift
+from foresift.cores import map_on_threads
 from foresift.evaluation.evaluation import Evaluation
+from foresift.sources.item import Example, Item
+from foresift.sources.kinds import PICTURES, Reading
+from foresift.sources.labelled import read_labelled
+from foresift.views.cache import ViewCache
+from foresift.views.catalogue import built_in_views
+from foresift.views.features import Features
 
 
-def baseline_tokens(folders: dict[str, Path], kept: Path | None) -> dict[str, np.ndarray]:
-    """The baseline's embeddings, and the label of each, for the photos that it can read."""
-    if kept and kept.exists():
-        return dict(np.load(kept))
-    arrays = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        embed = partial(flat_baseline.embed, flat_baseline.write_graph(Path(scratch, "graph.onnx")))
-        for part, folder in folders.items():
-            paths = [path for path in flat_baseline.photos_in(folder) if path.parent != folder]
-            read = [
-                pair
-                for pair in zip(paths, flat_baseline.in_parallel(embed, paths), strict=True)
-                if pair[1] is not None
-            ]
-            arrays[part] = np.array([token for _, token in read])
-            arrays[f"{part}_labels"] = np.array(
-                [path.parent.relative_to(folder).as_posix() for path, _ in read]
-            )
-    if kept:
-        np.savez(kept, **arrays)
-    return arrays
+class Baseline:
+    """A baseline that is fitted to `train`, and has judged the photos of `test`."""
+
+    def __init__(self, name: str, train: Path, test: Path, float32: bool = False) -> None:
+        self._view, self._width = flat_baseline.NETWORKS[name]
+        self._float32 = float32
+        taught = self._embed(read_labelled(train).examples)
+        labels = ["/".join(example.labels[0]) for example, _ in taught]
+        self.head = flat_baseline.fit_head(np.array([vector for _, vector in taught]), labels)
+        self._probabilities = {
+            example.item.id: flat_baseline.probabilities(self.head, vector)
+            for example, vector in self._embed(read_labelled(test).examples)
+        }
+
+    def item_costs(self, result: Evaluation) -> np.ndarray:
+        """What the baseline is charged for each item of an evaluation, at that model's costs."""
+        probabilities = np.zeros(result.truth.shape)
+        known = [self._probabilities[example.item.id] for example in result.data.examples]
+        probabilities[:, self._leaves(result)] = known
+        return result.costs.charge(probabilities > result.costs.break_even, result.truth)
+
+    def known(self, result: Evaluation) -> np.ndarray:
+        """Which items of an evaluation are of a concept that has training photos."""
+        return result.truth[:, self._leaves(result)].any(axis=1)
+
+    def _leaves(self, result: Evaluation) -> list[int]:
+        return [result.leaf_concepts.index(result.model.taxonomy.find(name)) for name in self.head["classes"]]
+
+    def _embed(self, examples: Sequence[Example]) -> list[tuple[Example, np.ndarray]]:
+        """Give the examples that can be read, with their embeddings."""
+        items = [example.item for example in examples]
+        with tempfile.TemporaryDirectory() as scratch, closing(ViewCache()) as cache:
+            if self._float32:
+                embed = partial(
+                    flat_baseline.embed, flat_baseline.write_graph(Path(scratch, "graph"), self._view)
+                )
+                vectors = flat_baseline.in_parallel(embed, [Path(item.content) for item in items])
+            else:
+                vectors = map_on_threads(partial(self._cached, cache), items)
+            return [pair for pair in zip(examples, vectors, strict=True) if pair[1] is not None]
+
+    def _cached(self, cache: ViewCache, item: Item) -> np.ndarray | None:
+        view = built_in_views()[self._view]
+        good, features = Features([item], Reading(PICTURES, view.size), cache).take([view])
+        return features[view.name][0, : self._width] if good else None
 
 
-def cost_at_random(result: Evaluation) -> float:
-    """The cost if each stage took as many items as it does, but chosen at random."""
-    return float(result.scored.charges(result.model.policy).mean(axis=0) @ result.to_dict()["stage_shares"])
+def mean_price(result: Evaluation) -> float:
+    """The mean price of an evaluation's items, in milliseconds."""
+    return float(np.mean([trace.price for trace in result.traces])) * result.model.trained.full_price
 
 
 def main() -> None:
@@ -51,54 +88,48 @@ def main() -> None:
     parser.add_argument("train", type=Path)
     parser.add_argument("test", type=Path)
     parser.add_argument("projects", nargs="*", default=[""])
-    parser.add_argument(
-        "--tokens", type=Path, help="keeps the baseline's embeddings from one run to the next"
-    )
+    parser.add_argument("--float32", action="store_true")
     options = parser.parse_args()
 
-    tokens = baseline_tokens({"train": options.train, "test": options.test}, options.tokens)
-    head = flat_baseline.fit_head(tokens["train"], tokens["train_labels"])
-    flat = flat_baseline.probabilities(head, tokens["test"])
-    true = tokens["test_labels"][:, None] == head["classes"]
-    first = options.projects[0].partition("@")[0] or None
-    trained, rows = foresift.train(options.train, first), []
+    baselines = [
+        Baseline(name, options.train, options.test, options.float32) for name in flat_baseline.NETWORKS
+    ]
+    trained = foresift.train(options.train, options.projects[0].partition("@")[0] or None)
+    tables: dict[str, list[tuple[str, ...]]] = {"All photos": [], "Photos of known concepts": []}
     for entry in options.projects:
         project, _, budget = entry.partition("@")
         model = trained.tune(project or None, **({"budget": budget} if budget else {}))
-        result = model.evaluate(options.test, thorough=True)
-        order = [model.leaves.index(model.taxonomy.find(name)) for name in head["classes"]]
-        given = flat > model.costs.break_even[order]
-        theirs = (
-            (given & ~true) @ model.costs.false_alarm[order] + (true & ~given) @ model.costs.miss[order]
-        ).mean()
-        figures = (theirs, result.cost, result.cost / theirs, model.forecast["cost"], cost_at_random(result))
-        summary = result.to_dict()
-        shares = (f"{summary['price']:.2f}", f"{summary['unfamiliar'] / result.items:.1%}")
-        rows.append(
-            (Path(project).name or "none", budget or "none", *(f"{each:.3f}" for each in figures), *shares)
-        )
-    headings = (
-        "Project",
-        "Budget",
-        "Flat",
-        "foresift",
-        "Ratio",
-        "Forecast",
-        "Random stages",
-        "Compute",
-        "Withheld",
-    )
-    print_table(headings, rows)
-    classic = foresift.train(options.train, first, views="classic").evaluate(options.test)
-    accuracies = (
-        true[np.arange(len(flat)), flat.argmax(axis=1)].mean(),
-        trained.evaluate(options.test).accuracy,
-    )
-    print(
-        "Accuracy: flat {:.1%}, foresift {:.1%}, classic views alone {:.1%}.".format(
-            *accuracies, classic.accuracy
-        )
-    )
+        result = model.evaluate(options.test)
+        costs = np.array([*(baseline.item_costs(result) for baseline in baselines), result.item_costs])
+        known = baselines[0].known(result)
+        for table, rows in zip(
+            tables.values(), [slice(None)] if known.all() else [slice(None), known], strict=False
+        ):
+            flat, strong, own = costs[:, rows].mean(axis=1)
+            table.append(
+                (
+                    Path(project).name or "none",
+                    budget or "none",
+                    *(f"{cost:.3f}" for cost in (flat, strong, own, model.forecast["cost"])),
+                    *(f"{own / peer:.2f}" for peer in (flat, strong)),
+                    f"{mean_price(result):.0f}",
+                    f"{np.mean(result.statuses[rows] == 'unfamiliar'):.1%}",
+                )
+            )
+    for title, table in tables.items():
+        if table:
+            print(f"{title}:\n")
+            figures = (
+                "Flat",
+                "Strong",
+                "foresift",
+                "Forecast",
+                "To flat",
+                "To strong",
+                "Price, ms",
+                "Withheld",
+            )
+            print_table(("Project", "Budget", *figures), table)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-"""The flat baseline: DINOv2-small's class token at 224 px, logistic regression, and the least-expected-cost rule.
+"""The baselines: one network's embedding at 224 px, logistic regression, and the least-expected-cost rule.
 
-It borrows foresift's ONNX graph, in float32 unless told otherwise, so it has the same fused attention and the
-same shortened last block. As a program it labels a folder with one single-threaded process per core:
+The flat baseline uses DINOv2-small's class token, and the strong baseline SigLIP 2's pooled embedding. Both borrow
+foresift's ONNX graphs, in float32 unless told otherwise, so they have the same fused attention and shortened last
+layers. As a program it labels a folder with one single-threaded process per core:
 
     python benchmarks/flat_baseline.py GRAPH.onnx HEAD.npz FOLDER OUT.jsonl
     python benchmarks/flat_baseline.py --decode SIZE FOLDER
@@ -23,12 +24,17 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
 import numpy as np
 from PIL import Image, ImageOps
 
+NETWORKS = {"Flat baseline": ("dinov2:224", 384), "Strong baseline": ("siglip2", 768)}
+"""Each baseline's view, and how many of that view's first columns are its embedding."""
 
-def write_graph(path: Path, int8: bool = False) -> Path:
-    from foresift.views.backbones.dinov2 import DINOV2_224, build_graph
+
+def write_graph(path: Path, view: str, int8: bool = False) -> Path:
+    from foresift.views.backbones import BACKBONES
     from foresift.views.backbones.weights import Weights
 
-    path.write_bytes(build_graph(Weights(DINOV2_224.weights.fetch()), 224, "int8" if int8 else "float32"))
+    (backbone,) = (each for each in BACKBONES if each.name == view)
+    precision = {} if int8 else {"precision": "float32"}
+    path.write_bytes(backbone.build(Weights(backbone.weights.fetch()), backbone.size, **precision))
     return path
 
 
