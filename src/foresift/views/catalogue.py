@@ -16,7 +16,7 @@ from foresift.views.backbones.backbone import BackboneView
 from foresift.views.classic import CLASSIC_VIEWS, PIXELS_VIEW
 from foresift.views.columns import ColumnView
 from foresift.views.custom import CustomView, custom_view, is_custom, parse_name, read_custom_view
-from foresift.views.sound import SOUND_VIEWS
+from foresift.views.sound import SOUND_VIEWS, restore_sound_view
 from foresift.views.view import View
 
 LIGHT = ("classic", "mobilenet", "dinov2:224")
@@ -49,6 +49,8 @@ def restore_view(entry: Mapping[str, Any]) -> View:
         return ColumnView.from_dict(entry)
     if "graph" in entry:
         return custom_view(entry["name"], entry["graph"].tobytes())
+    if fitted := restore_sound_view(entry["fingerprint"]):
+        return fitted
     for view in _BUILT_IN:
         if view.fingerprint == entry["fingerprint"]:
             return view
