@@ -1,0 +1,143 @@
+"""Labels on spans of recordings and videos, from the table to the verdicts."""
+
+import csv
+
+import numpy as np
+import pytest
+from sources.media import quarters, tone, write_video, write_wave
+
+import foresift
+from foresift.errors import ForesiftError
+from foresift.project.schema import read_project
+from foresift.sources.item import Example, Item
+from foresift.training.dataset import read_dataset
+from foresift.training.spans import prepare_spans
+from foresift.views.band import Band, find_band
+
+RATE = 16_000
+PITCHES = {"owl": 600, "wren": 4000}
+
+
+def recording(path, seconds, calls, seed=0):
+    """Noise with a tone for each (start, end, label)."""
+    rng = np.random.default_rng(seed)
+    samples = rng.normal(0, 0.03, seconds * RATE)
+    for start, end, label in calls:
+        call = tone(end - start, RATE, PITCHES[label] * rng.uniform(0.95, 1.05), 0.15)
+        samples[round(start * RATE) :][: len(call)] += call
+    return write_wave(path, samples, RATE)
+
+
+def table(folder, rows, header=("path", "start", "end", "label")):
+    with open(folder / "spans.csv", "w", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+    return folder / "spans.csv"
+
+
+def prepared(path, **options):
+    project = read_project(None)
+    return prepare_spans(read_dataset([path], project), project, **options)
+
+
+def labels_by_span(data):
+    return {(e.item.time, e.item.part.end): "+".join(label[-1] for label in e.labels) for e in data.examples}
+
+
+def test_a_window_has_the_calls_that_it_holds_most_of_and_the_rest_is_background(tmp_path):
+    calls = [(1.1, 1.3, "owl"), (1.6, 1.7, "wren"), (2.9, 3.3, "wren")]
+    path = recording(tmp_path / "a.wav", 5, calls)
+    data = prepared(table(tmp_path, [(path, *call) for call in calls]))
+    assert (data.reading.window, data.reading.hop) == (1, 0.5)
+    assert labels_by_span(data) == {
+        (0, 1): "background",
+        (0.5, 1.5): "owl",
+        (1, 2): "owl+wren",
+        (1.5, 2.5): "wren",
+        # From 2 to 3 s there is only the edge of a call.
+        (2.5, 3.5): "wren",
+        (3, 4): "wren",
+        (3.5, 4.5): "background",
+        (4, 5): "background",
+    }
+    assert len({example.item.sequence for example in data.examples}) == 1
+
+
+def test_the_window_follows_the_calls_unless_it_is_given(tmp_path):
+    calls = [(0, 3, "owl"), (3, 6, "wren")]
+    path = table(tmp_path, [(recording(tmp_path / "a.wav", 6, calls), *call) for call in calls])
+    assert labels_by_span(prepared(path)) == {(0, 3): "owl", (3, 6): "wren"}
+    assert prepared(path, window=2).reading.windows.hop == 1
+    assert list(labels_by_span(prepared(path, window=1, hop=4))) == [(0, 1), (4, 5)]
+
+
+def test_a_sheet_of_a_few_stretches_makes_no_background(tmp_path):
+    path = recording(tmp_path / "a.wav", 20, [])
+    rows = [(path, 2, 4, "owl", "unknown"), (path, 10, 12, "wren", "unknown")]
+    data = prepared(table(tmp_path, rows, ("path", "start", "end", "label", "rest")))
+    assert labels_by_span(data) == {(2, 4): "owl", (10, 12): "wren"}
+
+
+def test_times_in_another_unit_are_refused(tmp_path):
+    path = recording(tmp_path / "a.wav", 5, [])
+    with pytest.raises(ForesiftError, match=r"row 2: .* lasts 5.0 s\. Give start and end in seconds"):
+        prepared(table(tmp_path, [(path, 1000, 2000, "owl"), (path, 3000, 4000, "wren")]))
+
+
+def test_a_video_gives_the_frames_of_each_stretch(tmp_path):
+    path = write_video(tmp_path / "a.mp4", np.arange(80) / 10, picture=lambda _: quarters())
+    data = prepared(table(tmp_path, [(path, 1, 3, "fox"), (path, 2, 4, "deer"), (path, 6, 6, "owl")]))
+    frames = {
+        frame.time: "+".join(label[-1] for label in example.labels)
+        for example in data.examples
+        for frame in data.reading.kind.examples(example.item, data.reading)
+    }
+    assert [frames[time] for time in (0.5, 1, 1.5, 2.5, 3.5, 6, 7.3)] == [
+        "background", "fox", "fox", "deer+fox", "deer", "owl", "background",
+    ]  # fmt: skip
+
+
+def test_one_annotated_recording_trains_a_model_that_finds_calls(tmp_path):
+    calls = [(2.2 + 4 * n, 2.8 + 4 * n, ["owl", "wren"][n % 2]) for n in range(12)]
+    path = recording(tmp_path / "a.wav", 50, calls)
+    foresift.train(table(tmp_path, [(path, *call) for call in calls]), workers=1).save(tmp_path / "m.sift")
+    model = foresift.load(tmp_path / "m.sift")
+
+    calls = [(3.1, 3.7, "wren"), (8.6, 9.2, "owl")]
+    path = recording(tmp_path / "b.wav", 12, calls, seed=1)
+    heard = {(each.time, each.part.end): each.labels for each in model.classify(path, workers=1)}
+    assert (list(heard[3, 4]), list(heard[8.5, 9.5])) == (["wren"], ["owl"])
+    assert not any(heard[a, b] for a, b in heard if all(b <= start or a >= end for start, end, _ in calls))
+    assert model.evaluate(table(tmp_path, [(path, *call) for call in calls]), workers=1).accuracy == 1
+
+
+def test_whole_clips_of_calls_are_found_in_background(tmp_path):
+    """The clips hold their calls in silence, so only the mixtures show them in noise."""
+    rng = np.random.default_rng(0)
+    for label in (*PITCHES, "background"):
+        (tmp_path / "clips" / label).mkdir(parents=True)
+        for number in range(6):
+            path = tmp_path / "clips" / label / f"{number}.wav"
+            if label in PITCHES:
+                call = tone(rng.uniform(0.4, 0.8), RATE, PITCHES[label] * rng.uniform(0.95, 1.05))
+                write_wave(path, np.pad(call, (1000, 2 * RATE - 1000 - len(call))), RATE)
+            else:
+                recording(path, 2, [], seed=number)
+    model = foresift.train(tmp_path / "clips", workers=1)
+    path = recording(tmp_path / "b.wav", 12, [(3.2, 3.7, "wren"), (8.2, 8.7, "owl")], seed=9)
+    heard = {each.time: list(each.labels) for each in model.classify(path, workers=1) if each.labels}
+    assert heard == {2: ["wren"], 3: ["wren"], 7: ["owl"], 8: ["owl"]}
+
+
+@pytest.mark.parametrize(
+    ("rate", "pitches", "chosen_rate"), [(250_000, (22_000, 45_000), 250_000), (96_000, (900, 1500), 24_000)]
+)
+def test_the_band_is_where_the_concepts_differ(tmp_path, rate, pitches, chosen_rate):
+    rng, examples = np.random.default_rng(0), []
+    for number in range(12):
+        samples = tone(0.3, rate, pitches[number % 2]) * np.hanning(round(0.3 * rate))
+        path = write_wave(tmp_path / f"{number}.wav", samples + rng.normal(0, 0.02, len(samples)), rate)
+        examples.append(Example(Item(path, path), ((str(number % 2),),), path))
+    band = find_band(examples, 1)
+    assert pitches[0] / 4 < band.low < pitches[0] < pitches[1] < band.high < pitches[1] * 2
+    assert band.rate == chosen_rate
+    assert find_band([Example(Item("a", "no such file"), (("a",),), "")]) == Band()
