@@ -1,8 +1,8 @@
 """Labels on parts of files, each beside its baseline: bird calls, calls in long recordings, and boxes.
 
-    python benchmarks/parts.py birds FOLDER    train.csv and test.csv: path, start, end, label (NIPS4B 2013)
-    python benchmarks/parts.py calls FOLDER    esc10.csv: path, label, fold (ESC-10)
-    python benchmarks/parts.py boxes FOLDER    boxes.csv: path, label, x, y, width, height (COCO 2017)
+python benchmarks/parts.py birds FOLDER    train.csv and test.csv: path, start, end, label (NIPS4B 2013)
+python benchmarks/parts.py calls FOLDER    esc10.csv: path, label, fold (ESC-10)
+python benchmarks/parts.py boxes FOLDER    boxes.csv: path, label, x, y, width, height (COCO 2017)
 """
 
 import argparse
@@ -114,7 +114,10 @@ def birds(folder: Path, scratch: Path) -> None:
         (each.id, each.time, each.part.end, label) for each in model.classify(paths) for label in each.labels
     )
     baseline = max(f1(each, truth) for each in extra_trees(read_rows(folder / "train.csv"), paths))
-    rows = [("foresift", f"{f1(found, truth):.3f}"), ("Extra trees, best threshold in hindsight", f"{baseline:.3f}")]
+    rows = [
+        ("foresift", f"{f1(found, truth):.3f}"),
+        ("Extra trees, best threshold in hindsight", f"{baseline:.3f}"),
+    ]
     print_table(["Method", "Micro F1 over seconds"], rows)
 
     five_minutes = np.resize(np.concatenate([decode_sound(path, RATE).samples for path in paths]), 300 * RATE)
@@ -154,11 +157,14 @@ def calls(folder: Path, scratch: Path, fold: str = "5") -> None:
     test = mixture(scratch / "test.wav", [row for row in clips if row["fold"] == fold], 32, 1)
     annotated = mixture(scratch / "train.wav", train, 96, 0)
     whole = [
-        {"path": row["path"], "label": row["label"] if row["label"] in CALLS else "background"} for row in train
+        {"path": row["path"], "label": row["label"] if row["label"] in CALLS else "background"}
+        for row in train
     ]
 
     def score(events: list[tuple[float, float, str]]) -> tuple[str, int, str]:
-        hits = [[e for e in events if e[2] == r["label"] and e[0] < r["end"] and e[1] > r["start"]] for r in test]
+        hits = [
+            [e for e in events if e[2] == r["label"] and e[0] < r["end"] and e[1] > r["start"]] for r in test
+        ]
         errors = [
             max(abs(own[0][0] - row["start"]), abs(own[-1][1] - row["end"]))
             for row, own in zip(test, hits, strict=True)
@@ -169,9 +175,10 @@ def calls(folder: Path, scratch: Path, fold: str = "5") -> None:
 
     rows = []
     for name, data in (("foresift, from spans", annotated), ("foresift, from whole clips", whole)):
-        foresift.train(write_rows(scratch / "train.csv", data)).save(scratch / "calls.sift")
+        model = foresift.train(write_rows(scratch / "train.csv", data), {"costs": {"background": "ignore"}})
+        model.save(scratch / f"{len(rows)}.sift")
         output = scratch / f"{len(rows)}.jsonl"
-        foresift_process("run", scratch / "calls.sift", scratch / "test.wav", "--events", "-o", output)
+        foresift_process("run", output.with_suffix(".sift"), scratch / "test.wav", "--events", "-o", output)
         events = map(json.loads, output.read_text().splitlines())
         rows.append((name, *score([(each["start"], each["end"], each["label"]) for each in events])))
     results = []
@@ -186,7 +193,7 @@ def calls(folder: Path, scratch: Path, fold: str = "5") -> None:
     print_table(["Method", "Calls found", "False events", "Worst error of a start or end, s"], rows)
 
 
-def boxes(folder: Path, scratch: Path, most: int = 700) -> None:
+def boxes(folder: Path, scratch: Path, most: int = 450) -> None:
     """A third of the pictures are the test. At most `most` boxes are used, evenly among the ten classes."""
     rows = read_rows(folder / "boxes.csv")
     classes = [label for label, _ in Counter(row["label"] for row in rows).most_common(10)]
@@ -211,7 +218,10 @@ def boxes(folder: Path, scratch: Path, most: int = 700) -> None:
     baseline = LogisticRegressionCV(Cs=np.logspace(0, 3, 7), cv=folds, scoring="neg_log_loss", max_iter=500)
     chances = baseline.fit(vectors[~held], labels[~held]).predict_proba(vectors[held])
     truth = labels[held, None] == baseline.classes_
-    cost, accuracy = ((chances > 0.5) != truth).sum(axis=1).mean(), truth[chances == chances.max(axis=1)[:, None]].mean()
+    cost, accuracy = (
+        ((chances > 0.5) != truth).sum(axis=1).mean(),
+        truth[chances == chances.max(axis=1)[:, None]].mean(),
+    )
     print(f"{(~held).sum()} boxes to train on, {held.sum()} to test.\n")
     print_table(
         ["Method", "Cost a box", "Accuracy"],
@@ -223,7 +233,9 @@ def boxes(folder: Path, scratch: Path, most: int = 700) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("benchmark", choices=["birds", "calls", "boxes"])
     parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()

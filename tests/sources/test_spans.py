@@ -107,7 +107,9 @@ def test_one_annotated_recording_trains_a_model_that_finds_calls(tmp_path):
     heard = {(each.time, each.part.end): each.labels for each in model.classify(path, workers=1)}
     assert (list(heard[3, 4]), list(heard[8.5, 9.5])) == (["wren"], ["owl"])
     assert not any(heard[a, b] for a, b in heard if all(b <= start or a >= end for start, end, _ in calls))
-    assert model.evaluate(table(tmp_path, [(path, *call) for call in calls]), workers=1).accuracy == 1
+    spans = table(tmp_path, [(path, *call) for call in calls])
+    assert model.evaluate(spans, workers=1).accuracy == 1
+    assert [(each.time, each.end, *each.labels) for each in model.classify(spans, workers=1)] == calls
 
 
 def test_whole_clips_of_calls_are_found_in_background(tmp_path):
@@ -122,7 +124,7 @@ def test_whole_clips_of_calls_are_found_in_background(tmp_path):
                 write_wave(path, np.pad(call, (1000, 2 * RATE - 1000 - len(call))), RATE)
             else:
                 recording(path, 2, [], seed=number)
-    model = foresift.train(tmp_path / "clips", workers=1)
+    model = foresift.train(tmp_path / "clips", {"costs": {"background": "ignore"}}, workers=1)
     path = recording(tmp_path / "b.wav", 12, [(3.2, 3.7, "wren"), (8.2, 8.7, "owl")], seed=9)
     heard = {each.time: list(each.labels) for each in model.classify(path, workers=1) if each.labels}
     assert heard == {2: ["wren"], 3: ["wren"], 7: ["owl"], 8: ["owl"]}

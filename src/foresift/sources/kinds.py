@@ -282,8 +282,16 @@ class _Sounds(Kind):
         if entry.time is None:
             items = sound.read_windows(entry.id, content, reading.windows)
         else:
-            items = (replace(span, content=self.decode(span, reading)) for span in [entry])
+            items = self._span(entry, entry.time, reading)
         return islice(_or_error(entry, items), skip, None)
+
+    def _span(self, entry: Item, start: float, reading: Reading) -> Iterator[Item]:
+        """A model of overlapping windows knows calls with their surroundings, so a short span gets a whole window."""
+        heard, end = entry, start if entry.part.end is None else entry.part.end
+        if reading.hop and 0 <= start < end < start + reading.window:
+            first = max(0.0, (start + end - reading.window) / 2)
+            heard = replace(entry, part=Part(first, first + reading.window))
+        yield replace(entry, content=self.decode(heard, reading))
 
     def decode_whole(self, content: Any, reading: Reading) -> Sound:
         return sound.decode_sound(content, reading.windows.rate)

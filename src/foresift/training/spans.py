@@ -60,7 +60,7 @@ def prepare_spans(
     if reading.kind is SOUND:
         lengths = [end - start for start, end in map(_span, filter(_has_span, data.examples))]
         shortest, overlap = (
-            (_SHORTEST_WINDOW, True) if lengths else (_SHORTEST_CLIP, bool(_ignored(data, project)))
+            (_SHORTEST_WINDOW, True) if lengths else (_SHORTEST_CLIP, bool(_backgrounds(data, project)))
         )
         lengths = lengths or list(_durations(data.examples[:: len(data) // _MEASURED_CLIPS + 1]).values())
         chosen = round(float(np.clip(np.median(lengths or [reading.window]), shortest, _LONGEST_WINDOW)), 2)
@@ -240,20 +240,25 @@ def _thinned(examples: list[Example]) -> list[Example]:
     return [example for row, example in enumerate(examples) if row not in dropped]
 
 
-def _ignored(data: Dataset, project: Project) -> set[Concept]:
+def _backgrounds(data: Dataset, project: Project) -> set[Concept]:
+    """The leaves that the project ignores, and one that is named background."""
     leaves = data.taxonomy.leaves
     wanted = leaf_costs(project, data.taxonomy, leaves).wanted
-    return {leaf for leaf, is_wanted in zip(leaves, wanted, strict=True) if not is_wanted}
+    return {
+        leaf
+        for leaf, is_wanted in zip(leaves, wanted, strict=True)
+        if not is_wanted or fold(leaf[-1]) == BACKGROUND[0]
+    }
 
 
 def mix_calls(
     data: Dataset, views: Sequence[View], project: Project, seed: int, workers: int | None = None
 ) -> list[Copies]:
-    """Make copies of calls with the sounds of ignored concepts added, at several levels. None without those.
+    """Make copies of calls with the background added at several levels, if the data has any.
 
     Some backgrounds get the same treatment, so that being a mixture gives nothing away.
     """
-    ignored = _ignored(data, project) if data.reading.kind is SOUND else set()
+    ignored = _backgrounds(data, project) if data.reading.kind is SOUND else set()
     is_background = np.array([ignored.issuperset(truth) for truth in data.truth])
     if not ignored or is_background.all() or not is_background.any():
         return []

@@ -93,9 +93,6 @@ def identify(content: str | bytes) -> Format | None:
     return _SIGNATURES[match.lastindex - 1][1] if match and match.lastindex else None
 
 
-identify_file = identify
-
-
 def open_file(path: str | bytes) -> BinaryIO:
     """Open a regular file, or a file's bytes. Opening a pipe or a device could wait for ever, so it is refused."""
     if isinstance(path, bytes):

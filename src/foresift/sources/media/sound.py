@@ -130,10 +130,6 @@ def listen(container: InputContainer, id: str, windows: Windows) -> Iterator[Ite
     return _cut(id, _Mixer(windows.rate).pieces(decode(container.demux(_sound_stream(container)))), windows)
 
 
-def cut_windows(id: str, frames: Iterable[AudioFrame | None], *, window: float) -> Iterator[Item]:
-    return _cut(id, _Mixer(SAMPLE_RATE).pieces(frames), Windows(window, window, SAMPLE_RATE))
-
-
 @dataclass(frozen=True)
 class Windows:
     """Windows of `length` seconds that start `hop` seconds apart, at `rate` samples a second.
