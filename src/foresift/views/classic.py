@@ -2,6 +2,7 @@
 
 Histograms are square-rooted, so that an RBF kernel on them measures the Hellinger distance. All four classic
 views read one thumbnail and work by table look-ups and counting, so that they cost less than decoding did.
+Stored models depend on every constant here, so another value needs a new version of its view.
 """
 
 from __future__ import annotations
@@ -14,13 +15,18 @@ from foresift.sources.kinds import PICTURES
 from foresift.views.view import PlainView
 
 SIDE = 96
+"""Of the thumbnail. Arrays hold it row after row, so a step of `SIDE` is one pixel down."""
 _AREA = SIDE * SIDE
 _COLOURS = 12 * 2 * 3 + 8
 _TINTS = 12 + 3
+"""The colours with only their hue, or one of three greys, left: few enough to count in pairs."""
 _DIRECTIONS = 8
-_STRONG_EDGE = 16
+_STRONG_EDGE, _FAINT_EDGE = 16, 4
+"""Gradients in grey levels. Above the first a pixel is an edge, above the second texture, and else flat."""
 _PATTERNS = 59
+"""The 58 uniform local binary patterns, and one bin for the rest."""
 _RING = (-SIDE - 1, -SIDE, -SIDE + 1, 1, SIDE + 1, SIDE, SIDE - 1, -1)
+"""The steps to a pixel's eight neighbours, clockwise."""
 _MARGIN = SIDE + 1
 
 
@@ -40,7 +46,7 @@ def _edge_table() -> np.ndarray:
     direction = np.floor(np.arctan2(down, across) * _DIRECTIONS / np.pi + 0.5) % _DIRECTIONS
     strength = down**2 + across**2
     return (
-        np.where(strength > _STRONG_EDGE**2, direction, _DIRECTIONS + (strength > 16))
+        np.where(strength > _STRONG_EDGE**2, direction, _DIRECTIONS + (strength > _FAINT_EDGE**2))
         .astype(np.uint8)
         .ravel()
     )
@@ -77,17 +83,19 @@ def _thumbnail(picture: Picture) -> Image.Image:
 
 
 def _colours(picture: Picture) -> np.ndarray:
+    """The palette's number for each pixel, (SIDE * SIDE,)."""
     rgb = np.frombuffer(picture.shared(_thumbnail).tobytes("raw", "RGBX"), dtype="<u4")
     return _PALETTE.take((rgb & 0xF8) << 7 | (rgb & 0xF800) >> 6 | (rgb & 0xF80000) >> 19)
 
 
 def _planes(picture: Picture) -> list[np.ndarray]:
-    """Brightness and the two colour differences, each as one run of pixels."""
+    """Brightness and the two colour differences, each (SIDE * SIDE,)."""
     pixels = np.frombuffer(picture.shared(_thumbnail).convert("YCbCr").tobytes("raw", "YCbCrX"), dtype="<u4")
     return [(pixels >> shift).astype(np.uint8).astype(np.int16) for shift in (0, 8, 16)]
 
 
 def _edges(picture: Picture) -> np.ndarray:
+    """The edge table's number for each pixel but those of the first and last row, ((SIDE - 2) * SIDE,)."""
     grey = picture.shared(_planes)[0]
     across = (grey[SIDE + 1 : 1 - SIDE] - grey[SIDE - 1 : -SIDE - 1] + 256).view(np.uint16) >> 1
     down = (grey[2 * SIDE :] - grey[: -2 * SIDE] + 256).view(np.uint16) >> 1
