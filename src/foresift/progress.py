@@ -1,8 +1,9 @@
-"""Progress bars on standard error. They show only on a terminal."""
+"""Progress bars on standard error. They show only on a terminal, and for work that the user waits on."""
 
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -10,7 +11,11 @@ from contextlib import contextmanager
 @contextmanager
 def progress(description: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
     """Show a bar for the length of the block, and give the function that advances it."""
-    if sys.stderr is None or not sys.stderr.isatty():
+    if (
+        sys.stderr is None
+        or not sys.stderr.isatty()
+        or threading.current_thread() is not threading.main_thread()
+    ):
         yield lambda _amount: None
         return
 

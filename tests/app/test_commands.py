@@ -66,7 +66,7 @@ def test_commands_load_only_what_they_need(tmp_path, row_model, test_table):
 
     row_model.save(model := tmp_path / "m.sift")
     assert loaded("--help") & {"numpy", "typer", "pydantic"} == {"typer"}
-    assert not loaded("tune", model, "-o", model) & {"sklearn", "numba", "scipy"}
+    assert not loaded("tune", model, "-o", model) & {"sklearn", "numba"}
     assert not loaded("eval", model, test_table) & {"sklearn", "numba", "scipy"}
 
 

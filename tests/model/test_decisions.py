@@ -120,7 +120,7 @@ def test_targets_hold_through_the_stages(staged_model, test_table):
 def test_a_target_cannot_overload_a_node(row_model):
     limited = row_model.tune(capacities={"vehicle": 0.2})
     with pytest.raises(foresift.UsageError, match="Raise its capacity"):
-        limited.tune(targets={"vehicle": {"recall": 0.9}})
+        limited.tune(targets={"car": {"recall": 0.9}, "bus": {"recall": 0.9}})
 
 
 def test_roll_up_names_a_likely_inner_concept(row_model, test_table):

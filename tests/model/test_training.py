@@ -110,7 +110,7 @@ def test_odd_taxonomies_and_sizes(tmp_path, caplog):
     concepts = {"cat": ["other"], "dog": ["other", "pug"], "codes": ["007", "no", "1.10"], "Café": None}
     model = foresift.train(table, {"concepts": concepts})
     assert "no examples: pug" in caplog.text
-    assert "group or clip: 007" in caplog.text
+    assert "burst or clip: 007" in caplog.text
     assert [next(iter(verdict.scores)) for verdict in model.classify(list(centres.values()))] == list(sizes)
 
     pugs = write_table(
@@ -144,7 +144,7 @@ def test_a_clips_frames_stay_in_one_fold(tmp_path):
                 for _ in range(6):
                     video.mux(stream.encode(av.VideoFrame.from_image(draw_picture(colour, rng))))
                 video.mux(stream.encode())
-    folds = foresift.train(tmp_path, views="classic").trained.held_out.folds.reshape(3, 2, 6)
+    folds = foresift.train(tmp_path, views="classic").trained.held_out.folds[:36].reshape(3, 2, 6)
     assert (folds == folds[..., :1]).all()
     assert (folds[:, 0] != folds[:, 1]).all()
 
@@ -166,7 +166,7 @@ def test_more_data_joins_the_first_datas_taxonomy(tmp_path):
         (["cat"] * 4, 1, "at least two leaves"),
         (["cat", "dog", "fox", "car"], 1, "only one example"),
         (["cat", "cat", "dog", "dogg"], 1, r"row 5.*nearest valid name is 'dog'"),
-        (["cat", "cat", "dog", "dog"], "", r"row 5, column 'x'"),
+        (["cat", "cat", "dog", "dog"], 1e40, r"row 5.*'x'"),
     ],
 )
 def test_data_that_cannot_be_learned_is_refused(tmp_path, labels, cell, message):
@@ -201,7 +201,7 @@ def test_copies_in_a_table_with_other_columns_share_a_fold(tmp_path):
     rows = wide_rows(30, 0)
     again = {"note": ["seen"] * 30} | dict(reversed(rows.items()))
     model = foresift.train([write_table(tmp_path / "a.csv", rows), write_table(tmp_path / "b.csv", again)])
-    assert model.trained.held_out.folds[:30].tolist() == model.trained.held_out.folds[30:].tolist()
+    assert model.trained.held_out.folds[:30].tolist() == model.trained.held_out.folds[30:60].tolist()
 
 
 def test_a_tables_view_may_have_the_name_of_a_sound_view(tmp_path):

@@ -89,7 +89,7 @@ def test_names_stay_text(tmp_path):
         ("{miss: 10}", "7", r"line 10.*expected 'ignore' or costs"),
         ("  cricket: {", "  crickett: {", r"line 11.*nearest valid name is 'cricket'"),
         ("0.45", "0,45", r"line 13.*decimal point"),
-        ("0.45", "45", r"line 13.*less than or equal to 1"),
+        ("0.45", "45", r"line 13.*up to 1"),
         ("budget: 0.45", "strategy: exakt", r"nearest valid name is 'exact'"),
         ("  chess: ignore", "  Bat: ignore", r"line 12.*given twice"),
         ("[tennis, Café]", "[tennis, Tennis]", r"listed twice"),
@@ -175,4 +175,4 @@ names = st.text(min_size=1, max_size=6).filter(lambda name: name.strip() and "/"
 @given(st.lists(st.lists(names, min_size=1, max_size=3).map(tuple), min_size=1, max_size=6))
 def test_the_template_reads_back_as_its_taxonomy(tmp_path, labels):
     taxonomy = Taxonomy.from_labels(labels)
-    assert read(tmp_path, project_template(taxonomy, Counter(labels), ["classic"])).taxonomy == taxonomy
+    assert read(tmp_path, project_template(taxonomy, Counter(labels), ["classic"], {})).taxonomy == taxonomy

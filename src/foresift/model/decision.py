@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 
 from foresift.model.calibration import Calibration, softmax
-from foresift.model.stages import Trained
+from foresift.model.stages import MISFIT, Trained
 from foresift.tree import Costs, passed_gates
 
 SUSPECT_RISK = 1e30
 """The risk of an item that looks novel, which puts it first in line for the next stage."""
 NO_RISK = -1.0
 """The risk of an item so novel that no later stage could make it familiar."""
-MISFIT = 1e6
-"""The novelty score of an item that fits no leaf, however near it lies to the training items."""
 _FIT_WEIGHTS = (4.0, 1.0, 0.6)
 """Those of the three in `misfit`, from leaving out each concept of the sports and of a camera trap in turn."""
 LIKELY_ENOUGH = 0.8
@@ -145,7 +143,7 @@ def risk(costs: Costs, policy: Policy, beliefs: Beliefs) -> np.ndarray:
     # Items that get no label often have the very same expected cost. The factor lets a cut-off part them.
     expected = costs.expected(probabilities) * (1 + 1e-6 * probabilities.max(axis=1))
     expected = np.where(novelty > policy.suspect[beliefs.stages], SUSPECT_RISK, expected)
-    return np.where(novelty > policy.far[beliefs.stages], NO_RISK, expected)
+    return np.where((novelty > policy.far[beliefs.stages]) & (novelty != MISFIT), NO_RISK, expected)
 
 
 def next_stages(policy: Policy, number: int, risks: np.ndarray) -> np.ndarray:

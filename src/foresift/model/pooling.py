@@ -91,7 +91,10 @@ def motions(shots: list[Shot]) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Pooling:
-    """The `weights` of the three `inputs`, and each leaf's weights for 1 and the `motions`, `by_leaf` (4, leaves)."""
+    """The `weights` of the three `inputs`, and `by_leaf` (5, leaves), each leaf's own further weights.
+
+    Those are for its neighbours' log probability, which matters less to an empty frame, for 1, and for the `motions`.
+    """
 
     weights: np.ndarray
     by_leaf: np.ndarray
@@ -114,11 +117,8 @@ class Pooling:
 
     def logits(self, inputs: list[np.ndarray], motion: np.ndarray) -> np.ndarray:
         pooled = sum(weight * each for weight, each in zip(self.weights, inputs, strict=True))
-        return (
-            pooled
-            + self.by_leaf[0]
-            + sum(np.outer(*pair) for pair in zip(motion.T, self.by_leaf[1:], strict=True))
-        )
+        moved = sum(np.outer(*pair) for pair in zip(motion.T, self.by_leaf[2:], strict=True))
+        return pooled + self.by_leaf[0] * inputs[1] + self.by_leaf[1] + moved
 
     def apply(self, probabilities: np.ndarray, positions: np.ndarray, motion: np.ndarray) -> np.ndarray:
         """The probabilities (photos, leaves) once each sequence is judged together. A lone photo keeps its own."""

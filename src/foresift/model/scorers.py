@@ -21,8 +21,10 @@ Views: TypeAlias = Mapping[str, np.ndarray]
 TINY = 1e-7
 _PERFECT_FIT = 0.25
 """A cosine between a picture and a text that hardly any pair exceeds."""
-WORDS = "words"
-"""The name of the distance that a `WordScorer` gives."""
+WORDS, GREY = "words", "grey"
+"""The names of the distances that a `WordScorer` and a `GreyScorer` give."""
+_GREY_BINS = slice(216, 240)
+"""The greys in the first half of the view `color`, whose squares add up to a half."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,4 +117,23 @@ class WordScorer:
         return replace(self, columns=self.columns[own], weights=self.weights[own], offsets=self.offsets[own])
 
 
-Scorer: TypeAlias = SvmScorer | ExternalScorer | WordScorer
+@dataclass(frozen=True, eq=False)
+class GreyScorer:
+    """Fills no column. It only marks grey pictures, on which views of colour that have seen none are sure and wrong."""
+
+    columns: np.ndarray
+    histogram: str
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        return (self.histogram,)
+
+    def score(self, features: Views) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        rows = features[self.histogram]
+        return rows[:, :0], {GREY: np.square(rows[:, _GREY_BINS]).sum(axis=1) > 0.499}
+
+    def select(self, places: Sequence[int]) -> GreyScorer:
+        return self
+
+
+Scorer: TypeAlias = SvmScorer | ExternalScorer | WordScorer | GreyScorer

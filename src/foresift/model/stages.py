@@ -13,11 +13,14 @@ from pydantic import PlainSerializer, PlainValidator
 
 from foresift.model.calibration import Calibration
 from foresift.model.pooling import MOTIONS, SPACING, Pooling
-from foresift.model.scorers import WORDS, Scorer, Views
+from foresift.model.scorers import GREY, WORDS, Scorer, Views
 from foresift.sources.kinds import Reading
 from foresift.tree import BinaryTree, Concept
 from foresift.views.catalogue import restore_view, store_view
 from foresift.views.view import View
+
+MISFIT = 1e6
+"""The novelty score of an item that a stage cannot judge, however near it lies to the training items."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,8 @@ class Stage:
 
     def novelty_of(self, scores: np.ndarray, distances: Mapping[str, np.ndarray]) -> np.ndarray:
         novelty = self.novelty.score(distances, len(scores))
+        if GREY in distances:
+            novelty = np.where(distances[GREY], MISFIT, novelty)
         if not self.novelty.described:
             return novelty
         suggested = self.calibration.blocks(scores)[-1].argmax(axis=1)

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from foresift.model.decision import MISFIT, Beliefs, Policy, decide
+from foresift.model.decision import Beliefs, Policy, decide
 from foresift.model.pooling import Shot
-from foresift.model.stages import Trained
+from foresift.model.stages import MISFIT, Trained
 from foresift.sources.item import WHOLE, Item, Part
 from foresift.tree import BinaryTree, Costs
 from foresift.views.columns import unusual_columns
@@ -191,7 +191,7 @@ def _levels(trained: Trained, probabilities: np.ndarray) -> list[dict[str, float
     return levels
 
 
-_MISFIT = "stopped before the first gate: it fits none of the leaves"
+_MISFIT = "stopped before the first gate: it fits none of the leaves, or is grey where the training pictures are not"
 _UNFAMILIAR = "stopped before the first gate: its distance from the training items is above the limit"
 
 

@@ -50,6 +50,8 @@ def _budget(value: Any, check: Callable[[Any], float]) -> float | str:
     try:
         return check(value)
     except ValidationError:
+        if "," in str(value):
+            raise ValueError(f"write {value!r:.60} with a decimal point") from None
         raise ValueError(
             f"expected a share above 0 and up to 1, or a time such as 40ms, not {value!r:.60}"
         ) from None

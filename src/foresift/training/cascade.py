@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -66,13 +66,25 @@ class Cascade:
             return self.kinds @ np.c_[self.loss[rows, stages], self.expected[rows, stages]]
 
         most = losses(self._start) * (1 + FREE_LOSS)
-        good = (policy for policy in (self._start, *self._frontier) if (losses(policy) <= most).all())
-        return min(good, key=lambda policy: self.measure(policy)[1])
+
+        def cheapest(policies: Iterable[Policy]) -> Policy:
+            return min(
+                (each for each in policies if (losses(each) <= most).all()),
+                key=lambda each: self.measure(each)[1],
+            )
+
+        best = cheapest((self._start, *self._frontier))
+        price = self.measure(best)[1]
+        below = self._frontier_prices[self._frontier_prices < price].max(
+            initial=0
+        )  # The frontier can have gaps.
+        return cheapest((best, *map(self._best_at, np.linspace(below, price, 8)[1:-1])))
 
     def within(self, budget: float) -> Policy:
         """The policy of least loss whose mean price is at most `budget`, or else the cheapest there is."""
-        if self.measure(self.free)[1] <= budget:
-            return self.free
+        return self.free if self.measure(self.free)[1] <= budget else self._best_at(budget)
+
+    def _best_at(self, budget: float) -> Policy:
         best, least = replace(self._start, cutoffs=np.full(self.risk.shape[1], np.inf)), np.inf
         for place in np.argsort(np.abs(self._frontier_prices - budget), kind="stable")[:3]:
             policy = self._frontier[place]

@@ -94,7 +94,13 @@ def _units(data: Dataset, classes: np.ndarray, views: Sequence[str], sequences: 
     copies = find_near_copies(
         [data.features[name] for name in views], data.features.get(OUTLINE.name), classes
     )
-    return join_groups(units.tolist(), *copies)
+    joined = join_groups(units.tolist(), *copies)
+    # At a fixed camera, likeness within leaves and sequences across them can chain up most of the photos.
+    leaves = np.bincount(np.unique(np.c_[joined, classes], axis=0)[:, 0])
+    chained = (leaves > 1) & (np.bincount(joined) > max(len(joined) / (2 * FOLDS), _SMALL_GROUP))
+    lone = np.bincount(np.unique(np.c_[classes + 1, joined], axis=0)[:, 0]) == 1  # Or all of a leaf's clips.
+    chained[joined[lone[classes + 1]]] = True
+    return join_groups(units.tolist(), [None if chained[each] else each for each in joined.tolist()])
 
 
 def _captures(data: Dataset) -> list[Capture]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from foresift.model.decision import Policy, misfit
-from foresift.model.stages import Novelty, Origin, Trained
+from foresift.model.stages import MISFIT, Novelty, Origin, Trained
 from foresift.training.pricing import DEAR
 from foresift.training.replay import Scored
 
@@ -121,6 +121,7 @@ def _choose_limits(
         scored.weights,
         scored.costs,
     )
+    novelty = np.where(novelty == MISFIT, np.median(novelty, axis=1, keepdims=True), novelty)
     caution = np.ones(len(costs.miss))
     np.divide(costs.false_alarm, costs.miss, out=caution, where=costs.miss > costs.false_alarm)
     caution[protected] = 0

@@ -16,7 +16,7 @@ DEAR = 50.0
 """A built-in view of this many milliseconds is computed for no more items than it must be."""
 _DETOUR = 0.15
 """A middle level that costs this part of the last one is worth skipping."""
-_TRIFLE = 5.0
+TRIFLE = 5.0
 """Unless the project prices them, families under this many milliseconds share the first stage."""
 
 
@@ -58,7 +58,7 @@ def price_views(views: Sequence[View], project: Project) -> Pricing:
     for view in views:
         family = sum(prices[other.name] for other in views if other.family == view.family)
         cheap = view.name == SCORES or (
-            view.family not in priced and family < _TRIFLE and not view.kind.tabular
+            view.family not in priced and family < TRIFLE and not view.kind.tabular
         )
         rank[view.name] = 0.0 if cheap else round(family, 9)
     levels = [[name for name in rank if rank[name] <= level] for level in sorted(set(rank.values()))]

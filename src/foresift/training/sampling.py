@@ -20,7 +20,7 @@ Extract = Callable[[Dataset, Sequence[View]], Dataset]
 
 _FIRST_QUOTA = 300
 """The files of one label that get the dear views at first."""
-_STILL_HELPS = 0.1
+_STILL_HELPS = 0.05
 """That number doubles while its last doubling lowered the held-out error by this share."""
 
 

@@ -103,20 +103,22 @@ def _fit(inputs: list[np.ndarray], motion: np.ndarray, aims: np.ndarray, weights
     from scipy.optimize import minimize
 
     start, terms = (
-        np.r_[1.0, np.zeros(2 + (1 + MOTIONS) * aims.shape[1])],
+        np.r_[1.0, np.zeros(2 + (2 + MOTIONS) * aims.shape[1])],
         np.c_[np.ones(len(motion)), motion],
     )
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
         logits, apart = (
-            Pooling(point[:3], point[3:].reshape(1 + MOTIONS, -1)).logits(inputs, motion),
+            Pooling(point[:3], point[3:].reshape(2 + MOTIONS, -1)).logits(inputs, motion),
             point - start,
         )
         errors = weights[:, None] * (softmax(logits) - aims)
         fit = weights @ (aims * (log_total(logits) - logits)).sum(axis=1) + _PRECISION * apart @ apart / 2
         return fit, np.r_[
-            [np.vdot(errors, each) for each in inputs], (terms.T @ errors).ravel()
+            [np.vdot(errors, each) for each in inputs],
+            (errors * inputs[1]).sum(axis=0),
+            (terms.T @ errors).ravel(),
         ] + _PRECISION * apart
 
     best = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
-    return Pooling(best[:3], best[3:].reshape(1 + MOTIONS, -1))
+    return Pooling(best[:3], best[3:].reshape(2 + MOTIONS, -1))

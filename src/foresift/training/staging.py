@@ -10,7 +10,7 @@ from itertools import groupby
 import numpy as np
 
 from foresift.errors import ForesiftError
-from foresift.model.scorers import ExternalScorer, Scorer, SvmScorer, Views, WordScorer
+from foresift.model.scorers import GREY, ExternalScorer, GreyScorer, Scorer, SvmScorer, Views, WordScorer
 from foresift.model.stages import HeldOut, Origin, Stage
 from foresift.progress import progress
 from foresift.svm.tasks import FittedTasks, Tasks, ViewData, fit_tasks
@@ -18,7 +18,7 @@ from foresift.training.augmentation import typical_square
 from foresift.training.calibrating import fit_calibration, held_out_loss
 from foresift.training.folds import testable
 from foresift.training.novelty import fit_novelty
-from foresift.training.pricing import Pricing
+from foresift.training.pricing import TRIFLE, Pricing
 from foresift.tree import BinaryTree
 from foresift.views.columns import SCORES
 from foresift.views.view import View
@@ -29,6 +29,7 @@ _LEAST_GAIN = 0.02
 """A dearer stage must lower the held-out log loss by this share."""
 _WORTH_THE_DETOUR = 0.08
 """The last stage needs the middle stages' dear views only if they lower that loss by this share."""
+_ENOUGH_GREY = 0.1
 _FEW_EXAMPLES = 5
 """A leaf with fewer examples is judged unfamiliar by its words, not by the distance from them."""
 
@@ -166,12 +167,25 @@ class StageFitter:
             )
         return fits
 
+    def _grey(self, fit: FittedTasks | None, lessons: Lessons, used: np.ndarray) -> GreyScorer | None:
+        """Night frames are grey. A stage with no network cannot judge them, unless it has trained on enough."""
+        names = [view.name for view in fit.scorer.views] if fit else []
+        views = {view.name: view for view in self.views if view.name in names and not view.kind.tabular}
+        if "color" not in views or any(view.price > TRIFLE for view in views.values()):
+            return None
+        scorer, classes = GreyScorer(np.zeros(0, np.intp), "color"), lessons.classes[used] + 1
+        grey = scorer.score(lessons.features)[1][GREY][used]
+        of_one_leaf = (np.bincount(classes, grey) > np.bincount(classes) / 2).any()
+        return None if of_one_leaf or grey.mean() >= _ENOUGH_GREY else scorer
+
     def _candidate(
         self, level: Sequence[str], fit: FittedTasks | None, lessons: Lessons, used: np.ndarray, rows: HeldOut
     ) -> Candidate | None:
         tree, leaves, classes = self.tree, len(self.tree.leaves), lessons.classes[used]
         words = self.words if self.words and self.words.view in level else None
-        others: list[Scorer] = [each for each in (self.external, words) if each]
+        others: list[Scorer] = [
+            each for each in (self.external, self._grey(fit, lessons, used), words) if each
+        ]
         if not (fit or others):
             return None
         scores, distances = np.zeros((len(rows), leaves * (3 if words else 2) - 1), np.float32), {}
@@ -207,11 +221,10 @@ class StageFitter:
             weights=fit.weights if fit else {},
             solver=fit.solver if fit else "given" if self.external else "words",
         )
+        loss = held_out_loss(tree, stage.calibration, rows[told & rows.measured])
         if len(rows):
             rows = replace(rows, novelty=stage.novelty_of(scores, distances)[:, None])
-        return Candidate(
-            stage, level, rows, held_out_loss(tree, stage.calibration, rows[told & rows.measured])
-        )
+        return Candidate(stage, level, rows, loss)
 
 
 def choose_stages(candidates: Sequence[Candidate], pricing: Pricing) -> tuple[tuple[Stage, ...], HeldOut]:

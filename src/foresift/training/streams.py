@@ -47,7 +47,9 @@ def match_stream(model: Model, source: str) -> Trained:
 def _traits(beliefs: Beliefs) -> np.ndarray:
     """What the model itself can see of how hard each item is, and which leaf it seems to be (items, traits)."""
     sureness = beliefs.probabilities.max(axis=1, keepdims=True)
-    return np.c_[2 * sureness, sureness > _SURENESS_BINS, beliefs.probabilities / 2]
+    return np.c_[
+        2 * sureness, sureness > _SURENESS_BINS, np.minimum(beliefs.novelty, 2), beliefs.probabilities / 2
+    ]
 
 
 def _balance(traits: np.ndarray, weights: np.ndarray, aim: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from foresift.project.meaning import leaf_costs, leaf_descriptions, leaf_shares,
 from foresift.project.schema import Project, ProjectLike, read_project
 from foresift.sources.kinds import PICTURES, Reading
 from foresift.sources.layout import BACKGROUND
-from foresift.training.augmentation import picture_copies
+from foresift.training.augmentation import jpeg_copies
 from foresift.training.copies import OUTLINE
 from foresift.training.dataset import Data, Dataset, read_dataset, read_unlabelled
 from foresift.training.fitting import TrainingSet, choose_leaves, fit, has_several
@@ -139,7 +139,7 @@ def _compute_views(
         more = replace(more, reading=data.reading, taxonomy=data.taxonomy)
         # A copy of a labelled item is in no fold, so it would make its original look too familiar.
         more = spread_sample(more, MOST_UNLABELLED if words else 10**9, views, seed, extract).without(data)
-    copies, compression = picture_copies(data, views, workers) if kind is PICTURES and len(data) else ([], {})
+    copies, compression = jpeg_copies(data, views, workers) if kind is PICTURES and len(data) else ([], {})
     copies += mix_calls(data, views, project, seed, workers)
     return TrainingSet(data, tuple(views), more, copies, columns, compression)
 

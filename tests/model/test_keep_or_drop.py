@@ -1,0 +1,125 @@
+"""Statuses, targets on inner concepts, and sequences."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+from samples import CONCEPTS, make_table, read_labels, write_table
+
+import foresift
+
+
+@pytest.fixture(scope="module")
+def hard(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hard")
+    train, test = (make_table(folder / f"{each}.csv", each, each, {"rough": 1.3}) for each in (150, 400))
+    return foresift.train(train, {"concepts": CONCEPTS, "costs": {"stone": "ignore"}}), test
+
+
+def test_statuses_and_levels_follow_the_probabilities(hard):
+    model, test = hard
+    verdicts = [*model.classify(test), *model.classify([[99.0] * 6, [1.0]])]
+    assert [verdict.status for verdict in verdicts[-2:]] == ["unfamiliar", "error"]
+    for verdict in (each for each in verdicts if each.status not in ("unfamiliar", "error")):
+        chances = dict(zip(model.tree.leaves, verdict.trace.probabilities, strict=True))
+        assert verdict.status == (
+            "labelled" if verdict.labels else "ignored" if chances["stone"] >= 0.8 else "unsure"
+        )
+        *above, leaf = verdict.levels
+        assert leaf.rpartition("/")[2] == max(chances, key=chances.get)
+        for parent in above:
+            assert verdict.levels[parent] == pytest.approx(sum(map(chances.get, CONCEPTS[parent])), abs=1e-5)
+    careful = model.tune(costs={"default": {"miss": 9}, "stone": "ignore"})
+    assert careful.forecast["dropped"]["ignored"] < model.forecast["dropped"]["ignored"]
+
+
+@pytest.mark.parametrize("one_label", [False, True])
+def test_a_recall_on_an_inner_concept_names_it_and_leaves_the_species_alone(hard, one_label):
+    model, test = hard[0].tune(one_label=one_label), hard[1]
+    plain, kept = (
+        list(each.classify(test)) for each in (model, model.tune(targets={"animal": {"recall": 0.97}}))
+    )
+    animals = np.isin(read_labels(test), list(CONCEPTS["animal"]))
+
+    def recall(verdicts):
+        return np.mean(
+            [
+                each.unfamiliar or (each.concept or "").startswith("animal")
+                for each in np.array(verdicts)[animals]
+            ]
+        )
+
+    assert recall(plain) < 0.93 < recall(kept)
+    assert [verdict.labels for verdict in kept] == [verdict.labels for verdict in plain]
+    assert np.mean([verdict.status == "ignored" for verdict in np.array(kept)[animals]]) < 0.03
+
+
+def test_a_precision_on_an_inner_concept_bars_its_leaves(hard):
+    model, test = hard[0].tune(costs={"vehicle": {"miss": 9}}), hard[1]
+    vehicles = np.isin(read_labels(test), CONCEPTS["vehicle"])
+
+    def precision(each):
+        return vehicles[
+            [(verdict.concept or "").startswith("vehicle") for verdict in each.classify(test)]
+        ].mean()
+
+    assert precision(model) < 0.8 < precision(model.tune(targets={"vehicle": {"precision": 0.8}}))
+
+
+def test_a_leafs_recall_holds_with_one_label(hard):
+    model = hard[0].tune(targets={"dog": {"recall": 0.9}}, one_label=True)
+    result = model.evaluate(hard[1])
+    assert result.leaves["dog"]["recall"] > 0.89
+    assert max(len(verdict.labels) for verdict in result.verdicts) == 1
+
+
+def card(folder, bursts, seed):
+    """A fixed camera's bursts of four. A visitor is often too faint to name, and may have left by the last frame."""
+    rng, labels = np.random.default_rng(seed), []
+    folder.mkdir()
+    for burst in range(bursts):
+        scene = Image.fromarray(np.random.default_rng(burst % 2).integers(60, 200, (12, 12), dtype=np.uint8))
+        backdrop = np.array(scene.resize((48, 48), Image.Resampling.BICUBIC).convert("RGB"), float)
+        visitor = ["empty", "fox", "frog"][rng.integers(3)]
+        for frame in range(4):
+            pixels = backdrop + rng.normal(size=backdrop.shape)
+            labels.append("empty" if frame == 3 and rng.random() < 0.3 else visitor)
+            if labels[-1] != "empty":
+                top, left = rng.integers(0, 36, 2)
+                clear = (230, 60, 30) if visitor == "fox" else (40, 220, 60)
+                pixels[top : top + 12, left : left + 12] = clear if rng.random() < 0.5 else (20, 20, 20)
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(
+                folder / f"{len(labels):04}.jpg", quality=90
+            )
+    paths = [f"{folder.name}/{number + 1:04}.jpg" for number in range(len(labels))]
+    return write_table(folder.with_suffix(".csv"), {"path": paths, "label": labels}), labels
+
+
+def test_a_clear_frame_helps_a_faint_one_and_an_empty_last_frame_stays_empty(tmp_path):
+    foresift.train(card(tmp_path / "early", 90, 0)[0], views="color").save(tmp_path / "m.sift")
+    model, labels = foresift.load(tmp_path / "m.sift"), card(tmp_path / "later", 40, 1)[1]
+    alone = replace(model, trained=replace(model.trained, pooling=None))
+
+    def right(each):
+        return np.array(
+            [v.labels == [label] for v, label in zip(each.classify(tmp_path / "later"), labels, strict=True)]
+        )
+
+    assert np.mean(~right(model)) < 0.5 * np.mean(~right(alone))
+    left = [row for row in range(3, len(labels), 4) if labels[row] == "empty" != labels[row - 1]]
+    assert len(left) > 3 and right(model)[left].mean() > 0.8
+
+
+def test_folders_by_label_on_one_backdrop_are_no_sequences(tmp_path):
+    rng, backdrop = (
+        np.random.default_rng(0),
+        np.random.default_rng(1).integers(0, 256, (48, 48, 3), dtype=np.uint8),
+    )
+    for name, tint in (("good", 0), ("faulty", 12)):
+        (tmp_path / name).mkdir()
+        for number in range(50):
+            pixels = backdrop.copy()
+            pixels[10:30, 10:30] = rng.integers(60, 180, 3) + np.array([tint, 0, 0])
+            Image.fromarray(pixels).save(tmp_path / name / f"{name}_{number:02}.jpg")
+    assert foresift.train(tmp_path, views="color").trained.pooling is None
