@@ -152,3 +152,20 @@ def test_rows_of_categories_that_are_equal_by_chance_are_no_copies():
     assert set(encoded("t.csv")[0].digests) == {None}
     pd.concat([frame.assign(e=rng.normal(size=200))] * 2).to_csv("t.csv", index=False)
     assert len(set(encoded("t.csv")[0].digests)) == 200
+
+
+def test_a_category_and_gaps_that_mean_nothing_cost_next_to_nothing():
+    rng = np.random.default_rng(0)
+    for path, count in (("early.csv", 450), ("later.csv", 1000)):
+        label = rng.integers(0, 3, count)
+        noise = {
+            "kind": rng.choice(["p", "q", "rare"], count, p=[0.49, 0.49, 0.02]),
+            "w": np.where(rng.random(count) < 0.02, np.nan, rng.normal(size=count)),
+        }
+        signal = {name: rng.normal(size=count) + 2 * (label == own) for name, own in (("u", 1), ("v", 2))}
+        pd.DataFrame({"label": label, **signal, **noise}).to_csv(path, index=False)
+    noisy, clean = (
+        foresift.train("early.csv", {"columns": columns}).evaluate("later.csv").cost
+        for columns in ({}, {"ignore": "kind,w"})
+    )
+    assert noisy < 1.15 * clean

@@ -126,7 +126,8 @@ class Dataset:
         if not found:
             raise ForesiftError(f"None of the {len(self):,} files could be read.")
         computed = sum(each.computed for _, each in found)
-        log.info("Extracted the views of %s of %s files.", f"{computed:,}", f"{len(self):,}")
+        noun = "parts of files" if any(each.item.part.to_dict() for each in self.examples) else "files"
+        log.info("Extracted the views of %s of %s %s.", f"{computed:,}", f"{len(self):,}", noun)
         return replace(
             self,
             examples=[example for _, each in found for example in each.examples],
