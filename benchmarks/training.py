@@ -17,10 +17,12 @@ import foresift
 
 EXTRACT = """
 import sys
-from foresift.training.dataset import extract
-from foresift.sources.labelled import read_labelled
+from dataclasses import replace
+from foresift.project.schema import Project
+from foresift.training.dataset import read_dataset
 from foresift.views.catalogue import choose_views
-extract(read_labelled(sys.argv[1]).examples, "image", choose_views(None, "image"))
+data = read_dataset([sys.argv[1]], Project())
+replace(data, reading=replace(data.reading, size=224)).with_views(choose_views(None, data.reading.kind))
 """
 
 

@@ -126,28 +126,24 @@ def test_a_few_flawless_examples_promise_no_flawless_model(tmp_path):
     assert forecast["cost_high"] > forecast["cost"] + 0.3
 
 
-@pytest.mark.parametrize("striped", [False, True])
-def test_grey_pictures_get_no_wrong_label_from_views_of_colour(tmp_path, striped):
-    """With stripes, one leaf is nearly grey anyway, so that distance alone cannot give grey pictures away."""
-    rng = np.random.default_rng(0)
-    tints = {
-        "red": (70, -30, -30),
-        "blue": (-20, -10, 80),
-        "third": (3, 0, -3) if striped else (-30, 70, -30),
-    }
+def test_grey_pictures_get_no_wrong_label_from_views_of_colour(tmp_path):
+    """One leaf is so dull that distance alone cannot give grey pictures away."""
+    rng, tints = (
+        np.random.default_rng(0),
+        {"red": (70, -30, -30), "blue": (-20, -10, 80), "dull": (14, 0, -14)},
+    )
 
     def picture(name):
         pixels = np.array(tints[name]) + rng.integers(90, 130) + rng.normal(size=(48, 48, 1)) * 12
-        stripes = np.indices((48, 48, 1))[list(tints).index(name)] // 4 % 2 * rng.uniform(5, 25)
-        return Image.fromarray((pixels + striped * stripes).clip(0, 255).astype(np.uint8))
+        return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
     for name in tints:
         (tmp_path / name).mkdir()
         for number in range(30):
             picture(name).save(tmp_path / name / f"{number}.jpg")
     model, truth = foresift.train(tmp_path, views="classic"), ["red", "blue"] * 20
-    verdicts = model.classify([picture(name).convert("L") for name in truth])
-    assert sum(verdict.labels not in ([], [name]) for verdict, name in zip(verdicts, truth, strict=True)) <= 4
+    assert [verdict.labels for verdict in model.classify(map(picture, truth))] == [[name] for name in truth]
+    assert all(verdict.unfamiliar for verdict in model.classify(picture(name).convert("L") for name in truth))
 
 
 def test_misleading_unlabelled_rows_do_no_harm(tmp_path, train_table, test_table, row_model):
