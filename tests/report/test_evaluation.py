@@ -190,6 +190,9 @@ def test_several_labels_on_an_item(tmp_path):
     flat = OneVsRestClassifier(search).fit(*sets["train"]).predict(points)
     (baseline,) = findings.comparison.rivals
     assert baseline.cost.value == pytest.approx((flat != truth).sum(axis=1).mean(), rel=0.1)
+    assert findings.model["items"] == len(sets["train"][1])
+    foresift.write_review_sheet(model, tmp_path / "test.csv", tmp_path / "sheet.csv")
+    assert any("; " in row["suggestion"] for row in read_csv(tmp_path / "sheet.csv"))
     assert "only some of their labels" in Page(tmp_path / "r.html").text
 
 

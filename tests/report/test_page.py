@@ -15,7 +15,7 @@ from report.fabric import Page, foresift_command
 import foresift
 from foresift.report.page import write_report
 
-NAMES = ["<script>", "a$b$", "ニホンザル", '"><img src=x onerror=alert(1)>', "{{ 7 * 7 }} &amp;", "قطة"]
+NAMES = ["<script>", "a$b$", "ニホンザル", '"><img src=x onerror=alert(1)>', "{{ 7 * 7 }} &amp", "قطة"]
 SECTIONS = [
     "forecast",
     "concepts",
@@ -217,7 +217,7 @@ def test_the_command_gives_json_beside_the_report_and_replaces_only_a_report(pic
 def test_rows_that_left_early_may_lack_the_dearer_view(odd, tmp_path):
     model, rows = odd[0].tune(budget=0.3), fabric.read_csv(odd[1])
     for row in rows[::3]:
-        row["colour.5"] = ""
+        row["colour.5"] = "sensor fault"
     holes = fabric.write_csv(tmp_path / "holes.csv", [list(rows[0]), *(row.values() for row in rows)])
     findings, page = report(model, holes, tmp_path)
     assert findings.result["items"] > 100 and "the 100 rows here that all can score" in page.text

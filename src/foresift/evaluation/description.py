@@ -40,7 +40,10 @@ def describe(model: Model) -> dict[str, Any]:
         "format": FORMAT,
         "digest": model.digest,
         "kind": model.kind.name,
-        "items": round(float(trained.counts.sum())),
+        # With several labels an item is in several leaves' counts.
+        "items": max(forecast["items"], len(trained.sample_truth))
+        if trained.several
+        else round(float(trained.counts.sum())),
         "seed": trained.seed,
         "several_labels": trained.several,
         "scoring": project.scoring,

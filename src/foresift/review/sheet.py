@@ -64,7 +64,7 @@ def write_review_sheet(
     if model.kind.tabular:
         rows = _feature_rows(model, review.picks)
     else:
-        rows = _file_rows(review.picks, _save_excerpts(model, review.picks, sheet, workers), sheet)
+        rows = _file_rows(model, review.picks, _save_excerpts(model, review.picks, sheet, workers), sheet)
     # Columns go by number, so that the header, which holds the user's words, is guarded like any other row.
     form = Csv(tuple(map(str, range(len(rows[0])))))
     content = form.encode([dict(zip(form.columns, row, strict=True)) for row in rows])
@@ -88,15 +88,20 @@ def _check_free(sheet: Path) -> None:
         )
 
 
-def _suggestion(pick: Pick) -> str:
-    return "" if pick.verdict.unfamiliar else next(iter(pick.verdict.scores))
+def _suggestion(pick: Pick, several: bool) -> str:
+    verdict = pick.verdict
+    return (
+        ""
+        if verdict.unfamiliar
+        else "; ".join(verdict.labels if several and verdict.labels else list(verdict.scores)[:1])
+    )
 
 
 def _reason(pick: Pick) -> str:
     if pick.verdict.unfamiliar:
         return "unfamiliar: unlike the training data"
     (first, chance), *others = pick.verdict.scores.items()
-    rivals = "".join(f" or {name} {share:.0%}" for name, share in others[:2] if share >= 0.05)
+    rivals = "".join(f", {name} {share:.0%}" for name, share in others[:2] if share >= 0.05)
     return f"expected cost {pick.expected_cost:.2f}: {first} {chance:.0%}{rivals}"
 
 
@@ -110,13 +115,13 @@ def _feature_rows(model: Model, picks: Sequence[Pick]) -> list[list[Any]]:
     grouped = any(pick.group for pick in picks)
     rows: list[list[Any]] = [["id", "label", *notes, *["group"] * grouped, *columns]]
     for pick in picks:
-        suggestion = _suggestion(pick)
+        suggestion = _suggestion(pick, model.trained.several)
         words = [suggestion and f"perhaps {suggestion}", _reason(pick), *[pick.group] * grouped]
         rows.append([pick.verdict.id, "", *words, *cells_of(cast(Row, pick.entry.content), columns)])
     return rows
 
 
-def _file_rows(picks: Sequence[Pick], saved: dict[Pick, str], sheet: Path) -> list[list[Any]]:
+def _file_rows(model: Model, picks: Sequence[Pick], saved: dict[Pick, str], sheet: Path) -> list[list[Any]]:
     """A box keeps its picture and its numbers. A moment is listed as its excerpt, since a row with a span would
     make the rest of the file background. With no group of its own it gets its file, to stay in one fold with it.
     """
@@ -130,7 +135,7 @@ def _file_rows(picks: Sequence[Pick], saved: dict[Pick, str], sheet: Path) -> li
         row: dict[str, Any] = {
             "path": shown,
             "label": "",
-            "suggestion": _suggestion(pick),
+            "suggestion": _suggestion(pick, model.trained.several),
             "reason": _reason(pick),
             "group": pick.group,
         }
