@@ -143,5 +143,5 @@ def _find_mistakes(evaluation: Evaluation) -> tuple[list[Mistake], list[Mistake]
     order = order[costs[order] > 0]
     turns: defaultdict[bytes, Iterator[int]] = defaultdict(count)
     kinds = (evaluation.truth[row].tobytes() + evaluation.labels[row].tobytes() for row in order)
-    order = order[np.lexsort(([next(turns[kind]) for kind in kinds], -costs[order]))]
+    order = order[np.lexsort((np.array([next(turns[kind]) for kind in kinds]), -costs[order]))]
     return list(map(mistake, first_few(order))), list(map(mistake, doubted))
