@@ -156,8 +156,12 @@ def open_image(file: BinaryIO) -> Image.Image:
     if found.reader == "JPEG":  # Directly: it is quicker, and Image.open would apply Pillow's pixel limit.
         return JpegImagePlugin.JpegImageFile(file)
     if found.reader == "HEIF":
-        from pi_heif import HeifImageFile
-
+        try:
+            from pi_heif import HeifImageFile
+        except ImportError as error:  # It has no wheel for Windows on ARM.
+            raise ItemError(
+                "This is a HEIC picture, and pi-heif, which reads them, is not installed. Save it as JPEG."
+            ) from error
         return HeifImageFile(file)
     return Image.open(file, formats=(found.reader,))
 

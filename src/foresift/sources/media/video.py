@@ -6,6 +6,7 @@ import errno
 import math
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, takewhile
+from typing import Any
 
 import av
 import numpy as np
@@ -31,6 +32,8 @@ _SLACK = 1e-3
 _SEEK_LEADS = (0.0, 10.0, math.inf)
 """Seconds before a frame at which to start decoding, in turn: in a format without an index, a seek can land late."""
 
+# PyAV has scaled on several threads since version 17. Version 15 is the last for macOS 13 on ARM.
+_ONE_THREAD: dict[str, Any] = {"threads": 1} if int(av.__version__.split(".")[0]) >= 17 else {}
 _YCGCO = 8
 _NEAREST_MATRIX = {3: 2, _YCGCO: 2, 10: 9}
 """What FFmpeg's scaler is told for colour matrices that it refuses, by their numbers in ITU-T H.273."""
@@ -198,7 +201,7 @@ class _Converter:
     """Turns frames into RGB as a player shows them: square pixels, turned and mirrored as the file asks."""
 
     def __init__(self, stream: VideoStream, size: int) -> None:
-        self._reformatter = VideoReformatter()
+        self._reformatter, self._codec = VideoReformatter(), stream.codec_context
         self._size = size
         aspect = float(stream.sample_aspect_ratio or 1)
         self._aspect = aspect if 0.25 <= aspect <= 4 else 1.0
@@ -207,7 +210,7 @@ class _Converter:
         """Give (height, width, 3) bytes."""
         width, height = frame.width * self._aspect, frame.height
         scale = min(1.0, self._size / min(width, height)) if self._size else 1.0
-        is_ycgco, is_hdr = frame.colorspace == _YCGCO, frame.color_trc in (_PQ, _HLG)
+        is_ycgco, is_hdr = frame.colorspace == _YCGCO, self._codec.color_trc in (_PQ, _HLG)
         frame.colorspace = _NEAREST_MATRIX.get(frame.colorspace, frame.colorspace)
         scaled = self._reformatter.reformat(
             frame,
@@ -215,12 +218,12 @@ class _Converter:
             max(1, round(height * scale)),
             "yuv444p" if is_ycgco else "rgb48le" if is_hdr else "rgb24",
             interpolation="AREA" if scale < 1 else "BILINEAR",
-            threads=1,
+            **_ONE_THREAD,
         )
         pixels = scaled.to_ndarray()
         if is_ycgco or is_hdr:
             signal = _from_ycgco(pixels, scaled.color_range) if is_ycgco else pixels / np.float32(65535)
-            pixels = np.rint(255 * (_tone_map(signal, frame) if is_hdr else signal)).astype(np.uint8)
+            pixels = np.rint(255 * (_tone_map(signal, self._codec) if is_hdr else signal)).astype(np.uint8)
         return np.ascontiguousarray(_upright(pixels, frame))
 
 
@@ -232,9 +235,9 @@ def _from_ycgco(planes: np.ndarray, color_range: int) -> np.ndarray:
     return np.stack([luma - green + orange, luma + green, luma - green - orange], axis=-1).clip(0, 1)
 
 
-def _tone_map(signal: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
+def _tone_map(signal: np.ndarray, codec: av.VideoCodecContext) -> np.ndarray:
     """Turn PQ or HLG (ITU-R BT.2100) into ordinary RGB. Both are (height, width, 3), from 0 to 1."""
-    if frame.color_trc == _PQ:
+    if codec.color_trc == _PQ:
         root = signal ** (1 / 78.84375)
         nits = 10_000 * (np.maximum(root - 0.8359375, 0) / (18.8515625 - 18.6875 * root)) ** (16384 / 2610)
     else:
@@ -243,7 +246,7 @@ def _tone_map(signal: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
         luminance = (scene * np.array([0.2627, 0.678, 0.0593], np.float32)).sum(axis=-1, keepdims=True)
         nits = 1000 * scene * luminance**0.2
     light = nits / _WHITE_NITS
-    if frame.color_primaries == _BT2020:
+    if codec.color_primaries == _BT2020:
         light = np.einsum("hwc,rc->hwr", light, _BT2020_TO_709).clip(0)
     # All channels are dimmed by the brightest one's factor, which keeps the hue.
     peak = np.maximum(light.max(axis=-1, keepdims=True), _KNEE)
