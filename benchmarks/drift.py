@@ -24,15 +24,17 @@ from foresift.views.cache import ViewCache
 
 def adapted_costs(fixed: Evaluation, stream: np.ndarray) -> np.ndarray:
     model, verdicts = fixed.model, []
-    adapter = Adapter(model, model.policy)
+    adapter = Adapter(model)
     with closing(ViewCache()) as cache:
         for start in range(0, len(stream), PERIOD):
-            items = [replace(fixed.examples[stream[i]].item, id=str(i)) for i in range(start, start + PERIOD)]
+            items = [
+                replace(fixed.data.examples[stream[i]].item, id=str(i)) for i in range(start, start + PERIOD)
+            ]
             for verdict in model.classify_batch(items, adapter.policy, cache=cache):
                 adapter.observe(verdict)
                 verdicts.append(verdict)
             adapter.turn()
-    return replace(fixed, verdicts=verdicts, concepts=[fixed.concepts[index] for index in stream]).item_costs
+    return replace(fixed, verdicts=verdicts, data=fixed.data[stream]).item_costs
 
 
 def main(model_file: str, test: str, trials: str = "10") -> None:
@@ -41,7 +43,7 @@ def main(model_file: str, test: str, trials: str = "10") -> None:
     totals = np.zeros(2)
     for trial in range(int(trials) + 1):
         common = rng.choice(len(names), 3, replace=False)
-        chosen = np.isin(fixed.truth, common)
+        chosen = fixed.truth[:, common].any(axis=1)
         shares = np.where(chosen, 0.8 / chosen.sum(), 0.2 / (~chosen).sum()) if trial else None
         stream = np.r_[rng.choice(fixed.items, 1000), rng.choice(fixed.items, 3000, p=shares)]
         costs = np.array([fixed.item_costs[stream][2000:].mean(), adapted_costs(fixed, stream)[2000:].mean()])

@@ -4,6 +4,7 @@ python benchmarks/stream_kills.py MODEL FOLDER VIDEO [--kills 50]
 """
 
 import argparse
+import os
 import random
 import subprocess
 import sys
@@ -63,6 +64,7 @@ def main() -> None:
         parser.add_argument(name)
     parser.add_argument("--kills", type=int, default=50)
     options = parser.parse_args()
+    os.environ["FORESIFT_CACHE_MB"] = "0"
     chance = random.Random(0)
     print("| Source | Verdicts | Kills | Runs brought to their end | Byte for byte as unbroken |")
     print("|---|---|---|---|---|")

@@ -72,6 +72,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("photos")
     options = parser.parse_args()
+    os.environ["FORESIFT_CACHE_MB"] = "0"
     print_workers(options.model, options.photos)
     with tempfile.TemporaryDirectory() as folder:
         print_memory(Path(folder))

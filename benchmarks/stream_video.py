@@ -84,6 +84,7 @@ def main() -> None:
     for name in ("model", "clips", "photo"):
         parser.add_argument(name)
     options = parser.parse_args()
+    os.environ["FORESIFT_CACHE_MB"] = "0"
     clips = sorted(Path(options.clips).iterdir())
     print_clips(options.model, clips)
     with tempfile.TemporaryDirectory() as folder:

@@ -8,7 +8,7 @@ from sources.media import quarters, tone, write_sound, write_video, write_wave
 
 from foresift.errors import ForesiftError
 from foresift.sources.folders import walk
-from foresift.sources.kinds import count_entries, list_entries
+from foresift.sources.kinds import PICTURES, SOUND, Reading
 from foresift.sources.labelled import read_labelled
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
@@ -45,7 +45,6 @@ def test_sidecars_are_passed_over_and_content_wins():
     for name in ("a.XMP", "Thumbs.db", "desktop.ini", "a.json", "README", "notes.txt", "labels.csv", "d.jpg"):
         write(f"p/{name}", b"<html>text")
     assert ids(walk("p")) == ["p/a.php", "p/b", "p/c.txt", "p/d.jpg"]
-    assert count_entries("p", "image") == 4
 
 
 @posix_only
@@ -64,7 +63,7 @@ def test_links_are_followed_but_nothing_is_read_twice():
 def test_a_name_that_is_not_utf8_can_be_printed_and_opened():
     photos(os.fsdecode(b"p/caf\xe9/\xff.jpg"))
     [example] = read_labelled("p").examples
-    assert (example.item.id, example.label) == (r"p/caf\xe9/\xff.jpg", (r"caf\xe9",))
+    assert (example.item.id, example.labels) == (r"p/caf\xe9/\xff.jpg", ((r"caf\xe9",),))
     assert os.path.isfile(example.item.content)
 
 
@@ -81,10 +80,10 @@ def test_a_folder_that_cannot_be_read_is_one_error():
 def test_folders_name_the_labels(caplog):
     photos("p/cat/other/1.jpg", "p/007/2.jpg", "p/cat/3.jpg", "p/loose.jpg")
     labelled = read_labelled("p")
-    assert labelled.kind == "image"
-    assert [example.label for example in labelled.examples] == [("007",), ("cat",), ("cat", "other")]
+    assert labelled.kind is PICTURES
+    assert [example.labels[0] for example in labelled.examples] == [("007",), ("cat",), ("cat", "other")]
     assert "loose.jpg" in caplog.text
-    assert [example.label for example in read_labelled("p", need_labels=False).examples] == [()] * 4
+    assert [example.labels for example in read_labelled("p", use="unlabelled").examples] == [()] * 4
     with pytest.raises(ForesiftError, match="no labelled files"):
         read_labelled("p/007")
 
@@ -93,23 +92,19 @@ def test_the_kind_is_that_of_most_files():
     photos("p/owl/cover.jpg")
     write_wave("p/owl/1.wav", tone(0.1, 8000), 8000)
     write_sound("p/owl/2.webm", tone(0.1, 48000), 48000, "libopus")
-    assert read_labelled("p").kind == "sound"
+    assert read_labelled("p").kind is SOUND
 
 
-def test_skipping_gives_the_rest_of_a_mixed_folder():
+def test_a_mixed_folder_gives_frames_and_errors_in_order():
     photos("p/a.jpg", "p/e.jpg")
     write_video("p/b.mp4", [index / 10 for index in range(12)])
     write("p/c.mp4", b"\0\0\0\x18ftypisom")
     write_wave("p/d.wav", tone(0.1, 8000), 8000)
 
-    def read(skip):
-        return [(item.id[2:], item.time, bool(item.error)) for item in read_items("p", "image", skip=skip)]
-
+    found = [(item.id[2:], item.time, bool(item.error)) for item in read_items("p", "image")]
     frames = [("b.mp4", time, False) for time in (0, 0.5, 1)]
     expected = [("a.jpg", None, False), *frames, ("c.mp4", None, True), ("d.wav", None, True)]
-    expected.append(("e.jpg", None, False))
-    for skip in range(9):
-        assert read(skip) == expected[skip:]
+    assert found == [*expected, ("e.jpg", None, False)]
 
 
 def test_a_file_of_the_wrong_kind_is_an_error_item():
@@ -124,4 +119,4 @@ def test_a_file_of_the_wrong_kind_is_an_error_item():
 
 def test_a_missing_source_is_refused():
     with pytest.raises(ForesiftError, match="no file or folder nowhere"):
-        list_entries("nowhere", "image")
+        Reading(PICTURES).entries("nowhere")

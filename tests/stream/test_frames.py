@@ -111,3 +111,12 @@ def test_stills_and_errors_stay_in_the_events():
     (still,) = Events().add(Verdict("a.jpg", ["fox"], scores={"fox": 0.9}))
     (error,) = Events().add(Verdict("b.jpg", error="The file is empty."))
     assert (still["label"], still["start"], error["error"]) == ("fox", None, "The file is empty.")
+
+
+@pytest.mark.parametrize(("exclusive", "expected"), [(True, ["owl", "dog"]), (False, ["dog", "owl", "dog"])])
+def test_the_edge_of_a_call_is_no_event_of_its_own(exclusive, expected):
+    events, found = Events(0.5, exclusive=exclusive), []
+    for step, label in enumerate([None, "dog", "owl", "owl", None, None, None, "dog", None]):
+        scores = {label: {"dog": 0.7, "owl": 0.9}[label]} if label else {}
+        found += events.add(Verdict("a", list(scores), scores=scores, part=Part(step / 2, step / 2 + 1)))
+    assert [event["label"] for event in found + events.finish()] == expected

@@ -106,6 +106,12 @@ def test_a_shot_stays_together_under_one_name():
     assert len({name.partition(".")[0] for name in found}) == 1 and min(found).startswith("fox/I-")
 
 
+def test_a_blank_still_takes_its_raw_file_along_but_not_a_clip_that_cannot_be_read():
+    write({"a.jpg": "a", "a.nef": "raw", "b.jpg": "b", "b.mp4": "\0\0\0\x18ftypisom"})
+    found = sort({"a.jpg": [IGNORED], "a.nef": [BAD], "b.jpg": [IGNORED], "b.mp4": [BAD]})
+    assert set(found) == {"_ignored/a.jpg", "_ignored/a.nef", "_unlabelled/b.jpg", "_unlabelled/b.mp4"}
+
+
 def test_a_file_that_changed_since_its_verdict_is_not_sorted():
     write({"a.jpg": "a fox"})
     arrival = Arrival(None, path="a.jpg", version=version_of("a.jpg"))

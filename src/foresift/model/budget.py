@@ -16,18 +16,17 @@ from foresift.model.model import Model
 from foresift.model.verdict import Verdict
 
 LAG = 2
-BLOCK_SHARE, SMALLEST_BLOCK, LARGEST_BLOCK = 1 / 20, 8, 1024
+BLOCK_SHARE, SMALLEST_BLOCK, LARGEST_BLOCK = 1 / 40, 8, 1024
 """A block is this share of the items before it: a short run needs quick corrections, a long one large batches."""
-TOLERANCE = 0.04
-"""The spending may stray from the budget by this share unanswered. One steady cut-off makes the fewest mistakes."""
-REPAY_BLOCKS = 2
-"""What is beyond that is made up over this many blocks."""
+TOLERANCE = 0.02
+"""The spending may stray from the budget by this share unanswered."""
+REPAY_SHARE, REPAY_ITEMS = 0.1, 40
+"""The rest is made up over this share of the items so far, or this many. Sooner meets the budget more closely, but
+swings between cheap and dear policies, and one steady cut-off makes the fewest mistakes. These numbers were chosen
+on the held-out training items of the sports and the camera trap; benchmarks/stream_budget.py measures them."""
 MEMORY = 20_000
 """The items over which the mean is held. An endless stream cannot spend what it saved long ago."""
-FIT_SHARE = 0.25
-"""The stream's difficulty is estimated from about this share of it, the latest. benchmarks/stream_budget.py chose
-these numbers."""
-_SHIFTS = np.linspace(-6, 6, 49)
+_SHIFTS = np.linspace(-5, 5, 101)
 
 
 class Budget:
@@ -38,7 +37,7 @@ class Budget:
     """
 
     def __init__(self, budget: float, prices: Sequence[float], full: float, start: int = 0) -> None:
-        self._budget, self._count = budget, start
+        self._budget, self._start, self._count = budget, start, start
         least = prices[0]
         shares = np.clip((np.array(prices) - least) / max(full - least, 1e-9), 0, 1 - 1e-9)
         odds = np.exp(_SHIFTS)[:, None] * shares / (1 - shares)
@@ -70,7 +69,7 @@ class Budget:
         level, items, paid = self._plan.pop(0)[1], self._block_items, self._block_paid
         kept = max(0.0, 1 - items / MEMORY)
         self._items, self._debt = kept * self._items + items, kept * self._debt + paid - items * self._budget
-        kept = max(0.0, 1 - items / max(FIT_SHARE * self._items, 4 * SMALLEST_BLOCK))
+        kept = max(0.0, 1 - items / max(self._items, 4 * SMALLEST_BLOCK))
         self._weights, self._paid = kept * self._weights, kept * self._paid + paid
         self._weights[level] += items
         self._block_items, self._block_paid = 0, 0.0
@@ -78,25 +77,36 @@ class Budget:
 
     def state(self) -> dict[str, Any]:
         sums = [self._paid, self._debt, self._items, self._block_items, self._block_paid]
-        return {"count": self._count, "plan": self._plan, "weights": self._weights.tolist(), "sums": sums}
+        return {
+            "counts": [self._start, self._count],
+            "plan": self._plan,
+            "weights": self._weights.tolist(),
+            "sums": sums,
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._count, self._plan = state["count"], [(end, level) for end, level in state["plan"]]
+        self._start, self._count = state["counts"]
+        self._plan = [(end, level) for end, level in state["plan"]]
         self._weights = np.array(state["weights"])
         self._paid, self._debt, self._items, self._block_items, self._block_paid = state["sums"]
 
     def _extend(self) -> None:
         """Plan one more block, at the level that best makes up what will have been over- or underspent by then."""
-        # A few items' worth of belief in the forecast settles what the spending leaves open.
-        misfit = np.abs((self._prices * self._weights).sum(axis=1) - self._paid) + 0.05 * np.abs(_SHIFTS)
-        prices = self._prices[misfit.argmin()]
+        # The likeliest shift, under noise like that of counts and a Laplace prior around the forecast.
+        misses = (self._prices * self._weights).sum(axis=1) - self._paid
+        prices = self._prices[
+            (misses**2 / (self._budget * (self._weights.sum() + 1)) + np.abs(_SHIFTS)).argmin()
+        ]
         start, debt = self._count, self._debt
         for end, level in self._plan:
             start, debt = end, debt + (end - start) * (prices[level] - self._budget)
-        size = int(min(max(BLOCK_SHARE * start, SMALLEST_BLOCK), LARGEST_BLOCK))
+        before = start - self._start
+        size = int(min(max(BLOCK_SHARE * before, SMALLEST_BLOCK), LARGEST_BLOCK))
         allowed = TOLERANCE * self._budget * self._items
         excess = debt - min(max(debt, -allowed), allowed)
-        level = np.abs(prices - (self._budget - excess / (REPAY_BLOCKS * size))).argmin()
+        level = np.abs(
+            prices - (self._budget - excess / max(REPAY_ITEMS, REPAY_SHARE * min(before, MEMORY)))
+        ).argmin()
         self._plan.append((start + size, int(level)))
 
 

@@ -10,10 +10,9 @@ import threading
 import zlib
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from foresift.sources.decoders import Decoders
 from foresift.sources.folders import walk
@@ -33,8 +32,7 @@ LATER_WALKS = 2
 """How often a folder is walked again for files that came, or were moved, meanwhile. More could go on for ever."""
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     """One version of a file, or of a part of one that a table lists. `key` names it in the ledger.
 
     `named` says that it is itself one of the run's sources, and `growing` that a writer may be in its last row.
@@ -104,7 +102,9 @@ class Files:
 
     def is_done(self, entry: Entry) -> bool:
         known = self.ledger.find(entry.key)
-        return known is not None and known.ended and known.version == entry.version
+        if known is None or not known.ended:
+            return False
+        return known.version == entry.version or (known.version == UNREAD and _is_unreadable(entry.path))
 
     def is_taken(self, entry: Entry) -> bool:
         """Whether some version of the file is on its way through the loop."""
@@ -211,8 +211,8 @@ class FileSource(Source):
         self._closed.set()
 
     def failed(self, arrival: Arrival) -> None:
-        """A file that was away at its turn is not done: it is taken again when it is back."""
-        self._unread |= arrival.path is not None and version_of(arrival.path) == UNREAD
+        """A file that was away or barred at its turn is not done: it is taken again once it can be read."""
+        self._unread |= _is_unreadable(arrival.path)
 
     def written(self, position: Progress | None) -> None:
         if position is None:
@@ -283,6 +283,10 @@ def _own_below(folder: str, own: Sequence[str]) -> tuple[str, ...]:
     top, places = Path(folder).resolve(), (Path(name).resolve() for name in own)
     below = (place.relative_to(top) for place in places if place.is_relative_to(top))
     return tuple(printable(f"{name}{os.sep}") for name in below)
+
+
+def _is_unreadable(path: str | None) -> bool:
+    return path is not None and not os.access(path, os.R_OK)
 
 
 def _add_row(row: Item, checksum: int) -> int:

@@ -24,7 +24,7 @@ _SYSTEM_NAMES = frozenset(
 _NEVER_ITEMS = (".thm", ".lrv", ".lrf", ".part", ".partial", ".crdownload", ".download", ":zone.identifier")
 """Previews that cameras write beside a video, and files still on their way. They may well hold a picture."""
 TABLE_ENDINGS = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".jsonl", ".ndjson")
-_NOTE_ENDINGS = tuple(
+_NOTE_ENDINGS = frozenset(
     f".{ending}"
     for endings in (
         "xmp aae pp3 dop on1 srt vtt gpx kml wld jgw tfw nfo cue lrc readme license pkf asd reapeaks",
@@ -35,6 +35,8 @@ _NOTE_ENDINGS = tuple(
     for ending in endings.split()
 )
 _NOTE_NAMES = ("readme", "license", "licence", "copying", "notice", "authors", "credits", "changelog")
+_Entry = tuple[str, str, bool, bool]
+"""A name, its path, and whether it is a folder and a link."""
 
 
 def is_hidden(name: str) -> bool:
@@ -52,7 +54,7 @@ def is_passed_over(path: str, tables: bool = False) -> bool:
         return True
     if name.endswith(TABLE_ENDINGS):
         return not tables and identify(path) is None
-    if name.endswith(_NOTE_ENDINGS) or (name.startswith(_NOTE_NAMES) and "." not in name):
+    if name[name.rfind(".") :] in _NOTE_ENDINGS or (name.startswith(_NOTE_NAMES) and "." not in name):
         return identify(path) is None
     return False
 
@@ -69,7 +71,7 @@ def walk_with_folders(folder: str, tables: bool = False) -> Iterator[tuple[Item,
     """Walk as `walk` does, and give with each item the names of the folders between `folder` and it."""
     top = os.path.realpath(folder)
     roots = {top}  # The real paths of the top and of every folder entered through a link.
-    stack: list[tuple[str, str, tuple[str, ...], Iterator[tuple[str, bool]] | None]]
+    stack: list[tuple[str, str, tuple[str, ...], Iterator[_Entry] | None]]
     stack = [(folder, top, (), None)]
     while stack:
         path, real, names, entries = stack.pop()
@@ -78,27 +80,27 @@ def walk_with_folders(folder: str, tables: bool = False) -> Iterator[tuple[Item,
         except OSError as error:
             yield Item(printable(path), error=f"Cannot read the folder: {error.strerror or error}."), names
             continue
-        for name, is_folder in entries:
-            child = os.path.join(path, name)
+        for name, child, is_folder, is_link in entries:
             if not is_folder:
                 if not is_passed_over(child, tables):
-                    yield _file_item(child), names
+                    yield _file_item(child, is_link), names
             elif (target := _enter(os.path.join(real, name), real, roots)) is not None:
                 stack += [(path, real, names, entries), (child, target, (*names, printable(name)), None)]
                 break
 
 
-def _entries(path: str) -> list[tuple[str, bool]]:
+def _entries(path: str) -> list[_Entry]:
     with os.scandir(path) as found:
-        return sorted((entry.name, _is_folder(entry)) for entry in found if not is_hidden(entry.name))
+        shown = (entry for entry in found if not is_hidden(entry.name))
+        return sorted((entry.name, entry.path, _is_folder(entry), entry.is_symlink()) for entry in shown)
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
 
 
-def _file_item(path: str) -> Item:
-    if os.path.islink(path) and not os.path.exists(path):
+def _file_item(path: str, is_link: bool) -> Item:
+    if is_link and not os.path.exists(path):
         return Item(printable(path), error="This link leads nowhere. Mend it or remove it.")
     return Item(printable(path), path)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import sqlite3
+import sys
 import threading
 import zlib
 from collections.abc import Iterator
@@ -22,6 +23,12 @@ from foresift.sources.source import START_AGAIN
 UNREAD = "unread"
 """The version of a file that cannot be opened, or that was left before its end because it was still growing."""
 _MOST_UNSAVED = 2_000
+_PAGE = 64
+"""Files that are looked up at once. A walk asks for them in nearly the order of their keys."""
+_PAGE_QUERY = f"""
+    SELECT key, version, pieces, checksum, ended, max(number) FROM progress
+    WHERE key >= ? GROUP BY key ORDER BY key LIMIT {_PAGE}
+"""
 
 _SCHEMA = """
     PRAGMA locking_mode = EXCLUSIVE;  -- So WAL needs no shared memory, which a network share cannot give.
@@ -49,7 +56,7 @@ def version_of(path: str) -> str:
         status = os.stat(path)
     except (OSError, ValueError):
         return UNREAD
-    return f"{status.st_size} {status.st_mtime_ns}" if os.access(path, os.R_OK) else UNREAD
+    return f"{status.st_size} {status.st_mtime_ns}"
 
 
 class Ledger:
@@ -58,16 +65,21 @@ class Ledger:
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._unsaved: dict[str, Progress] = {}
+        self._page: dict[str, Progress] = {}  # All that is saved for the keys from `_first` to `_last`.
+        self._first = self._last = ""
         self._rows = self._checksum = 0
         self._lock = threading.RLock()
 
     def find(self, key: str) -> Progress | None:
-        with self._guarded():
+        with self._lock:
             if key in self._unsaved or not self._rows:
                 return self._unsaved.get(key)
-            query = "SELECT * FROM progress WHERE key = ? ORDER BY number DESC LIMIT 1"
-            row = self._database.execute(query, (key,)).fetchone()
-        return row and Progress(*row[:-1])
+            if not self._first <= key <= self._last:
+                with self._guarded():
+                    rows = self._database.execute(_PAGE_QUERY, (key,)).fetchall()
+                self._page = {row[0]: Progress(*row[:-1]) for row in rows}
+                self._first, self._last = key, rows[-1][0] if len(rows) == _PAGE else chr(sys.maxunicode)
+            return self._page.get(key)
 
     def add(self, progress: Progress) -> None:
         with self._lock:
@@ -82,7 +94,7 @@ class Ledger:
                 rows = [(*each, number) for number, each in enumerate(self._unsaved.values(), self._rows + 1)]
                 with self._database:
                     self._database.executemany("INSERT INTO progress VALUES (?, ?, ?, ?, ?, ?)", rows)
-                self._rows, self._unsaved = self._rows + len(rows), {}
+                self._rows, self._unsaved, self._last = self._rows + len(rows), {}, ""
                 self._checksum += sum(map(_checksum, rows))
             return [self._rows, self._checksum]
 

@@ -6,6 +6,7 @@ import base64
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -112,10 +113,13 @@ class Events:
 
     Windows that start `hop` seconds apart and overlap each stand for the hop around their centre. The concepts
     `kept` are those with a target, as for `kept_concept`.
+
+    A window that holds only the edge of a call can take it for another. So where labels are `exclusive`, an event
+    of one such window is dropped if it touches a stronger event (non-maximum suppression).
     """
 
-    def __init__(self, hop: float | None = None, kept: Sequence[str] = ()) -> None:
-        self._hop, self._kept = hop, kept
+    def __init__(self, hop: float | None = None, kept: Sequence[str] = (), exclusive: bool = False) -> None:
+        self._hop, self._kept, self._exclusive = hop, kept, exclusive
         self._open: dict[str, Record] = {}
 
     def add(self, verdict: Verdict, alone: bool = False) -> list[Record]:
@@ -134,6 +138,12 @@ class Events:
             new = {"id": verdict.id, "start": round(start, 3), "peak": score, "low": 0.5}
             event = self._open.setdefault(label, new)
             event.update(end=round(end, 3), peak=max(event["peak"], score), low=min(event["low"], score))
+            event["windows"] = event.get("windows", 0) + 1
+        if self._exclusive and self._hop is not None and not alone:
+            for event, other in permutations(self._open.values(), 2):
+                apart = max(event["start"] - other["end"], other["start"] - event["end"])
+                if apart < self._hop / 2 and other["peak"] > event["peak"]:
+                    event["outdone"] = True
         over = []
         for label, event in self._open.items():
             if scores.get(label, -1.0) >= HOLD * event["low"]:
@@ -142,7 +152,7 @@ class Events:
             event["absent"] = start if event["absent"] is None else event["absent"]
             if round(end - event["absent"] - gap, 3) >= 0:
                 over.append(label)
-        return [self._close(label) for label in over]
+        return self._close(over)
 
     def of_sequence(self, photos: Sequence[Verdict]) -> list[Record]:
         """One event for each label in a sequence of photos, from the first that has it to the last.
@@ -167,7 +177,7 @@ class Events:
 
     def finish(self) -> list[Record]:
         """End every open event, because its file or connection has ended."""
-        return [self._close(label) for label in list(self._open)]
+        return self._close(list(self._open))
 
     def state(self) -> Any:
         return list(self._open.items())
@@ -175,9 +185,13 @@ class Events:
     def restore(self, state: Any) -> None:
         self._open = dict(state)
 
-    def _close(self, label: str) -> Record:
-        event = self._open.pop(label)
-        return _record(event["id"], label, event["start"], event["end"], event["peak"])
+    def _close(self, labels: Sequence[str]) -> list[Record]:
+        closed = {label: self._open.pop(label) for label in labels}
+        return [
+            _record(event["id"], label, event["start"], event["end"], event["peak"])
+            for label, event in closed.items()
+            if not (event.get("outdone") and event.get("windows") == 1)
+        ]
 
 
 def kept_concept(verdict: Verdict, kept: Sequence[str]) -> str | None:

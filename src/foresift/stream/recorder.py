@@ -178,5 +178,5 @@ class Recorder:
         if not is_sorted or (verdict is not None and verdict.error is not None):
             track.source.failed(arrival)
         track.source.written(arrival.position)
-        self._entries += arrival.ends
+        self._entries += verdict is not None if self._model.kind.tabular else arrival.ends
         self._unsaved = True

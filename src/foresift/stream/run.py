@@ -164,7 +164,10 @@ def _open_recorder(
         sources.append(stack.enter_context(closing(open_source(address, files.reading, files.decoders))))
     reading = files.reading
     hop = reading.hop if reading.hop and reading.hop < reading.window else None
-    tracks = [Track(source, Events(hop, kept) if options.events else None) for source in sources]
+    tracks = [
+        Track(source, Events(hop, kept, not model.trained.several) if options.events else None)
+        for source in sources
+    ]
     recorder = Recorder(model, tracks, steering, sorter)
     if state:
         with _undamaged(claim):
@@ -232,5 +235,6 @@ def _progress(options: RunOptions, files: Files, recorder: Recorder) -> Iterator
         return
     deadline = time.monotonic() + 1
     total = sum(1 for _ in takewhile(lambda _: time.monotonic() < deadline, files.unfinished()))
-    with progress("Classifying", total if time.monotonic() < deadline else None) as recorder.advance:
+    is_known = time.monotonic() < deadline and not files.reading.kind.tabular
+    with progress("Classifying", total if is_known else None) as recorder.advance:
         yield

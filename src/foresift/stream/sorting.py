@@ -16,13 +16,14 @@ import re
 import secrets
 import shutil
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from foresift.errors import ForesiftError, UsageError
 from foresift.files import replace_file
 from foresift.model.verdict import Verdict
+from foresift.sources.kinds import is_timed
 from foresift.sources.labelled.shots import shot_mates
 from foresift.sources.ledger import version_of
 from foresift.sources.source import Arrival
@@ -120,12 +121,12 @@ class Sorter:
             sorted([path, *shot_mates(path)]),
             "SELECT folders FROM votes WHERE file = ? AND version = ?",
         )
-        rows = (
-            row
+        votes = {
+            file: set(json.loads(text))
             for file in shot
-            for row in self._database.execute(query, (os.fsencode(file), version_of(file)))
-        )
-        folders = _choose([set(json.loads(text)) for (text,) in rows])
+            for (text,) in self._database.execute(query, (os.fsencode(file), version_of(file)))
+        }
+        folders = _choose(votes)
         sidecars = _sidecars(shot)
         for folder in folders:
             self._put(shot, sidecars, self._folder / folder)
@@ -186,9 +187,15 @@ class Sorter:
                     os.removedirs(entry.parent)
 
 
-def _choose(votes: Sequence[set[str]]) -> set[str]:
-    """The folders for a shot, from those of each file's verdicts. It is ignored only if all that was read is."""
-    every = {folder or UNSURE for folders in votes if folders != {_ERROR} for folder in folders}
+def _choose(votes: Mapping[str, set[str]]) -> set[str]:
+    """The folders for a shot, from those of each file's verdicts.
+
+    What could not be read of a clip counts as unsure. A raw file that could not shows no more than its JPEG.
+    """
+    if all(folders == {_ERROR} for folders in votes.values()):
+        return set()
+    counted = (folders for file, folders in votes.items() if folders != {_ERROR} or is_timed(file))
+    every = {folder or UNSURE for folders in counted for folder in folders}
     labels = {folder for folder in every if not folder.startswith("_")}
     doubts = every - {IGNORED} - {UNSURE for folder in every if folder.startswith(f"{UNSURE}/")}
     return labels or doubts or every

@@ -114,7 +114,7 @@ class WatchSource(FileSource):
         """Look at the file again, and say whether there is still something to wait for."""
         entry = waiting.entry
         if entry.path is not None and (version := version_of(entry.path)) != entry.version:
-            waiting.entry, waiting.changed = replace(entry, version=version), now
+            waiting.entry, waiting.changed = entry._replace(version=version), now
         return os.path.lexists(entry.path or entry.item.id) and not self._files.is_done(waiting.entry)
 
     def _offer(self, waiting: _Waiting, now: float) -> Entry | None:
@@ -130,7 +130,7 @@ class WatchSource(FileSource):
             return None
         if self._files.reading.kind.tabular and (is_restless or quiet >= QUIET_SECONDS):
             waiting.tried = entry.version
-            return replace(entry, growing=True)
+            return entry._replace(growing=True)
         with contextlib.suppress(OSError):
             if is_restless and (not timed or _is_replaced(waiting, entry.path)):
                 return self._snapshot(waiting, entry.path)
@@ -156,7 +156,7 @@ class WatchSource(FileSource):
             return None
         item = replace(entry.item, content=Path(path).read_bytes())
         if version_of(path) == entry.version and self._files.decoders.can_read(item):
-            return replace(entry, item=item)
+            return entry._replace(item=item)
         waiting.tried = entry.version
         return None
 

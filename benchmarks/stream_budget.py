@@ -1,0 +1,68 @@
+"""How near steering brings the compute to a budget, and what that does to the cost, beside fixed cut-offs.
+
+python benchmarks/stream_budget.py MODEL TEST [BUDGET...]
+
+The labelled TEST items are run in their own order and shuffled, all of them and the first 300. They go through
+`Steering` and `classify_batch` as in `run`, with their views read from the cache.
+"""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+from harness import print_table
+
+import foresift
+from foresift.evaluation.evaluation import Evaluation
+from foresift.model.model import Model
+from foresift.model.verdict import Verdict
+from foresift.stream.steering import Steering
+from foresift.views.cache import ViewCache
+
+
+def steered(model: Model, items: list, cache: ViewCache) -> list[Verdict]:
+    steering, verdicts = Steering(model), []
+    while (count := len(verdicts)) < len(items):
+        batch = items[count : count + steering.room(count, 64)]
+        verdicts += model.classify_batch(batch, steering.policy(count), cache=cache)
+        for verdict in verdicts[count:]:
+            steering.observe(verdict)
+    return verdicts
+
+
+def figures(test: Evaluation, order: np.ndarray, verdicts: list[Verdict]) -> tuple[str, str]:
+    """The mean compute and cost."""
+    cost = replace(test, verdicts=verdicts, data=test.data[order]).item_costs.mean()
+    return f"{np.mean([verdict.trace.price for verdict in verdicts]):.3f}", f"{cost:.3f}"
+
+
+def main(model_file: str, data: str, *budgets: str) -> None:
+    test, cache, rows = foresift.load(model_file).evaluate(data), ViewCache(), []
+    orders = {
+        "Own order": np.arange(test.items),
+        "Shuffled": np.random.default_rng(0).permutation(test.items),
+    }
+    for budget in budgets or ("0.1", "0.2"):
+        model = test.model.tune(budget=float(budget))
+        for name, order in orders.items():
+            items = [test.data.examples[index].item for index in order]
+            both = model.classify_batch(items, cache=cache), steered(model, items, cache)
+            for count in (300, len(items)):
+                fixed, held = (figures(test, order[:count], verdicts[:count]) for verdicts in both)
+                rows.append((budget, name, count, fixed[0], held[0], fixed[1], held[1]))
+    headings = (
+        "Budget",
+        "Stream",
+        "Items",
+        "Compute, fixed",
+        "Compute, steered",
+        "Cost, fixed",
+        "Cost, steered",
+    )
+    print_table(headings, rows)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
