@@ -66,6 +66,8 @@ def _print_forecasts(model: Model) -> None:
         )
         how = _HELD_OUT[model.trained.scenes or "clusters"]
         print(f"The first holds out {like['items']:,} items at random, the second holds out {how}.")
+        if new["leaves"] == like["leaves"]:
+            print("The two ways gave the same results, so a truly new site may cost more than either says.")
     if not model.trained.several:
         print(f"For scale, giving no label at all would cost {amount(model.priors @ model.costs.miss)}.")
     if like["tuned_on"]:

@@ -18,8 +18,8 @@ _SIDE = 280
 """Twice the width of a card, for dense screens."""
 _TINY_SIDE = 128
 _WINDOW = 1024
-_DECIBELS = 70
-"""The range of loudness that a spectrogram shows."""
+_LEAST_DECIBELS, _MOST_DECIBELS = 25, 70
+"""Bounds on the range of loudness that a spectrogram shows. It starts at the median, so that noise stays dark."""
 
 
 @dataclass(frozen=True)
@@ -65,5 +65,6 @@ def spectrogram(samples: np.ndarray, side: int = _SIDE) -> Image.Image:
     power = np.abs(np.fft.rfft(samples[starts[:, None] + np.arange(_WINDOW)] * np.hanning(_WINDOW))) ** 2
     rows = (np.linspace(1, 0.05, 3 * side // 4) ** 2 * (_WINDOW // 2)).astype(int)
     levels = 10 * np.log10(power.reshape(side, 4, -1).mean(axis=1)[:, rows].T + 1e-12)
-    shades = np.clip(1 + (levels - max(levels.max(), _DECIBELS - 120)) / _DECIBELS, 0, 1)
+    floor = max(np.median(levels), levels.max() - _MOST_DECIBELS)
+    shades = np.clip((levels - floor) / max(levels.max() - floor, _LEAST_DECIBELS), 0, 1)
     return Image.fromarray(colormaps["magma"](shades, bytes=True)[..., :3])

@@ -165,7 +165,9 @@ class _Chooser:
         self._settle()
         if not self.ranked:
             raise ForesiftError(
-                "No item could be read." if self.errors else "The sources hold no items to label."
+                "No item could be read."
+                if self.errors
+                else "The sources hold no items, or only photos whose keywords already label them."
             )
         return Review(self.ranked[1].picks, self.items, self.errors)
 
