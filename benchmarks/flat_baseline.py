@@ -13,6 +13,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from multiprocessing import Pool
@@ -76,15 +77,17 @@ def in_parallel(function: Callable[[Path], Any], paths: Sequence[Path], chunk: i
 
 
 def fit_head(tokens: np.ndarray, labels: Sequence[str]) -> dict[str, np.ndarray]:
-    """Fit the regression, with C chosen by cross-validated log loss."""
+    """Fit the regression, with C chosen by cross-validated log loss, or 100 where a class has one example."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.model_selection import GridSearchCV
 
     centre = tokens.mean(axis=0)
-    search = GridSearchCV(
-        LogisticRegression(max_iter=1000), {"C": [3, 10, 30, 100, 300, 1000]}, scoring="neg_log_loss"
-    )
-    best = search.fit(_unit(tokens - centre), labels).best_estimator_
+    rows, best = _unit(tokens - centre), LogisticRegression(C=100, max_iter=1000)
+    if (folds := min(5, *Counter(labels).values())) > 1:
+        search = GridSearchCV(best, {"C": [3, 10, 30, 100, 300, 1000]}, scoring="neg_log_loss", cv=folds)
+        best = search.fit(rows, labels).best_estimator_
+    else:
+        best.fit(rows, labels)
     weights, bias = best.coef_.T, best.intercept_
     if len(best.classes_) == 2:
         weights, bias = np.c_[0 * weights, weights], np.r_[0, bias]

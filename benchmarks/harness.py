@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+
+import psutil
 
 
 @dataclass(frozen=True)
 class Measured:
     seconds: float
     megabytes: float
-    """The peak resident memory of the largest process."""
+    """The peak resident memory of the largest process, sampled four times a second."""
 
 
 def measure(*arguments: object, env: dict[str, str] | None = None) -> Measured:
@@ -22,13 +27,28 @@ def measure(*arguments: object, env: dict[str, str] | None = None) -> Measured:
     began = time.perf_counter()
     command = [sys.executable, *map(str, arguments)]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | (env or {}))
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
+    ended = threading.Event()
+    with ThreadPoolExecutor(1) as watcher:
+        peak = watcher.submit(_peak_bytes, psutil.Process(process.pid), ended)
+        try:
+            status = process.wait()
+            seconds = time.perf_counter() - began
+        finally:
+            ended.set()
+    if status:
         raise SystemExit(f"Failed: {' '.join(command)}")
-    return Measured(
-        time.perf_counter() - began, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    )
+    return Measured(seconds, peak.result() / 2**20)
+
+
+def _peak_bytes(process: psutil.Process, ended: threading.Event) -> int:
+    """Sampled, because the kernel's own peak for a child starts from that of the process that started it."""
+    peak = 0
+    while not ended.wait(0.25):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            peak = max(
+                peak, *(each.memory_info().rss for each in (process, *process.children(recursive=True)))
+            )
+    return peak
 
 
 def foresift_process(*arguments: object, env: dict[str, str] | None = None) -> Measured:

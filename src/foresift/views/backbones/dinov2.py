@@ -87,4 +87,5 @@ DINOV2_224 = Backbone(
     finish=_finish,
     price=95.0,
 )
+DINOV2_154 = replace(DINOV2_224, name="dinov2:154", size=154, price=41.0)
 DINOV2_112 = replace(DINOV2_224, name="dinov2:112", size=112, price=22.0)
