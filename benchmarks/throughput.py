@@ -132,7 +132,7 @@ def plot(curve: list[Point], peers: list[Point], path: Path) -> None:
     )
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper left")
+    axes.legend(framealpha=1, loc="upper left")
     figure.savefig(path, dpi=120)
 
 
