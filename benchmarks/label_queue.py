@@ -22,7 +22,7 @@ from pathlib import Path
 import numpy as np
 from harness import print_table
 
-from foresift.app.label.learner import UNLABELLED, judge, probabilities_of, train_known
+from foresift.app.label.learner import UNLABELLED, expected_costs, judge, train_known
 from foresift.app.label.pool import Known, stack
 from foresift.app.label.sheet import Label
 from foresift.model.model import Model
@@ -68,7 +68,7 @@ class Replay:
         checks, taught, answered = iter(np.flatnonzero(reserved).tolist()), [], []
         while len(answered) < labels:
             model, done = self.train(taught), np.isin(np.arange(len(known)), taught)
-            costs = model.costs.expected(np.array(list(map(probabilities_of, judge(model, known)))))
+            costs = expected_costs(judge(model, known))
             picks = iter(choose_queue(rows, costs, done, ~done & ~reserved, ROUND))
             for turn in range(ROUND):
                 answered.append(next(checks if is_random_turn(turn) else picks))

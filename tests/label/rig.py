@@ -51,7 +51,7 @@ class Page:
     def get(self, path):
         return self.client.get(f"/api/{path}").raise_for_status().json()
 
-    def post(self, path, status=200, **body):
+    def post(self, path, status=200, /, **body):
         response = self.client.post(f"/api/{path}", json=body)
         assert response.status_code == status, response.text
         return response.json()

@@ -100,6 +100,10 @@ def test_settings_show_their_effect_and_are_saved_only_if_they_work(taught, work
     assert stored["costs"] == {"blue": {"ignore": True}, "red": {"miss": 5}}
     assert stored["targets"] == {"red": {"recall": 0.5}}
     assert taught.get("settings")["rules"]["red"]["recall"] == 0.5
+    taught.post("settings", **(early := settings(taught, blue={"ignore": True}, red={"recall": 0.999})))
+    effect = taught.post("effect", **early)
+    assert "do not apply yet" in effect["notes"][0] and effect["figures"]["dropped"]["value"] == 1
+    assert taught.settled()["model"]["version"]
 
 
 def test_a_budget_is_tried_on_a_model_with_all_its_stages(photos, work, tmp_path):
@@ -217,9 +221,6 @@ def test_names_alone_give_suggestions(work, tmp_path):
         }
         found = {concept: {rig.truth_of(card["name"]) for card in cards} for concept, cards in groups.items()}
         assert found == {"pagoda": {"pagoda"}, "flower": {"flower"}}
-        assert (
-            "needs labels" in page.post("settings", 422, **settings(page, flower={"recall": 0.9}))["detail"]
-        )
 
 
 def test_neighbours_end_where_the_sequence_does(work, tmp_path):

@@ -12,7 +12,7 @@ playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 
 FLAGS = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-PATIENCE = 120_000
+PATIENCE = 60_000
 MARKUP = "<img src=x onerror=alert(1)>"
 
 

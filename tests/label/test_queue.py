@@ -15,7 +15,7 @@ def blobs(*sizes):
 def test_without_a_model_each_blob_gets_a_pick_before_any_gets_two():
     rows, members = blobs(10, 30, 20)
     nothing = np.zeros(60, bool)
-    assert members[choose_queue(rows, np.ones(60), nothing, ~nothing, 3)].tolist() == [1, 2, 0]
+    assert members[choose_queue(rows, None, nothing, ~nothing, 3)].tolist() == [1, 2, 0]
 
 
 def test_many_doubtful_items_outweigh_a_lone_one_unless_a_label_is_among_them():

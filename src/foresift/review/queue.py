@@ -17,9 +17,11 @@ from foresift.views.view import View
 
 RANDOM_EVERY = 5
 """One in so many of the queue is drawn at random, to measure the model. The others teach it more."""
-WIDTH = 0.5
+WIDTH = 0.05
 """The squared distance at which similarity falls to 1/e; two items lie 2 apart on average. A narrower kernel
 comes closer to picking the costliest items, whatever lies around them. Chosen by benchmarks/label_queue.py."""
+_COVERING_WIDTH = 0.5
+"""The same where there is no model, and only what lies around an item can speak for it."""
 _CANDIDATES = 1_500
 """The costliest items among which the picks are made. Time and memory grow with its square."""
 _CLUSTERED = 2_000
@@ -39,18 +41,19 @@ def unit_rows(views: Sequence[View], features: Mapping[str, np.ndarray]) -> np.n
 
 
 def choose_queue(
-    rows: np.ndarray, costs: np.ndarray, labelled: np.ndarray, free: np.ndarray, count: int
+    rows: np.ndarray, costs: np.ndarray | None, labelled: np.ndarray, free: np.ndarray, count: int
 ) -> list[int]:
     """Give the numbers of up to `count` of the `free` items, the most useful first.
 
-    `rows` come from `unit_rows`. `costs` (items,) is each item's expected cost under the present model, or all ones.
+    `rows` come from `unit_rows`. `costs` (items,) is each item's expected cost under the present model, if any.
     `labelled` and `free` are boolean (items,).
     """
+    costs, width = (np.ones(len(rows)), _COVERING_WIDTH) if costs is None else (costs, WIDTH)
     candidates = np.flatnonzero(free)
     candidates = candidates[np.argsort(-costs[candidates], kind="stable")[:_CANDIDATES]]
     own, weights = rows[candidates], costs[candidates].astype(np.float32) + 1e-6
-    similar = _similarity(own @ own.T)
-    covered = _similarity((own @ rows[labelled].T).max(axis=1, initial=-1.0))
+    similar = _similarity(own @ own.T, width)
+    covered = _similarity((own @ rows[labelled].T).max(axis=1, initial=-1.0), width)
     taken, picks = np.zeros(len(candidates), bool), []
     for _ in range(min(count, len(candidates))):
         best = int(np.where(taken, -1, np.maximum(similar - covered, 0) @ weights).argmax())
@@ -59,8 +62,8 @@ def choose_queue(
     return picks
 
 
-def _similarity(cosines: np.ndarray) -> np.ndarray:
-    return np.exp((2 * cosines - 2) / WIDTH)
+def _similarity(cosines: np.ndarray, width: float) -> np.ndarray:
+    return np.exp((2 * cosines - 2) / width)
 
 
 def find_clusters(rows: np.ndarray) -> list[np.ndarray]:

@@ -120,8 +120,10 @@ class Dealer:
 
     def _asked(self, id: str) -> Card:
         verdict = self.lesson.verdicts.get(id)
-        guesses = self._guesses(probabilities_of(verdict)) if verdict and not verdict.unfamiliar else []
-        return self._card(self.lesson.items[id].item, guesses=guesses)
+        guesses = self._guesses(probabilities_of(verdict)) if verdict else []
+        return self._card(
+            self.lesson.items[id].item, guesses=guesses, unlike=not verdict or verdict.unfamiliar
+        )
 
     def _check(self, id: str) -> Card:
         return self._card(self.lesson.items[id].item, guesses=[], random=True)

@@ -16,8 +16,8 @@ import numpy as np
 
 from foresift.app.label.cards import card_of
 from foresift.app.label.folder import is_reserved
-from foresift.app.label.jobs import Job, training_warnings
-from foresift.app.label.learner import Lesson, judge, teaching, train_known, undecided
+from foresift.app.label.jobs import Job
+from foresift.app.label.learner import Lesson, decided, judge, teaching, train_known, undecided
 from foresift.app.label.measuring import checks_of, measure
 from foresift.app.label.pool import Known, Pool
 from foresift.app.label.project import taxonomy_of
@@ -69,8 +69,7 @@ class Trials:
         )
         if basis is None:
             return {"waiting": "A budget needs the model with all its stages, which is being trained"}
-        with training_warnings() as notes:
-            model = basis.model.tune(costs=project.costs, targets=project.targets, budget=project.budget)
+        model, notes = decided(basis.model, project)
         folder, labels = self._work.folder, self._work.labels
         checks = checks_of(labels, taxonomy_of(project))
         shown = (id for id in lesson.items if id in basis.items and id in folder and not is_reserved(id))

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from foresift.app.label.folder import file_id, is_reserved
-from foresift.app.label.jobs import explain
+from foresift.app.label.jobs import explain, training_warnings
 from foresift.app.label.pool import Known, Pool, Stacked, stack
 from foresift.app.label.project import taxonomy_of
 from foresift.app.label.sheet import RANDOM, Label
@@ -73,6 +73,11 @@ def probabilities_of(verdict: Verdict) -> np.ndarray:
     return verdict.trace.probabilities
 
 
+def expected_costs(verdicts: Iterable[Verdict]) -> np.ndarray:
+    """What the model expects each verdict to cost. That of an unfamiliar item is a miss."""
+    return np.array([verdict.trace.expected_cost for verdict in verdicts if verdict.trace])
+
+
 def teaching(labels: Mapping[str, Label], known: Mapping[str, Known]) -> list[tuple[Known, Label]]:
     """The known items that have a label and are no random checks."""
     pairs = ((each, label_of(labels, id)) for id, each in sorted(known.items()))
@@ -82,6 +87,20 @@ def teaching(labels: Mapping[str, Label], known: Mapping[str, Known]) -> list[tu
 def undecided(project: Project) -> Project:
     """The keys that shape what is learned. Tuning applies the others."""
     return project.changed(costs=None, targets=None, budget=None)
+
+
+def decided(model: Model, project: Project) -> tuple[Model, list[str]]:
+    """Apply the costs, targets and budget, and say what could not be done. A target may wait for more labels."""
+    keys = {key: getattr(project, key) for key in ("costs", "targets", "budget") if getattr(project, key)}
+    with training_warnings() as notes:
+        try:
+            return model.tune(**keys) if keys else model, notes
+        except ForesiftError as error:
+            if not keys.pop("targets", None):
+                raise
+            return model.tune(**keys), [
+                f"The targets do not apply yet: {str(error).removeprefix('targets: ')}"
+            ]
 
 
 def train_known(
@@ -235,12 +254,7 @@ class Learner:
                 inputs,
                 train_known(taught, unlabelled, pool.views, pool.reading, undecided(project)),
             )
-        model = self._fitted[1]
-        try:
-            if project.costs or project.targets:
-                model = model.tune(costs=project.costs, targets=project.targets)
-        except ForesiftError as error:
-            self.problem = f"The suggestions do not follow the costs and targets. {error}"
+        model = decided(self._fitted[1], project.changed(budget=None))[0]
         verdicts = dict(zip(lesson.items, judge(model, list(lesson.items.values())), strict=True))
         suggested: dict[Concept, list[str]] = {leaf: [] for leaf in model.leaves}
         for id, verdict in sorted(verdicts.items(), key=lambda pair: -probabilities_of(pair[1]).max()):
@@ -264,11 +278,7 @@ class Learner:
 
     def _with_queue(self, lesson: Lesson, labels: Mapping[str, Label], shown: np.ndarray) -> Lesson:
         own = [label_of(labels, id) for id in lesson.items]
-        costs = np.ones(len(own))
-        if lesson.model:
-            costs = lesson.model.costs.expected(
-                np.array(list(map(probabilities_of, lesson.verdicts.values())))
-            )
+        costs = expected_costs(lesson.verdicts.values()) if lesson.model else None
         # A skipped item counts as covered, or the queue would come back with its twin.
         labelled = np.array([label is not None and label.how != RANDOM for label in own])
         free = shown & np.array([label is None for label in own])

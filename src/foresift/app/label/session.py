@@ -72,17 +72,14 @@ class Session:
                 self._merge_error = explain(error)
 
     def check(self, project: Project) -> None:
-        """Refuse costs, targets or a budget that could not be followed."""
+        """Refuse costs, targets or a budget that no labels could make right."""
         from foresift.training.planning import check_budget
 
-        taxonomy, model, pricing = taxonomy_of(project), self.learner.lesson.model, self.pricing
+        taxonomy, pricing = taxonomy_of(project), self.pricing
         if not taxonomy.concepts:
             raise UsageError("Name the concepts first.")
-        leaves = model.leaves if model and model.taxonomy == taxonomy else taxonomy.leaves
-        leaf_targets(project, taxonomy, leaves, leaf_costs(project, taxonomy, leaves))
+        leaf_targets(project, taxonomy, taxonomy.leaves, leaf_costs(project, taxonomy, taxonomy.leaves))
         check_budget(project, list(map(pricing.of, pricing.levels)), pricing.full_price)
-        if model and project.targets and model.forecast["cost"] is None:
-            raise UsageError("A target is met by measuring, so it needs labels. Label some first.")
 
     def finish(self) -> None:
         self.results.start([each.item for each in self.pool.sample[:UNLABELLED]])

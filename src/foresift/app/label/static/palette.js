@@ -47,7 +47,7 @@ export const keyOf = (path) => DIGITS.find((key) => keys.get(key) === path);
 
 function conceptRow({ path, name, leaf }) {
   const [key, names] = [keyOf(path), path.split("/")];
-  const indent = { paddingLeft: `${6 + 10 * Math.min(names.length - 1, 5)}px` };
+  const indent = { paddingLeft: `${6 + 14 * Math.min(names.length - 1, 5)}px` };
   return h(leaf ? "li" : "li.broad", {},
     h("button.concept",
       { onclick: (event) => give(path, event.shiftKey), title: path, "aria-label": name, "aria-keyshortcuts": key, style: indent },

@@ -59,7 +59,7 @@ function form(settings, changed) {
     state.price && h("label.field", {}, `Budget, in milliseconds a ${state.noun}`,
       h("input", { type: "number", min: 1, step: "any", value: settings.budget, placeholder: "None", oninput }),
       h("small", {}, `All views take ${number(Math.round(state.price))} ms on one core. Within a budget, easy ${state.noun}s skip the dear views.`)),
-    table);
+    h("div.scroll", {}, table));
 }
 
 function effectOf(now, before, grid) {
@@ -108,10 +108,12 @@ export async function open(root, signal) {
   async function update(save) {
     if (busy) return (again = true);
     [busy, again] = [true, false];
+    let unsaved = save;
     try {
       const wrong = controls.querySelector("input:invalid");
       if (wrong) throw new Error(`${wrong.ariaLabel ?? "Budget"}. ${wrong.validationMessage}`);
-      if (save) settings.revision = original.revision = (await ask("settings", settings, TUNING_MS)).revision;
+      if (unsaved) settings.revision = original.revision = (await ask("settings", settings)).revision;
+      unsaved = false;
       const now = await ask("effect", settings, TUNING_MS);
       waiting = now.waiting;
       if (!waiting && before?.model !== now.model) before = await ask("effect", original, TUNING_MS).catch(() => now);
@@ -119,7 +121,8 @@ export async function open(root, signal) {
       fill(problem);
       if (save) refresh();
     } catch (error) {
-      fill(problem, save ? `Not saved. ${error.message}` : error.message);
+      waiting = null;
+      fill(problem, unsaved ? `Not saved. ${error.message}` : error.message);
       if (effect.querySelector(".spinner")) fill(effect);
     }
     busy = false;
@@ -138,8 +141,8 @@ export async function open(root, signal) {
     h("section", {},
       h("div.bar", {}, h("h1.grow", {}, "What do mistakes cost?"), back),
       h("p.hint", {}, "A dearer miss makes the model give that label more readily. An empty cost follows the concept above. Changes are saved as you make them."),
-      problem, controls),
-    effect);
+      controls),
+    h("div.outcome", {}, problem, effect));
   on("state", () => waiting && !busy && update(false), signal);
   update(false);
 }

@@ -51,7 +51,7 @@ function measured(figures, doubts) {
     h("div.bar", {}, h("div.grow", {}, h("h1", {}, "How good is the model?"), h("p.lead", {}, advice(figures))), check),
     h("div.figures", {},
       figure("Best guess is right", figures.right, percent),
-      figure(`Cost of mistakes per 100 ${state.noun}s`, figures.cost, per100),
+      figure(`Cost per 100 ${state.noun}s`, figures.cost, per100),
       figure("Random checks", { value: figures.checks }, number)),
     h("div.columns", {},
       h("section", {}, h("h2", {}, "By concept"), ratesTable(figures.concepts)),

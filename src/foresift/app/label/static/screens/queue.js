@@ -21,7 +21,7 @@ export function open(root, signal, only) {
     if (!card) return [question, answers].forEach((part) => fill(part));
     const [title, reason] = card.random
       ? ["Random check", "No suggestion, so that your answer measures the model fairly."]
-      : ["What is this?", card.guesses.length ? "The model has the most to learn from this one." : "This one is unlike those that you have labelled."];
+      : ["What is this?", card.unlike ? "This one is unlike those that the model knows." : "The model has the most to learn from this one."];
     fill(question, h(card.random ? "h1.random" : "h1", {}, title), h("p.hint", {}, reason));
     const guess = ([concept, chance], place) =>
       h(place ? "button" : "button.primary", { onclick: (event) => (give(concept, event.shiftKey), stage.focus()) },
