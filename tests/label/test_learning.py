@@ -34,7 +34,7 @@ def taught(page):
 
 def test_clusters_are_named_and_then_concepts_are_suggested(page, work):
     assert not page.settled()["model"]["version"]
-    clusters = [page.cards(group["list"]) for group in page.get("groups")]
+    clusters = [page.cards(group["list"]) for group in page.get("groups") if "title" not in group]
     colours = [{rig.truth_of(card["name"]) for card in cards} for cards in clusters]
     assert all(len(own) == 1 for own in colours) and len(set().union(*colours)) == 3
     for cards in clusters:

@@ -67,7 +67,7 @@ def test_from_no_labels_to_a_download(tab, photos, work):
         tab.get_by_role("button", name="Start labelling").click()
         expect(tab.locator("#palette .concept bdi")).to_have_text(["warm", "red", "green", "blue"])
 
-        rig.wait_until(lambda: tab.request.get(f"{url}api/groups").json())
+        rig.wait_until(lambda: tab.request.get(f"{url}api/state").json()["views"]["grouped"])
         tab.reload()
         while len(set(rig.saved(work).values())) < 3:  # Name clusters: a key, then Enter.
             expect(tab.locator("h1")).to_have_text("These photos look alike")

@@ -38,6 +38,8 @@ def test_other_commands_read_the_labels(page, work):
         "007": None,
     }
     assert four["id"] not in [card["id"] for card in page.cards("folder")]
+    assert [card["id"] for card in page.cards("labelled")] == [three["id"], two["id"], one["id"]]
+    assert page.cards("skipped") == [four | {"labels": []}]
 
 
 def test_a_stale_tab_overwrites_nothing_and_a_repeat_is_harmless(page, work):

@@ -22,6 +22,7 @@ from foresift.tree.taxonomy import split_label
 
 Card = dict[str, Any]
 
+_FOLDER = {"list": "folder", "title": "Folder order"}
 _GUESSES = 3
 _LEAST_CHANCE = 0.02
 """A second or third guess below this is left out."""
@@ -59,7 +60,19 @@ class Dealer:
             if (ids := list(self._free(members)))
         ]
         complete = set(taxonomy_of(self.work.project).leaves) <= self.lesson.suggested.keys()
-        return concepts + clusters if complete else clusters + concepts
+        own = [
+            {"list": title.lower(), "title": title, "count": len(labels), "review": True}
+            for title in ("Labelled", "Skipped")
+            if (labels := self._own(skipped=title == "Skipped"))
+        ]
+        return [*(concepts + clusters if complete else clusters + concepts), _FOLDER, *own]
+
+    def _own(self, skipped: bool) -> list[Label]:
+        """What the person has labelled or skipped in this folder, the latest first."""
+        labels = reversed(self._labels.values())
+        return [
+            label for label in labels if label.item.id in self.work.folder and skipped != bool(label.concepts)
+        ]
 
     def cards(self, name: str) -> Iterator[Card]:
         """The cards of a list, in order."""
@@ -72,13 +85,19 @@ class Dealer:
             case "doubts":
                 return self._doubts()
             case "sample":
-                files = folder.files[:: max(1, len(folder.files) // _SPREAD)]
-                return (self._card(item) for file in files for item in folder.items_of(file, 1))
+                spread = folder.files[:: max(1, len(folder.files) // _SPREAD)]
+                return (self._card(item) for file in spread for item in folder.items_of(file, 1))
             case "folder":
-                items = (item for file in folder.files for item in folder.items_of(file, 1))
+                files = (file for file in folder.files if file.content not in folder.left_out)
+                items = (
+                    item for file in files if self._is_free(file.id) for item in folder.items_of(file, 1)
+                )
                 return (
                     self._card(item) for item in items if self._is_free(item.id) and not is_reserved(item.id)
                 )
+            case "labelled" | "skipped":
+                own = (label.item for label in self._own(skipped=kind == "skipped"))
+                return (self._card(item) for item in own if item.id not in self.without)
             case "concept":
                 ids: Iterable[str] = lesson.suggested.get(split_label(which), ())
             case "cluster":

@@ -28,8 +28,10 @@ from foresift.model.verdict import Verdict
 from foresift.project.meaning import leaf_costs
 from foresift.project.schema import Project
 
-EXAMPLES = 300
-"""The items on which the effect is shown, and from which cheap stages learn."""
+EXAMPLES = 200
+"""The items on which the effect is shown."""
+_UNLABELLED = 400
+"""The items from which cheap stages learn. Each takes a tenth of a second for the views that it still lacks."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ class Trials:
         model, notes = decided(basis.model, project)
         folder, labels = self._work.folder, self._work.labels
         checks = checks_of(labels, taxonomy_of(project))
-        shown = (id for id in lesson.items if id in basis.items and id in folder and not is_reserved(id))
+        free = [id for id in lesson.items if not is_reserved(id)]
+        shown = (id for id in free[::3] if id in basis.items and id in folder)
         examples = list(islice(shown, EXAMPLES))
         ids = list(dict.fromkeys([*examples, *(id for id in checks if id in basis.items)]))
         verdicts = dict(zip(ids, judge(model, [basis.items[id] for id in ids]), strict=True))
@@ -85,7 +88,9 @@ class Trials:
             ),
             "price": float(np.mean(prices)) * model.trained.full_price if project.budget else None,
             "examples": [
-                card_of(basis.items[id].item, folder, {}, status=own.status, given=given_paths(own, model))
+                card_of(
+                    basis.items[id].item, folder, labels, status=own.status, given=given_paths(own, model)
+                )
                 for id in examples
                 if (own := verdicts[id])
             ],
@@ -102,16 +107,19 @@ class Trials:
                 return self._staged
 
             def train() -> None:
-                pool, examples = self._pool, list(islice(lesson.items.values(), EXAMPLES))
+                # Cheap stages learn from the unlabelled items, and would look too good on them.
+                pool, free = self._pool, [each for id, each in lesson.items.items() if not is_reserved(id)]
+                examples, unlabelled = free[::3][:EXAMPLES], [*free[1::3], *free[2::3]][:_UNLABELLED]
                 taught = [each for each, _ in teaching(labels, lesson.items)]
-                pool.add(
-                    [*(each.item for each in examples + taught), *(each.item for each in labels.values())]
-                )
-                unlabelled = [pool.known[each.item.id] for each in examples if each.item.id in pool.known]
+                pool.add(each.item for each in [*examples, *unlabelled, *taught])
+                pool.add(label.item for label in labels.values())
+                unlabelled = [pool.known[each.item.id] for each in unlabelled if each.item.id in pool.known]
                 model = train_known(
                     teaching(labels, pool.known), unlabelled, pool.views, pool.reading, project
                 )
-                self._staged = _Basis(f"staged {lesson.version}", model, dict(pool.known))
+                seen = {each.item.id for each in unlabelled}
+                unseen = {id: each for id, each in dict(pool.known).items() if id not in seen}
+                self._staged = _Basis(f"staged {lesson.version}", model, unseen)
 
             self._inputs, self._job = (labels, project.to_dict()), Job(train)
             return None

@@ -14,6 +14,7 @@ from foresift.errors import ForesiftError
 log = logging.getLogger(__name__)
 
 TRAINING_LOG = "foresift.training"
+_THREAD = "foresift-job"
 _RATE_SECONDS = 30.0
 """The pace is that of the last so many seconds, as cached views come far quicker than new ones."""
 
@@ -31,7 +32,7 @@ class Job:
 
     def __init__(self, work: Callable[[], None]) -> None:
         self.error: str | None = None
-        self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
+        self._thread = threading.Thread(target=self._run, args=(work,), name=_THREAD, daemon=True)
         self._thread.start()
 
     def _run(self, work: Callable[[], None]) -> None:
@@ -43,6 +44,14 @@ class Job:
     @property
     def running(self) -> bool:
         return self._thread.is_alive()
+
+
+def jobs_end_within(seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    jobs = [thread for thread in threading.enumerate() if thread.name == _THREAD]
+    for thread in jobs:
+        thread.join(max(0, deadline - time.monotonic()))
+    return not any(thread.is_alive() for thread in jobs)
 
 
 class Progress:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import logging
 import os
+import shutil
 import tempfile
 import threading
 import time
@@ -41,6 +42,7 @@ from foresift.views.cache import ViewCache
 log = logging.getLogger(__name__)
 
 _BATCH = 4
+_UNFINISHED = ".unfinished-"
 
 
 class _Row(NamedTuple):
@@ -76,6 +78,8 @@ class Results:
         self._step, self._progress = "", Progress()
         self._rows: tuple[object, list[_Row]] = (None, [])
         self._merged: object = None
+        for unfinished in work.path.glob(f"{_UNFINISHED}*"):
+            shutil.rmtree(unfinished, ignore_errors=True)
 
     @property
     def made(self) -> int | None:
@@ -116,7 +120,7 @@ class Results:
         if cancelled.is_set():
             return
         self._step, self._progress = "classifying", Progress(len(work.folder.files))
-        with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=work.path) as scratch:
+        with tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=work.path) as scratch:
             verdicts = _classify(model, work.folder.files, self._progress, lambda: self._halted(cancelled))
             _write(unfinished := Path(scratch, self._own.name), in_sequences(model, model.policy, verdicts))
             os.utime(unfinished, ns=(began, began))

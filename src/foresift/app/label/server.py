@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
 import threading
 import webbrowser
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from foresift.app.label.folder import Folder
-from foresift.app.label.jobs import TRAINING_LOG
+from foresift.app.label.jobs import TRAINING_LOG, jobs_end_within
 from foresift.app.label.project import add_concepts, concept_of
 from foresift.app.label.session import Session
 from foresift.app.label.sheet import Label, cells_of
@@ -27,6 +28,7 @@ from foresift.views.catalogue import choose_views
 log = logging.getLogger(__name__)
 
 HOST = "127.0.0.1"
+_EXIT_SECONDS = 2.0
 _LAYOUT_KEYS = ("columns", "folders", "keywords", "min_confidence")
 
 
@@ -119,3 +121,6 @@ def serve(photos: Path, work: Path, start: Start, port: int, browser: bool) -> N
         if browser and sys.stderr.isatty():
             threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
         Server(create_app(session)).run_until_signal(listener)
+    if not jobs_end_within(_EXIT_SECONDS):
+        # Training cannot be interrupted, and Python cannot shut down under it. Every file is whole at any moment.
+        os._exit(0)

@@ -120,6 +120,12 @@ export class Grid {
     this.labelSelected(() => [], false, restore);
   }
 
+  /** Take keys directly, on a screen that has no palette. */
+  withOwnKeys() {
+    this.element.addEventListener("keydown", (event) => this.key(event) && event.preventDefault());
+    return this;
+  }
+
   focus() {
     this.element.focus({ preventScroll: true });
   }

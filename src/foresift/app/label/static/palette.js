@@ -50,7 +50,7 @@ function conceptRow({ path, name, leaf }) {
   const indent = { paddingLeft: `${6 + 14 * Math.min(names.length - 1, 5)}px` };
   return h(leaf ? "li" : "li.broad", {},
     h("button.concept",
-      { onclick: (event) => give(path, event.shiftKey), title: path, "aria-label": name, "aria-keyshortcuts": key, style: indent },
+      { onclick: (event) => event.detail < 2 && give(path, event.shiftKey), title: path, "aria-label": name, "aria-keyshortcuts": key, style: indent },
       leaf && kbd(key ?? ""), h("bdi", {}, names.at(-1)), h("small")),
     h("button.add",
       { onclick: () => give(path, true), title: "Add as one of several", "aria-label": `Add ${name} as one of several`, tabindex: -1 },

@@ -127,7 +127,7 @@ export function open(root, signal) {
     location.hash = "groups";
   }
 
-  const preview = new Grid("Some of the folder", signal);
+  const preview = new Grid("Some of the folder", signal).withOwnKeys();
   const title = h("h2");
   let asked = false;
   function showFolder() {

@@ -69,15 +69,15 @@ function effectOf(now, before, grid) {
   grid.show((moved.length ? moved : now.examples).slice(0, EXAMPLES));
   const shares = Object.keys(STATUSES)
     .map((status) => [status, now.examples.filter((card) => card.status === status).length / now.examples.length])
-    .filter(([, share]) => share);
+    .filter(([, share]) => share >= 0.005);
   const [figures, old] = [now.figures, before.figures];
   return [
     now.notes.map((note) => h("p.warning", {}, note)),
     h("div.figures", {},
       figure(`Cost per 100 ${state.noun}s`, figures.cost, per100, old.cost),
       figures.dropped && figure("Ignored ones dropped", figures.dropped, percent, old.dropped),
-      figures.lost && figure("Wanted ones lost", figures.lost, percent, old.lost),
-      now.price && figure(`Milliseconds a ${state.noun}`, { value: now.price }, (price) => number(Math.round(price)), before.price && { value: before.price })),
+      figures.lost && figure("Wanted ones lost", figures.lost, percent, old.lost)),
+    now.price && h("p", {}, "Within this budget it takes ", h("b", {}, `${number(Math.round(now.price))} ms`), ` a ${state.noun}.`),
     h("p.hint", {}, figures.checks ? `Measured on ${count(figures.checks, "random check")}. ` : "No random check has measured this yet. ", h("a", { href: "#queue/random" }, "Do random checks")),
     h("div.shares", { "aria-hidden": "true" }, shares.map(([status, share]) => h(`i.${status}`, { style: { flexGrow: share } }))),
     h("p.legend", {}, shares.map(([status, share]) => h("span", {}, h(`i.${status}`), `${STATUSES[status]} ${percent(share)}`))),
@@ -88,7 +88,7 @@ function effectOf(now, before, grid) {
 }
 
 export async function open(root, signal) {
-  const grid = new Grid("Examples", signal, (card) => h(`bdi.chip.${card.status}`, {}, card.was ? `${card.was} → ${outcome(card)}` : outcome(card)));
+  const grid = new Grid("Examples", signal, (card) => h(`bdi.chip.${card.status}`, {}, card.was ? `${card.was} → ${outcome(card)}` : outcome(card))).withOwnKeys();
   const [controls, effect, problem] = [h("div"), h("section.effect", {}, loading()), h("p.bad", { role: "alert" })];
   const back = h("button", { disabled: true, onclick: () => (edit(), changed()) }, "Back to how it was");
   let [original, settings, before, timer, busy, again, waiting] = [];

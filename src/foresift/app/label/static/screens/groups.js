@@ -10,7 +10,6 @@ import { ask, nameOf, namesOf, on, pictureOf, state } from "../server.js";
 import { Supply } from "../supply.js";
 
 const WIDTHS = { Small: 140, Medium: 200, Large: 320 };
-const FOLDER = { list: "folder", title: "Folder order" };
 let tileSize = "Medium";
 
 const titleOf = (group) => (group.concept ? nameOf(group.concept) : (group.title ?? "Look-alikes"));
@@ -20,10 +19,10 @@ export function open(root, signal, similarTo) {
   const tabs = h("div.tabs", { role: "group", "aria-label": "Groups", onwheel: (event) => tabs.scrollBy(event.deltaY, 0) });
   const news = h("button.news", { hidden: true, onclick: () => start() });
   const [heading, hint, area] = [h("h1"), h("p.hint"), h("div.area")];
-  const accept = h("button.primary", { onclick: acceptRest });
+  const accept = h("button.primary", { onclick: (event) => event.detail < 2 && acceptRest() });
   const sizes = h("select", { "aria-label": "Picture size", onchange: resize },
     Object.keys(WIDTHS).map((name) => h("option", { selected: name === tileSize }, name)));
-  let [groups, group, supply, proposal, turn, seen] = [[], FOLDER, null, [], 0, {}];
+  let [groups, group, supply, proposal, turn, seen] = [[], { title: "Groups" }, null, [], 0, {}];
 
   const rest = () => grid.cards.filter((card) => !card.labels);
   const learnedSoFar = () => ({ model: state.model.leaves.join(), clusters: state.views.grouped });
@@ -33,6 +32,7 @@ export function open(root, signal, similarTo) {
     const unnamed = group.concept || group.title ? titleOf(group) : `These ${state.noun}s look alike`;
     fill(heading, proposal.length ? [h("span", {}, "Are these "), h("bdi", {}, namesOf(proposal)), h("span", {}, "?")] : unnamed);
     if (chosen) fill(hint, `${number(chosen)} selected. Choose what ${chosen > 1 ? "they are" : "it is"}, or skip.`);
+    else if (group.review) fill(hint, "The latest come first. Select any to correct it.");
     else if (proposal.length) fill(hint, "Select the odd ones and correct them, then accept the rest.");
     else fill(hint, "Select some and choose their concept, or choose one for the whole page.");
     fill(accept, left ? (proposal.length ? `Accept ${number(left - grid.selected.filter((card) => !card.labels).length)}` : "Name them") : "Next page", kbd("Enter"));
@@ -51,7 +51,7 @@ export function open(root, signal, similarTo) {
     seen = learnedSoFar();
     news.hidden = true;
     await flush();
-    groups = [...(await ask("groups")), FOLDER];
+    groups = await ask("groups");
   }
 
   function show(cards) {
@@ -68,7 +68,7 @@ export function open(root, signal, similarTo) {
     try {
       const cards = await supply.take(grid.room(area, WIDTHS[tileSize]));
       if (mine !== turn || signal.aborted) return;
-      if (!cards.length && onwards) return step(1);
+      if (!cards.length && onwards && !group.title) return step(1, true);
       show(cards);
       if (!cards.length) fill(area, nothingLeft());
     } catch (error) {
@@ -80,24 +80,26 @@ export function open(root, signal, similarTo) {
 
   function nothingLeft() {
     if (!state.listed) return loading("Reading the folder");
+    if (group.review) return empty("That was all");
     return empty("Nothing is left here", `Some ${state.noun}s are kept for random checks, and appear only in the queue.`,
       h("a.button.primary", { href: "#queue" }, "Open the queue"));
   }
 
   function choose(chosen) {
     [group, supply, proposal] = [chosen, new Supply(chosen.list, "small"), chosen.concept ? [chosen.concept] : []];
+    root.classList.toggle("review", Boolean(chosen.review));
     drawTabs();
     return nextPage();
   }
 
-  /** Go to the neighbouring group, in a list that is brought up to date. */
-  async function step(direction) {
+  /** Go to the neighbouring group, in a list that is brought up to date. `toWork` passes over the titled ones. */
+  async function step(direction, toWork) {
     const place = groups.findIndex((each) => each.list === group.list);
     const order = direction > 0 ? groups.slice(place + 1) : groups.slice(0, Math.max(place, 0)).reverse();
     grid.cards = [];
     await listGroups().catch(() => {});
-    const still = order.map(({ list }) => groups.find((each) => each.list === list)).find((each) => each && each !== FOLDER);
-    if (!signal.aborted) choose(still ?? (order.includes(FOLDER) && groups.length < 2 ? FOLDER : groups.at(direction > 0 ? 0 : -1)));
+    const still = order.map(({ list }) => groups.find((each) => each.list === list));
+    if (!signal.aborted) choose(still.find((each) => each && !(toWork && each.title)) ?? groups.at(direction > 0 ? 0 : -1));
   }
 
   async function start(first) {
@@ -130,8 +132,8 @@ export function open(root, signal, similarTo) {
     if (rest().length && !proposal.length) return openPicker("");
     const cards = rest().filter((card) => !grid.selected.includes(card));
     label(cards, () => proposal, "accepted", bookmark());
-    if (!group.concept && !group.title) return step(1);
-    nextPage(group !== FOLDER);
+    if (!group.concept && !group.title) return step(1, true);
+    nextPage(true);
     recount().catch(() => {});
   }
 
@@ -158,7 +160,7 @@ export function open(root, signal, similarTo) {
 
   aimAt({
     give(concept, several) {
-      if (grid.selected.length) return grid.give(concept, several, bookmark());
+      if (grid.selected.length || group.review) return grid.give(concept, several, bookmark());
       proposal = choice(concept, several)({ labels: proposal }) ?? [];
       describe();
       if (proposal.length) notify(`Press Enter to label ${count(rest().length, state.noun)} ${namesOf(proposal)}`);

@@ -24,7 +24,7 @@ export function open(root, signal, only) {
       : ["What is this?", card.unlike ? "This one is unlike those that the model knows." : "The model has the most to learn from this one."];
     fill(question, h(card.random ? "h1.random" : "h1", {}, title), h("p.hint", {}, reason));
     const guess = ([concept, chance], place) =>
-      h(place ? "button" : "button.primary", { onclick: (event) => (give(concept, event.shiftKey), stage.focus()) },
+      h(place ? "button" : "button.primary", { onclick: (event) => (event.detail < 2 && give(concept, event.shiftKey), stage.focus()) },
         h("bdi", {}, nameOf(concept)), h("small", {}, percent(chance)), place ? keyOf(concept) && kbd(keyOf(concept)) : kbd("Enter"));
     fill(answers, card.labels?.length
       ? h("button.primary", { onclick: next }, h("bdi", {}, `Next, as ${namesOf(card.labels)}`), kbd("Enter"))
