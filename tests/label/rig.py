@@ -83,7 +83,7 @@ class Page:
         return wait_until(state)
 
     def results(self, **query):
-        defaults = {"status": "", "concept": "", "order": "folder", "offset": 0, "count": 200}
+        defaults = {"status": "", "concept": "", "order": "folder", "count": 200}
         return self.post("results", **defaults | query)
 
 

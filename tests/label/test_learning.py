@@ -137,6 +137,8 @@ def test_finishing_classifies_everything_and_a_persons_label_wins(photos, work):
         assert warm["total"] == 30 and all("red" in card["name"] for card in warm["cards"])
         card = next(card for card in warm["cards"] if not card["labels"])
         page.label([card], ["blue"])
+        after = warm["cards"][warm["cards"].index(card) + 1]
+        assert page.results(concept="warm", after=card["id"], count=1)["cards"] == [after]
         assert [row["status"] for row in exported(page)] == ["ignored"]
         assert page.settled()["finish"]["outdated"]
         model = page.client.get("/downloads/model.sift").content

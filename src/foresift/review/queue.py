@@ -1,8 +1,8 @@
 """Choose what a person should look at next, among items whose features are in memory.
 
-The queue is uncertainty herding (Bae, Oliveira and Sutherland, 2025): each pick is the item that brings the most
-expected cost closer to a label than it was. So it prefers a doubtful item that has many doubtful ones around it to
-a lone oddity, and takes only one of a burst. With no model, it covers the data evenly.
+The queue is a greedy cover, weighted by expected cost: each pick is the item that brings the most cost closer to a
+label than it was. So it takes the costliest items, prefers a doubtful burst to a lone oddity, and takes only one
+photo of that burst. With no model, it covers the data evenly.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ from foresift.views.view import View
 RANDOM_EVERY = 5
 """One in so many of the queue is drawn at random, to measure the model. The others teach it more."""
 WIDTH = 0.05
-"""The squared distance at which similarity falls to 1/e; two items lie 2 apart on average. A narrower kernel
-comes closer to picking the costliest items, whatever lies around them. Chosen by benchmarks/label_queue.py."""
+"""The squared distance at which similarity falls to 1/e; two items lie 2 apart on average. In benchmarks/label_queue.py
+on the training photos, 0.03 and 0.1 did alike; 0.25 to 1 cost up to 8% more on the camera trap."""
 _COVERING_WIDTH = 0.5
 """The same where there is no model, and only what lies around an item can speak for it."""
 _CANDIDATES = 1_500

@@ -169,8 +169,8 @@ def create_app(session: Session) -> Guard:
 
     @app.post("/api/results")
     def results(query: Query) -> dict[str, Any]:
-        if not (query.offset >= 0 and 0 <= query.count <= MAX_CARDS):
-            raise UsageError(f"A page holds 0 to {MAX_CARDS} results, from an offset of 0 or more.")
+        if not 0 <= query.count <= MAX_CARDS:
+            raise UsageError(f"A page holds 0 to {MAX_CARDS} results.")
         return session.results.browse(query)
 
     @app.get("/downloads/{name}")

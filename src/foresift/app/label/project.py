@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,6 +15,7 @@ from foresift.project.schema import Project, nest
 from foresift.tree.taxonomy import Concept, Taxonomy, fold, split_label
 
 MAX_NAME = 200
+_CONTROL = re.compile("[\\x00-\\x1f\\x7f-\\x9f\\ud800-\\udfff]")
 _BY_CONCEPT = ("costs", "targets", "shares", "descriptions")
 
 
@@ -80,7 +82,7 @@ def concept_of(project: Project, written: Concept) -> Concept | None:
 def _spell(paths: Iterable[Concept], spelled: dict[Concept, Concept]) -> None:
     """Add the paths and their parents to `spelled`, which maps a folded path to its first spelling."""
     for path in paths:
-        if not path or any(";" in name or len(name) > MAX_NAME or not name.isprintable() for name in path):
+        if not path or any(";" in name or len(name) > MAX_NAME or _CONTROL.search(name) for name in path):
             raise UsageError(
                 f"{'/'.join(path)!r:.60} cannot name a concept. A name has 1 to {MAX_NAME} printable characters, "
                 "and no semicolon."

@@ -57,13 +57,17 @@ class _Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Query:
-    """One page of results. An empty `status` or `concept` matches all. `order` is `doubtful` or `folder`."""
+    """One page of results. An empty `status` or `concept` matches all. `order` is `doubtful` or `folder`.
+
+    The page comes `after` or `before` the item of an id, since corrections shift what an offset would point to.
+    """
 
     status: str
     concept: str
     order: str
-    offset: int
     count: int
+    after: str | None = None
+    before: str | None = None
 
 
 class Results:
@@ -157,7 +161,10 @@ class Results:
         labels, project = self._work.labels, self._work.project
         winner, wanted = _Winner(labels, project), split_label(query.concept)
         statuses, givens, found = Counter[str](), Counter[tuple[Concept, ...]](), []
-        for row in self._model_rows(project):
+        rows, offset = self._model_rows(project), 0
+        for row in sorted(rows, key=lambda row: row.confidence) if query.order == "doubtful" else rows:
+            if row.item.id == query.before:
+                offset = max(0, len(found) - query.count)
             if label := winner.label_of(row.item):
                 row = _Row(row.item, winner.status_of(label), label.concepts, 1.0, None)
             of_status = query.status in ("", row.status)
@@ -166,8 +173,8 @@ class Results:
             givens[row.given] += of_status
             if of_status and of_concept:
                 found.append(row)
-        if query.order == "doubtful":
-            found.sort(key=lambda row: row.confidence)
+            if row.item.id == query.after:
+                offset = len(found)
         concepts = Counter[str]()
         for given, items in givens.items():
             above = {each[:depth] for each in given for depth in range(1, len(each) + 1)}
@@ -176,9 +183,15 @@ class Results:
             card_of(row.item, self._work.folder, labels)
             | {key: getattr(row, key) for key in ("status", "confidence", "error")}
             | {"given": list(map("/".join, row.given))}
-            for row in found[query.offset : query.offset + query.count]
+            for row in found[offset : offset + query.count]
         ]
-        return {"total": len(found), "statuses": statuses, "concepts": concepts, "cards": cards}
+        return {
+            "offset": offset,
+            "total": len(found),
+            "statuses": statuses,
+            "concepts": concepts,
+            "cards": cards,
+        }
 
     def _model_rows(self, project: Project) -> list[_Row]:
         @cache

@@ -1,13 +1,14 @@
 // Cards from one of the server's lists, fetched and their pictures loaded before they are needed.
 
 import { withUnsaved } from "./labels.js";
-import { ask, pictureOf } from "./server.js";
+import { ask, on, pictureOf } from "./server.js";
 
-const REMEMBERED = 1000;
+const REMEMBERED = 5000;
 
 export class Supply {
-  constructor(list, size) {
+  constructor(list, size, signal) {
     Object.assign(this, { list, size, ahead: [], dealt: [], fetching: null, pictures: [] });
+    on("label", ({ id, labels }) => labels && (this.ahead = this.ahead.filter((card) => card.id !== id)), signal);
   }
 
   /** The next `wanted` cards, or fewer at the end. They come at once if they were fetched ahead. */

@@ -71,38 +71,37 @@ function results(root, signal) {
   const grid = new Grid("Results", signal, note);
   const filter = { status: "", concept: "", order: "doubtful" };
   const [statuses, area, range] = [h("div.tabs", { role: "group", "aria-label": "Status" }), h("div.area"), h("span.hint")];
-  const select = (key, name) => h("select", { "aria-label": name, onchange: ({ target }) => ((filter[key] = target.value), load(0)) });
+  const select = (key, name) => h("select", { "aria-label": name, onchange: ({ target }) => ((filter[key] = target.value), load()) });
   const [concepts, order] = [select("concept", "Label"), select("order", "Order")];
   const again = h("button", { onclick: () => run("finish"), title: "Train on the labels and settings as they are now" });
   const problem = h("p.bad", { role: "alert" }, state.finish.error);
-  let [offset, size, total, turn] = [0, 1, 0, 0];
-  const page = (step) => offset + step * size < total && offset + step > 0 && load(Math.max(0, offset + step * size));
+  let turn = 0;
+  const page = (step) => !(step > 0 ? forth : back).disabled && load(step > 0 ? { after: grid.cards.at(-1).id } : { before: grid.cards[0].id });
   const [back, forth] = [[-1, "Previous page", "←"], [1, "Next page", "→"]].map(([step, name, sign]) =>
-    h("button.icon", { onclick: () => page(step), "aria-label": name, title: name }, sign));
+    h("button.icon", { onclick: () => page(step), "aria-label": name, title: name, disabled: true }, sign));
 
-  async function load(from) {
+  async function load(from = {}) {
     const mine = ++turn;
     try {
       await flush();
-      size = grid.room(area, TILE_WIDTH);
-      const found = await ask("results", { ...filter, offset: from, count: size });
-      if (mine === turn && !signal.aborted) show(found, from);
+      const found = await ask("results", { ...filter, ...from, count: grid.room(area, TILE_WIDTH) });
+      if (mine === turn && !signal.aborted) show(found);
     } catch (error) {
       fill(area, failure(error, () => load(from)));
     }
   }
 
-  function show(found, from) {
-    [offset, total] = [from, found.total];
+  function show(found) {
+    const { offset, total } = found;
     const all = Object.values(found.statuses).reduce((sum, each) => sum + each, 0);
     const tab = (status, name, items) =>
-      h("button", { "aria-pressed": String(status === filter.status), onclick: () => ((filter.status = status), load(0)) },
+      h("button", { "aria-pressed": String(status === filter.status), onclick: () => ((filter.status = status), load()) },
         status && h(`i.${status}`), name, h("small", {}, number(items)));
     fill(statuses, tab("", "All", all), Object.entries(STATUSES).map(([status, name]) => found.statuses[status] && tab(status, name, found.statuses[status])));
     fill(concepts, h("option", { value: "" }, "Every label"), state.concepts.map(({ path }) =>
       (found.concepts[path] || path === filter.concept) && h("option", { value: path, selected: path === filter.concept }, `${nameOf(path)} (${number(found.concepts[path] ?? 0)})`)));
     write(range, total ? `${number(offset + 1)}–${number(offset + found.cards.length)} of ${number(total)}` : "");
-    [back.disabled, forth.disabled] = [offset === 0, offset + size >= total];
+    [back.disabled, forth.disabled] = [offset === 0 || !found.cards.length, offset + found.cards.length >= total];
     grid.show(found.cards);
     grid.fit(area, TILE_WIDTH);
     fill(area, total ? grid.element : empty("Nothing matches", "Choose another status or label."));
@@ -129,7 +128,7 @@ function results(root, signal) {
     fill(area, loading()));
   showAge();
   on("state", showAge, signal);
-  load(0);
+  load();
 }
 
 export function open(root, signal) {

@@ -86,7 +86,7 @@ export function open(root, signal, similarTo) {
   }
 
   function choose(chosen) {
-    [group, supply, proposal] = [chosen, new Supply(chosen.list, "small"), chosen.concept ? [chosen.concept] : []];
+    [group, supply, proposal] = [chosen, new Supply(chosen.list, "small", signal), chosen.concept ? [chosen.concept] : []];
     root.classList.toggle("review", Boolean(chosen.review));
     drawTabs();
     return nextPage();

@@ -10,7 +10,7 @@ import { Supply } from "../supply.js";
 const AHEAD = 4;
 
 export function open(root, signal, only) {
-  const supply = new Supply(only === "random" ? "random" : "queue", "large");
+  const supply = new Supply(only === "random" ? "random" : "queue", "large", signal);
   const stage = new Stage(signal);
   const [question, answers, area] = [h("div.grow"), h("div.answers"), h("div.area")];
   let [card, turn, waiting] = [null, 0, false];
