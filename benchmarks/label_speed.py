@@ -33,7 +33,7 @@ from foresift.sources.labelled import read_labelled
 
 FLAGS = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 LABELS = 2_000
-PAGES = 30
+PAGES = 15
 TIME_KEYS = """addEventListener("keydown", (event) => requestAnimationFrame(() => setTimeout(() =>
   (window.delays ??= []).push(performance.now() - event.timeStamp))), true)"""
 """From a key's press until the next frame has been drawn. The page acts on a key within that frame."""

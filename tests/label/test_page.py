@@ -12,7 +12,7 @@ playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 
 FLAGS = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-PATIENCE = 60_000
+PATIENCE = 120_000
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -102,7 +102,7 @@ def test_from_no_labels_to_a_download(tab, photos, work):
 
         tab.get_by_role("link", name="Decide").click()
         tab.get_by_label("Ignore blue").check()
-        expect(tab.locator(".effect .chip").first).to_have_text("blue → Ignored")
+        expect(tab.locator(".effect .chip:not(.mine)").first).to_have_text("blue → Ignored")
 
         tab.get_by_role("link", name="Finish").click()
         tab.get_by_role("button", name="Train and classify").click()

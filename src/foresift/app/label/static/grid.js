@@ -3,7 +3,7 @@
 import { fill, h, notify } from "./dom.js";
 import { choice, isSaved, label, withUnsaved } from "./labels.js";
 import { namesOf, on, pictureOf, state } from "./server.js";
-import { openViewer, titleOf } from "./stage.js";
+import { openViewer, play, titleOf } from "./stage.js";
 
 const GAP = 8;
 const SHAPE = 4 / 3;
@@ -53,7 +53,7 @@ export class Grid {
       { role: "option", id: `${this.prefix}-${place}`, "data-id": card.id, title: titleOf(card),
         onclick: (event) => this.click(place, event.shiftKey), ondblclick: view },
       h("img", { src: pictureOf(card, "small"), alt: titleOf(card), draggable: "false", onerror: broken }),
-      h("span.zoom", { "aria-hidden": "true", title: "Full size (Space)", onclick: view }, state.sound ? "▶" : "⤢"),
+      h("span.zoom", { "aria-hidden": "true", title: "Full size (Space)", onclick: view }, "⤢"),
       h("span.caption"));
   }
 
@@ -79,6 +79,7 @@ export class Grid {
       for (let each = Math.min(place, this.cursor); each <= Math.max(place, this.cursor); each++) this.chosen.add(each);
     } else if (!this.chosen.delete(place)) this.chosen.add(place);
     this.cursor = place;
+    if (state.sound) play(this.cards[place]);
     this.paint();
   }
 
@@ -94,6 +95,7 @@ export class Grid {
       if (this.cursor < 0 || this.cards[this.cursor + step]) this.cursor = this.cursor < 0 ? 0 : this.cursor + step;
       if (!event.shiftKey) this.chosen.clear();
       this.chosen.add(this.cursor);
+      if (state.sound) play(this.cards[this.cursor]);
       this.focus();
       this.tiles[this.cursor].scrollIntoView({ block: "nearest" });
     } else if (event.key === "a" && (event.ctrlKey || event.metaKey)) this.chosen = new Set(this.cards.keys());

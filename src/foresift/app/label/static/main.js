@@ -69,6 +69,7 @@ function onKey(event) {
 const starting = new AbortController();
 on("state", () => {
   starting.abort();
+  document.body.classList.toggle("sound", state.sound);
   recover();
   route();
   addEventListener("hashchange", route);

@@ -8,17 +8,19 @@ import { ask, emit, namesOf, on, pictureOf, state } from "./server.js";
 const clock = (seconds) => `${Math.floor(seconds / 60)}:${(seconds % 60).toFixed(1).padStart(4, "0")}`;
 export const titleOf = (card) => (card.time == null ? card.name : `${card.name} at ${clock(card.time)}`);
 
-let playing;
+const audio = h("audio", { controls: true, autoplay: true, "aria-label": "The sound" });
+let wanted;
 
-/** The sound is fetched whole, so that the player can seek in it. */
-function player(card) {
-  const audio = h("audio", { controls: true, autoplay: true, "aria-label": titleOf(card) });
-  const play = (sound) => {
-    if (!audio.isConnected) return;
-    URL.revokeObjectURL(playing);
-    audio.src = playing = URL.createObjectURL(sound);
+/** Play a card's sound in the page's one player. It is fetched whole, so that the player can seek in it. */
+export function play(card) {
+  const start = (sound) => {
+    if (wanted !== card) return;
+    URL.revokeObjectURL(audio.src);
+    audio.src = URL.createObjectURL(sound);
   };
-  fetch(`sounds/${card.id}`).then((response) => response.blob()).then(play, () => {});
+  wanted = card;
+  audio.pause();
+  fetch(`sounds/${card.id}`).then((response) => response.blob()).then(start, () => {});
   return audio;
 }
 
@@ -59,7 +61,7 @@ export class Stage {
     this.frame.classList.remove("zoomed");
     fill(this.frame,
       h("img", { src: pictureOf(card, "large"), alt: titleOf(card), "data-id": card.id, draggable: "false", onerror: broken }),
-      state.sound && player(card));
+      state.sound && play(card));
     this.paint();
   }
 
@@ -76,10 +78,7 @@ export class Stage {
   /** Show the picture at its full size and at least doubled, around the place that was clicked. */
   zoom(event) {
     const [{ frame }, picture] = [this, this.frame.querySelector("img")];
-    if (state.sound) {
-      const audio = frame.querySelector("audio");
-      return audio.paused ? audio.play().catch(() => {}) : audio.pause();
-    }
+    if (state.sound) return audio.paused ? audio.play().catch(() => {}) : audio.pause();
     if (!picture) return;
     const [x, y] = event ? [event.offsetX / picture.width, event.offsetY / picture.height] : [0.5, 0.5];
     if (!frame.classList.toggle("zoomed")) return;

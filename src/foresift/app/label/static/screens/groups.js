@@ -34,7 +34,7 @@ export function open(root, signal, similarTo) {
     if (chosen) fill(hint, `${number(chosen)} selected. Choose what ${chosen > 1 ? "they are" : "it is"}, or skip.`);
     else if (group.review) fill(hint, "The latest come first. Select any to correct it.");
     else if (proposal.length) fill(hint, "Select the odd ones and correct them, then accept the rest.");
-    else fill(hint, "Select some and choose their concept, or choose one for the whole page.");
+    else fill(hint, `Select some${state.sound ? " to hear them," : ""} and choose their concept, or choose one for the whole page.`);
     fill(accept, left ? (proposal.length ? `Accept ${number(left - grid.selected.filter((card) => !card.labels).length)}` : "Name them") : "Next page", kbd("Enter"));
     accept.disabled = !grid.cards.length;
   }
