@@ -85,14 +85,27 @@ def test_windows_of_sound_end_where_the_window_does():
     assert spans([0.9, 0.8, 0.0, 0.7], step=5, window=5) == [(0, 10, 0.9), (15, 20, 0.7)]
 
 
-def test_overlapping_windows_place_each_call_to_within_a_hop():
-    calls = [(3.1, 4.3), (5.2, 6.2), (11.65, 14.0)]
+@pytest.mark.parametrize("enough", [0.01, 0.25, 0.5])
+def test_overlapping_windows_place_each_call_to_within_a_hop(enough):
+    """However many seconds of a call, up to half a window, are `enough` for the model to hear it."""
+    starts = 5 * np.arange(40) + np.random.default_rng(0).uniform(0.6, 1.6, 40)
+    calls = np.c_[starts, starts + np.linspace(0.6, 1.9, 40)]
     heard = [
-        max(min(end, start + 1) - max(begin, start) for begin, end in calls)
-        for start in np.arange(0, 20, 0.25)
+        (np.minimum(calls[:, 1], start + 1) - np.maximum(calls[:, 0], start)).max()
+        for start in np.arange(0, 201, 0.5)
     ]
-    found = spans([0.9 * (seconds >= 0.5) for seconds in heard], step=0.25, window=1)
-    assert np.array(found)[:, :2] == pytest.approx(np.array(calls), abs=0.25)
+    found = spans([0.9 * (seconds >= enough) for seconds in heard], step=0.5, window=1)
+    assert np.array(found)[:, :2] == pytest.approx(calls, abs=0.5)
+
+
+def test_a_withheld_window_lengthens_an_event_but_makes_none():
+    events, found = Events(0.5), []
+    for step, sign in enumerate("?!!...?..."):
+        scores, part = {"owl": 0.9 * (sign != ".")}, Part(step / 2, step / 2 + 1)
+        found += events.add(
+            Verdict("v", ["owl"] * (sign == "!"), scores=scores, unfamiliar=sign == "?", part=part)
+        )
+    assert [(event["start"], event["end"]) for event in found + events.finish()] == [(0.5, 1.5)]
 
 
 def test_labels_that_overlap_have_events_of_their_own():

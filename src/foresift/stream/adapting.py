@@ -224,7 +224,7 @@ class Adapter:
         trained, likelihoods = self._model.priors, self._memory.probabilities(window) / self._prior
         estimate = estimate_shares(likelihoods, trained)
         before = self._shares
-        if not shares_differ(likelihoods, estimate, trained):
+        if not shares_differ(likelihoods, estimate, trained, self._model.trained.counts.sum()):
             self._shares = trained
         elif shares_differ(likelihoods, estimate, before):
             self._shares = estimate

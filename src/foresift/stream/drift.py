@@ -38,11 +38,18 @@ def estimate_shares(likelihoods: np.ndarray, start: np.ndarray) -> np.ndarray:
     return shares
 
 
-def shares_differ(likelihoods: np.ndarray, estimate: np.ndarray, assumed: np.ndarray) -> bool:
-    """Whether the estimate lies far from the assumed shares, and a likelihood ratio test rejects those."""
+def shares_differ(
+    likelihoods: np.ndarray, estimate: np.ndarray, assumed: np.ndarray, fitted_on: float = np.inf
+) -> bool:
+    """Whether the estimate lies far from the assumed shares, and a likelihood ratio test rejects those.
+
+    The likelihoods were calibrated on `fitted_on` items, whose sampling error adds to that of these, as in a test
+    of two samples.
+    """
     gain = np.log(
         np.einsum("il,l->i", likelihoods, estimate) / np.einsum("il,l->i", likelihoods, assumed)
     ).sum()
+    gain /= 1 + len(likelihoods) / fitted_on
     moved = np.abs(estimate - assumed).sum() / 2
     return bool(moved > LEAST_MOVE and 2 * gain > chdtri(len(estimate) - 1, FALSE_ALARMS))
 

@@ -111,8 +111,10 @@ class Reuse:
 class Events:
     """The open events of one source. An event runs from its first labelled item to the end of its last.
 
-    Windows that start `hop` seconds apart and overlap each stand for the hop around their centre. The concepts
-    `kept` are those with a target, as for `kept_concept`.
+    Windows that start `hop` seconds apart may overlap. One surely has a call's label if the call fills half of it,
+    and may with any part of it. The event's bounds lie midway between those cases: with windows that overlap by
+    half, at the first and the last centre, and so within a hop of the truth. A withheld window next to an event
+    belongs to it if the label is likely there. The concepts `kept` are those with a target, as for `kept_concept`.
 
     A window that holds only the edge of a call can take it for another. So where labels are `exclusive`, an event
     of one such window is dropped if it touches a stronger event (non-maximum suppression).
@@ -129,16 +131,17 @@ class Events:
             return [_record(verdict.id, None, time, time, None, verdict.error)]
         if time is None:
             return [_record(verdict.id, label, None, None, scores[label]) for label in labels]
-        start, end, gap = time, verdict.end or time, GAP
+        start, end, gap, trim, likely = time, verdict.end or time, GAP, 0.0, labels
         if self._hop is not None and not alone:
-            margin = max(0.0, end - start - self._hop) / 2
-            start, end, gap = start + margin if start else 0.0, end - margin, GAP_HOPS * self._hop
-        for label in labels:
+            margin, trim = max(0.0, end - start - self._hop) / 2, (end - start) / 4
+            start, end, gap = start + margin, end - margin, GAP_HOPS * self._hop
+            likely = [name for name in scores if scores[name] > 0.5] if verdict.unfamiliar else labels
+        for label in likely:
             score = scores[label]
-            new = {"id": verdict.id, "start": round(start, 3), "peak": score, "low": 0.5}
+            new = {"id": verdict.id, "start": start, "peak": score, "low": 0.5, "trim": trim, "windows": 0}
             event = self._open.setdefault(label, new)
-            event.update(end=round(end, 3), peak=max(event["peak"], score), low=min(event["low"], score))
-            event["windows"] = event.get("windows", 0) + 1
+            event.update(end=end, peak=max(event["peak"], score), low=min(event["low"], score))
+            event["windows"] += label in labels
         if self._exclusive and self._hop is not None and not alone:
             for event, other in permutations(self._open.values(), 2):
                 apart = max(event["start"] - other["end"], other["start"] - event["end"])
@@ -186,12 +189,14 @@ class Events:
         self._open = dict(state)
 
     def _close(self, labels: Sequence[str]) -> list[Record]:
-        closed = {label: self._open.pop(label) for label in labels}
-        return [
-            _record(event["id"], label, event["start"], event["end"], event["peak"])
-            for label, event in closed.items()
-            if not (event.get("outdone") and event.get("windows") == 1)
-        ]
+        records = []
+        for label in labels:
+            event = self._open.pop(label)
+            if event["windows"] >= (2 if event.get("outdone") else 1):
+                trim = max(0.0, min(event["trim"], (event["end"] - event["start"] - (self._hop or 0)) / 2))
+                start, end = round(event["start"] + trim, 3), round(event["end"] - trim, 3)
+                records.append(_record(event["id"], label, start, end, event["peak"]))
+        return records
 
 
 def kept_concept(verdict: Verdict, kept: Sequence[str]) -> str | None:

@@ -41,6 +41,9 @@ def migrate_loop(old: dict[str, Any], watched: bool, files: Files, saved_at: flo
         begun.append(_from_hashes(tracks[len(begun)]["source"], files, number))
     for place, key in enumerate(begun):
         tracks[place] = tracks[place] | {"source": {"begun": key, "ledger": files.ledger.sync()}}
+    for track in tracks:
+        for _, event in track["events"] or ():
+            event.update(trim=0.0, windows=1)
     return {
         "tally": {"items": old["count"], "errors": old["errors"], "uncounted": old["count"]},
         "steering": {"count": old["count"], "adapter": old["steering"], "budget": None},
