@@ -54,7 +54,7 @@ def negotiation(address):
 
 def policies(address, path, table):
     """The model's policy, and one as `--adapt` makes it from late labels and restores it from a checkpoint."""
-    model = foresift.load(path)
+    model = foresift.load(path).tune(capacities=None)  # To price a capacity, the driver runs agents itself.
     items = list(read_items(table, "row"))[:600]
     far = replace(items[0].content, values=items[0].content.values + 40)
     items += [Item("bad", error="Unreadable."), *(Item(f"far{number}", far) for number in range(8))]

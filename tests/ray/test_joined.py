@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -59,7 +60,7 @@ def test_replicas_give_the_local_bytes_whatever_the_files(cluster, photo_model, 
     output, _ = cluster.space.call(*arguments, *cluster.options)
     assert output == rig.call(*arguments, env=os.environ | faults).stdout
     errors = {os.path.basename(row["id"]): row["error"] for row in map(json.loads, output.splitlines())}
-    failed = {"00011-crash.jpg", "cut.jpg", "empty.jpg", "junk.jpg", "1", "2"}
+    failed = {"00011-crash.jpg", "cut.jpg", "empty.jpg", "junk.jpg", "list.csv#1", "list.csv#2"}
     assert {name for name, error in errors.items() if error} == failed and "huge.png" in errors
     assert "crashed" in errors["00011-crash.jpg"]
 
@@ -155,3 +156,29 @@ def test_a_wrong_token_or_resource_is_named(cluster, local_file, test_table):
     assert not output and "RAY_AUTH_TOKEN" in errors
     _, errors = cluster.space.call(*arguments, "--placement=nodes", "--pin=root=egde", status=2)
     assert "edge" in errors
+
+
+def test_training_gives_the_local_model_and_fills_the_drivers_cache(cluster, photo_model, hidden, tmp_path):
+    """Only the workers die on the photo marked `crash`, so its warning shows where the views were computed."""
+    folder, space = shutil.copytree(hidden / "train", hidden / "spread"), cluster.space
+    rig.write_video(folder / "red" / "clip.mp4", rig.scenes(["red"], 40), rate=2)
+    (folder / "red" / "cut.jpg").write_bytes(rig.jpeg("red")[:900])
+    network = f"onnx:{hidden / 'stripes.onnx'}"
+    (tmp_path / "p.yaml").write_text(
+        json.dumps({"views": ["color", network], "prices": {"color": 1, network: 9}})
+    )
+    arguments, cache = (
+        ("train", folder, "-c", tmp_path / "p.yaml", "-o"),
+        {"FORESIFT_CACHE": str(hidden / "cache")},
+    )
+    assert (
+        rig.call(*arguments, tmp_path / "local.sift", env=os.environ | {"FORESIFT_CACHE_MB": "0"}).returncode
+        == 0
+    )
+
+    (crash := folder / "red" / "crash.jpg").write_bytes(rig.jpeg("red", comment="crash"))
+    errors = space.call(*arguments, tmp_path / "ray.sift", *cluster.options, env=cache)[1]
+    assert "crash.jpg: The worker crashed" in errors and "cut.jpg" in errors and "views of 91 of 93" in errors
+    assert (tmp_path / "ray.sift").read_bytes() == (tmp_path / "local.sift").read_bytes()
+    crash.unlink()
+    assert "views of 0 of 92" in space.call(*arguments, tmp_path / "again.sift", env=cache)[1]
