@@ -1,3 +1,0 @@
-from foresift.tuning.evidence import Tuned
-
-__all__ = ["Tuned"]
