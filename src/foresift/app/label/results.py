@@ -160,7 +160,7 @@ class Results:
         """A page of cards, and the counts of each status and concept under the other filter."""
         labels, project = self._work.labels, self._work.project
         winner, wanted = _Winner(labels, project), split_label(query.concept)
-        statuses, givens, found = Counter[str](), Counter[tuple[Concept, ...]](), []
+        statuses, givens, found = Counter[str](), Counter[tuple[Concept, ...]](), list[_Row]()
         rows, offset = self._model_rows(project), 0
         for row in sorted(rows, key=lambda row: row.confidence) if query.order == "doubtful" else rows:
             if row.item.id == query.before:
