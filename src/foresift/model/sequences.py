@@ -49,7 +49,7 @@ def judge_together(model: ModelParts, policy: Policy, sequence: Sequence[Verdict
         kept = replace(
             new.trace, price=trace.price, scores=trace.scores, novelty=trace.novelty, shot=trace.shot
         )
-        verdicts.append(replace(new, version=old.version, trace=kept))
+        verdicts.append(replace(new, version=old.version, sequence=sequence[0].id, trace=kept))
     return verdicts
 
 

@@ -43,7 +43,8 @@ class Trace:
 class Verdict:
     """One item's labels. `stage` counts from 1, and is None for an error.
 
-    `levels` holds the probability of each concept on the path to the likeliest leaf.
+    `levels` holds the probability of each concept on the path to the likeliest leaf. Photos that were judged
+    together have the id of the first as their `sequence`.
     """
 
     id: str
@@ -57,6 +58,7 @@ class Verdict:
     ignored: bool = False
     levels: dict[str, float] = field(default_factory=dict)
     unfamiliar_columns: list[str] | None = None
+    sequence: str | None = None
     version: int | None = None
     explanation: list[dict[str, Any]] | None = None
     trace: Trace | None = field(default=None, compare=False, repr=False)
@@ -99,6 +101,8 @@ class Verdict:
             "status": self.status,
             "levels": self.levels,
         }
+        if self.sequence is not None:
+            record["sequence"] = self.sequence
         if self.unfamiliar_columns:
             record["unfamiliar_columns"] = self.unfamiliar_columns
         if self.version is not None:
