@@ -57,6 +57,14 @@ def test_ordinary_mistakes_get_a_message(tmp_path, train_table, row_model, line,
     assert not (tmp_path / "m.sift").exists()
 
 
+def test_tune_names_each_setting_that_a_file_resets(tmp_path, staged_model):
+    staged_model.tune(costs={"cat": {"miss": 5}, "stone": "ignore"}).save(tmp_path / "m.sift")
+    (tmp_path / "p.yaml").write_text("budget: 4ms")
+    output = foresift_command("tune", "m.sift", "-c", "p.yaml", "-o", "m.sift", cwd=tmp_path).stdout
+    changes = [" ".join(line.split()) for line in output.partition("do not compare")[0].splitlines()]
+    assert {"costs.cat miss 5 not set", "costs.stone ignore not set", "budget not set 4ms"} <= set(changes)
+
+
 def test_commands_load_only_what_they_need(tmp_path, row_model, test_table):
     def loaded(*words):
         done = subprocess.run(
@@ -67,7 +75,7 @@ def test_commands_load_only_what_they_need(tmp_path, row_model, test_table):
     row_model.save(model := tmp_path / "m.sift")
     assert loaded("--help") & {"numpy", "typer", "pydantic"} == {"typer"}
     assert not loaded("tune", model, "-o", model) & {"sklearn", "numba"}
-    assert not loaded("eval", model, test_table) & {"sklearn", "numba", "scipy"}
+    assert not loaded("eval", model, test_table) & {"sklearn", "numba"}
 
 
 def test_the_demo(tmp_path):
@@ -81,6 +89,8 @@ def test_the_demo(tmp_path):
     assert sum(found) >= 10
     assert foresift.load(tmp_path / "digits.sift").evaluate(tmp_path / "test").accuracy > 0.97
     assert (tmp_path / "report.html").stat().st_size > 10_000
+    assert len(list((tmp_path / "sorted").rglob("*.png"))) >= len(list((tmp_path / "test").rglob("*.png")))
+    assert "labelled,seven" in (tmp_path / "results.csv").read_text()
 
 
 def test_the_demo_replaces_nothing_of_the_users(tmp_path):

@@ -1,6 +1,6 @@
 """The manual's commands and examples run as written, and its links lead somewhere."""
 
-import json
+import csv
 import re
 import shlex
 import subprocess
@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 import typer.main
-from samples import foresift_command, make_pictures
+from PIL import Image
+from samples import COLOURS, foresift_command, make_pictures
 
 from foresift.app.main import app
 from foresift.project.schema import read_project
@@ -30,13 +31,41 @@ def commands(page):
 
 
 def test_the_readmes_commands(tmp_path):
-    for seed, (folder, each) in enumerate({"photos": 6, "new": 1, "checked": 2}.items()):
-        make_pictures(tmp_path / folder, each, seed)
+    """The photos are plain colours, and so are the names. `label` serves until it is stopped, and has its own tests."""
+    for colour in ("red", "green", "blue"):
+        for folder in ("photos", f"labelled/{colour}", f"checked/{colour}"):
+            (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+            Image.new("RGB", (64, 48), colour).save(tmp_path / folder / f"{colour}.jpg")
     for words in commands(ROOT / "README.md"):
-        foresift_command(*words, cwd=tmp_path)
-    verdicts = map(json.loads, (tmp_path / "verdicts.jsonl").read_text().splitlines())
-    assert [verdict["labels"] for verdict in verdicts] == [["blue"], ["green"], ["red"]]
+        if words[0] != "label":
+            foresift_command(
+                *(word.replace("fox,badger,deer,empty", "red,green,blue") for word in words), cwd=tmp_path
+            )
+    assert {path.parent.name: path.stem for path in tmp_path.glob("sorted/*/*.jpg")} == {
+        name: name for name in ("red", "green", "blue")
+    }
     assert (tmp_path / "report.html").exists()
+
+
+def test_the_camera_trap_job(tmp_path):
+    page, colours = (
+        ROOT / "docs" / "camera-traps.md",
+        dict(zip(("fox", "badger", "deer"), COLOURS.values(), strict=True)),
+    )
+    colours["empty"] = (120, 110, 90)
+    make_pictures(tmp_path / "labelled", 45, 0, colours)
+    make_pictures(tmp_path / "cards", 4, 1, colours)
+    (tmp_path / "survey.yaml").write_text(blocks(page, "yaml")[0] + "views: [color]\n")
+    for words in commands(page):
+        foresift_command(*words, cwd=tmp_path)
+    with (tmp_path / "results.csv").open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) == 16
+    assert all(
+        row["status"] == "ignored" if row["group"] == "empty" else row["label"] == row["group"]
+        for row in rows
+    )
+    assert len(list((tmp_path / "sorted" / "_ignored").rglob("*.png"))) == 4
 
 
 def test_every_command_in_the_manual_is_a_valid_call():

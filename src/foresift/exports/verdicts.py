@@ -31,6 +31,7 @@ class WrittenVerdict(BaseModel, allow_inf_nan=False):
     error: str | None = None
     given_status: Annotated[str | None, Field(alias="status")] = None
     levels: dict[str, float] = {}
+    sequence: str | None = None
     time: float | None = None
     end: float | None = None
     box: tuple[float, float, float, float] | None = None

@@ -11,7 +11,8 @@ _MARK = ".foresift-demo"
 _STEPS = (
     "train train -c project.yaml -o digits.sift",
     "eval digits.sift test --report report.html",
-    "run digits.sift test -o verdicts.jsonl --overwrite",
+    "run digits.sift test -o verdicts.jsonl --overwrite --sort-into sorted",
+    "export verdicts.jsonl --to table -o results.csv",
     "run digits.sift digits.mp4 --events",
 )
 
@@ -22,13 +23,23 @@ def demo(
         "foresift-demo"
     ),
 ) -> None:
-    """Train, evaluate, report and stream on bundled handwritten digits, offline."""
+    """Train, evaluate, sort, export and stream on bundled handwritten digits, offline."""
     import contextlib
     import shlex
 
     from foresift.errors import UsageError
 
-    made = ("train", "test", "project.yaml", "digits.mp4", "digits.sift", "report.html", "verdicts.jsonl")
+    made = (
+        "train",
+        "test",
+        "project.yaml",
+        "digits.mp4",
+        "digits.sift",
+        "report.html",
+        "verdicts.jsonl",
+        "sorted",
+        "results.csv",
+    )
     if not (folder / _MARK).exists() and (taken := [name for name in made if (folder / name).exists()]):
         raise UsageError(
             f"{folder} already holds {taken[0]}, which the demo would replace. Name another folder."
@@ -44,6 +55,8 @@ def demo(
             if status := context.find_root().command.main(step.split(), standalone_mode=False):
                 raise SystemExit(status)
     print(f"\nOpen {folder / 'report.html'} to see the report.")
+    print("With a network for the weights, your own photos need no labels:")
+    print("  foresift train --concepts fox,deer,empty --unlabelled photos/ -o m.sift")
 
 
 NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
