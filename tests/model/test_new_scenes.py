@@ -1,6 +1,8 @@
 """Forecasts, targets and budgets on data that comes in clumps, judged on clumps that training never saw."""
 
+import wave
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -150,3 +152,12 @@ def test_misleading_unlabelled_rows_do_no_harm(tmp_path, train_table, test_table
     noise = make_table(tmp_path / "noise.csv", 100, 3, {"rough": 3.0, "fine": 3.0})
     model = foresift.train(train_table, {"concepts": CONCEPTS}, unlabelled=noise)
     assert model.evaluate(test_table).cost < 1.03 * row_model.evaluate(test_table).cost
+
+
+def test_a_long_recording_is_sampled_by_its_windows(tmp_path):
+    folder = Path(__file__).parents[1] / "fixtures" / "format-1"
+    with wave.open(str(folder / "clip.wav")) as clip, wave.open(str(tmp_path / "long.wav"), "wb") as long:
+        long.setparams(clip.getparams())
+        long.writeframes(clip.readframes(clip.getnframes()) * 12)
+    model = foresift.load(folder / "sound.sift")
+    assert len(model.tune(on=tmp_path / "long.wav").trained.held_out) == len(model.trained.held_out) + 12

@@ -13,6 +13,7 @@ import numpy as np
 
 from foresift.svm.scorer import Scorer as KernelScorer
 from foresift.svm.scorer import snap
+from foresift.views.classic import is_grey
 from foresift.views.columns import SCORES
 
 Views: TypeAlias = Mapping[str, np.ndarray]
@@ -23,8 +24,6 @@ _PERFECT_FIT = 0.25
 """A cosine between a picture and a text that hardly any pair exceeds."""
 WORDS, GREY = "words", "grey"
 """The names of the distances that a `WordScorer` and a `GreyScorer` give."""
-_GREY_BINS = slice(216, 240)
-"""The greys in the first half of the view `color`, whose squares add up to a half."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +129,7 @@ class GreyScorer:
 
     def score(self, features: Views) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         rows = features[self.histogram]
-        return rows[:, :0], {GREY: np.square(rows[:, _GREY_BINS]).sum(axis=1) > 0.499}
+        return rows[:, :0], {GREY: is_grey(rows)}
 
     def select(self, places: Sequence[int]) -> GreyScorer:
         return self

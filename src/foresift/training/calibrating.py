@@ -31,7 +31,8 @@ _PRIORS = {
     "damping": (0.0, 0.5),
 }
 """The prior mean and standard deviation of each weight. With few labels or none, they are what the model uses."""
-_MOST_ROWS = 40_000
+_MOST_CELLS = 4_000_000
+"""Rows times leaves. More would place a few weights no better."""
 
 
 def fit_calibration(
@@ -43,7 +44,7 @@ def fit_calibration(
     untaught = tuple(np.flatnonzero(~taught).tolist())
     calibration = Calibration(2.0, _PRIORS["path"][0], weights, np.zeros(len(counts)), untaught=untaught)
     rows = rows[np.any(rows.truth[:, taught], axis=1)]
-    rows = rows[np.arange(0, len(rows), len(rows) // _MOST_ROWS + 1)]
+    rows = rows[np.arange(0, len(rows), rows.truth.size // _MOST_CELLS + 1)]
     if np.count_nonzero((rows.truth & taught).any(axis=0)) > 1:
         usual = float(np.median(rows.novelty)) or 1.0
         calibration = replace(calibration, slope=_fit_slope(tree, rows), usual_novelty=usual)

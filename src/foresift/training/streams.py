@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import heapq
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
 from foresift.model.decision import Beliefs, believe
 from foresift.model.model import Model
 from foresift.model.stages import HeldOut, Origin, Trained
-from foresift.training.dataset import read_unlabelled
-from foresift.training.sampling import spread_sample
+from foresift.training.dataset import Dataset, read_unlabelled
 
 SAMPLE = 500
 """Items enough to know a stream's mean compute within about 5%."""
@@ -24,7 +25,7 @@ def match_stream(model: Model, source: str) -> Trained:
     trained, used = model.trained, {name for stage in model.stages for name in stage.views}
     found = replace(read_unlabelled(source, model.project, model.kind), reading=model.reading)
     model.prepare()
-    sample = spread_sample(found, SAMPLE, [view for view in trained.views if view.name in used], trained.seed)
+    sample = _sample(found, trained.seed).with_views([view for view in trained.views if view.name in used])
     scores, novelty = zip(*(stage.score(sample.features) for stage in trained.stages), strict=True)
     stream = HeldOut.of(
         scores, np.column_stack(novelty), np.zeros((len(sample), len(trained.leaves)), bool), Origin.STREAM
@@ -42,6 +43,19 @@ def match_stream(model: Model, source: str) -> Trained:
         own = rows.origin == origin
         emphasis[own] = _balance(_traits(last_beliefs(rows[own])), rows.weights[own], aim)
     return replace(trained, held_out=replace(rows, emphasis=emphasis) + stream)
+
+
+def _sample(data: Dataset, seed: int) -> Dataset:
+    """Draw files or rows, and from each an equal part of the items that a run would make of it, such as its frames."""
+    random, drawn = np.random.default_rng(seed), []
+    entries = data[np.sort(random.permutation(len(data))[:SAMPLE])].examples
+    for entry in entries:
+        keyed = ((random.random(), item) for item in data.reading.expand(entry.item))
+        drawn += [
+            replace(entry, item=item)
+            for _, item in heapq.nsmallest(SAMPLE // len(entries), keyed, itemgetter(0))
+        ]
+    return Dataset.of(drawn, data.taxonomy, data.reading)
 
 
 def _traits(beliefs: Beliefs) -> np.ndarray:

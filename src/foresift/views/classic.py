@@ -111,6 +111,12 @@ def colour_histogram(picture: Picture) -> np.ndarray:
     return _root_shares(np.concatenate([by_band, by_roughness]))
 
 
+def is_grey(histograms: np.ndarray) -> np.ndarray:
+    """Whether each picture has no colour at all, from its `colour_histogram` (pictures, columns)."""
+    greys = histograms[:, 3 * (_COLOURS - 8) : 3 * _COLOURS]
+    return np.square(greys).sum(axis=1) > 0.499  # The counts by band make up half of all.
+
+
 def colour_correlogram(picture: Picture) -> np.ndarray:
     """How often a colour has itself close by, and how often each two tints lie near each other."""
     colours = picture.shared(_colours)
