@@ -111,7 +111,11 @@ def _rows(results: Results, result: Result, files: sqlite3.Connection) -> Iterat
                 else datetime.fromtimestamp(offset)
             )
             row |= {"date": moment.date(), "time": moment.time().replace(microsecond=0)}
-    row |= {"sequence": result.sequence or sequence or verdict.sequence, "start": verdict.time, "end": verdict.end}
+    row |= {
+        "sequence": result.sequence or sequence or verdict.sequence,
+        "start": verdict.time,
+        "end": verdict.end,
+    }
     row |= zip(("x", "y", "width", "height"), verdict.box or (), strict=False)
     row |= {
         "status": verdict.status,

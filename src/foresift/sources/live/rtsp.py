@@ -141,6 +141,8 @@ def _trust(address: Address) -> Iterator[dict[str, str]]:
     if address.scheme != "rtsps":
         yield {}
         return
+    if av.library_versions["libavformat"] < (62,):  # Older ones ignore `tls_verify` for RTSP.
+        raise Untrusted("PyAV before version 16 cannot verify it. Install a newer one: pip install -U av")
     certificate = _handshake(address, None).der
     seen = hashlib.sha256(certificate).hexdigest()
     if (wanted := address.options.get("fingerprint")) is None:
