@@ -17,6 +17,18 @@ def private_view_cache(tmp_path_factory):
     os.environ["FORESIFT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A test that fails because weights cannot be downloaded, in its own process or in a command's, is skipped."""
+    report = yield
+    if report.failed and call.excinfo and "could not be downloaded (" in str(call.excinfo.value):
+        report.outcome, report.longrepr = (
+            "skipped",
+            (str(item.path), 0, "needs a network, to download weights"),
+        )
+    return report
+
+
 def pytest_sessionfinish(session):
     """With FORESIFT_FAIL_ON_SKIP set, as in CI, a skipped test fails the run."""
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
