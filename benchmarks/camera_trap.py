@@ -35,7 +35,7 @@ def by_status(result: Evaluation) -> tuple[str, ...]:
 
 def main(early: str, later: str, project: str) -> None:
     model = foresift.train(early, project)
-    with patch("foresift.training.fitting.knows_words", return_value=False):
+    with patch("foresift.training.fitting.fit.knows_words", return_value=False):
         wordless = foresift.train(early, project)
     models = {"With words": model, "Without": wordless}
     rows = [(name, *by_words(each.evaluate(later), set(wordless.leaves))) for name, each in models.items()]

@@ -47,7 +47,7 @@ def with_meaningless_names(train: Path, test: Path, scratch: Path) -> tuple[floa
         for data in (train, test)
     ]
     cost = foresift.train(coded[0]).evaluate(coded[1]).cost
-    with patch("foresift.training.fitting.knows_words", return_value=False):
+    with patch("foresift.training.fitting.fit.knows_words", return_value=False):
         return cost, foresift.train(coded[0]).evaluate(coded[1]).cost
 
 

@@ -29,8 +29,8 @@ from foresift.model.model import Model
 from foresift.project.schema import Project, read_project
 from foresift.review.queue import RANDOM_EVERY, choose_queue, is_random_turn, unit_rows
 from foresift.sources.kinds import PICTURES, Reading
-from foresift.training.dataset import read_dataset
-from foresift.training.labels import mark_leaves
+from foresift.training.data.dataset import read_dataset
+from foresift.training.data.labels import mark_leaves
 from foresift.views.catalogue import choose_views
 
 VIEWS = choose_views(["siglip2"], PICTURES)

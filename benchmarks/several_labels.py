@@ -17,8 +17,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 import foresift
-from foresift.training.dataset import read_dataset
-from foresift.training.labels import mark_leaves
+from foresift.training.data.dataset import read_dataset
+from foresift.training.data.labels import mark_leaves
 from foresift.views.words import VIEW
 
 

@@ -21,7 +21,7 @@ def fashion(folder, part):
 def views_of(data, names=None):
     """Return the views of a table or a folder of photos, and its labels."""
     from foresift.project.schema import read_project
-    from foresift.training.dataset import read_dataset
+    from foresift.training.data.dataset import read_dataset
     from foresift.views.catalogue import choose_views, kind_of
     from foresift.views.columns import table_views
 

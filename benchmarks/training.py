@@ -19,7 +19,7 @@ EXTRACT = """
 import sys
 from dataclasses import replace
 from foresift.project.schema import Project
-from foresift.training.dataset import read_dataset
+from foresift.training.data.dataset import read_dataset
 from foresift.views.catalogue import choose_views
 data = read_dataset([sys.argv[1]], Project())
 replace(data, reading=replace(data.reading, size=224)).with_views(choose_views(None, data.reading.kind))

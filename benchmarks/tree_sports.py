@@ -6,7 +6,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 import foresift
-from foresift.training.planning import evidence_behind
+from foresift.training.planning.plan import evidence_behind
 
 
 def read(project):

@@ -5,7 +5,7 @@ from pathlib import Path
 from PIL import Image
 
 from foresift.project.schema import read_project
-from foresift.training.dataset import read_dataset, read_test_set
+from foresift.training.data.dataset import read_dataset, read_test_set
 
 
 def photos(*paths, size=(8, 6), **options):

@@ -11,9 +11,9 @@ import foresift
 from foresift.model.decision import Policy
 from foresift.sources.item import Example, Item
 from foresift.sources.kinds import PICTURES, Reading
-from foresift.training.cascade import Cascade
-from foresift.training.dataset import Dataset
-from foresift.training.sampling import with_views_that_help
+from foresift.training.data.dataset import Dataset
+from foresift.training.data.sampling import with_views_that_help
+from foresift.training.planning.cascade import Cascade
 from foresift.tree import Taxonomy
 from foresift.views.view import PlainView
 

@@ -19,9 +19,9 @@ from samples import (
 from sklearn.linear_model import LogisticRegression
 
 import foresift
-from foresift.training.folds import assign_folds, join_groups
-from foresift.training.labels import task_targets
-from foresift.training.replay import Scored
+from foresift.training.data.folds import assign_folds, join_groups
+from foresift.training.data.labels import task_targets
+from foresift.training.planning.replay import Scored
 from foresift.tree import Taxonomy, build_tree
 from foresift.tuning.evidence import replay
 

@@ -13,8 +13,8 @@ from foresift.model.classifying import ActivePolicy, classify_features
 from foresift.project.schema import read_project
 from foresift.sources.item import Example, Item
 from foresift.sources.kinds import PICTURES, Reading
-from foresift.training.dataset import Dataset
-from foresift.training.fitting import TrainingSet
+from foresift.training.data.dataset import Dataset
+from foresift.training.fitting.fit import TrainingSet
 from foresift.training.train import train_on
 from foresift.views.catalogue import built_in_views
 from foresift.views.words import embed_concepts

@@ -26,7 +26,7 @@ from foresift.engines.ray.workers import ray_pool
 from foresift.model.classifying import ActivePolicy
 from foresift.model.decision import Policy
 from foresift.sources.item import Item
-from foresift.training.planning import make_plan
+from foresift.training.planning.plan import make_plan
 from foresift.tuning import solve
 from foresift.tuning.agent import Agent
 

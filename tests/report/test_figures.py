@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 import foresift
 from foresift.evaluation.baseline import flat_baseline
 from foresift.evaluation.findings import gather_findings
-from foresift.training.intervals import Sample
+from foresift.training.planning.intervals import Sample
 
 NAMES = ["pet/cat", "pet/dog", "wild/fox", "wild/hare", "wild/owl"]
 LEAVES = [name.partition("/")[2] for name in NAMES]

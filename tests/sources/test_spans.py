@@ -10,8 +10,8 @@ import foresift
 from foresift.errors import ForesiftError
 from foresift.project.schema import read_project
 from foresift.sources.item import Example, Item
-from foresift.training.dataset import read_dataset
-from foresift.training.spans import prepare_spans
+from foresift.training.data.dataset import read_dataset
+from foresift.training.data.spans import prepare_spans
 from foresift.views.band import Band, find_band
 
 RATE = 16_000

@@ -20,9 +20,9 @@ from foresift.errors import ItemError
 from foresift.evaluation.evaluation import Evaluation
 from foresift.model.decision import keep_best_label
 from foresift.model.model import Model
-from foresift.training.copies import find_near_copies
-from foresift.training.folds import assign_folds, join_groups, testable
-from foresift.training.scaling import SampleScale
+from foresift.training.data.copies import find_near_copies
+from foresift.training.data.folds import assign_folds, join_groups, testable
+from foresift.training.data.scaling import SampleScale
 from foresift.views.cache import ViewCache
 from foresift.views.features import Features
 

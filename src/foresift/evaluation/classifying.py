@@ -23,7 +23,7 @@ from foresift.model.sequences import in_sequences
 from foresift.model.verdict import Verdict
 from foresift.progress import progress
 from foresift.sources.item import Item
-from foresift.training.dataset import Dataset
+from foresift.training.data.dataset import Dataset
 from foresift.views.cache import ViewCache
 from foresift.views.features import Features
 

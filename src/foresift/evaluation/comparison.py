@@ -20,9 +20,9 @@ from foresift.evaluation.metrics import usual_mistake
 from foresift.model.model import Model
 from foresift.model.stages import Origin
 from foresift.progress import progress
-from foresift.training.intervals import Estimate
-from foresift.training.planning import tune_thresholds
-from foresift.training.replay import Scored
+from foresift.training.planning.intervals import Estimate
+from foresift.training.planning.plan import tune_thresholds
+from foresift.training.planning.replay import Scored
 from foresift.tuning.evidence import Evidence, Tuned, replay
 from foresift.tuning.thresholds import STRATEGIES, plain_thresholds
 

@@ -20,13 +20,13 @@ from foresift.model.stages import HeldOut
 from foresift.model.verdict import Trace, Verdict
 from foresift.project.meaning import leaf_costs, leaf_targets
 from foresift.sources.layout import BACKGROUND
-from foresift.training.dataset import Dataset, read_test_set
-from foresift.training.folds import find_units, join_groups
-from foresift.training.intervals import Estimate, Sample
-from foresift.training.labels import mark_leaves
-from foresift.training.replay import Scored, dropped_shares, leaf_rates
-from foresift.training.sequences import find_sequences
-from foresift.training.spans import cut_spans
+from foresift.training.data.dataset import Dataset, read_test_set
+from foresift.training.data.folds import find_units, join_groups
+from foresift.training.data.labels import mark_leaves
+from foresift.training.data.sequences import find_sequences
+from foresift.training.data.spans import cut_spans
+from foresift.training.planning.intervals import Estimate, Sample
+from foresift.training.planning.replay import Scored, dropped_shares, leaf_rates
 from foresift.tree import Concept, Costs
 from foresift.tuning.evidence import Evidence
 from foresift.tuning.targets import Target

@@ -26,7 +26,7 @@ from foresift.evaluation.metrics import (
 from foresift.model.verdict import Verdict
 from foresift.sources.item import Item
 from foresift.sources.kinds import Reading
-from foresift.training.intervals import Estimate
+from foresift.training.planning.intervals import Estimate
 
 SHOWN_ITEMS = 12
 LEAF_CURVES = 12

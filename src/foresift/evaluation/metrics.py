@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foresift.training.intervals import Estimate, Sample
+from foresift.training.planning.intervals import Estimate, Sample
 from foresift.tree import Concept, Costs
 
 SURE = 0.8

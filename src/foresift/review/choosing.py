@@ -26,8 +26,8 @@ from foresift.sources.labelled.names import is_declared
 from foresift.sources.layout import Layout
 from foresift.sources.tables.cells import as_text
 from foresift.sources.tables.table import open_table
-from foresift.training.dataset import read_unlabelled
-from foresift.training.scaling import SampleScale
+from foresift.training.data.dataset import read_unlabelled
+from foresift.training.data.scaling import SampleScale
 from foresift.views.cache import ViewCache
 from foresift.views.features import Features
 

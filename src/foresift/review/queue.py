@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from foresift.training.scaling import column_scales
+from foresift.training.data.scaling import column_scales
 from foresift.views.view import View
 
 RANDOM_EVERY = 5

@@ -21,7 +21,7 @@ from foresift.model.verdict import Verdict
 from foresift.project.meaning import leaf_targets
 from foresift.sources.tables.table import open_table
 from foresift.stream.drift import InputWatch, estimate_shares, refit_calibration, shares_differ
-from foresift.training.planning import make_plan
+from foresift.training.planning.plan import make_plan
 from foresift.tree import Concept, Taxonomy
 
 log = logging.getLogger(__name__)

@@ -19,9 +19,9 @@ from foresift.project.schema import Project, read_project
 from foresift.sources.item import Example, Item, Row
 from foresift.sources.kinds import ROWS, Reading
 from foresift.sources.layout import BACKGROUND
-from foresift.training.dataset import Dataset
-from foresift.training.fitting import TrainingSet
-from foresift.training.labels import Truth, extended
+from foresift.training.data.dataset import Dataset
+from foresift.training.data.labels import Truth, extended
+from foresift.training.fitting.fit import TrainingSet
 from foresift.training.train import train_on
 from foresift.tree import Concept, Taxonomy
 from foresift.tree.taxonomy import fold, split_label

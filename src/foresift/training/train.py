@@ -18,17 +18,18 @@ from foresift.project.meaning import leaf_costs, leaf_descriptions, leaf_shares,
 from foresift.project.schema import Project, ProjectLike, read_project
 from foresift.sources.kinds import PICTURES, Reading
 from foresift.sources.layout import BACKGROUND
-from foresift.training.augmentation import jpeg_copies
-from foresift.training.copies import OUTLINE
-from foresift.training.dataset import Data, Dataset, read_dataset, read_unlabelled
-from foresift.training.fitting import TrainingSet, choose_leaves, fit, has_several
-from foresift.training.labels import report_conflicts, teachable
-from foresift.training.planning import check_budget, check_settings, prune_stages
-from foresift.training.pricing import price_views
-from foresift.training.sampling import Extract, spread_sample, with_views_that_help
-from foresift.training.spans import mix_calls, prepare_spans
+from foresift.training.data.augmentation import jpeg_copies
+from foresift.training.data.copies import OUTLINE
+from foresift.training.data.dataset import Data, Dataset, read_dataset, read_unlabelled
+from foresift.training.data.labels import report_conflicts, teachable
+from foresift.training.data.sampling import Extract, spread_sample, with_views_that_help
+from foresift.training.data.spans import mix_calls, prepare_spans
+from foresift.training.fitting.fit import TrainingSet, choose_leaves, fit, has_several
+from foresift.training.fitting.pricing import price_views
+from foresift.training.fitting.words import knows_words
+from foresift.training.planning.checks import check_budget, check_settings
+from foresift.training.planning.plan import prune_stages
 from foresift.training.tune import apply_project
-from foresift.training.words import knows_words
 from foresift.tree.taxonomy import fold, split_label
 from foresift.views.catalogue import choose_views, kind_of
 from foresift.views.columns import table_views

@@ -15,10 +15,10 @@ from foresift.project.meaning import leaf_costs, leaf_shares, leaf_targets
 from foresift.project.schema import Project, ProjectLike, read_project
 from foresift.sources.layout import BACKGROUND
 from foresift.sources.media.formats import printable
-from foresift.training.forecast import forecast
-from foresift.training.labels import extended
-from foresift.training.planning import make_plan
-from foresift.training.streams import match_stream
+from foresift.training.data.labels import extended
+from foresift.training.planning.forecast import forecast
+from foresift.training.planning.plan import make_plan
+from foresift.training.planning.streams import match_stream
 from foresift.tree import BinaryTree, Concept, Taxonomy
 from foresift.tree.taxonomy import fold
 

@@ -33,8 +33,8 @@ def init(
     from foresift.files import write_atomically
     from foresift.project.schema import read_project
     from foresift.project.template import project_template
-    from foresift.training.dataset import read_dataset
-    from foresift.training.spans import prepare_spans
+    from foresift.training.data.dataset import read_dataset
+    from foresift.training.data.spans import prepare_spans
     from foresift.views.catalogue import choose_views
     from foresift.views.columns import table_views
 

@@ -32,7 +32,7 @@ from foresift.tree import Concept
 from foresift.views.view import View
 
 if TYPE_CHECKING:
-    from foresift.training.dataset import Dataset
+    from foresift.training.data.dataset import Dataset
 
 FIRST_SAMPLE = 32
 """Learning starts with this many items, and starts over whenever they have doubled."""
@@ -111,8 +111,8 @@ def train_known(
     project: Project,
 ) -> Model:
     """Train on views that are in memory. The model's training rows are in the order of `taught`."""
-    from foresift.training.dataset import Dataset
-    from foresift.training.fitting import TrainingSet
+    from foresift.training.data.dataset import Dataset
+    from foresift.training.fitting.fit import TrainingSet
     from foresift.training.train import train_on
 
     def dataset(known: Sequence[Known], labels: Sequence[Label | None]) -> Dataset:
@@ -237,7 +237,7 @@ class Learner:
         self, lesson: Lesson, labels: Mapping[str, Label], project: Project, sample: Sequence[Known]
     ) -> Lesson:
         from foresift.evaluation.metrics import doubted_labels
-        from foresift.training.replay import Scored
+        from foresift.training.planning.replay import Scored
 
         taught = teaching(labels, lesson.items)
         if len(taxonomy_of(project).leaves) < 2 or not (taught or self._words):

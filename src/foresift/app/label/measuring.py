@@ -35,7 +35,7 @@ def checks_of(labels: Mapping[str, Label], taxonomy: Taxonomy) -> dict[str, set[
 
 
 def _share(hits: Sequence[bool] | np.ndarray, among: np.ndarray | None = None) -> dict[str, float] | None:
-    from foresift.training.intervals import Sample
+    from foresift.training.planning.intervals import Sample
 
     everything = np.ones(len(hits), bool)
     sample = Sample(np.ones(len(hits)), np.arange(len(hits)))
@@ -48,7 +48,7 @@ def measure(
 ) -> dict[str, Any]:
     """Figures with 95% intervals. `costs` are for all leaves of the taxonomy: one that is never given is missed."""
     from foresift.evaluation.metrics import score_concepts, usual_mistake
-    from foresift.training.intervals import Sample
+    from foresift.training.planning.intervals import Sample
 
     leaves = model.taxonomy.leaves
     pairs = [(verdicts[id], own) for id, own in checks.items() if id in verdicts and own <= set(leaves)]

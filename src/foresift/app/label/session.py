@@ -18,8 +18,8 @@ from foresift.app.label.work import Work
 from foresift.errors import ForesiftError, UsageError
 from foresift.project.meaning import leaf_costs, leaf_targets
 from foresift.project.schema import Project
-from foresift.training.pricing import price_views
-from foresift.training.words import knows_words
+from foresift.training.fitting.pricing import price_views
+from foresift.training.fitting.words import knows_words
 from foresift.views.catalogue import choose_views
 from foresift.views.runtime import fetch_networks
 
@@ -73,7 +73,7 @@ class Session:
 
     def check(self, project: Project) -> None:
         """Refuse costs, targets or a budget that no labels could make right."""
-        from foresift.training.planning import check_budget
+        from foresift.training.planning.plan import check_budget
 
         taxonomy, pricing = taxonomy_of(project), self.pricing
         if not taxonomy.concepts:

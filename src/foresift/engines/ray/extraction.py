@@ -24,8 +24,8 @@ from foresift.engines.ray.cluster import connect
 from foresift.engines.ray.workers import ray_pool
 from foresift.sources.item import Item
 from foresift.sources.kinds import Reading
-from foresift.training.dataset import Dataset, FeaturesOf
-from foresift.training.sampling import Extract
+from foresift.training.data.dataset import Dataset, FeaturesOf
+from foresift.training.data.sampling import Extract
 from foresift.views.cache import ViewCache
 from foresift.views.features import Features
 from foresift.views.runtime import fetch_networks

@@ -30,7 +30,7 @@ from foresift.model.scorers import Scorer, SvmScorer, Views, WordScorer
 from foresift.model.stages import Trained
 from foresift.model.verdict import Verdict, write_verdicts
 from foresift.sources.item import Item
-from foresift.training.planning import coalitions_of, evidence_behind, tune_thresholds
+from foresift.training.planning.plan import coalitions_of, evidence_behind, tune_thresholds
 from foresift.tree import route
 from foresift.tuning.evidence import build_problem
 from foresift.tuning.solver import solve

@@ -11,7 +11,7 @@ import numpy as np
 from foresift.model.decision import Beliefs, Decisions, Policy, believe, decide, pooled, risk
 from foresift.model.records import Dropped, LeafRates
 from foresift.model.stages import HeldOut, Origin, Trained
-from foresift.training.cascade import follow
+from foresift.training.planning.cascade import follow
 from foresift.tree import Costs
 from foresift.tuning.evidence import Evidence
 

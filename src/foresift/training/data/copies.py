@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from foresift.sources.item import Picture
 from foresift.sources.kinds import PICTURES
 from foresift.svm.scorer import squared_distances
-from foresift.training.scaling import column_scales
+from foresift.training.data.scaling import column_scales
 from foresift.views.view import PlainView
 
 _RANK = 20

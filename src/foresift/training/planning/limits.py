@@ -1,16 +1,15 @@
-"""Fit the novelty score, and choose the limits past which an item is withheld as unfamiliar."""
+"""Choose the limits past which an item is withheld as unfamiliar."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from foresift.model.decision import Policy, misfit
-from foresift.model.stages import MISFIT, Novelty, Origin, Trained
-from foresift.training.pricing import DEAR
-from foresift.training.replay import Scored
+from foresift.model.stages import MISFIT, Origin, Trained
+from foresift.training.fitting.pricing import DEAR
+from foresift.training.planning.replay import Scored
 
 WITHHELD = 0.01
 """The most of the real items that are withheld for their distance, where a miss costs no more than a false alarm."""
@@ -22,37 +21,11 @@ SUSPECT = 0.05
 """The share of real items that are sent on from a stage for looking novel, whatever their scores."""
 _MISFITS = (0.04, 0.03, 0.02, 0.014, 0.01, 0.007, 0.005, 0.003)
 """The shares of real items that may be withheld for fitting no leaf. Most of them would get no label anyway."""
-_CHEAPER_SAY = 0.85
-"""The weight of cheaper views against the dearest, so that they decide only on what the dearest cannot see."""
-_COMPRESSION_MARGIN = 2.0
-"""Times the distance that JPEG alone adds, which is never held against an item."""
 _FEW_ITEMS = 10
 _OWN_MARGIN, _FEW_MARGIN = 1.2, 2.0
 """Times a leaf's median novelty under which its limit never goes, and the same for a leaf of few items."""
 _FAR_MARGIN, _FAR_ITEMS = 0.15, 30
 """The outer limit lies past the real items by this part of their spread, plus this number over their count."""
-
-
-def fit_novelty(
-    levels: Sequence[Sequence[str]], distances: Mapping[str, np.ndarray], compression: Mapping[str, float]
-) -> Novelty:
-    """One weighted sum for each price level's views, scaled so that 1% of the held-out items lie above 1.
-
-    The dearest views know the most, but only the cheap ones notice a blank frame; those get a smaller say.
-    `compression` is the distance that compression alone adds in a view, which is never held against an item.
-    """
-    usual = {
-        name: float(values.mean()) + _COMPRESSION_MARGIN * compression.get(name, 0)
-        for name, values in distances.items()
-    }
-    floors = {name: usual[name] if name in compression else 0.0 for name in usual}
-    sums: list[dict[str, float]] = []
-    for names in reversed(levels):
-        if weights := {name: 1 / usual[name] for name in names if usual.get(name, 0) > 0}:
-            seen = Novelty((weights,), floors).score(distances, 1)
-            scale = (_CHEAPER_SAY if sums else 1.0) / float(np.quantile(seen, 0.99) or seen.max())
-            sums.append({name: scale * weight for name, weight in weights.items()})
-    return Novelty(tuple(sums), floors)
 
 
 def with_limits(scored: Scored, policy: Policy, protected: np.ndarray) -> Policy:

@@ -13,7 +13,7 @@ from foresift.model.calibration import log_total, softmax
 from foresift.model.pooling import LONGEST, MOTIONS, SPACING, THUMBNAIL, Pooling, Shot, motions
 from foresift.model.stages import HeldOut, Stage
 from foresift.sources.item import WHOLE
-from foresift.training.dataset import Dataset
+from foresift.training.data.dataset import Dataset
 from foresift.tree import BinaryTree
 
 _FEWEST_LINKED = 30

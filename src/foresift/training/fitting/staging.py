@@ -14,11 +14,10 @@ from foresift.model.scorers import GREY, ExternalScorer, GreyScorer, Scorer, Svm
 from foresift.model.stages import HeldOut, Origin, Stage
 from foresift.progress import progress
 from foresift.svm.tasks import FittedTasks, Tasks, ViewData, fit_tasks
-from foresift.training.augmentation import typical_square
-from foresift.training.calibrating import fit_calibration, held_out_loss
-from foresift.training.folds import testable
-from foresift.training.novelty import fit_novelty
-from foresift.training.pricing import TRIFLE, Pricing
+from foresift.training.data.augmentation import typical_square
+from foresift.training.data.folds import testable
+from foresift.training.fitting.calibrating import fit_calibration, fit_novelty, held_out_loss
+from foresift.training.fitting.pricing import TRIFLE, Pricing
 from foresift.tree import BinaryTree
 from foresift.views.columns import SCORES
 from foresift.views.view import View

@@ -16,7 +16,7 @@ import numpy as np
 from foresift.cores import map_on_threads
 from foresift.errors import ItemError
 from foresift.sources.item import Item
-from foresift.training.dataset import Dataset
+from foresift.training.data.dataset import Dataset
 from foresift.views.cache import ViewCache
 from foresift.views.features import Features
 from foresift.views.view import View

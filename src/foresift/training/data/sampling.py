@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from foresift.training.dataset import Dataset
-from foresift.training.labels import Truth
-from foresift.training.pricing import DEAR
+from foresift.training.data.dataset import Dataset
+from foresift.training.data.labels import Truth
+from foresift.training.fitting.pricing import DEAR
 from foresift.views.view import View
 
 log = logging.getLogger(__name__)

@@ -20,9 +20,9 @@ from foresift.project.schema import Project
 from foresift.sources.item import Example, Item, Part, Sound
 from foresift.sources.kinds import SOUND, Reading, is_timed
 from foresift.sources.layout import BACKGROUND
-from foresift.training.augmentation import Copies
-from foresift.training.dataset import Dataset
-from foresift.training.labels import extended
+from foresift.training.data.augmentation import Copies
+from foresift.training.data.dataset import Dataset
+from foresift.training.data.labels import extended
 from foresift.tree import Concept, Taxonomy
 from foresift.tree.taxonomy import fold
 from foresift.views.cache import ViewCache

@@ -11,7 +11,7 @@ import numpy as np
 from foresift.model.decision import Beliefs, believe
 from foresift.model.model import Model
 from foresift.model.stages import HeldOut, Origin, Trained
-from foresift.training.dataset import Dataset, read_unlabelled
+from foresift.training.data.dataset import Dataset, read_unlabelled
 
 SAMPLE = 500
 """Items enough to know a stream's mean compute within about 5%."""

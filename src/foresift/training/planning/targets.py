@@ -14,7 +14,7 @@ import numpy as np
 from foresift.model.decision import LIKELY_ENOUGH, Decisions, Policy
 from foresift.model.records import TargetRate
 from foresift.model.stages import Origin, Trained
-from foresift.training.replay import Scored, weighted_share
+from foresift.training.planning.replay import Scored, weighted_share
 from foresift.tree import BinaryTree, Costs
 from foresift.tuning.evidence import Evidence
 from foresift.tuning.targets import Target, UnreachableTarget, holds, meet_targets

@@ -10,11 +10,11 @@ from foresift.model.decision import Policy
 from foresift.model.records import CurvePoint, Figures, Forecast
 from foresift.model.stages import Origin
 from foresift.project.schema import Project
-from foresift.training.cascade import follow
-from foresift.training.intervals import Sample
-from foresift.training.planning import Plan, tune_thresholds
-from foresift.training.replay import Scored, dropped_shares, leaf_rates
-from foresift.training.targets import target_rates
+from foresift.training.planning.cascade import follow
+from foresift.training.planning.intervals import Sample
+from foresift.training.planning.plan import Plan, tune_thresholds
+from foresift.training.planning.replay import Scored, dropped_shares, leaf_rates
+from foresift.training.planning.targets import target_rates
 from foresift.tuning.evidence import replay
 
 _CURVE_POINTS = 20

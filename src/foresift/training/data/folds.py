@@ -17,10 +17,10 @@ from scipy.sparse.csgraph import connected_components
 
 from foresift.model.pooling import THUMBNAIL
 from foresift.sources.media.metadata import Capture, read_capture
-from foresift.training.copies import OUTLINE, find_near_copies, graded_columns
-from foresift.training.dataset import Dataset
-from foresift.training.scaling import column_scales
-from foresift.training.sequences import find_sequences
+from foresift.training.data.copies import OUTLINE, find_near_copies, graded_columns
+from foresift.training.data.dataset import Dataset
+from foresift.training.data.scaling import column_scales
+from foresift.training.data.sequences import find_sequences
 
 FOLDS = 5
 _SMALL_GROUP = 12

@@ -15,16 +15,16 @@ from foresift.model.calibration import softmax
 from foresift.model.scorers import ExternalScorer, WordScorer
 from foresift.model.stages import HeldOut, Origin, Trained
 from foresift.project.schema import Project
-from foresift.training.augmentation import Copies
-from foresift.training.calibrating import fit_external
-from foresift.training.dataset import Dataset
-from foresift.training.folds import FOLDS, Folds, assign_folds, find_units, make_folds, testable
-from foresift.training.labels import mark_leaves, task_targets, taught_leaves
-from foresift.training.pricing import Pricing, price_views
-from foresift.training.scaling import column_scales
-from foresift.training.sequences import find_sequences, fit_pooling
-from foresift.training.staging import Candidate, Lessons, StageFitter, choose_stages
-from foresift.training.words import are_telling, fit_words, knows_words
+from foresift.training.data.augmentation import Copies
+from foresift.training.data.dataset import Dataset
+from foresift.training.data.folds import FOLDS, Folds, assign_folds, find_units, make_folds, testable
+from foresift.training.data.labels import mark_leaves, task_targets, taught_leaves
+from foresift.training.data.scaling import column_scales
+from foresift.training.data.sequences import find_sequences, fit_pooling
+from foresift.training.fitting.calibrating import fit_external
+from foresift.training.fitting.pricing import Pricing, price_views
+from foresift.training.fitting.staging import Candidate, Lessons, StageFitter, choose_stages
+from foresift.training.fitting.words import are_telling, fit_words, knows_words
 from foresift.tree import BinaryTree, Concept, build_tree
 from foresift.views.columns import SCORES, ColumnView
 from foresift.views.view import View

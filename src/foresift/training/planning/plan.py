@@ -14,10 +14,11 @@ from foresift.model.decision import SUSPECT_RISK, Policy
 from foresift.model.records import ModelParts
 from foresift.model.stages import Origin, Trained
 from foresift.project.schema import Project
-from foresift.training.cascade import Cascade
-from foresift.training.novelty import with_limits
-from foresift.training.replay import Scored
-from foresift.training.targets import hold_targets, protected_leaves
+from foresift.training.planning.cascade import Cascade
+from foresift.training.planning.checks import check_budget, check_settings
+from foresift.training.planning.limits import with_limits
+from foresift.training.planning.replay import Scored
+from foresift.training.planning.targets import hold_targets, protected_leaves
 from foresift.tree import Costs, least_cost_thresholds
 from foresift.tuning.evidence import Evidence, Tuned, replay
 from foresift.tuning.targets import Target
@@ -33,44 +34,6 @@ _STAGE_GAIN = 0.01
 """A middle stage must lower the loss by this share, on average over the budgets."""
 _MOST_CASCADE_ROWS = 12_000
 """More rows would place the few cut-offs no better, and make `tune` slow."""
-
-
-def check_budget(project: Project, prices: Sequence[float], full_price: float) -> None:
-    """Refuse a budget that even the first stage would break."""
-    if len(prices) > 1 and (project.budget_share(full_price) or 1) < prices[0] - 1e-9:
-        scale, unit = (full_price, "ms") if isinstance(project.budget, str) else (1, "")
-        raise UsageError(
-            f"{project.origin.place('budget')}: {project.budget} is below the price of the first stage. "
-            f"Give at least {np.ceil(prices[0] * scale * 1000) / 1000:g}{unit}, or train with cheaper views."
-        )
-
-
-def check_settings(project: Project, *, several: bool, measured: bool) -> None:
-    """Refuse the settings that a model of several labels, or one that no label has measured, cannot follow."""
-    searched = project.strategy != "auto"
-    rules = (
-        (several, "scoring", project.scoring == "local", "each node would have to choose one of its sides"),
-        (several, "strategy", searched, "the strategies assume that an item takes one path through the tree"),
-        (
-            several,
-            "capacities",
-            project.capacities,
-            "they assume that an item takes one path through the tree",
-        ),
-        (several, "shares", bool(project.shares), "they divide the stream among the leaves"),
-    )
-    for applies, key, given, reason in rules:
-        if applies and given:
-            raise UsageError(
-                f"{project.origin.place(key)}: this cannot work with several labels on an item, as {reason}. "
-                "Leave it out, or train with several_labels: false."
-            )
-    for key, given in (("targets", bool(project.targets)), *((rule[1], rule[2]) for rule in rules[:3])):
-        if given and not measured:
-            raise UsageError(
-                f"{project.origin.place(key)}: this needs real labels, and none has measured this model. "
-                "Label some items with `foresift label` or `foresift review`, and train with them."
-            )
 
 
 def coalitions_of(project: Project) -> tuple[int | None, dict[str, Any] | None]:

@@ -24,7 +24,7 @@ from foresift.sources.kinds import Kind, Reading
 from foresift.sources.labelled import read_labelled
 from foresift.sources.labelled.names import Use
 from foresift.sources.layout import BACKGROUND, Layout
-from foresift.training.labels import (
+from foresift.training.data.labels import (
     Truth,
     check_declared,
     extended,

@@ -1,0 +1,48 @@
+"""Refuse the settings that a model cannot follow. `train` asks before the long work, and `tune` again."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from foresift.errors import UsageError
+from foresift.project.schema import Project
+
+
+def check_budget(project: Project, prices: Sequence[float], full_price: float) -> None:
+    """Refuse a budget that even the first stage would break."""
+    if len(prices) > 1 and (project.budget_share(full_price) or 1) < prices[0] - 1e-9:
+        scale, unit = (full_price, "ms") if isinstance(project.budget, str) else (1, "")
+        raise UsageError(
+            f"{project.origin.place('budget')}: {project.budget} is below the price of the first stage. "
+            f"Give at least {np.ceil(prices[0] * scale * 1000) / 1000:g}{unit}, or train with cheaper views."
+        )
+
+
+def check_settings(project: Project, *, several: bool, measured: bool) -> None:
+    """Refuse the settings that a model of several labels, or one that no label has measured, cannot follow."""
+    searched = project.strategy != "auto"
+    rules = (
+        (several, "scoring", project.scoring == "local", "each node would have to choose one of its sides"),
+        (several, "strategy", searched, "the strategies assume that an item takes one path through the tree"),
+        (
+            several,
+            "capacities",
+            project.capacities,
+            "they assume that an item takes one path through the tree",
+        ),
+        (several, "shares", bool(project.shares), "they divide the stream among the leaves"),
+    )
+    for applies, key, given, reason in rules:
+        if applies and given:
+            raise UsageError(
+                f"{project.origin.place(key)}: this cannot work with several labels on an item, as {reason}. "
+                "Leave it out, or train with several_labels: false."
+            )
+    for key, given in (("targets", bool(project.targets)), *((rule[1], rule[2]) for rule in rules[:3])):
+        if given and not measured:
+            raise UsageError(
+                f"{project.origin.place(key)}: this needs real labels, and none has measured this model. "
+                "Label some items with `foresift label` or `foresift review`, and train with them."
+            )
