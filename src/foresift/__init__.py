@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from foresift.training.train import train
     from foresift.tuning import Problem, Solution, solve
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ConceptTreeClassifier",

@@ -143,8 +143,8 @@ class Files:
         key, version, rows = entry.key, entry.version, self._table(entry)
         done = checksum = 0
         if (known := self.ledger.find(key)) and known.pieces:
-            for row in islice(rows, known.pieces):
-                done, checksum = done + 1, _add_row(row, checksum)
+            for earlier in islice(rows, known.pieces):
+                done, checksum = done + 1, _add_row(earlier, checksum)
             if entry.growing and done < known.pieces:  # It is being saved anew, perhaps with the same rows.
                 yield Arrival(None, known._replace(version=UNREAD, ended=True))
                 return

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from foresift.errors import ForesiftError
 from foresift.sources.source import START_AGAIN
@@ -139,5 +139,5 @@ class Ledger:
             ) from error
 
 
-def _checksum(row: tuple[object, ...]) -> int:
+def _checksum(row: tuple[Any, ...]) -> int:
     return zlib.crc32(b"%a %a %d %d %d %d" % row)

@@ -26,7 +26,7 @@ from foresift.engines.ray.workers import ray_pool
 from foresift.model.classifying import ActivePolicy
 from foresift.model.decision import believe
 from foresift.model.model import Model
-from foresift.model.scorers import Scorer, SvmScorer, Views, WordScorer
+from foresift.model.scorers import Scorer, SvmScorer, Views
 from foresift.model.stages import Trained
 from foresift.model.verdict import Verdict, write_verdicts
 from foresift.sources.item import Item
@@ -92,9 +92,9 @@ def view_items(
     for scorer in stage.scorers if good else ():
         if isinstance(scorer, SvmScorer):
             distances |= {view.name: view.distances(views[view.name]) for view in scorer.svms.views}
-        elif isinstance(scorer, WordScorer):  # No node uses its scores, but the novelty score does.
-            scores[:, scorer.columns], of_words = scorer.score(views)
-            distances |= of_words
+        else:  # The others are cheap, and the novelty score may need them.
+            scores[:, scorer.columns], more = scorer.score(views)
+            distances |= more
     for row, novelty in enumerate(stage.novelty_of(scores, distances) if good else ()):
         own = {name: values[row] for name, values in views.items()}
         results[good[row]] = Viewed(own, float(novelty), bool(novelty > policy.policy.limits[-1].max()))
