@@ -16,8 +16,8 @@ import time
 import av
 from harness import print_table
 
+from foresift.sources.decoders import signature_of
 from foresift.sources.media.video import sample_container
-from foresift.stream.reuse import signature_of
 
 RATE, FRAMES = 25, 100
 STREAMS = ((640, 360, 0.5), (1280, 720, 2.0), (1920, 1080, 4.0))

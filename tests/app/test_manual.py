@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import typer.main
 from PIL import Image
@@ -52,9 +53,12 @@ def test_the_camera_trap_job(tmp_path):
         ROOT / "docs" / "camera-traps.md",
         dict(zip(("fox", "badger", "deer"), COLOURS.values(), strict=True)),
     )
-    colours["empty"] = (120, 110, 90)
-    make_pictures(tmp_path / "labelled", 45, 0, colours)
-    make_pictures(tmp_path / "cards", 4, 1, colours)
+    rng = np.random.default_rng(0)
+    for seed, (folder, each) in enumerate({"labelled": 45, "cards": 4}.items()):
+        (make_pictures(tmp_path / folder, each, seed, colours) / "empty").mkdir()
+        for number in range(each):  # The ground of the other pictures, with nothing on it.
+            ground = rng.integers(90, 160, size=(48, 64, 3), dtype=np.uint8)
+            Image.fromarray(ground).save(tmp_path / folder / "empty" / f"{number}.png")
     (tmp_path / "survey.yaml").write_text(blocks(page, "yaml")[0] + "views: [color]\n")
     for words in commands(page):
         foresift_command(*words, cwd=tmp_path)
@@ -103,3 +107,12 @@ def test_links(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]
+
+
+def test_every_benchmark_imports_and_is_cited():
+    folder = ROOT / "benchmarks"
+    listed = subprocess.run([sys.executable, folder], capture_output=True, text=True, check=True).stdout
+    names = {line.split()[0] for line in listed.splitlines()}
+    page = (ROOT / "docs" / "benchmarks.md").read_text(encoding="utf-8")
+    assert names == set(re.findall(r"python benchmarks (\w+)", page)) - {"NAME"}
+    subprocess.run([sys.executable, "-c", f"import {', '.join(names)}"], cwd=folder, check=True)

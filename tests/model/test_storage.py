@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,13 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import CONCEPTS, foresift_command
+from scipy.spatial.distance import cdist
 
 import foresift
 from foresift.model import storage
 from foresift.sources.item import Item
 from foresift.sources.kinds import PICTURES, Reading
+from foresift.views.backbones.backbone import BackboneView
 from foresift.views.catalogue import built_in_views
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -108,10 +111,24 @@ def test_parts_that_do_not_fit_are_refused_despite_a_right_checksum(staged_model
         foresift.load(tmp_path / "m.sift")
 
 
+def round_as_then(stored, monkeypatch):
+    """int8 networks round differently on each kind of processor, so move each vector onto the stored one beside it."""
+    extract = BackboneView.extract
+
+    def extract_as_then(view, batch):
+        distances = cdist(extract(view, batch), stored[view.name])
+        assert distances.min(axis=1).max() < 0.12
+        return stored[view.name][distances.argmin(axis=1)]
+
+    monkeypatch.setattr(BackboneView, "extract", extract_as_then)
+    monkeypatch.setenv("FORESIFT_CACHE_MB", "0")
+
+
 @pytest.mark.parametrize("name", ["rows", "pictures", "default-views", "sound"])
-@pytest.mark.parametrize("number", [1])
-def test_models_of_every_format_still_work(number, name):
+@pytest.mark.parametrize("number", range(1, storage.FORMAT + 1))
+def test_models_of_every_format_still_work(number, name, monkeypatch):
     folder = FIXTURES / f"format-{number}"
+    round_as_then(np.load(folder / "vectors.npz"), monkeypatch)
     expected = json.loads((folder / "verdicts.json").read_text())[name]
     model = foresift.load(folder / f"{name}.sift")
     verdicts = model.classify(folder / expected["source"])
@@ -124,9 +141,9 @@ def test_models_of_every_format_still_work(number, name):
 
 @pytest.mark.parametrize("name", ["dinov2:112", "dinov2:224"])
 def test_the_views_of_stored_models_keep_their_whole_vectors(name):
-    folder = FIXTURES / "format-1"
+    """In float32, where every processor agrees."""
+    folder, backbone = FIXTURES / "format-1", built_in_views()[name].backbone
     pinned = json.loads((folder / "dinov2-vectors.json").read_text())[name]
-    vector = built_in_views()[name].extract(
-        [PICTURES.decode(Item("", str(folder / "picture.png")), Reading(PICTURES, 224))]
-    )[0]
-    assert vector == pytest.approx(pinned, abs=2e-3)
+    exact = replace(backbone, name=f"exact {name}", build=partial(backbone.build, precision="float32"))
+    picture = PICTURES.decode(Item("", str(folder / "picture.png")), Reading(PICTURES, 224))
+    assert BackboneView(exact).extract([picture])[0] == pytest.approx(pinned, abs=1e-4)

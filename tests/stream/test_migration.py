@@ -1,4 +1,4 @@
-"""Runs that the release with checkpoint format 1 left half way, against what it wrote when it ran through."""
+"""Runs that each checkpoint format's release left half way, against what it wrote when it ran through."""
 
 import csv
 import os
@@ -86,3 +86,27 @@ def test_adapted_thresholds_stay_in_force():
     assert read_csv("adapt.csv", "id", "labels", "version") == read_csv(
         "whole-adapt.csv", "id", "labels", "version"
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "source", "options"),
+    [
+        ("folder.jsonl", "pictures.sift", "in/", {}),
+        ("events.jsonl", "pictures.sift", "in/m.mp4", {"events": True}),
+        ("adapt.csv", "rows.sift", "rows.csv", {"adapt": True}),
+    ],
+)
+def test_runs_of_format_2_go_on(name, model, source, options, tmp_path, monkeypatch):
+    folder = FIXTURES.with_name("format-2")
+    with tarfile.open(folder / "runs.tar.gz") as archive:
+        archive.extractall(tmp_path / "2", filter="data")
+    monkeypatch.chdir(tmp_path / "2")
+    assert resume(name, source, model=folder / model, **options).fresh
+    if name.endswith(".csv"):
+        found, whole = (read_csv(each, "id", "labels", "version") for each in (name, f"whole-{name}"))
+    else:
+        keys = ("id", "time", "labels", "label", "start", "end")
+        found, whole = (
+            [[*map(row.get, keys)] for row in rig.lines(Path(each))] for each in (name, f"whole-{name}")
+        )
+    assert found == whole
