@@ -206,7 +206,7 @@ def test_wrong_input_is_refused_and_nothing_is_lost(survey):
 
 def test_whole_pictures_boxes_and_videos_as_megadetector(survey):
     rig.write_video(Path("card/v.mp4"), rig.scenes(["red"], 10), rate=10)
-    more = [blank("card/v.mp4", time=0), verdict("card/v.mp4", "person", time=0.5)]
+    more = [blank("card/v.mp4", time=0), verdict("card/v.mp4", "person", time=0.5, box=[0, 0, 48, 16])]
     more.append(verdict(photo("card/g.jpg"), "fox", box=[24, 16, 96, 32]))
     document = valid_batch(export(written(*rig.lines(Path(survey)), *more), "megadetector"), "card")
     images = {Path(image["file"]).stem: image for image in document["images"]}
@@ -229,6 +229,8 @@ def test_whole_pictures_boxes_and_videos_as_megadetector(survey):
     assert images["g"]["detections"][0]["bbox"] == [0.25, 0.25, 0.75, 0.5]
     (seen,) = images["v"]["detections"]
     assert (images["v"]["frames_processed"], seen["frame_number"], seen["category"]) == ([0, 5], 5, "2")
+    height, width = rig.draw("red", 1).shape[:2]
+    assert seen["bbox"] == pytest.approx([0, 0, 48 / width, 16 / height], abs=1e-6)
 
 
 def test_boxes_go_back_into_the_detectors_file(model):

@@ -272,6 +272,7 @@ def test_the_least_confidence_chooses_the_detections():
     [
         ("path,x,y,width,height\na.jpg,1,2,,4", "row 2: 'width' is ''"),
         ("path,x,y,width,height\na.jpg,.1,.2,.3,.4", "fractions"),
+        ("path,x,y,width,height\na.jpg,.8,.5,.3,.2", "fractions"),
         ("path,start,end\na.wav,5,2", "runs from 5 to 2"),
     ],
 )

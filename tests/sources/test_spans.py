@@ -1,10 +1,11 @@
 """Labels on spans of recordings and videos, from the table to the verdicts."""
 
 import csv
+import struct
 
 import numpy as np
 import pytest
-from sources.media import quarters, tone, write_video, write_wave
+from sources.media import COLOURS, quarters, tone, write_video, write_wave
 
 import foresift
 from foresift.errors import ForesiftError
@@ -75,6 +76,48 @@ def test_a_sheet_of_a_few_stretches_makes_no_background(tmp_path):
     rows = [(path, 2, 4, "owl", "unknown"), (path, 10, 12, "wren", "unknown")]
     data = prepared(table(tmp_path, rows, ("path", "start", "end", "label", "rest")))
     assert labels_by_span(data) == {(2, 4): "owl", (10, 12): "wren"}
+
+
+@pytest.mark.parametrize("row", [("", "train"), ("NA", "train"), ("owl", "test")])
+def test_a_call_whose_row_is_left_out_is_no_background(tmp_path, row):
+    path = recording(tmp_path / "a.wav", 5, [])
+    rows = [(path, 0, 1, "owl", "train"), (path, 2, 3, *row), (path, 4, 5, "wren", "train")]
+    data = prepared(table(tmp_path, rows, ("path", "start", "end", "label", "split")))
+    assert labels_by_span(data) == {(0, 1): "owl", (1, 2): "background", (3, 4): "background", (4, 5): "wren"}
+
+
+def test_a_duration_gives_the_end_and_a_sound_has_no_box(tmp_path):
+    path = recording(tmp_path / "a.wav", 4, [])
+    rows = [(path, 0, 2, "owl", 5, 5, 9, 9), (path, 2, 2, "wren", 5, 5, 9, 9)]
+    data = prepared(table(tmp_path, rows, ("path", "start", "Duration (s)", "label", "x", "y", "w", "h")))
+    assert labels_by_span(data) == {(0, 2): "owl", (2, 4): "wren"}
+
+
+def test_half_a_span_is_named(tmp_path, caplog):
+    path = recording(tmp_path / "a.wav", 4, [])
+    prepared(table(tmp_path, [(path, 0, "owl"), (path, 2, "wren")], ("path", "onset", "label")))
+    assert "'onset' is not used" in caplog.text
+
+
+def test_spans_reach_past_the_length_that_a_wavs_header_states(tmp_path):
+    path = recording(tmp_path / "a.wav", 6, [])
+    with open(path, "r+b") as file:
+        file.seek(40)
+        file.write(struct.pack("<I", 2 * RATE))  # One second.
+    data = prepared(table(tmp_path, [(path, 2, 4, "owl"), (path, 4, 6, "wren")]))
+    assert labels_by_span(data) == {(0, 2): "background", (2, 4): "owl", (4, 6): "wren"}
+
+
+@pytest.mark.parametrize(("end", "times"), [("end", [[1, 1.5], [3]]), ("note", [[1], [3]])])
+def test_a_box_on_a_video_is_cut_from_the_frames_of_its_time(tmp_path, end, times):
+    path = write_video(tmp_path / "a.mp4", np.arange(40) / 10, picture=lambda _: quarters())
+    rows = [(path, 1, 2, 4, 4, 40, 24, "red"), (path, 3, "", 52, 4, 40, 24, "green")]
+    data = prepared(table(tmp_path, rows, ("path", "start", end, "x", "y", "width", "height", "label")))
+    for example, own, colour in zip(data.examples, times, COLOURS[:2], strict=True):
+        frames = list(data.reading.kind.examples(example.item, data.reading))
+        assert [frame.time for frame in frames] == own
+        assert frames[0].content.shape == (24, 40, 3)
+        assert np.abs(frames[0].content.mean(axis=(0, 1)) - colour).max() < 10
 
 
 def test_times_in_another_unit_are_refused(tmp_path):

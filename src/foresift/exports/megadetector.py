@@ -11,6 +11,8 @@ from foresift.errors import ForesiftError, ItemError
 from foresift.exports.results import Result, Results
 from foresift.exports.verdicts import WrittenVerdict
 from foresift.files import replacing
+from foresift.sources.item import Item, Part
+from foresift.sources.kinds import PICTURES, Reading
 from foresift.sources.media.formats import printable
 from foresift.sources.media.images import picture_size
 
@@ -102,17 +104,25 @@ def _detections(results: Results, path: str, own: list[Result], classes: _Classe
     if times := [verdict.time for verdict in verdicts if verdict.time is not None]:
         rate = _frame_rate(path)
         image |= {"frame_rate": rate, "frames_processed": sorted({round(time * rate) for time in times})}
+    size = _size(path, times) if any(verdict.box for verdict in verdicts) else (1, 1)
     for verdict in verdicts:
         if verdict.status == "ignored":
             continue
         names = [name.casefold() for _, concept, _ in results.concepts(verdict)[:1] for name in concept]
         category = next((_CATEGORIES[name] for name in names if name in _CATEGORIES), _CATEGORIES["animal"])
-        box = _fractions(verdict.box, *picture_size(path)) if verdict.box else _WHOLE_PICTURE
+        box = _fractions(verdict.box, *size) if verdict.box else _WHOLE_PICTURE
         detection = {"category": category, "conf": 1.0, "bbox": box, "classifications": classes.of(verdict)}
         if times:
             detection["frame_number"] = round((verdict.time or 0.0) * image["frame_rate"])
         image["detections"].append(detection)
     return image
+
+
+def _size(path: str, times: list[float]) -> tuple[int, int]:
+    """The width and height of the upright picture, or of a video's frame at the first of `times`."""
+    if not times:
+        return picture_size(path)
+    return PICTURES.decode(Item(path, path, Part(times[0])), Reading(PICTURES)).image.size
 
 
 def _fractions(box: tuple[float, float, float, float], width: int, height: int) -> list[float]:

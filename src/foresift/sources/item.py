@@ -110,7 +110,8 @@ class Example:
 
     `place` says where the label stands, for messages: a folder, or a table's row. Examples of one `group`, such
     as a site, share a fold. Those of one `shot`, such as a clip's frames, also count as one example together.
-    Around a labelled span, the rest of the recording is background unless `rest_unknown`.
+    `marked` holds every span that the sheet has in this file, even in rows that were left out. The rest of the
+    file is background, unless `rest_unknown`.
     """
 
     item: Item
@@ -119,3 +120,4 @@ class Example:
     group: str | None = None
     shot: str | None = None
     rest_unknown: bool = False
+    marked: frozenset[Part] = field(default=frozenset(), repr=False)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import logging
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
 from foresift.errors import ForesiftError, name_some
-from foresift.sources.item import Example, Row
+from foresift.sources.item import Example, Part, Row
 from foresift.sources.labelled.keywords import keyword_labels
 from foresift.sources.labelled.names import Labels, Use, choose_splits, is_declared, split_labels, split_named
 from foresift.sources.layout import BACKGROUND
@@ -67,7 +67,9 @@ def read_sheet(table: Table, tabular: bool, use: Use, quiet: bool = False) -> tu
             raise ForesiftError(row.item.error)
     if not rows:
         raise ForesiftError(f"{table.name} has no rows below its header.")
-    roles = _roles(table, tabular)
+    roles, marked = _roles(table, tabular), _marked_spans(rows)
+    if not tabular:
+        _check_parts(table, rows)
     labels: list[Labels] = [()] * len(rows)
     if use != "unlabelled":
         _check_given(table, use)
@@ -79,9 +81,8 @@ def read_sheet(table: Table, tabular: bool, use: Use, quiet: bool = False) -> tu
     for row, own in zip(rows, labels, strict=True):
         if own or use == "unlabelled":
             partial = rest is not None and fold(as_text(row.cells[rest])) == "unknown"
-            examples.append(
-                Example(row.item, own, f"{table.name}, row {row.number}", _group(row), rest_unknown=partial)
-            )
+            place, spans = f"{table.name}, row {row.number}", marked.get(_path(row), frozenset())
+            examples.append(Example(row.item, own, place, _group(row), rest_unknown=partial, marked=spans))
         else:
             unlabelled.append(str(row.number))
     if not examples:
@@ -95,6 +96,31 @@ def read_sheet(table: Table, tabular: bool, use: Use, quiet: bool = False) -> tu
         examples = _without_footer(examples)
     used = {place for places in roles.values() for place in places}
     return examples if tabular else _merged(examples, bool(table.layout.several_labels)), used
+
+
+def _path(row: TableRow) -> str | None:
+    return row.item.content if isinstance(row.item.content, str) else None
+
+
+def _marked_spans(rows: Sequence[TableRow]) -> dict[str | None, frozenset[Part]]:
+    spans = defaultdict(list)
+    for row in rows:
+        if row.item.time is not None:
+            spans[_path(row)].append(row.item.part)
+    return {path: frozenset(parts) for path, parts in spans.items()}
+
+
+def _check_parts(table: Table, rows: Sequence[TableRow]) -> None:
+    """Warn of half a span or half a box, if the user named its column or several rows name one file."""
+    header, paths = table.header, list(filter(None, map(_path, rows)))
+    for role in () if table.part_roles else ("start", "end", "x", "bbox"):
+        if (place := header.place(role)) is not None and (header.given(role) or len(set(paths)) < len(paths)):
+            log.warning(
+                "%s: the column %r is not used, so each row is its whole file. A span needs start and end in "
+                "seconds, and a box needs x, y, width and height. --column ROLE=NAME names them.",
+                *(table.name, header.names[place]),
+            )
+            return
 
 
 def _without_footer(examples: list[Example]) -> list[Example]:
@@ -167,8 +193,7 @@ def _read_labels(
     header, layout = table.header, table.layout
     places = header.stated("label")
     if not places and layout.keywords and not tabular:
-        paths = [row.item.content if isinstance(row.item.content, str) else None for row in rows]
-        return keyword_labels(table.name, paths, layout), []
+        return keyword_labels(table.name, list(map(_path, rows)), layout), []
     if not places:
         usual = [
             place for place in header.candidates("label") if any(as_text(row.cells[place]) for row in rows)
@@ -253,9 +278,8 @@ def _say_roles(table: Table, roles: dict[str, list[int]]) -> None:
 
 def _group(row: TableRow) -> str | None:
     """With no group of their own, the photos of a sequence stay in one fold, as do the parts of a file."""
-    item = row.item
-    file = item.content if isinstance(item.content, str) and item.part.to_dict() else None
-    return next((name for name in (row.group, item.sequence) if name and not is_missing(name)), file)
+    file = _path(row) if row.item.part.to_dict() else None
+    return next((name for name in (row.group, row.item.sequence) if name and not is_missing(name)), file)
 
 
 def _merged(examples: list[Example], several: bool) -> list[Example]:

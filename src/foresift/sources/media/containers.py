@@ -85,8 +85,10 @@ def has_pictures(path: str) -> bool:
 
 def duration(path: str) -> float:
     """The length of a video or a sound in seconds, without decoding it. `ItemError` if it cannot be opened."""
-    with open_container(path, "a video or a sound") as container:
-        if container.duration and container.format.name not in ("mp3", "aac", "ac3"):  # These may guess it.
+    with open_container(path, "a video or a sound") as container, open_file(path) as file:
+        is_guess = container.format.name in ("mp3", "aac", "ac3")
+        is_understated = container.format.name == "wav" and wav_surplus(file) > GAP_SECONDS
+        if container.duration and not (is_guess or is_understated):
             return container.duration / av.time_base
         stream: Any = picture_stream(container) or next(iter(container.streams.audio), None)
         packets = () if stream is None else read_packets(container, stream)

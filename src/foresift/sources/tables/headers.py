@@ -27,6 +27,7 @@ _USUAL_NAMES = {
     "split": "split",
     "start": "start starttime starttimes starts startsec startseconds begin begintime begintimes onset",
     "end": "end endtime endtimes ends endsec endseconds stop stoptime offset",
+    "duration": "durations durationsec durationseconds",
     "file offset": "fileoffsets",
     "x": "x bboxx left xmin x1",
     "y": "y bboxy top ymin y1",

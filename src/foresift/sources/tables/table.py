@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import chain, islice
 from operator import itemgetter
@@ -33,6 +33,7 @@ from foresift.sources.tables.headers import Header
 _SAMPLE_CELLS = 100_000
 _ID_NAME = re.compile(r"(?i:(?:.*[\W_])?(?:id|name))|.*[a-z]I[Dd]")
 _SPAN = ("start", "end")
+_SPANS = (_SPAN, ("start", "duration"))
 _BOXES = (("x", "y", "right", "bottom"), ("x", "y", "width", "height"))
 
 
@@ -134,18 +135,32 @@ class Table:
 
     @cached_property
     def part_roles(self) -> tuple[str, ...]:
-        """The roles of the columns that make a row a span or a box, if the sheet has a whole set of them."""
-        for roles in (_SPAN, *_BOXES):
+        """The roles of the columns that make a row a span, a box or both."""
+        return self._time_roles + self._box_roles
+
+    @cached_property
+    def part_places(self) -> list[int]:
+        return [self.require(role, role) for role in self.part_roles]
+
+    @cached_property
+    def _box_roles(self) -> tuple[str, ...]:
+        return self._first_whole(_BOXES)
+
+    @cached_property
+    def _time_roles(self) -> tuple[str, ...]:
+        """A start alone is a point in time only beside a box, or if the user named it."""
+        is_point = self._box_roles or self.header.given("start")
+        return self._first_whole([*_SPANS, ("start",)] if is_point else _SPANS)
+
+    def _first_whole(self, sets: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
+        """The first of these sets of roles that has all of its columns, unless they hold text such as dates."""
+        for roles in sets:
             places = [place for role in roles if (place := self.header.place(role)) is not None]
             if len(places) == len(roles):
                 measures = [as_measure(text) for text in self.texts(places[0])]
                 if not measures or not all(map(math.isnan, measures)) or self.header.given(roles[0]):
                     return roles
         return ()
-
-    @cached_property
-    def part_places(self) -> list[int]:
-        return [self.require(role, role) for role in self.part_roles]
 
     def files(self) -> Iterator[TableRow]:
         """Give each row's file, undecoded, with its span or box."""
@@ -275,17 +290,27 @@ class Table:
         return f"{folder}/{name}" if folder and name else name
 
     def _part(self, cells: Cells, path: str) -> Part:
-        roles, texts = self.part_roles, [as_text(cells[place]) for place in self.part_places]
-        if all(map(is_missing, texts)) or (roles == _SPAN and STILL_NAME.fullmatch(path)):
-            return WHOLE
-        if roles == _SPAN and is_missing(texts[1]):
-            texts[1] = texts[0]
-        values = [as_measure(text, self._grid.separator) for text in texts]
-        for place, text, value in zip(self.part_places, texts, values, strict=True):
+        texts = {role: as_text(cells[at]) for role, at in zip(self.part_roles, self.part_places, strict=True)}
+
+        def measure(role: str) -> float:
+            value = as_measure(texts[role], self._grid.separator)
             if not math.isfinite(value):
-                unit = "seconds" if roles == _SPAN else "pixels"
-                raise ItemError(f"{self.header.names[place]!r} is {text[:60]!r}. Give a number of {unit}.")
-        return self._span(cells, *values) if roles == _SPAN else self._box(path, *values)
+                name = self.header.names[self.require(role, role)]
+                unit = "seconds" if role in self._time_roles else "pixels"
+                raise ItemError(f"{name!r} is {texts[role][:60]!r}. Give a number of {unit}.")
+            return value
+
+        part, filled = WHOLE, {role for role, text in texts.items() if not is_missing(text)}
+        if filled.intersection(self._time_roles) and not STILL_NAME.fullmatch(path):
+            start = end = measure("start")
+            if "end" in filled:
+                end = measure("end")
+            elif "duration" in filled:
+                end = round(start + measure("duration"), 9)
+            part = self._span(cells, start, end)
+        if filled.intersection(self._box_roles):
+            part = replace(part, box=self._box(path, *map(measure, self._box_roles)))
+        return part
 
     def _span(self, cells: Cells, start: float, end: float) -> Part:
         """A Raven table of several files counts its times through all of them, and has an offset into each."""
@@ -296,15 +321,15 @@ class Table:
         offset = as_measure(_text(cells, self.header.place("file offset")))
         return Part(offset, round(offset + end - start, 9)) if offset >= 0 else Part(start, end)
 
-    def _box(self, path: str, x: float, y: float, width: float, height: float) -> Part:
-        if "right" in self.part_roles:
+    def _box(self, path: str, x: float, y: float, width: float, height: float) -> tuple[float, ...]:
+        if "right" in self._box_roles:
             width, height = width - x, height - y
         if self.format == "megadetector":
             across, down = self._picture_size(path)
             x, y, width, height = x * across, y * down, width * across, height * down
-        elif 0 < max(x + width, y + height) <= 1.001:
+        elif 0 < max(x, y, width, height) <= 1.001:
             raise ItemError("the box is given in fractions of the picture. Give it in pixels.")
-        return Part(box=tuple(round(value, 2) for value in (x, y, width, height)))
+        return tuple(round(value, 2) for value in (x, y, width, height))
 
     def _check_unnamed(self) -> None:
         """Numbers without a name are an index if they stand first. Anywhere else, a feature would be lost."""

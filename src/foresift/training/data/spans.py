@@ -38,6 +38,8 @@ _MOST_BACKGROUND = 20_000
 """Windows of background that are kept, unless the calls have more. It bounds the time spent on long recordings."""
 _ENOUGH_RECORDINGS, _BLOCKS, _LEAST_BLOCK = 3, 10, 6
 """A label in fewer recordings could not be held out, so these are cut into blocks of some windows' length."""
+_UNKNOWN: Concept = ("",)
+"""Stands in for the label of a span that was marked but is not learned from, and so is no background."""
 
 _MIXTURES_A_CALL, _MOST_MIXTURES = 8, 1_000
 _LEVELS = (0.0, 20.0)
@@ -58,10 +60,10 @@ def prepare_spans(
     """
     reading = data.reading
     if reading.kind is SOUND:
-        lengths = [end - start for start, end in map(_span, filter(_has_span, data.examples))]
-        shortest, overlap = (
-            (_SHORTEST_WINDOW, True) if lengths else (_SHORTEST_CLIP, bool(_backgrounds(data, project)))
-        )
+        spans = filter(_has_span, (_for_kind(example, reading) for example in data.examples))
+        lengths = [end - start for start, end in map(_span, spans)]
+        shortest = _SHORTEST_WINDOW if lengths else _SHORTEST_CLIP
+        overlap = bool(lengths or _backgrounds(data, project))
         lengths = lengths or list(_durations(data.examples[:: len(data) // _MEASURED_CLIPS + 1]).values())
         chosen = round(float(np.clip(np.median(lengths or [reading.window]), shortest, _LONGEST_WINDOW)), 2)
         reading = replace(reading, window=chosen, hop=chosen / 2 if overlap else None)
@@ -74,51 +76,57 @@ def cut_spans(data: Dataset, background: bool = True) -> Dataset:
     With `background`, what no span covers gets that label. The items remain undecoded parts of their files.
     """
     reading, by_file = data.reading, defaultdict(list)
-    if not any(map(_has_span, given := [_as_frame(each, reading) for each in data.examples])):
+    given = [_for_kind(example, reading) for example in data.examples]
+    if not any(map(_has_span, given)):
         return data
     for example in given:
         by_file[example.item.content if isinstance(example.item.content, str) else None].append(example)
-    # Beside windows, a whole recording with a label is cut into windows too, or its length would give it away.
-    cut = [own[0] for own in by_file.values() if reading.kind is SOUND or any(map(_has_span, own))]
-    durations, examples = _durations(cut), []
-    recordings = Counter(label for own in by_file.values() for label in _labels(own))
+
+    def is_cut(example: Example) -> bool:
+        """Beside windows, a whole recording is cut too, or its length would give its label away."""
+        return reading.kind is SOUND or _has_span(example)
+
+    durations = _durations([own[0] for own in by_file.values() if any(map(is_cut, own))])
     _check_ends(given, durations)
+    recordings, examples = Counter(label for own in by_file.values() for label in _labels(own)), []
     for path, own in by_file.items():
-        spans = [each for each in own if _has_span(each) or (reading.kind is SOUND and path in durations)]
-        if path not in durations or not (
-            spans := [each for each in spans if _span(each)[0] < durations[path]]
-        ):
-            examples += [each for each in own if path not in durations or not _has_span(each)]
-            continue
-        examples += [each for each in own if reading.kind is not SOUND and not _has_span(each)]
-        seconds, rare = (
-            durations[path],
-            min(recordings[label] for label in _labels(spans)) < _ENOUGH_RECORDINGS,
-        )
-        blocks = (
-            _blocks(spans, seconds, reading.window if reading.kind is SOUND else 1 / reading.fps)
-            if rare
-            else []
-        )
-        with_rest = background and not all(each.rest_unknown for each in spans)
-        for start, end, present in (_windows if reading.kind is SOUND else _stretches)(
-            spans, seconds, reading
-        ):
-            if present or with_rest:
-                block = int(np.searchsorted(blocks, (start + end) / 2))
-                examples.append(_example(present, spans[0], Part(start, end), f"{path}#{block}"))
+        examples += [each for each in own if path not in durations or not is_cut(each)]
+        if spans := [each for each in own if is_cut(each) and _span(each)[0] < durations.get(path, 0)]:
+            rare = any(recordings[label] < _ENOUGH_RECORDINGS for label in _labels(spans))
+            examples += _cut_file(spans, durations[path], reading, background=background, in_blocks=rare)
     taxonomy = data.taxonomy
     if any(example.labels == (BACKGROUND,) for example in examples) and not _knows_background(taxonomy):
         taxonomy = extended(taxonomy, [BACKGROUND])
     return Dataset.of(_thinned(examples), taxonomy, reading)
 
 
-def _as_frame(example: Example, reading: Reading) -> Example:
-    """In a video, a span of no length is one frame."""
+def _cut_file(
+    spans: list[Example], seconds: float, reading: Reading, *, background: bool, in_blocks: bool
+) -> Iterator[Example]:
+    """Give the windows or stretches of one file, which lasts `seconds`."""
+    first = spans[0]
+    cut, step = (_windows, reading.window) if reading.kind is SOUND else (_stretches, 1 / reading.fps)
+    blocks = _blocks(spans, seconds, step) if in_blocks else []
+    with_rest = background and not all(each.rest_unknown for each in spans)
+    left_out = frozenset().union(*{each.marked for each in spans}) - {each.item.part for each in spans}
+    unknown = (_for_kind(Example(Item("", part=part), (_UNKNOWN,), ""), reading) for part in left_out)
+    for start, end, present in cut([*spans, *filter(_has_span, unknown)], seconds, reading):
+        known = [each for each in present if _UNKNOWN not in each.labels]
+        if known or (with_rest and not present):
+            block = int(np.searchsorted(blocks, (start + end) / 2))
+            yield _example(known, first, Part(start, end), f"{first.item.content}#{block}")
+
+
+def _for_kind(example: Example, reading: Reading) -> Example:
+    """A sound has no box, and in a video a span of no length is one frame."""
     part = example.item.part
-    if reading.kind is SOUND or part.end is None or part.end != part.time:
+    if reading.kind is SOUND and part.box:
+        part = replace(part, box=None)
+    elif reading.kind is not SOUND and part.end is not None and part.end == part.time:
+        part = replace(part, end=None)
+    else:
         return example
-    return replace(example, item=replace(example.item, part=replace(part, end=None)))
+    return replace(example, item=replace(example.item, part=part))
 
 
 def _has_span(example: Example) -> bool:
@@ -159,7 +167,8 @@ def _check_ends(examples: Sequence[Example], durations: dict[str | None, float])
         first = late[0]
         raise ForesiftError(
             f"{first.place}: the span starts at {first.item.time:g} s, but {first.item.id} lasts "
-            f"{durations[str(first.item.content)]:.1f} s. Give start and end in seconds from the start of the file."
+            f"{durations[str(first.item.content)]:.1f} s. Give start and end in seconds from the start of the file. "
+            "If the columns mean something else, pass them over with --column ignore=NAME,NAME."
         )
     if late:
         log.warning(
