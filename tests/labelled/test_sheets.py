@@ -64,6 +64,11 @@ def test_a_site_is_the_group(name, columns, caplog):
 
 
 @pytest.mark.usefixtures("pictures")
+def test_letter_case_does_not_split_a_site():
+    assert groups(to_train(write("s.csv", "path,label,site\n17,fox,North\n4,owl,north"))) == ["North"] * 2
+
+
+@pytest.mark.usefixtures("pictures")
 @pytest.mark.parametrize(
     ("text", "columns", "message"),
     [

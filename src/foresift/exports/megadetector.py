@@ -63,9 +63,8 @@ def write_megadetector(results: Results, output: Path, _gap: float | None) -> st
         file.write('{"images": [')
         for number, image in enumerate(images):
             file.write(f"{',' if number else ''}\n{json.dumps(image)}")
-        file.write(
-            f"\n],{json.dumps(document, indent=1).removeprefix('{')}\n"
-        )  # Only now are all classes known.
+        # The rest comes last, because only now are all classes known.
+        file.write(f"\n],{json.dumps(document, indent=1).removeprefix('{')}\n")
     return f"Wrote {results.count:,} items to {output}.{advice}"
 
 

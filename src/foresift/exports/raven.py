@@ -12,8 +12,9 @@ from foresift.exports.results import Result, Results
 from foresift.files import replacing
 from foresift.records import as_text
 from foresift.sources.item import SAMPLE_RATE
-from foresift.sources.media.containers import duration, open_container
+from foresift.sources.media.containers import duration
 from foresift.sources.media.formats import printable
+from foresift.sources.media.sound import sample_rate
 
 _HEADER = (
     *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)", "Low Freq (Hz)", "High Freq (Hz)"),
@@ -84,8 +85,7 @@ def _implied_end(path: str, own: list[Result], place: int) -> float:
 
 def _highest_frequency(path: str) -> float:
     try:
-        with open_container(path, "a sound") as container:
-            return next((stream.rate for stream in container.streams.audio), SAMPLE_RATE) / 2
+        return sample_rate(path) / 2
     except ItemError:
         return SAMPLE_RATE / 2
 

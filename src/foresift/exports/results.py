@@ -21,6 +21,7 @@ from typing import Any
 
 from foresift.errors import ForesiftError
 from foresift.exports.verdicts import WrittenVerdict, read_verdicts
+from foresift.sources.folders import CARD_FOLDER
 from foresift.sources.kinds import is_table
 from foresift.sources.live.address import is_address
 from foresift.sources.media.formats import printable
@@ -30,8 +31,7 @@ from foresift.tree.taxonomy import Concept
 
 log = logging.getLogger(__name__)
 
-_CARD_FOLDER = re.compile(r"(?i:DCIM)|[1-9]\d\d[A-Z_][A-Z\d_]{4}")
-"""The folders that every camera makes on its card, such as DCIM/100RECNX."""
+_CARD_FOLDER = re.compile(f"(?i:DCIM)|{CARD_FOLDER}")
 _FILE_NAME = re.compile(r".*\.[A-Za-z]\w{1,4}", re.DOTALL)
 _SCHEMA = """
 CREATE TABLE rows (key, box, start, path, grp, sequence, detection, used);
@@ -150,7 +150,7 @@ class Results:
                 self.detectors += [source] * (table.format == "megadetector")
                 for row in table.files() if table.file_column else table.features():
                     item, detection = row.item, row.detection if table.format == "megadetector" else None
-                    path = _stored(self._absolute(item.content)) if isinstance(item.content, str) else None
+                    path = item.path and _stored(self._absolute(item.path))
                     key = (_stored(self._absolute(item.id)), _box_key(item.part.box), item.time or 0.0)
                     about = (row.group or None, item.sequence, detection and json.dumps(detection))
                     self._database.execute("INSERT INTO rows VALUES (?,?,?,?,?,?,?,0)", (*key, path, *about))

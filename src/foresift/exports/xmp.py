@@ -64,7 +64,7 @@ def write_xmp(results: Results, output: Path | None) -> str:
             target = output / results.relative(sidecar) if output else Path(sidecar)
             try:
                 changed += _update(target, Path(sidecar), path, concepts)
-            except (ValueError, etree.XMLSyntaxError) as error:
+            except (OSError, ValueError, etree.XMLSyntaxError) as error:
                 faults.append(f"{printable(sidecar)} ({error})")
     summary = f"Wrote {changed:,} sidecars for {files:,} files."
     problems = [f"These files are gone: {name_some(missing, 3)}."] * bool(missing)

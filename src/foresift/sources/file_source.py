@@ -70,18 +70,16 @@ class Files:
         else:
             seen: Counter[int] = Counter()
             for item in self.reading.entries(source):
-                path = item.content if isinstance(item.content, str) else None
-                name = ascii([item.id, os.path.basename(path or ""), *item.part.to_dict().values()])
+                name = ascii([item.id, os.path.basename(item.path or ""), *item.part.to_dict().values()])
                 seen[hash(name)] += 1
-                yield Entry(f"{number}{name}{seen[hash(name)]}", item, path, version_of(path or ""))
+                yield Entry(f"{number}{name}{seen[hash(name)]}", item, item.path, version_of(item.path or ""))
 
     def in_folder(self, number: int, items: Iterable[Item]) -> Iterator[Entry]:
         """The entries for items that lie below the source of that number."""
         own, top = self._own[number], len(printable(os.path.join(self.paths[number], "")))
         for item in items:
-            path = item.content if isinstance(item.content, str) else None
             if not (name := f"{item.id[top:]}{os.sep}").startswith(own):
-                yield Entry(f"{number}/{name}", item, path, version_of(path or ""))
+                yield Entry(f"{number}/{name}", item, item.path, version_of(item.path or ""))
 
     def unfinished(self) -> Iterator[Entry]:
         every = (entry for number in range(len(self.paths)) for entry in self.entries(number))

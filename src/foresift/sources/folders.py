@@ -24,6 +24,8 @@ _SYSTEM_NAMES = frozenset(
 _NEVER_ITEMS = (".thm", ".lrv", ".lrf", ".part", ".partial", ".crdownload", ".download", ":zone.identifier")
 """Previews that cameras write beside a video, and files still on their way. They may well hold a picture."""
 TABLE_ENDINGS = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".jsonl", ".ndjson")
+CARD_FOLDER = r"[1-9]\d\d[A-Z_][A-Z\d_]{4}"
+"""The pattern of the folders that a camera makes below DCIM on its card, such as 100RECNX."""
 _NOTE_ENDINGS = frozenset(
     f".{ending}"
     for endings in (

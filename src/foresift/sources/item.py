@@ -103,6 +103,11 @@ class Item:
     def time(self) -> float | None:
         return self.part.time
 
+    @property
+    def path(self) -> str | None:
+        """The file that is yet to be decoded, if the content is one."""
+        return self.content if isinstance(self.content, str) else None
+
 
 @dataclass(frozen=True)
 class Example:

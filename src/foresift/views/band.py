@@ -65,7 +65,7 @@ def _rates(items: Sequence[Item]) -> list[int]:
     rates = []
     for item in items:
         with suppress(ItemError):
-            rates += [sample_rate(item.content)] if isinstance(item.content, str) else []
+            rates += [sample_rate(item.path)] if item.path else []
     return [rate for rate in rates if rate > 0]
 
 

@@ -22,6 +22,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from foresift.errors import ItemError, UsageError, suggest
 from foresift.sources.item import Picture, Sound
 from foresift.sources.kinds import PICTURES, SOUND, Kind
+from foresift.sources.media.sound import decode_sound
 from foresift.views.runtime import Network
 from foresift.views.view import IMAGENET_MEAN, IMAGENET_SPREAD
 
@@ -270,15 +271,10 @@ class _SoundView(CustomView):
         self._vector(Sound(np.sin(np.arange(self._length, dtype=np.float32)), self.size))
 
     def _vector(self, decoded: Sound) -> np.ndarray:
-        samples = decoded.samples
-        if decoded.rate != self.size:
-            from scipy.signal import resample_poly
-
-            samples = resample_poly(samples, self.size, decoded.rate)
+        samples = decoded.samples if decoded.rate == self.size else decode_sound(decoded, self.size).samples
         samples = np.pad(samples, (0, max(0, self._length - len(samples))))
-        count = math.ceil(
-            len(samples) / self._length - 0.01
-        )  # A resampler's few extra samples earn no window.
+        # A resampler's few extra samples earn no window.
+        count = math.ceil(len(samples) / self._length - 0.01)
         outputs = []
         for start in np.linspace(0, len(samples) - self._length, count).round().astype(int):
             output = self._run(samples[start : start + self._length].reshape(self._shape))
@@ -319,7 +315,7 @@ def _external_tensors(message: Any) -> Iterator[Any]:
         return
     for field, value in message.ListFields():
         if field.message_type:
-            for child in value if field.is_repeated else [value]:
+            for child in [value] if hasattr(value, "ListFields") else value:  # One message, or several.
                 yield from _external_tensors(child)
 
 

@@ -52,9 +52,8 @@ class Network:
     def run(self, given: np.ndarray, output: str | None = None) -> np.ndarray:
         """Give the named output, or else the first, for the one input."""
         session = self.session
-        return session.run([output or session.get_outputs()[0].name], {session.get_inputs()[0].name: given})[
-            0
-        ]
+        wanted = output or session.get_outputs()[0].name
+        return session.run([wanted], {session.get_inputs()[0].name: given})[0]
 
     def _open(self, graph: bytes | Path) -> Any:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"

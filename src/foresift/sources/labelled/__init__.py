@@ -57,5 +57,5 @@ def read_labelled(
             return Labelled(ROWS, examples if kind else only_features(table, examples, used))
     examples = with_shots(settle_labels(printable(path), examples, layout))
     sample = examples[:: len(examples) // _KIND_SAMPLE + 1]
-    paths = [example.item.content for example in sample if isinstance(example.item.content, str)]
+    paths = [example.item.path for example in sample if example.item.path]
     return Labelled(kind or commonest_kind(paths), examples)

@@ -27,22 +27,8 @@ _VECTOR_OR_SCORE = re.compile(r".*\.\d+|\s*score\s*:.*", re.IGNORECASE)
 _CLOCK_WORDS = frozenset({"timestamp", "datetime", "date", "unix", "unixtime", "uptime", "counter"})
 """A column whose name ends or starts with one of these is a clock or a counter, in whatever order the rows are."""
 _TIME_WORDS = frozenset(
-    {
-        "time",
-        "t",
-        "ts",
-        "at",
-        "epoch",
-        "elapsed",
-        "seconds",
-        "ms",
-        "day",
-        "frame",
-        "step",
-        "tick",
-        "seq",
-        "sequence",
-    }
+    {"time", "t", "ts", "at", "epoch", "elapsed", "seconds", "ms", "day"}
+    | {"frame", "step", "tick", "seq", "sequence"}
 )
 """These also name measurements, such as a reaction time, so the values must rise as well."""
 _NOTE_NAME = re.compile(r"(?:notes?|comments?|remarks?|suggestion|reason)_*", re.IGNORECASE)
@@ -130,9 +116,8 @@ def _why_unfit_numbers(name: str, values: np.ndarray) -> str | None:
     ):
         return "a timestamp or counter"
     ordered = max(np.mean(steps >= 0), np.mean(steps <= 0))
-    if (
-        is_time and many and ordered > 0.95 and np.mean(steps != 0) > 0.1
-    ):  # A clock may restart with each session.
+    # A clock may restart with each session, so it need not rise all the way.
+    if is_time and many and ordered > 0.95 and np.mean(steps != 0) > 0.1:
         return "a timestamp or counter"
     is_index = bool(_INDEX_NAME.fullmatch(name))
     # Rows that were left out, sorted or split off leave gaps, but far fewer than a measurement has.

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import cast
 
 from foresift.errors import ForesiftError, name_some
-from foresift.sources.item import Example, Part, Row
+from foresift.sources.item import WHOLE, Example, Item, Part, Row
 from foresift.sources.labelled.keywords import keyword_labels
 from foresift.sources.labelled.names import Labels, Use, choose_splits, is_declared, split_labels, split_named
 from foresift.sources.layout import BACKGROUND
@@ -78,11 +78,13 @@ def read_sheet(table: Table, tabular: bool, use: Use, quiet: bool = False) -> tu
         if not quiet:
             _say_roles(table, roles)
     examples, unlabelled, rest = [], [], table.header.place("rest")
+    spelling = {fold(row.group): row.group for row in reversed(rows)}  # `North` and `north` are one site.
     for row, own in zip(rows, labels, strict=True):
         if own or use == "unlabelled":
             partial = rest is not None and fold(as_text(row.cells[rest])) == "unknown"
-            place, spans = f"{table.name}, row {row.number}", marked.get(_path(row), frozenset())
-            examples.append(Example(row.item, own, place, _group(row), rest_unknown=partial, marked=spans))
+            place, spans = f"{table.name}, row {row.number}", marked.get(row.item.path, frozenset())
+            group = _group(row.item, spelling[fold(row.group)])
+            examples.append(Example(row.item, own, place, group, rest_unknown=partial, marked=spans))
         else:
             unlabelled.append(str(row.number))
     if not examples:
@@ -98,21 +100,17 @@ def read_sheet(table: Table, tabular: bool, use: Use, quiet: bool = False) -> tu
     return examples if tabular else _merged(examples, bool(table.layout.several_labels)), used
 
 
-def _path(row: TableRow) -> str | None:
-    return row.item.content if isinstance(row.item.content, str) else None
-
-
 def _marked_spans(rows: Sequence[TableRow]) -> dict[str | None, frozenset[Part]]:
     spans = defaultdict(list)
     for row in rows:
         if row.item.time is not None:
-            spans[_path(row)].append(row.item.part)
+            spans[row.item.path].append(row.item.part)
     return {path: frozenset(parts) for path, parts in spans.items()}
 
 
 def _check_parts(table: Table, rows: Sequence[TableRow]) -> None:
     """Warn of half a span or half a box, if the user named its column or several rows name one file."""
-    header, paths = table.header, list(filter(None, map(_path, rows)))
+    header, paths = table.header, [row.item.path for row in rows if row.item.path]
     for role in () if table.part_roles else ("start", "end", "x", "bbox"):
         if (place := header.place(role)) is not None and (header.given(role) or len(set(paths)) < len(paths)):
             log.warning(
@@ -193,7 +191,7 @@ def _read_labels(
     header, layout = table.header, table.layout
     places = header.stated("label")
     if not places and layout.keywords and not tabular:
-        return keyword_labels(table.name, list(map(_path, rows)), layout), []
+        return keyword_labels(table.name, [row.item.path for row in rows], layout), []
     if not places:
         usual = [
             place for place in header.candidates("label") if any(as_text(row.cells[place]) for row in rows)
@@ -276,10 +274,10 @@ def _say_roles(table: Table, roles: dict[str, list[int]]) -> None:
         log.info("%s: read with %s.", table.name, "; ".join(told))
 
 
-def _group(row: TableRow) -> str | None:
+def _group(item: Item, stated: str) -> str | None:
     """With no group of their own, the photos of a sequence stay in one fold, as do the parts of a file."""
-    file = _path(row) if row.item.part.to_dict() else None
-    return next((name for name in (row.group, row.item.sequence) if name and not is_missing(name)), file)
+    file = None if item.part == WHOLE else item.path
+    return next((name for name in (stated, item.sequence) if name and not is_missing(name)), file)
 
 
 def _merged(examples: list[Example], several: bool) -> list[Example]:

@@ -6,15 +6,12 @@ import os
 from collections import defaultdict
 from dataclasses import replace
 
-from foresift.sources.item import Example
+from foresift.sources.item import WHOLE, Example
+from foresift.sources.media.formats import RAW_ENDINGS
 
 _STILLS = (".jpg", ".jpeg", ".heic", ".heif", ".hif")
 _CLIPS = (".mov", ".mp4")
-_RAWS = (
-    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".iiq", ".nef", ".nrw"),
-    *(".orf", ".pef", ".raf", ".rw2", ".rwl", ".sr2", ".srw", ".x3f"),
-)
-_ENDINGS = _STILLS + _CLIPS + _RAWS
+_ENDINGS = _STILLS + _CLIPS + RAW_ENDINGS
 
 
 def shot_of(path: str) -> str:
@@ -37,13 +34,15 @@ def with_shots(examples: list[Example]) -> list[Example]:
     """Mark the files that share a shot. A raw file beside its still is dropped, as it shows nothing more."""
     files: dict[str, set[str]] = defaultdict(set)
     for example in examples:
-        if isinstance(path := example.item.content, str) and not example.item.part.to_dict():
+        if (path := example.item.path) and example.item.part == WHOLE:
             files[shot_of(path)].add(path)
     marked = []
     for example in examples:
-        path = example.item.content
-        if not isinstance(path, str) or len(shot := files.get(shot_of(path), ())) < 2:
+        path = example.item.path
+        if path is None or len(shot := files.get(shot_of(path), ())) < 2:
             marked.append(example)
-        elif not (path.lower().endswith(_RAWS) and any(mate.lower().endswith(_STILLS) for mate in shot)):
+        elif not (
+            path.lower().endswith(RAW_ENDINGS) and any(mate.lower().endswith(_STILLS) for mate in shot)
+        ):
             marked.append(replace(example, shot=shot_of(path)))
     return marked

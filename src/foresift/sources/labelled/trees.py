@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from foresift.errors import ForesiftError, name_some
-from foresift.sources.folders import is_hidden, walk_with_folders
+from foresift.sources.folders import CARD_FOLDER, is_hidden, walk_with_folders
 from foresift.sources.item import Example, Item
 from foresift.sources.labelled.keywords import keyword_labels, read_keywords
 from foresift.sources.labelled.names import Labels, Use, choose_splits, is_declared, split_labels, split_named
@@ -27,7 +27,7 @@ Folders = tuple[str, ...]
 
 _STATION = re.compile(
     r"(?i:station|stn|site|camera|cam|ct|location|loc|plot|transect|trap|deployment)(?:[\W_].+|[A-Z\d].*)"
-    r"|\d{3}[A-Z_][A-Z\d_]{4}"  # A card's own folders, such as 100RECNX.
+    f"|{CARD_FOLDER}"
 )
 _CATCH_ALLS = frozenset(
     {"other", "others", "misc", "miscellaneous", "unknown", "unidentified", "general", "rest"}
@@ -47,7 +47,7 @@ class _File:
 
     @property
     def path(self) -> str | None:
-        return self.item.content if isinstance(self.item.content, str) else None
+        return self.item.path
 
 
 def read_tree(folder: str, layout: Layout, use: Use) -> list[Example]:

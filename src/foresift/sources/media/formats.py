@@ -75,8 +75,11 @@ _RAW_SIGNATURE = re.compile(
     rb"|II\*\0.*\x12\xc6\x01\0|MM\0\*.*\xc6\x12\0\x01",  # The last two: a TIFF with a DNG version.
     re.DOTALL,
 )
-_RAW_ENDINGS = (".3fr", ".arw", ".cr2", ".dng", ".erf", ".iiq", ".nef", ".nrw", ".pef", ".sr2", ".srw")
-"""Raw formats that start like any TIFF."""
+RAW_ENDINGS = (
+    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".erf", ".iiq", ".nef"),
+    *(".nrw", ".orf", ".pef", ".raf", ".rw2", ".rwl", ".sr2", ".srw", ".x3f"),
+)
+"""Many raw formats start like any TIFF, and are known only by these."""
 _LONGEST_OGG_PAGE = 65_307
 
 DEMUXERS = frozenset(found.reader for _, found in _SIGNATURES if found.medium != "image")
@@ -129,7 +132,7 @@ def is_raw_photo(content: str | bytes) -> bool:
     """Whether a path or a file's bytes hold a camera's undeveloped sensor data."""
     with open_file(content) as file:
         head = file.read(HEAD_BYTES)
-    named = isinstance(content, str) and content.lower().endswith(_RAW_ENDINGS)
+    named = isinstance(content, str) and content.lower().endswith(RAW_ENDINGS)
     return bool(_RAW_SIGNATURE.match(head)) or (named and head.startswith((b"II", b"MM")))
 
 

@@ -80,7 +80,7 @@ def cut_spans(data: Dataset, background: bool = True) -> Dataset:
     if not any(map(_has_span, given)):
         return data
     for example in given:
-        by_file[example.item.content if isinstance(example.item.content, str) else None].append(example)
+        by_file[example.item.path].append(example)
 
     def is_cut(example: Example) -> bool:
         """Beside windows, a whole recording is cut too, or its length would give its label away."""
@@ -114,7 +114,7 @@ def _cut_file(
         known = [each for each in present if _UNKNOWN not in each.labels]
         if known or (with_rest and not present):
             block = int(np.searchsorted(blocks, (start + end) / 2))
-            yield _example(known, first, Part(start, end), f"{first.item.content}#{block}")
+            yield _example(known, first, Part(start, end), f"{first.item.path}#{block}")
 
 
 def _for_kind(example: Example, reading: Reading) -> Example:
@@ -154,20 +154,20 @@ def _durations(examples: Sequence[Example]) -> dict[str | None, float]:
 
     found: dict[str | None, float] = {}
     for example in examples:
-        if isinstance(path := example.item.content, str) and is_timed(path):
+        if (path := example.item.path) and is_timed(path):
             with suppress(ItemError):
                 found[path] = duration(path)
     return {path: seconds for path, seconds in found.items() if seconds > 0}
 
 
 def _check_ends(examples: Sequence[Example], durations: dict[str | None, float]) -> None:
-    spans = [each for each in examples if _has_span(each) and isinstance(each.item.content, str)]
-    late = [each for each in spans if _span(each)[0] >= durations.get(str(each.item.content), math.inf)]
+    spans = [each for each in examples if _has_span(each) and each.item.path]
+    late = [each for each in spans if _span(each)[0] >= durations.get(each.item.path, math.inf)]
     if len(late) > len(spans) / 2:
         first = late[0]
         raise ForesiftError(
             f"{first.place}: the span starts at {first.item.time:g} s, but {first.item.id} lasts "
-            f"{durations[str(first.item.content)]:.1f} s. Give start and end in seconds from the start of the file. "
+            f"{durations[first.item.path]:.1f} s. Give start and end in seconds from the start of the file. "
             "If the columns mean something else, pass them over with --column ignore=NAME,NAME."
         )
     if late:
@@ -231,7 +231,7 @@ def _example(present: Sequence[Example], any_span: Example, part: Part, block: s
     labels = tuple(sorted(_labels(present) - {BACKGROUND})) or (BACKGROUND,)
     place = first.place if present else f"{first.item.id}, {part.time:g} to {part.end:g} s"
     item = replace(first.item, part=part, sequence=first.item.sequence or block)
-    return Example(item, labels, place, first.group or str(first.item.content))
+    return Example(item, labels, place, first.group or first.item.path)
 
 
 def _thinned(examples: list[Example]) -> list[Example]:
