@@ -1,4 +1,4 @@
-"""`foresift run` as a whole process: two workers against one, the first verdict, and memory as items grow.
+"""`foresift run` as a whole process: two workers against one, the first verdict, and it and `export` as items grow.
 
 python benchmarks/stream_scale.py MODEL PHOTOS
 
@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import psutil
+from harness import foresift_process, print_table
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from stream import rig
@@ -56,15 +57,20 @@ def peak_memory(model: str, photos: Path, output: Path) -> tuple[float, float]:
 
 def print_memory(folder: Path) -> None:
     model, originals = rig.train_colours(folder), sorted(rig.write_photos(folder / "drawn", 1000).iterdir())
-    print("\n| Items | Seconds | Driver, MB | All processes, MB |\n|---|---|---|---|")
+    rows = []
     for count in (10_000, 100_000):
         for part in range(count // len(originals)):
             (links := folder / str(count) / str(part)).mkdir(parents=True)
             for photo in originals:
                 os.link(photo, links / photo.name)
         began = time.monotonic()
-        own, whole = peak_memory(model, folder / str(count), folder / f"{count}.jsonl")
-        print(f"| {count:,} | {time.monotonic() - began:.0f} | {own:.0f} | {whole:.0f} |", flush=True)
+        own, whole = peak_memory(model, folder / str(count), verdicts := folder / f"{count}.jsonl")
+        seconds = time.monotonic() - began
+        export = foresift_process("export", verdicts, "--to", "table", "-o", folder / f"{count}.csv")
+        run = f"{seconds:.1f}", f"{own:.0f}", f"{whole:.0f}"
+        rows.append((f"{count:,}", *run, f"{export.seconds:.1f}", f"{export.megabytes:.0f}"))
+    print()
+    print_table(("Items", "`run`, s", "Driver, MB", "All processes, MB", "`export`, s", "MB"), rows)
 
 
 def main() -> None:

@@ -8,6 +8,8 @@ from PIL import Image
 from samples import CONCEPTS, make_table, read_labels, write_table
 
 import foresift
+from foresift.model.pooling import THUMBNAIL, Shot
+from foresift.sources.item import Item, Picture
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +111,20 @@ def test_a_clear_frame_helps_a_faint_one_and_an_empty_last_frame_stays_empty(tmp
     assert np.mean(~right(model)) < 0.5 * np.mean(~right(alone))
     left = [row for row in range(3, len(labels), 4) if labels[row] == "empty" != labels[row - 1]]
     assert len(left) > 3 and right(model)[left].mean() > 0.8
+
+
+def test_a_small_animal_is_motion_but_the_cameras_clock_and_exposure_are_not():
+    ground = np.random.default_rng(0).integers(40, 80, (288, 288, 3), dtype=np.uint8)
+    squirrel, clock = ground.copy(), ground.copy()
+    squirrel[150:156, 150:156], clock[4:16, 60:72] = 110, 255
+
+    def shot(pixels):
+        return Shot.of(Item("", pixels), THUMBNAIL.extract([Picture(Image.fromarray(pixels))])[0])
+
+    assert (shot(ground).thumbnail == Image.fromarray(ground).resize((96, 96), Image.BOX).convert("L")).all()
+    assert shot(squirrel).motion(shot(ground)) > 2
+    assert shot(clock).motion(shot(ground)) == 0
+    assert shot(ground + ground // 2).motion(shot(ground)) < 0.5
 
 
 def test_folders_by_label_on_one_backdrop_are_no_sequences(tmp_path):

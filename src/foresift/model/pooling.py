@@ -26,25 +26,33 @@ LONGEST = 60
 """A longer sequence is cut, which bounds the verdicts that wait."""
 SPACING = 2 * LONGEST
 """The positions of two sequences' first photos are a multiple of this apart."""
-_SIDE = 48
+_SIDE = 96
+"""That of the thumbnail. A squirrel moves too little to show at 48, by cross-validation on a camera trap."""
+_STRIP = 8
+"""The thumbnail's rows at the top and at the bottom where cameras print a clock, which moves in every photo."""
 _REACH = 4
 """Neighbours on each side that have a say, each half that of the nearer one."""
 _DETAIL, _UNCHANGED = 4.0, 12.0
 """Levels of 255 beyond which a step in the thumbnail is detail, and within which a spot counts as the same."""
+_DARK = 16
+"""Added to each level before taking ratios, so that noise in the dark is no motion."""
+_SHIFTS = np.array([0, 8, 16])
 MOTIONS = 3
 
 
 def _thumbnail(picture: Picture) -> np.ndarray:
-    return np.asarray(picture.image.resize((_SIDE, _SIDE), Image.Resampling.BOX).convert("L")).ravel()
+    """Three grey pixels to a number, which float32 holds exactly, so that the cache keeps a third as much."""
+    grey = np.asarray(picture.image.resize((_SIDE, _SIDE), Image.Resampling.BOX).convert("L"))
+    return grey.reshape(-1, 3) @ (1 << _SHIFTS)
 
 
-THUMBNAIL = PlainView("thumbnail", PICTURES, "thumbnail", 0.0, _thumbnail, _SIDE)
+THUMBNAIL = PlainView("thumbnail", PICTURES, "thumbnail", 0.0, _thumbnail, _SIDE, version=2)
 """A view that only serves to compare neighbours."""
 
 
 @dataclass(frozen=True, eq=False)
 class Shot:
-    """What tells whether a photo goes on from the one before. `thumbnail` holds the bytes of `THUMBNAIL`."""
+    """What tells whether a photo goes on from the one before. `thumbnail` is a square of grey bytes."""
 
     folder: str
     sequence: str | None
@@ -56,7 +64,8 @@ class Shot:
     def of(cls, item: Item, thumbnail: np.ndarray) -> Shot:
         capture = read_capture(item.content) if isinstance(item.content, str | bytes) else None
         camera, taken = (capture.camera, capture.taken) if capture else (None, None)
-        return cls(os.path.dirname(item.id), item.sequence, camera, taken, thumbnail.astype(np.uint8))
+        grey = (thumbnail.astype(np.int32)[:, None] >> _SHIFTS).astype(np.uint8).reshape(_SIDE, _SIDE)
+        return cls(os.path.dirname(item.id), item.sequence, camera, taken, grey)
 
     def follows(self, before: Shot) -> bool:
         if self.sequence or before.sequence:
@@ -68,13 +77,16 @@ class Shot:
         return self.folder == before.folder and self._shows_scene_of(before)
 
     def motion(self, other: Shot) -> float:
-        """How far the largest local change stands out from the general one, as a log ratio."""
-        change = np.sort(np.abs(self.thumbnail.astype(np.int16) - other.thumbnail))
+        """How far the largest local change stands out from the general one, as a log ratio, exposure aside."""
+        own, others = (np.log(each.thumbnail[_STRIP:-_STRIP] + float(_DARK)) for each in (self, other))
+        change = 64 * (own - others)  # About the change in levels, for a dim photo.
+        change = np.sort(np.abs(change - np.median(change)), axis=None)
         return float(np.log((change[-3] + 1.0) / (change[len(change) * 9 // 10] + 1.0)))
 
     def _shows_scene_of(self, other: Shot) -> bool:
         """Most of the detail must stay in place. A plain backdrop, as behind products or on scans, has none."""
-        pair = np.array([self.thumbnail, other.thumbnail], np.float32).reshape(2, _SIDE, _SIDE)
+        pair = np.array([self.thumbnail, other.thumbnail], np.float32)
+        pair = pair.reshape(2, _SIDE // 2, 2, _SIDE // 2, 2).mean(axis=(2, 4))
         detail = np.abs(np.diff(pair, axis=2)).max(axis=0) > _DETAIL
         same = np.abs(pair[0] - pair[1])[:, 1:] <= _UNCHANGED
         return bool(detail.mean() > 0.02 and same[detail].mean() > 0.5)
