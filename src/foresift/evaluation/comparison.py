@@ -115,8 +115,7 @@ def compute_curve(evaluation: Evaluation) -> list[dict[str, float]]:
     model, scored, sample = evaluation.model, evaluation.scored, evaluation.sample[evaluation.replayable]
     points = []
     for point in model.forecast["curve"]:
-        cutoffs, skips = (np.array(values, np.float64) for values in (point["cutoffs"], point["skips"]))
-        policy = replace(model.policy, cutoffs=cutoffs, skips=skips)
+        policy = model.policy.at(point)
         cost = sample.mean(model.costs.charge(scored.outcome(policy)[1].labels, scored.items.truth))
         points.append(speed(model, sample.mean(scored.prices(policy))) | {"cost": cost})
     return points

@@ -36,14 +36,14 @@ def describe(model: Model) -> dict[str, Any]:
         }
         for stage, share in zip(model.stages, forecast.pop("stage_shares"), strict=True)
     ]
+    items = round(float(trained.counts.sum()))
+    if trained.several:  # Then an item is in several leaves' counts.
+        items = max(forecast["items"], len(trained.sample_truth))
     return {
         "format": FORMAT,
         "digest": model.digest,
         "kind": model.kind.name,
-        # With several labels an item is in several leaves' counts.
-        "items": max(forecast["items"], len(trained.sample_truth))
-        if trained.several
-        else round(float(trained.counts.sum())),
+        "items": items,
         "seed": trained.seed,
         "several_labels": trained.several,
         "scoring": project.scoring,

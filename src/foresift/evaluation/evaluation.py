@@ -76,9 +76,8 @@ class Evaluation:
 
     def name(self, concept: Concept) -> str:
         """A concept keeps the model's name for it, whatever else the data holds."""
-        return (self.model.taxonomy if concept in self.model.taxonomy.children else self.data.taxonomy).name(
-            concept
-        )
+        known = concept in self.model.taxonomy.children
+        return (self.model.taxonomy if known else self.data.taxonomy).name(concept)
 
     @cached_property
     def costs(self) -> Costs:
@@ -225,6 +224,7 @@ class Evaluation:
         stages = np.bincount(self.stages, minlength=len(model.stages))
         unknown = (leaf for leaf in range(len(model.leaves), len(counts)) if counts[leaf] and wanted[leaf])
         groups = {name: self._group(rows) for name, rows in self.groups.items()}
+        targets = leaf_targets(model.project, model.taxonomy, model.leaves, model.costs)
         return {
             "items": self.items,
             "errors": self.errors,
@@ -239,9 +239,7 @@ class Evaluation:
             "stage_shares": (stages / self.items).tolist(),
             "roll_up": self._roll_up(),
             **self._figures(replace(self.sample, weights=np.ones(self.items))),
-            "targets": list(
-                map(self._target, leaf_targets(model.project, model.taxonomy, model.leaves, model.costs))
-            ),
+            "targets": list(map(self._target, targets)),
             "at_shares": self._figures(self.sample) if model.project.shares else None,
             "groups": dict(sorted(groups.items(), key=lambda group: -group[1]["cost"])),
         }
@@ -256,9 +254,8 @@ class Evaluation:
     def _figures(self, sample: Sample) -> dict[str, Any]:
         """The figures that depend on the items' weights."""
         scores, leaves = self.scores(sample), {}
-        for leaf, (name, rates) in zip(
-            self.leaf_concepts, self._leaf_rates(sample.weights).items(), strict=True
-        ):
+        by_name = self._leaf_rates(sample.weights)
+        for leaf, (name, rates) in zip(self.leaf_concepts, by_name.items(), strict=True):
             score = scores.get(leaf)
             leaves[name] = {
                 **rates,

@@ -104,10 +104,8 @@ def det_curves(evaluation: Evaluation, gates: Sequence[int]) -> list[Curve]:
     names, weights, curves = gate_concepts(model), evaluation.sample.weights[rows], []
     passed = np.array([trace.passed for trace in evaluation.traces])[rows]
     for gate in gates:
-        belongs, scores = (
-            evaluation.scored.items.truth[:, model.tree.below[:, gate]].any(axis=1),
-            evidence.scores[:, gate],
-        )
+        belongs = evaluation.scored.items.truth[:, model.tree.below[:, gate]].any(axis=1)
+        scores = evidence.scores[:, gate]
         own, other = weights * belongs, weights * ~belongs
         if not (own.any() and other.any()):
             continue

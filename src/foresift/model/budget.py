@@ -94,9 +94,8 @@ class Budget:
         """Plan one more block, at the level that best makes up what will have been over- or underspent by then."""
         # The likeliest shift, under noise like that of counts and a Laplace prior around the forecast.
         misses = (self._prices * self._weights).sum(axis=1) - self._paid
-        prices = self._prices[
-            (misses**2 / (self._budget * (self._weights.sum() + 1)) + np.abs(_SHIFTS)).argmin()
-        ]
+        surprise = misses**2 / (self._budget * (self._weights.sum() + 1)) + np.abs(_SHIFTS)
+        prices = self._prices[surprise.argmin()]
         start, debt = self._count, self._debt
         for end, level in self._plan:
             start, debt = end, debt + (end - start) * (prices[level] - self._budget)
@@ -104,10 +103,8 @@ class Budget:
         size = int(min(max(BLOCK_SHARE * before, SMALLEST_BLOCK), LARGEST_BLOCK))
         allowed = TOLERANCE * self._budget * self._items
         excess = debt - min(max(debt, -allowed), allowed)
-        level = np.abs(
-            prices - (self._budget - excess / max(REPAY_ITEMS, REPAY_SHARE * min(before, MEMORY)))
-        ).argmin()
-        self._plan.append((start + size, int(level)))
+        aim = self._budget - excess / max(REPAY_ITEMS, REPAY_SHARE * min(before, MEMORY))
+        self._plan.append((start + size, int(np.abs(prices - aim).argmin())))
 
 
 def make_budget(model: Model, start: int = 0) -> Budget | None:

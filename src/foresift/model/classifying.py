@@ -16,6 +16,9 @@ from foresift.sources.item import WHOLE, Item
 from foresift.tree import Costs
 from foresift.views.features import Features
 
+_KNUTH = 2654435761
+"""The factor of Knuth's multiplicative hash, which spreads the checksums of like ids evenly."""
+
 
 @dataclass(frozen=True, eq=False)
 class ActivePolicy:
@@ -37,7 +40,7 @@ class ActivePolicy:
         if not self.audit:
             return False
         key = zlib.crc32(f"{item.id}@{item.time}".encode(errors="replace"))
-        return key * 2654435761 % 2**32 < self.audit * 2**32
+        return key * _KNUTH % 2**32 < self.audit * 2**32
 
 
 def classify_features(
@@ -49,9 +52,8 @@ def classify_features(
         row: [] for row, item in enumerate(items) if active.audits(item)
     }
     verdicts: dict[int, Verdict] = {}
-    bound, visits = np.zeros(
-        (2, len(items)), np.intp
-    )  # The stage that each item goes to next; those seen, as bits.
+    # For each item, the stage that it goes to next, and those that it has visited, as bits.
+    bound, visits = np.zeros((2, len(items)), np.intp)
     for number, stage in enumerate(trained.stages):
         if number < last and policy.cutoffs[number] == -np.inf:
             bound[bound == number] += 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,9 @@ SUSPECT_RISK = 1e30
 NO_RISK = -1.0
 """The risk of an item so novel that no later stage could make it familiar."""
 _FIT_WEIGHTS = (4.0, 1.0, 0.6)
-"""Those of the three in `misfit`, from leaving out each concept of the sports and of a camera trap in turn."""
+"""In `misfit`, the weights of a leaf's probability, classifier and words. They were chosen by leaving out each
+concept of the sports and of a camera trap in turn."""
+_ABOVE_ANY_SAVING = 1e15
 LIKELY_ENOUGH = 0.8
 """The probability at which an item with no label is said to be of an inner concept, or of the ignored ones."""
 
@@ -33,9 +35,9 @@ class Policy:
     the last stage, a `misfit` above its likeliest leaf's entry in `misfit_limits`. `shift` and `sharpness` move
     the leaves' logits from the training data to the stream.
 
-    The last three serve targets. An item is named as an inner concept whose probability is above its entry in
-    `kept`, and gets nothing at or below one whose probability is not above that in `barred`. Under `one_label`,
-    the leaves marked in `favoured` win.
+    `kept`, `barred` and `favoured` serve targets. An item is named as an inner concept whose probability is above
+    its entry in `kept`. It gets nothing at or below one whose probability is not above that in `barred`. Under
+    `one_label`, the leaves marked in `favoured` win.
     """
 
     thresholds: np.ndarray
@@ -52,6 +54,10 @@ class Policy:
     kept: np.ndarray | None = None
     barred: np.ndarray | None = None
     favoured: np.ndarray | None = None
+
+    def at(self, point: Mapping[str, Any]) -> Policy:
+        """This policy with the `cutoffs` and `skips` of a point on a forecast's curve."""
+        return replace(self, cutoffs=np.array(point["cutoffs"], float), skips=np.array(point["skips"], float))
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON. Array entries are text, since JSON has no infinity."""
@@ -167,13 +173,11 @@ def decide(trained: Trained, costs: Costs, policy: Policy, beliefs: Beliefs) -> 
     named, kept = inner >= LIKELY_ENOUGH, np.zeros(len(labels), bool)
     if policy.kept is not None and policy.barred is not None:
         named |= inner > policy.kept
-        kept = np.any((inner > policy.kept), axis=1)
+        kept = np.any(inner > policy.kept, axis=1)
         _bar(trained, policy.barred, inner, labels, named)
     if policy.one_label:
-        merits = costs.saving(probabilities)
-        labels = keep_best_label(
-            labels, merits if policy.favoured is None else merits + 1e15 * policy.favoured
-        )
+        bonus = 0.0 if policy.favoured is None else _ABOVE_ANY_SAVING * policy.favoured
+        labels = keep_best_label(labels, costs.saving(probabilities) + bonus)
     # A leaf whose miss is dearer than its false alarm counts for that much more against discarding.
     stakes = np.maximum(probabilities, probabilities / np.maximum(2 * costs.break_even, 1e-6)) * costs.wanted
     ignored = ~costs.wanted[likeliest] & (stakes.sum(axis=1) <= 1 - LIKELY_ENOUGH)

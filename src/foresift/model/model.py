@@ -9,8 +9,6 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from foresift.cores import in_batches, map_on_threads
 from foresift.model.classifying import ActivePolicy, classify_features
 from foresift.model.decision import Policy
@@ -39,10 +37,9 @@ class Model(ModelParts):
     stored_digest: str | None = field(default=None, init=False)
 
     def __repr__(self) -> str:
-        return (
-            f"<foresift.Model: {self.kind.name}, {len(self.leaves)} leaves, {len(self.stages)} stages, "
-            + ("not measured>" if (cost := self.forecast["cost"]) is None else f"expected cost {cost:.3f}>")
-        )
+        cost = self.forecast["cost"]
+        measured = "not measured" if cost is None else f"expected cost {cost:.3f}"
+        return f"<foresift.Model: {self.kind.name}, {len(self.leaves)} leaves, {len(self.stages)} stages, {measured}>"
 
     def classify(
         self, items: Iterable[Any], *, explain: bool = False, fps: float = 2.0, workers: int | None = None
@@ -53,9 +50,8 @@ class Model(ModelParts):
         a sequence of numbers in the training table's order. A folder, table, video or sound file gives a
         verdict for each item in it. A bad item gives a verdict with an `error`.
         """
-        batches = in_batches(
-            as_items(items, replace(self.reading, fps=fps), self.trained.columns), self.kind.batch
-        )
+        reading = replace(self.reading, fps=fps)
+        batches = in_batches(as_items(items, reading, self.trained.columns), self.kind.batch)
         judged = map_on_threads(lambda batch: self.classify_batch(batch, None, explain), batches, workers)
         yield from in_sequences(self, self.policy, chain.from_iterable(judged))
 
@@ -110,14 +106,7 @@ class Model(ModelParts):
         """The policy at each expected mean price, from the cheapest to the dearest that pays."""
         most = max(self.forecast["free_price"], self.forecast["price"]) + 1e-9
         return [
-            (
-                point["price"],
-                replace(
-                    policy, cutoffs=np.array(point["cutoffs"], float), skips=np.array(point["skips"], float)
-                ),
-            )
-            for point in self.forecast["curve"]
-            if point["price"] <= most
+            (point["price"], policy.at(point)) for point in self.forecast["curve"] if point["price"] <= most
         ]
 
     @property

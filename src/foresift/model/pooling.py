@@ -37,6 +37,8 @@ _DETAIL, _UNCHANGED = 4.0, 12.0
 _DARK = 16
 """Added to each level before taking ratios, so that noise in the dark is no motion."""
 _SHIFTS = np.array([0, 8, 16])
+_LEAST_DETAIL = 0.02
+"""The share of a thumbnail that must be detail before two photos can be said to show one scene."""
 MOTIONS = 3
 
 
@@ -70,9 +72,8 @@ class Shot:
     def follows(self, before: Shot) -> bool:
         if self.sequence or before.sequence:
             return self.sequence == before.sequence
-        if (
-            self.taken and before.taken and self.taken != before.taken
-        ):  # A clock that stands still tells nothing.
+        # A clock that stands still tells nothing.
+        if self.taken and before.taken and self.taken != before.taken:
             return self.camera == before.camera and abs(self.taken - before.taken) <= GAP
         return self.folder == before.folder and self._shows_scene_of(before)
 
@@ -89,23 +90,23 @@ class Shot:
         pair = pair.reshape(2, _SIDE // 2, 2, _SIDE // 2, 2).mean(axis=(2, 4))
         detail = np.abs(np.diff(pair, axis=2)).max(axis=0) > _DETAIL
         same = np.abs(pair[0] - pair[1])[:, 1:] <= _UNCHANGED
-        return bool(detail.mean() > 0.02 and same[detail].mean() > 0.5)
+        return bool(detail.mean() > _LEAST_DETAIL and same[detail].mean() > 0.5)
 
 
 def motions(shots: list[Shot]) -> np.ndarray:
-    """For each photo of a sequence, the lesser and greater motion to its neighbours, and the most nearby."""
+    """Each photo's lesser and greater motion to its two neighbours, and the most nearby (photos, `MOTIONS`)."""
     steps = [after.motion(before) for before, after in pairwise(shots)] or [0.0]
     own = np.sort(np.c_[[steps[0], *steps], [*steps, steps[-1]]], axis=1)[: len(shots)]
-    return np.c_[
-        own, [own[max(0, place - _REACH) : place + _REACH + 1, 1].max() for place in range(len(own))]
-    ]
+    nearby = [own[max(0, place - _REACH) : place + _REACH + 1, 1].max() for place in range(len(own))]
+    return np.c_[own, nearby]
 
 
 @dataclass(frozen=True, eq=False)
 class Pooling:
-    """The `weights` of the three `inputs`, and `by_leaf` (5, leaves), each leaf's own further weights.
+    """A linear model that gives a photo's logits from its own probabilities and its neighbours'.
 
-    Those are for its neighbours' log probability, which matters less to an empty frame, for 1, and for the `motions`.
+    `weights` (3,) go with the three `inputs`, and are shared by all leaves. `by_leaf` (2 + `MOTIONS`, leaves) holds
+    each leaf's further weight on the neighbours' log probability, its bias, and its weights on the `motions`.
     """
 
     weights: np.ndarray
@@ -113,9 +114,10 @@ class Pooling:
 
     @staticmethod
     def inputs(probabilities: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Mark the photos that have neighbours. Give their log probabilities, and two forms of the neighbours'.
+        """Mark the photos that have neighbours, which are those at consecutive `positions`.
 
-        Neighbours in a sequence have consecutive `positions`.
+        For the marked ones, give three (photos, leaves) arrays: their log probabilities, and the log of their
+        neighbours' weighted mean probabilities, and that mean itself.
         """
         order = np.argsort(positions)
         total, say = np.zeros_like(probabilities), np.zeros(len(positions))

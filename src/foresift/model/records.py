@@ -135,10 +135,9 @@ def _check(parts: ModelParts) -> None:
     trained, policy, held_out = parts.trained, parts.policy, parts.trained.held_out
     tree, leaves, stages, items = trained.tree, len(trained.leaves), len(trained.stages), len(held_out.truth)
     by_leaf = (trained.counts, parts.priors, parts.costs.miss, parts.costs.false_alarm, policy.shift)
+    known = set(trained.leaves) & set(parts.taxonomy.leaves)
     checks = {
-        "the list of leaves": len(set(trained.leaves) & set(parts.taxonomy.leaves))
-        == leaves
-        == len(tree.leaves),
+        "the list of leaves": len(known) == leaves == len(tree.leaves),
         "the tree": len(tree.nodes) == leaves - 1
         and sorted(tree.feeds) == [*range(-leaves, 0), *range(1, leaves - 1)]
         and all(fed < 0 or fed > gate // 2 for gate, fed in enumerate(tree.feeds)),
@@ -223,16 +222,14 @@ def _forecast_from_format_1(old: dict[str, Any]) -> dict[str, Any]:
         "targets": [],
     }
     unknown = dict.fromkeys(("cost", "cost_low", "cost_high", "cost_error", "accuracy", "withheld"))
-    return (
-        old
-        | added
-        | {
-            "new_scenes": old | added | unknown | {"items": 0, "leaves": {}},
-            "tuned_on": None,
-            "curve": [point | {"skips": ["inf"] * len(point["cutoffs"])} for point in curve],
-            "free_price": max([old["price"], *(point["price"] for point in curve[:-1])]),
-        }
-    )
+    return {
+        **old,
+        **added,
+        "new_scenes": old | added | unknown | {"items": 0, "leaves": {}},
+        "tuned_on": None,
+        "curve": [point | {"skips": ["inf"] * len(point["cutoffs"])} for point in curve],
+        "free_price": max([old["price"], *(point["price"] for point in curve[:-1])]),
+    }
 
 
 _MIGRATIONS: dict[int, Callable[[dict[str, Any], Mapping[str, np.ndarray]], dict[str, Any]]] = {

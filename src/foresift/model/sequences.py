@@ -16,15 +16,10 @@ from foresift.sources.item import Item
 
 def continues(sequence: Sequence[Verdict], verdict: Verdict) -> bool:
     """Whether a verdict belongs with those before it. It depends on nothing else, so a run may resume at any break."""
-    before, after = sequence[-1].trace if sequence else None, verdict.trace
-    return bool(
-        before
-        and before.shot
-        and after
-        and after.shot
-        and len(sequence) < LONGEST
-        and after.shot.follows(before.shot)
-    )
+    if not 0 < len(sequence) < LONGEST:
+        return False
+    before, after = (each.trace.shot if each.trace else None for each in (sequence[-1], verdict))
+    return before is not None and after is not None and after.follows(before)
 
 
 def judge_together(model: ModelParts, policy: Policy, sequence: Sequence[Verdict]) -> list[Verdict]:
@@ -33,22 +28,19 @@ def judge_together(model: ModelParts, policy: Policy, sequence: Sequence[Verdict
     if len(traces) < 2 or model.trained.pooling is None or policy.local:
         return list(sequence)
     probabilities = np.array([trace.probabilities for trace in traces])
-    stages, novelty = (
-        np.array([(each.stage or 1) - 1 for each in sequence]),
-        np.array([t.exit_novelty for t in traces]),
-    )
+    stages = np.array([(verdict.stage or 1) - 1 for verdict in sequence])
+    novelty, prices = np.array([(trace.exit_novelty, trace.price) for trace in traces]).T
+    alone = Beliefs(stages, probabilities, model.trained.tree.gather(probabilities), novelty)
     motion = motions([trace.shot for trace in traces if trace.shot])
-    beliefs = pooled(
-        model.trained, Beliefs(stages, probabilities, probabilities, novelty), np.arange(len(traces)), motion
-    )
+    beliefs = pooled(model.trained, alone, np.arange(len(traces)), motion)
     items, explain = [Item(verdict.id) for verdict in sequence], sequence[0].explanation is not None
-    written = write_verdicts(model.trained, model.costs, policy, items, beliefs, explain=explain)
+    written = write_verdicts(
+        model.trained, model.costs, policy, items, beliefs, explain=explain, prices=prices
+    )
     verdicts = []
     for old, trace, new in zip(sequence, traces, written, strict=True):
         assert new.trace is not None
-        kept = replace(
-            new.trace, price=trace.price, scores=trace.scores, novelty=trace.novelty, shot=trace.shot
-        )
+        kept = replace(new.trace, scores=trace.scores, novelty=trace.novelty, shot=trace.shot)
         verdicts.append(replace(new, version=old.version, sequence=sequence[0].id, trace=kept))
     return verdicts
 

@@ -19,6 +19,7 @@ from foresift.tree import BinaryTree, Concept
 from foresift.views.catalogue import restore_view, store_view
 from foresift.views.view import View
 
+FOLDS = 5
 MISFIT = 1e6
 """The novelty score of an item that a stage cannot judge, however near it lies to the training items."""
 
@@ -88,7 +89,7 @@ class Stage:
 
 
 class Origin(IntEnum):
-    """Where a held-out row comes from. Only the first two have a truth that anyone gave."""
+    """Where a held-out row comes from. Only `RANDOM` and `SCENE` rows have real labels."""
 
     RANDOM = 0
     """A labelled item, scored without its random fold: it stands for items like the training items."""
@@ -133,17 +134,17 @@ class HeldOut:
         """Rows that are independent and of equal weight."""
         rows, ones = np.arange(len(truth)), np.ones(len(truth))
         return cls(
-            tuple(scores),
-            novelty,
-            truth,
-            rows,
-            rows % 5,
-            rows,
-            ones,
-            ones,
-            np.full(len(rows), origin.value),
-            rows * SPACING,
-            np.zeros((len(rows), MOTIONS)),
+            scores=tuple(scores),
+            novelty=novelty,
+            truth=truth,
+            rows=rows,
+            folds=rows % FOLDS,
+            units=rows,
+            weights=ones,
+            emphasis=ones,
+            origin=np.full(len(rows), origin.value),
+            positions=rows * SPACING,
+            motion=np.zeros((len(rows), MOTIONS)),
         )
 
     @property
@@ -177,8 +178,8 @@ class Trained:
     `prices` gives each view's share of `full_price`, the milliseconds that all views take together. `sample` keeps
     some training rows of the dearest views, with their leaves marked in `sample_truth`, for the report's flat
     baseline. `columns` is the order of the training table. `window` and `hop` are the seconds of sound in an item,
-    and between two items.
-    `pooling` judges a sequence of photos together, and `scenes` says what the scene folds hold out.
+    and between two items. `pooling` judges a sequence of photos together, and `scenes` says what the scene folds
+    hold out.
     """
 
     tree: BinaryTree
@@ -210,9 +211,8 @@ class Trained:
     @cached_property
     def priors(self) -> np.ndarray:
         """The leaves' shares that the calibration assumes. A leaf given by words is as common as the others' mean."""
-        counts = np.where(
-            self.counts > 0, self.counts, self.counts.sum() / max(np.count_nonzero(self.counts), 1) or 1
-        )
+        mean = self.counts.sum() / max(np.count_nonzero(self.counts), 1)
+        counts = np.where(self.counts > 0, self.counts, mean or 1)
         return counts / counts.sum()
 
     def views_of(self, stage: Stage) -> list[View]:
@@ -224,6 +224,11 @@ class Trained:
         used = np.array([[name in stage.views for name in self.prices] for stage in self.stages])
         visits = np.arange(2 ** len(used))[:, None] >> np.arange(len(used)) & 1
         return np.minimum((visits @ used > 0) @ np.array(list(self.prices.values())), 1.0)
+
+    @property
+    def direct_price(self) -> float:
+        """The price of going straight to the last stage."""
+        return float(self.path_prices[1 << (len(self.stages) - 1)])
 
     @cached_property
     def inner_concepts(self) -> dict[Concept, np.ndarray]:

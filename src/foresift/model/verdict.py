@@ -130,12 +130,12 @@ def write_verdicts(
     explain: bool,
     prices: np.ndarray | None = None,
 ) -> list[Verdict]:
-    """Decide on items at the stage where they leave, and put the outcome into words. `prices` is what each has cost."""
-    tree, probabilities, decided = (
-        trained.tree,
-        beliefs.probabilities,
-        decide(trained, costs, policy, beliefs),
-    )
+    """Decide on items at the stage where they leave, and give their verdicts.
+
+    `prices` (items,) is the compute spent; by default, that of every stage up to the one where an item leaves.
+    """
+    tree, probabilities = trained.tree, beliefs.probabilities
+    decided = decide(trained, costs, policy, beliefs)
     ranks = np.argsort(-probabilities, axis=1, kind="stable")
     shown = np.take_along_axis(decided.labels, ranks, axis=1)
     shown[:, :SHOWN_SCORES] = True
@@ -157,6 +157,7 @@ def write_verdicts(
             gates = beliefs.gates[row]
             explanation = _explain(tree, gates, policy.thresholds, decided.passed[row], labels, costs.wanted)
         scores = zip(order, probabilities[row, order].tolist(), strict=True)
+        columns = list(unusual_columns(trained.views, item.content)) if unfamiliar else []
         verdict = Verdict(
             item.id,
             labels=[tree.leaves[leaf] for leaf in given],
@@ -167,9 +168,7 @@ def write_verdicts(
             part=item.part,
             ignored=bool(decided.ignored[row]),
             levels=levels[row],
-            unfamiliar_columns=list(unusual_columns(trained.views, item.content)) or None
-            if unfamiliar
-            else None,
+            unfamiliar_columns=columns or None,
             explanation=explanation,
             trace=Trace(
                 probabilities[row],

@@ -68,8 +68,5 @@ def project_template(
         lines.append(f"{'  ' * len(concept)}{_quoted(concept[-1])}:{count}")
     lines += [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in layout.items()]
     first, last = (_quoted(taxonomy.name(taxonomy.leaves[index])) for index in (0, -1))
-    return (
-        "\n".join(lines)
-        + "\n"
-        + _SETTINGS.format(first=first, last=last, views=", ".join(map(_quoted, views)))
-    )
+    settings = _SETTINGS.format(first=first, last=last, views=", ".join(map(_quoted, views)))
+    return "\n".join([*lines, settings])

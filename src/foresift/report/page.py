@@ -83,9 +83,9 @@ def render(findings: Findings) -> str:
 
 def _open_depth(flows: Sequence[Flow]) -> int:
     depth, shown = 0, len(flows)
-    while (flows := [each for flow in flows if not flow.ignored for each in flow.below]) and (
-        shown := shown + len(flows)
-    ) <= _OPEN_GATES:
+    while flows := [each for flow in flows if not flow.ignored for each in flow.below]:
+        if (shown := shown + len(flows)) > _OPEN_GATES:
+            break
         depth += 1
     return depth
 

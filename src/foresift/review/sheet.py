@@ -90,11 +90,9 @@ def _check_free(sheet: Path) -> None:
 
 def _suggestion(pick: Pick, several: bool) -> str:
     verdict = pick.verdict
-    return (
-        ""
-        if verdict.unfamiliar
-        else "; ".join(verdict.labels if several and verdict.labels else list(verdict.scores)[:1])
-    )
+    if verdict.unfamiliar:
+        return ""
+    return "; ".join(verdict.labels if several and verdict.labels else list(verdict.scores)[:1])
 
 
 def _reason(pick: Pick) -> str:

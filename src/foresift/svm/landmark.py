@@ -198,10 +198,8 @@ class LandmarkMixture:
         duals = np.zeros(targets.shape, dtype) if start is None else start.duals * (targets != 0)
         weights = np.zeros((targets.shape[1], self.features.shape[1] + 1), dtype)
         if start is not None:
-            weights[:, :-1], weights[:, -1] = (
-                duals.T @ self.features,
-                BIAS_FEATURE * duals.sum(axis=0, dtype=np.float64),
-            )
+            weights[:, :-1] = duals.T @ self.features
+            weights[:, -1] = BIAS_FEATURE * duals.sum(axis=0, dtype=np.float64)
         ridge, ceiling = problem.ridge.astype(dtype), problem.ceiling.astype(dtype)
         tolerance = _LOOSENESS * problem.tolerance
         random = np.random.default_rng(problem.seed)

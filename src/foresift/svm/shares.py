@@ -84,13 +84,13 @@ class KernelSelector:
         kernels: Sequence[Kernel],
         raws: Sequence[np.ndarray],
         shares: np.ndarray,
-        costs: Sequence[float],
+        choices: Sequence[float],
     ) -> float:
-        """Return the first of the SVM's `costs`, unless another clearly wins."""
+        """Return the first of the `choices` for the SVM's C, unless another clearly wins."""
         if not self._can_judge:
-            return costs[0]
+            return choices[0]
         mixed = _mix([self._gram(kernel, raw) for kernel, raw in zip(kernels, raws, strict=True)], shares)
-        return min(costs, key=lambda cost: self._loss(mixed, 0.5 / cost) + _EVIDENCE * (cost != costs[0]))
+        return min(choices, key=lambda C: self._loss(mixed, 0.5 / C) + _EVIDENCE * (choices[0] != C))
 
     def _without_noise(self, grams: Sequence[np.ndarray], useful: np.ndarray) -> np.ndarray:
         """Leave out each view that neither beats guessing by itself nor helps those that do."""
@@ -173,9 +173,8 @@ def _sample(classes: np.ndarray, folds: np.ndarray, random: np.random.Generator)
     groups = [
         np.flatnonzero(classes == label) for label in random.permutation(np.unique(classes[classes >= 0]))
     ]
-    groups = [random.permutation(rows) for rows in groups if np.ptp(folds[:, rows], axis=1).all()][
-        :_SAMPLE_CLASSES
-    ]
+    groups = [random.permutation(rows) for rows in groups if np.ptp(folds[:, rows], axis=1).all()]
+    groups = groups[:_SAMPLE_CLASSES]
     if not groups:
         return np.zeros(0, np.intp)
     turns = np.concatenate([np.arange(len(rows)) for rows in groups])

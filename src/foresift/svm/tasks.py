@@ -58,9 +58,7 @@ class FittedTasks:
 
     scorer: Scorer
     out_of_fold: np.ndarray  # (foldings, rows, tasks) float32, each from SVMs that never saw the row's label
-    distances: dict[
-        str, np.ndarray
-    ]  # per view of the scorer (foldings, rows), to anchors outside the row's fold
+    distances: dict[str, np.ndarray]  # view -> (foldings, rows), to the anchors outside the row's fold
     weights: dict[str, dict[str, float]]  # view -> graph -> part of the kernel; a dropped view has zeros
     solver: Solver
     converged: bool

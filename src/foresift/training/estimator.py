@@ -174,9 +174,8 @@ class ConceptTreeClassifier(ClassifierMixin, BaseEstimator):
         )
         numbers: dict[Concept, int] = {leaf: number for number, leaf in enumerate(leaves)}
         labels, inverse = np.unique(column_or_1d(y), return_inverse=True)
-        truth = np.array([numbers.get(model.taxonomy.find(_text(label), "y"), -1) for label in labels])[
-            inverse
-        ]
+        truth = np.array([numbers.get(model.taxonomy.find(_text(label), "y"), -1) for label in labels])
+        truth = truth[inverse]
         given = np.pad(given, ((0, 0), (0, len(leaves) - given.shape[1])))
         costs = leaf_costs(model.project, model.taxonomy, leaves)
         return float(costs.charge(given[truth >= 0], truth[truth >= 0]).mean())
@@ -191,11 +190,7 @@ class ConceptTreeClassifier(ClassifierMixin, BaseEstimator):
 
     def _column_views(self, columns: int) -> list[ColumnView]:
         given = [columns] if self.views is None else self.views
-        widths = (
-            dict(given)
-            if isinstance(given, Mapping)
-            else {f"view{i}": width for i, width in enumerate(given)}
-        )
+        widths = given if isinstance(given, Mapping) else {f"view{i}": own for i, own in enumerate(given)}
         if not all(isinstance(width, Integral) and width > 0 for width in widths.values()):
             raise UsageError(f"views must hold each view's number of columns, not {self.views!r}.")
         if sum(widths.values()) != columns:

@@ -74,11 +74,8 @@ def train(
         keys["concepts"] = _nested(concepts.split(",") if isinstance(concepts, str) else concepts)
     checked = read_project(project).changed(**keys)
     labelled = read_dataset(parts, checked, kind_of(checked.views)) if parts else None
-    more = (
-        None
-        if unlabelled is None
-        else read_unlabelled(unlabelled, checked, labelled.reading.kind if labelled else None)
-    )
+    kind = labelled.reading.kind if labelled else None
+    more = None if unlabelled is None else read_unlabelled(unlabelled, checked, kind)
     labelled = prepare_spans(labelled, checked, window, hop) if labelled else _no_examples(checked, more)
     checked = with_background(checked, labelled)
     chosen = _choose_views(labelled, checked, folder)
@@ -128,9 +125,8 @@ def _compute_views(
     kind, columns = data.reading.kind, data.columns
     views = fit_sound_views(views, data.examples, workers)
     reading, words = replace(data.reading, size=max(view.size for view in views)), knows_words(views)
-    data = Dataset.of(
-        data.examples if words else teachable(data.examples, data.taxonomy), data.taxonomy, reading
-    )
+    examples = data.examples if words else teachable(data.examples, data.taxonomy)
+    data = Dataset.of(examples, data.taxonomy, reading)
     fetch_networks(views)
     helpers = [OUTLINE, THUMBNAIL] if kind is PICTURES else []
     if len(data):
@@ -163,11 +159,8 @@ def _choose_views(data: Dataset, project: Project, folder: Path) -> list[View]:
             f"Concepts with no examples are given by words, which needs pictures and the view siglip2, and {cause}. "
             "Give labelled data, which `foresift label` helps to make."
         )
-    taxonomy, leaves, pricing = (
-        data.taxonomy,
-        choose_leaves(data, views, project),
-        price_views(views, project),
-    )
+    taxonomy, leaves = data.taxonomy, choose_leaves(data, views, project)
+    pricing = price_views(views, project)
     check_settings(project, several=has_several(data, project), measured=bool(len(data)))
     leaf_targets(project, taxonomy, leaves, leaf_costs(project, taxonomy, leaves))
     leaf_shares(project, taxonomy, leaves, np.ones(len(leaves)))

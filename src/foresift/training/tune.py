@@ -37,11 +37,8 @@ def apply_project(
     priors = leaf_shares(project, taxonomy, leaves, trained.priors)
     plan = make_plan(trained, project, costs, priors, leaf_targets(project, taxonomy, leaves, costs))
     if not plan.cascade and (project.budget_share(trained.full_price) or 1) < trained.stages[-1].price:
-        mend = (
-            " Train with --unlabelled, from which cheap stages learn."
-            if trained.stages[-1].solver == "words"
-            else ""
-        )
+        words_alone = trained.stages[-1].solver == "words"
+        mend = " Train with --unlabelled, from which cheap stages learn." if words_alone else ""
         log.warning("The budget has no effect: the model has one stage, so there is no view to skip.%s", mend)
     settings = read_project(project.changed(concepts=None).to_dict())
     return Model(trained, taxonomy, settings, costs, priors, plan.policy, forecast(plan, project, tuned_on))
@@ -54,12 +51,9 @@ def retune(
     project = (model.project if given is None else read_project(given)).changed(**changes)
     _check_views(model, project)
     own, stated = model.project.to_dict(), project.to_dict()
+    learned = own | {"several_labels": model.trained.several}
     for key in _TRAINED_KEYS:
-        if (
-            key in stated
-            and stated[key] != own.get(key)
-            and (key, stated[key]) != ("several_labels", model.trained.several)
-        ):
+        if key in stated and stated[key] not in (own.get(key), learned.get(key)):
             raise UsageError(
                 f"{project.origin.place(key)}: this shapes what is learned, so train again to change it."
             )
@@ -81,12 +75,9 @@ def retune(
             log.info("The new concepts apply to costs and roll-up. The nodes stay as they were trained.")
     if on is None:
         return apply_project(trained, project, taxonomy, model.forecast["tuned_on"])
-    return apply_project(
-        match_stream(replace(model, trained=trained), os.fspath(on)),
-        project,
-        taxonomy,
-        printable(os.fspath(on)),
-    )
+    source = os.fspath(on)
+    trained = match_stream(replace(model, trained=trained), source)
+    return apply_project(trained, project, taxonomy, printable(source))
 
 
 def _check_views(model: Model, project: Project) -> None:

@@ -103,9 +103,8 @@ def _count(evidence: Evidence, target: Target, levels: np.ndarray, cuts: np.ndar
     powers, places = np.array([weights, weights**2])[:, order], levels[order].searchsorted(cuts)
 
     def given(items: np.ndarray) -> np.ndarray:
-        return np.pad((powers * items[order])[:, ::-1].cumsum(axis=1), ((0, 0), (1, 0)))[
-            :, len(order) - places
-        ]
+        from_the_top = (powers * items[order])[:, ::-1].cumsum(axis=1)
+        return np.pad(from_the_top, ((0, 0), (1, 0)))[:, len(order) - places]
 
     right = given(true)
     if target.measure == "precision":

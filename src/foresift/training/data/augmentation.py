@@ -43,7 +43,7 @@ def jpeg_copies(
     data: Dataset, views: Sequence[View], workers: int | None
 ) -> tuple[list[Copies], dict[str, np.ndarray]]:
     """Give the copies to train on, and how far compression moves each view of some pictures (pictures, columns)."""
-    whole = np.all([np.isfinite(data.features[view.name][:, 0]) for view in views], axis=0)
+    whole = data.has_views(view.name for view in views)
     stills = np.flatnonzero(whole & [each.item.content is not None for each in data.examples])
 
     def some(count: float) -> np.ndarray:
@@ -65,11 +65,12 @@ def typical_square(shifts: np.ndarray) -> float:
 
 def _compress(data: Dataset, rows: np.ndarray, views: Sequence[View], workers: int | None) -> Copies | None:
     def copy(job: tuple[int, int]) -> dict[str, np.ndarray] | None:
+        number, row = job
         try:
-            picture = data.reading.kind.decode(data.examples[job[1]].item, data.reading)
+            picture = data.reading.kind.decode(data.examples[row].item, data.reading)
         except ItemError:  # The file has gone since it was read.
             return None
-        picture.image.save(file := io.BytesIO(), "JPEG", quality=_QUALITIES[job[0] % len(_QUALITIES)])
+        picture.image.save(file := io.BytesIO(), "JPEG", quality=_QUALITIES[number % len(_QUALITIES)])
         good, features = Features([Item("", file.getvalue())], data.reading, cache).take(views)
         return features if good else None
 

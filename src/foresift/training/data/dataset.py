@@ -88,6 +88,12 @@ class Dataset:
             features={name: values[rows] for name, values in self.features.items()},
         )
 
+    def has_views(self, names: Iterable[str]) -> np.ndarray:
+        """Mark the items (items,) that have all these views. One that was not computed is a row of NaN."""
+        if not len(self):
+            return np.zeros(0, bool)
+        return np.all([np.isfinite(self.features[name][:, 0]) for name in names], axis=0)
+
     def without(self, other: Dataset) -> Dataset:
         """The items that are no copies of the other's."""
         known = set(other.digests) - {None}

@@ -16,13 +16,13 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from foresift.model.pooling import THUMBNAIL
+from foresift.model.stages import FOLDS
 from foresift.sources.media.metadata import Capture, read_capture
 from foresift.training.data.copies import OUTLINE, find_near_copies, graded_columns
 from foresift.training.data.dataset import Dataset
 from foresift.training.data.scaling import column_scales
 from foresift.training.data.sequences import find_sequences
 
-FOLDS = 5
 _SMALL_GROUP = 12
 """A group up to this size is taken for a burst, which no fold cuts. A larger one is a site, which random folds do."""
 _HELPERS = (OUTLINE.name, THUMBNAIL.name)
@@ -74,9 +74,8 @@ def make_folds(
 
 def find_units(data: Dataset, classes: np.ndarray) -> np.ndarray:
     """Number the independent pieces of evidence (items,): copies, bursts, clips and small groups each count once."""
-    return _units(
-        data, classes, [name for name in data.features if name not in _HELPERS], find_sequences(data).numbers
-    )
+    views = [name for name in data.features if name not in _HELPERS]
+    return _units(data, classes, views, find_sequences(data).numbers)
 
 
 def _units(data: Dataset, classes: np.ndarray, views: Sequence[str], sequences: np.ndarray) -> np.ndarray:
@@ -127,9 +126,8 @@ def _clusters(points: np.ndarray, classes: np.ndarray, units: np.ndarray) -> np.
     """Cut each leaf into `FOLDS` clusters of whole units by Ward's method, and number them (items,)."""
     from scipy.cluster.hierarchy import fcluster, ward
 
-    if (
-        graded := graded_columns(points)
-    ).any():  # Held out leaf by leaf, a category would seem to mean the others.
+    # Held out leaf by leaf, a category would seem to mean the others.
+    if (graded := graded_columns(points)).any():
         points = points[:, graded]
     firsts, sizes = np.unique(units, return_index=True, return_counts=True)[1:]
     centres = coo_array((1 / sizes[units].astype("f4"), (units, np.arange(len(units))))).tocsr() @ points

@@ -204,10 +204,8 @@ def match_labels(examples: Sequence[Example], taxonomy: Taxonomy) -> list[Truth]
 
 def mark_leaves(truth: Sequence[Truth], leaves: Sequence[Concept]) -> np.ndarray:
     """Which of these leaves each item has (items, leaves). An inner concept marks none."""
-    numbers, marks = (
-        {leaf: number for number, leaf in enumerate(leaves)},
-        np.zeros((len(truth), len(leaves)), bool),
-    )
+    numbers = {leaf: number for number, leaf in enumerate(leaves)}
+    marks = np.zeros((len(truth), len(leaves)), bool)
     for row, concepts in enumerate(truth):
         marks[row, [numbers[concept] for concept in concepts if concept in numbers]] = True
     return marks
@@ -264,7 +262,7 @@ def taught_leaves(taxonomy: Taxonomy, truth: Sequence[Truth]) -> tuple[Concept, 
 def task_targets(
     tree: BinaryTree, taxonomy: Taxonomy, leaves: Sequence[Concept], truth: Sequence[Truth]
 ) -> np.ndarray:
-    """+1, -1 or 0 (undecided) for each item at each node, then at each leaf."""
+    """+1, -1 or 0 (undecided) for each item at each node, then at each leaf (items, nodes + leaves)."""
     numbers = {concept: number for number, concept in enumerate(sorted(set().union(*truth)))}
     possible = np.zeros((len(numbers), len(leaves)), dtype=np.int64)
     for column, leaf in enumerate(leaves):

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from foresift.sources.item import Part
 from foresift.training.data.dataset import Dataset
 from foresift.training.data.labels import Truth
 from foresift.training.fitting.pricing import DEAR
@@ -56,16 +57,8 @@ def with_views_that_help(data: Dataset, views: Sequence[View], seed: int, extrac
         f"{len(some):,}",
         f"{len(whole):,}",
     )
-    places = {
-        (digest, each.item.part): row
-        for row, (digest, each) in enumerate(zip(some.digests, some.examples, strict=True))
-    }
-    rows = np.array(
-        [
-            places.get((digest, each.item.part), -1)
-            for digest, each in zip(whole.digests, whole.examples, strict=True)
-        ]
-    )
+    places = {key: row for row, key in enumerate(_keys(some))}
+    rows = np.array([places.get(key, -1) for key in _keys(whole)])
     filled = {
         name: np.where(rows[:, None] >= 0, own[rows], np.float32("nan"))
         for name, own in some.features.items()
@@ -73,16 +66,17 @@ def with_views_that_help(data: Dataset, views: Sequence[View], seed: int, extrac
     return replace(whole, features={**whole.features, **filled})
 
 
+def _keys(data: Dataset) -> list[tuple[bytes | None, Part]]:
+    return [(digest, each.item.part) for digest, each in zip(data.digests, data.examples, strict=True)]
+
+
 def _last_doubling_helped(data: Dataset, view: str, seed: int) -> bool:
     """Compare ridge regression on all the training items with that on half, by squared error on the rest."""
     from sklearn.linear_model import Ridge
 
     numbers = {truth: number for number, truth in enumerate(dict.fromkeys(data.truth))}
-    aims, rows = (
-        np.eye(len(numbers), dtype=np.float32)[[numbers[each] for each in data.truth]],
-        data.features[view],
-    )
-    rows = rows / np.sqrt(rows.var(axis=0).sum())
+    aims = np.eye(len(numbers), dtype=np.float32)[[numbers[each] for each in data.truth]]
+    rows = data.features[view] / np.sqrt(data.features[view].var(axis=0).sum())
     held, *parts = np.array_split(np.random.default_rng(seed).permutation(len(data)), 5)
     errors = [
         np.square(Ridge(0.5).fit(rows[used], aims[used]).predict(rows[held]) - aims[held]).mean()

@@ -20,7 +20,7 @@ _FEWEST_LINKED = 30
 _LEAST_GAIN = 0.03
 """Pooling must lower the cross-validated log loss of the photos in sequences by this share."""
 _PRECISION = 2.0
-"""That of the Gaussian prior on each weight, around no pooling at all."""
+"""The inverse variance of the Gaussian prior on each weight, whose mean is no pooling at all."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,12 +57,8 @@ def find_sequences(data: Dataset) -> Sequences:
     runs: list[list[int]] = []
     for row in order:
         stated = bool(shots[row].sequence or shots[row].taken)
-        if (
-            runs
-            and len(runs[-1]) < LONGEST
-            and (stated or not by_label)
-            and shots[row].follows(shots[runs[-1][-1]])
-        ):
+        may_follow = bool(runs) and len(runs[-1]) < LONGEST and (stated or not by_label)
+        if may_follow and shots[row].follows(shots[runs[-1][-1]]):
             runs[-1].append(row)
         else:
             runs.append([row])
@@ -102,23 +98,18 @@ def fit_pooling(tree: BinaryTree, last: Stage, rows: HeldOut) -> Pooling | None:
 def _fit(inputs: list[np.ndarray], motion: np.ndarray, aims: np.ndarray, weights: np.ndarray) -> Pooling:
     from scipy.optimize import minimize
 
-    start, terms = (
-        np.r_[1.0, np.zeros(2 + (2 + MOTIONS) * aims.shape[1])],
-        np.c_[np.ones(len(motion)), motion],
-    )
+    start = np.r_[1.0, np.zeros(2 + (2 + MOTIONS) * aims.shape[1])]
+    terms = np.c_[np.ones(len(motion)), motion]
+
+    def pooling(point: np.ndarray) -> Pooling:
+        return Pooling(point[:3], point[3:].reshape(2 + MOTIONS, -1))
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-        logits, apart = (
-            Pooling(point[:3], point[3:].reshape(2 + MOTIONS, -1)).logits(inputs, motion),
-            point - start,
-        )
+        logits, apart = pooling(point).logits(inputs, motion), point - start
         errors = weights[:, None] * (softmax(logits) - aims)
         fit = weights @ (aims * (log_total(logits) - logits)).sum(axis=1) + _PRECISION * apart @ apart / 2
-        return fit, np.r_[
-            [np.vdot(errors, each) for each in inputs],
-            (errors * inputs[1]).sum(axis=0),
-            (terms.T @ errors).ravel(),
-        ] + _PRECISION * apart
+        shared = [np.vdot(errors, each) for each in inputs]
+        gradient = np.r_[shared, (errors * inputs[1]).sum(axis=0), (terms.T @ errors).ravel()]
+        return fit, gradient + _PRECISION * apart
 
-    best = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
-    return Pooling(best[:3], best[3:].reshape(2 + MOTIONS, -1))
+    return pooling(minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x)

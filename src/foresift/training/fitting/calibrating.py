@@ -21,6 +21,8 @@ from foresift.model.stages import HeldOut, Novelty
 from foresift.tree import BinaryTree, Concept, Taxonomy
 from foresift.views.columns import SCORES
 
+_USUAL_SLOPE = 2.0
+"""The log odds for each unit of a node's score, where no held-out item can tell."""
 _BIAS_SPREAD = 0.3
 """The prior standard deviation of a leaf's own bias."""
 _PRIORS = {
@@ -46,7 +48,9 @@ def fit_calibration(
     taught = counts > 0
     weights = tuple(_PRIORS[name][0] for name in (("trained", "words") if words else ("trained",)))
     untaught = tuple(np.flatnonzero(~taught).tolist())
-    calibration = Calibration(2.0, _PRIORS["path"][0], weights, np.zeros(len(counts)), untaught=untaught)
+    calibration = Calibration(
+        _USUAL_SLOPE, _PRIORS["path"][0], weights, np.zeros(len(counts)), untaught=untaught
+    )
     rows = rows[np.any(rows.truth[:, taught], axis=1)]
     rows = rows[np.arange(0, len(rows), rows.truth.size // _MOST_CELLS + 1)]
     if np.count_nonzero((rows.truth & taught).any(axis=0)) > 1:
@@ -72,7 +76,7 @@ def held_out_loss(tree: BinaryTree, calibration: Calibration, rows: HeldOut) -> 
 
 
 def _evidence_weights(rows: HeldOut) -> np.ndarray:
-    """Each labelled item is there twice, and counts once."""
+    """Weights (rows,) of at most 1. A labelled item has a row for each kind of fold, so each counts half."""
     return rows.weights / rows.weights.max() * np.where(rows.measured, 0.5, 1.0)
 
 
@@ -83,10 +87,8 @@ def _fit_blend(tree: BinaryTree, start: Calibration, rows: HeldOut, counts: np.n
     (scores,), present, weights = rows.scores, rows.truth.any(axis=0) & start.taught, _evidence_weights(rows)
     paths = log_paths(tree, start.local_scores(tree, scores))[:, present]
     trained, *words = (block[:, present] for block in start.blocks(scores))
-    word_scores, excess = (
-        words[0] if words else np.zeros_like(trained),
-        excess_novelty(rows.novelty[:, 0], start.usual_novelty),
-    )
+    word_scores = words[0] if words else np.zeros_like(trained)
+    excess = excess_novelty(rows.novelty[:, 0], start.usual_novelty)
     rarity = np.log(np.where(counts > 0, counts, 1)) - np.log(counts[present]).mean()
     # As in Platt's method: without doubt, separable scores get infinite weights. With words, the priors see to that.
     doubt = 0.0 if words else 1 / (weights.sum() + 2)
@@ -107,9 +109,8 @@ def _fit_blend(tree: BinaryTree, start: Calibration, rows: HeldOut, counts: np.n
         errors = weights[:, None] * (errors / totals - aims)
         by_leaf, trusted = errors.sum(axis=0), trust * errors
         shared = [np.vdot(trusted, paths), np.vdot(trusted, trained), np.vdot(errors, word_scores)]
-        gradient = np.r_[
-            shared, by_leaf @ rarity[present], -excess @ np.einsum("ij,ij->i", trusted, learned), by_leaf
-        ]
+        by_damping = -excess @ np.einsum("ij,ij->i", trusted, learned)
+        gradient = np.r_[shared, by_leaf @ rarity[present], by_damping, by_leaf]
         if not words:  # A prior that the scores mean something, for when a handful of items cannot show it.
             fit -= np.log(trained_weight)
             gradient[1] -= 1 / trained_weight
@@ -165,7 +166,9 @@ def _fit_slope(tree: BinaryTree, rows: HeldOut) -> float:
     def loss(slope: float) -> float:
         return float((np.logaddexp(0, -slope * margins) + doubt * slope * margins).mean())
 
-    return float(minimize_scalar(loss, bounds=(0.05, 50), method="bounded").x) if margins.any() else 2.0
+    return (
+        float(minimize_scalar(loss, bounds=(0.05, 50), method="bounded").x) if margins.any() else _USUAL_SLOPE
+    )
 
 
 def fit_novelty(
@@ -242,9 +245,8 @@ def _logistic(scores: np.ndarray, targets: np.ndarray) -> tuple[float, float]:
     def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
         odds = line[0] * standard + line[1]
         errors = expit(odds) - aims
-        return (np.logaddexp(0, odds) - aims * odds).mean(), np.array(
-            [(errors * standard).mean(), errors.mean()]
-        )
+        gradient = np.array([(errors * standard).mean(), errors.mean()])
+        return (np.logaddexp(0, odds) - aims * odds).mean(), gradient
 
     slope, intercept = minimize(loss, [1.0, 0.0], jac=True, method="L-BFGS-B").x
     return slope / spread, intercept - slope * centre / spread

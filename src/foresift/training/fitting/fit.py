@@ -13,16 +13,16 @@ from threadpoolctl import threadpool_limits
 from foresift.errors import ForesiftError, name_some
 from foresift.model.calibration import softmax
 from foresift.model.scorers import ExternalScorer, WordScorer
-from foresift.model.stages import HeldOut, Origin, Trained
+from foresift.model.stages import FOLDS, HeldOut, Origin, Trained
 from foresift.project.schema import Project
 from foresift.training.data.augmentation import Copies
 from foresift.training.data.dataset import Dataset
-from foresift.training.data.folds import FOLDS, Folds, assign_folds, find_units, make_folds, testable
+from foresift.training.data.folds import Folds, assign_folds, find_units, make_folds, testable
 from foresift.training.data.labels import mark_leaves, task_targets, taught_leaves
 from foresift.training.data.scaling import column_scales
 from foresift.training.data.sequences import find_sequences, fit_pooling
 from foresift.training.fitting.calibrating import fit_external
-from foresift.training.fitting.pricing import Pricing, price_views
+from foresift.training.fitting.pricing import price_views
 from foresift.training.fitting.staging import Candidate, Lessons, StageFitter, choose_stages
 from foresift.training.fitting.words import are_telling, fit_words, knows_words
 from foresift.tree import BinaryTree, Concept, build_tree
@@ -73,7 +73,8 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
         marks = mark_leaves(labelled.truth, leaves)
         classes, weights = _classes(marks), _shot_weights(labelled)
         words = _words(data, leaves, marks, project)
-        likeness = _likeness_views(labelled, pricing)
+        # The dearest views that every item has know best what is alike.
+        likeness = next(group for group in reversed(pricing.comparable) if labelled.has_views(group).all())
         sequences = find_sequences(labelled)
         folds = make_folds(labelled, classes, likeness, sequences.numbers, seed) if len(labelled) else None
         tested = _tested(data, leaves, classes, folds, words)
@@ -99,9 +100,8 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
             candidates = fitter.fit(pricing.candidates, lessons, rows, unlabelled)
         stages, held_out = choose_stages(candidates, pricing)
         pooling = fit_pooling(tree, stages[-1], held_out)
-    groups = [pricing.levels[-1]] if labelled.reading.kind.tabular else pricing.groups
-    kept = next(group for group in reversed(groups) if set(group) & set(stages[-1].views))
-    known = np.flatnonzero((classes >= 0) & _has_views(labelled, kept))
+    kept = next(group for group in reversed(pricing.comparable) if set(group) & set(stages[-1].views))
+    known = np.flatnonzero((classes >= 0) & labelled.has_views(kept))
     sample = np.sort(np.random.default_rng(seed).permutation(known)[:_SAMPLE_ITEMS])
     return Trained(
         tree=tree,
@@ -134,27 +134,12 @@ def _shot_weights(data: Dataset) -> np.ndarray:
     return np.array([1 / sizes[example.shot] if example.shot else 1.0 for example in data.examples])
 
 
-def _has_views(data: Dataset, names: Sequence[str]) -> np.ndarray:
-    return (
-        np.all([np.isfinite(data.features[name][:, 0]) for name in names], axis=0)
-        if len(data)
-        else np.ones(0, bool)
-    )
-
-
-def _likeness_views(data: Dataset, pricing: Pricing) -> list[str]:
-    """The dearest views that every item has, which know best what is alike."""
-    if data.reading.kind.tabular:
-        return pricing.levels[-1]
-    return next(group for group in reversed(pricing.groups) if _has_views(data, group).all())
-
-
 def _words(
     data: TrainingSet, leaves: Sequence[Concept], marks: np.ndarray, project: Project
 ) -> WordScorer | None:
     if not knows_words(data.views):
         return None
-    rows, none = _has_views(data.labelled, [VIEW]), np.zeros((0, 0))
+    rows, none = data.labelled.has_views([VIEW]), np.zeros((0, 0))
     labelled = data.labelled.features[VIEW][rows] if rows.any() else none
     unlabelled = data.unlabelled.features[VIEW] if data.unlabelled else none
     words = fit_words(leaves, data.labelled.taxonomy, project, labelled, unlabelled)
@@ -177,18 +162,14 @@ def _tested(
     """Mark the items whose held-out scores mean something, and name the leaves that have none."""
     taxonomy, counts = data.labelled.taxonomy, np.bincount(classes[classes >= 0], minlength=len(leaves))
     if empty := [leaf for leaf in taxonomy.leaves if leaf not in leaves or not counts[leaves.index(leaf)]]:
+        names = name_some(map(taxonomy.name, empty))
         if not (words and len(leaves) == len(taxonomy.leaves)):
-            log.warning(
-                "Never given as a label, as they have no examples: %s.", name_some(map(taxonomy.name, empty))
-            )
+            log.warning("Never given as a label, as they have no examples: %s.", names)
         elif counts.any():
-            log.info(
-                "Given by their words alone, as they have no examples: %s.",
-                name_some(map(taxonomy.name, empty)),
-            )
+            log.info("Given by their words alone, as they have no examples: %s.", names)
     if folds is None:
         return np.zeros(0, bool)
-    whole = _has_views(data.labelled, [view.name for view in data.views])
+    whole = data.labelled.has_views(view.name for view in data.views)
     tested = testable(np.where(whole, classes, -1), folds.numbers[0])
     lone = np.setdiff1d(np.flatnonzero(counts), classes[tested])
     if words and len(lone) > np.count_nonzero(counts) / 2:
@@ -271,11 +252,11 @@ def _taught_by_the_last(
         yield last
         return
     truth = [tuple(leaves[leaf] for leaf in np.flatnonzero(own).tolist()) for own in guesses[known]]
-    pupils = replace(unlabelled[known], truth=truth)
-    units = find_units(pupils, classes)
+    guessed = replace(unlabelled[known], truth=truth)
+    units = find_units(guessed, classes)
     folds = np.tile(assign_folds(classes, units, fitter.seed), (2, 1))
     sureness = softmax(logits[known]).max(axis=1)
-    more = _lessons_of(pupils, fitter.tree, leaves, folds, _shot_weights(pupils) * sureness)
+    more = _lessons_of(guessed, fitter.tree, leaves, folds, _shot_weights(guessed) * sureness)
     extra = HeldOut.of((), np.zeros((len(known), 0)), guesses[known], Origin.UNLABELLED)
     extra = replace(extra, rows=len(lessons.classes) + np.arange(len(known)), folds=folds[0], units=units)
     yield from fitter.fit(fitter.pricing.levels[:-1], lessons + more, rows + extra)

@@ -27,12 +27,18 @@ class Pricing:
     fractions: dict[str, float]
     full_price: float
     levels: list[list[str]]
+    tabular: bool
 
     @property
     def groups(self) -> list[list[str]]:
         """The views that each level adds to the one before."""
         pairs = zip([[], *self.levels], self.levels, strict=False)
         return [[name for name in level if name not in before] for before, level in pairs]
+
+    @property
+    def comparable(self) -> list[list[str]]:
+        """The sets of views in which items are compared, the dearest last. A table's columns are all one set."""
+        return [self.levels[-1]] if self.tabular else self.groups
 
     @property
     def direct(self) -> list[str]:
@@ -67,4 +73,4 @@ def price_views(views: Sequence[View], project: Project) -> Pricing:
             f"{project.origin.place('prices')}: {len(levels)} different prices would make as many stages; "
             f"the limit is {MAX_STAGES}. Give views of like price the same one."
         )
-    return Pricing(price_shares(prices), sum(prices.values()), levels)
+    return Pricing(price_shares(prices), sum(prices.values()), levels, views[0].kind.tabular)

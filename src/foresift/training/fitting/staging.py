@@ -29,13 +29,17 @@ _LEAST_GAIN = 0.02
 _WORTH_THE_DETOUR = 0.08
 """The last stage needs the middle stages' dear views only if they lower that loss by this share."""
 _ENOUGH_GREY = 0.1
+"""A stage that has trained on this share of grey pictures may judge others."""
 _FEW_EXAMPLES = 5
 """A leaf with fewer examples is judged unfamiliar by its words, not by the distance from them."""
 
 
 @dataclass(frozen=True, eq=False)
 class Lessons:
-    """Rows to train on. `targets` is (rows, tasks), `folds` (2, rows), and a view that a row lacks is NaN there."""
+    """Rows to train on, with the arrays of `Tasks`: `targets` is (rows, tasks) and `folds` is (2, rows).
+
+    A view that a row lacks is NaN there.
+    """
 
     features: Views
     targets: np.ndarray
@@ -45,9 +49,8 @@ class Lessons:
 
     def __add__(self, other: Lessons) -> Lessons:
         def rows(part: Lessons, name: str, like: np.ndarray) -> np.ndarray:
-            return part.features.get(
-                name, np.broadcast_to(np.float32("nan"), (len(part.classes), like.shape[1]))
-            )
+            missing = np.broadcast_to(np.float32("nan"), (len(part.classes), like.shape[1]))
+            return part.features.get(name, missing)
 
         views = {**other.features, **self.features}
         return Lessons(
@@ -112,10 +115,6 @@ class StageFitter:
                 found = [other if _gain(plain, other) > _LEAST_GAIN else plain for plain, other in others]
             candidates += found
         return candidates
-
-    @property
-    def _novelty_groups(self) -> list[list[str]]:
-        return [self.pricing.levels[-1]] if self.views[0].kind.tabular else self.pricing.groups
 
     def _fit_alike(
         self, levels: Sequence[Sequence[str]], lessons: Lessons, rows: HeldOut, unlabelled: Views | None
@@ -194,9 +193,8 @@ class StageFitter:
             scores[:, : 2 * leaves - 1] = fit.out_of_fold[folding, places] * told[:, None]
             distances = {name: own[folding, places] for name, own in fit.distances.items()}
         for scorer in others if len(rows) else ():
-            scores[:, scorer.columns], own = scorer.score(
-                {name: lessons.features[name][rows.rows] for name in scorer.views}
-            )
+            features = {name: lessons.features[name][rows.rows] for name in scorer.views}
+            scores[:, scorer.columns], own = scorer.score(features)
             distances |= own
         present = lessons.targets[used, len(tree.nodes) :] > 0
         counts = lessons.weights[used] @ present if fit or self.external else np.zeros(leaves)
@@ -204,9 +202,8 @@ class StageFitter:
             view.name: typical_square(self.compression[view.name] * view.scale)
             for view in (fit.scorer.views if fit and self.compression else ())
         }
-        novelty = fit_novelty(
-            self._novelty_groups, {name: own[told] for name, own in distances.items() if told.any()}, shifts
-        )
+        seen = {name: own[told] for name, own in distances.items() if told.any()}
+        novelty = fit_novelty(self.pricing.comparable, seen, shifts)
         if words:
             few = tuple(np.flatnonzero(counts < _FEW_EXAMPLES).tolist())
             novelty = replace(novelty, described=few)
@@ -229,9 +226,8 @@ class StageFitter:
 def choose_stages(candidates: Sequence[Candidate], pricing: Pricing) -> tuple[tuple[Stage, ...], HeldOut]:
     """Keep each candidate that uses a new view and does better for it, and join their held-out rows."""
     candidates = list(candidates)
-    if (
-        len(candidates) > 1 and candidates[-2].views == pricing.levels[-1]
-    ):  # The last stage was fitted both ways.
+    fitted_both_ways = len(candidates) > 1 and candidates[-2].views == pricing.levels[-1]
+    if fitted_both_ways:
         direct, full = candidates.pop(), candidates.pop()
         candidates.append(full if _gain(direct, full) > _WORTH_THE_DETOUR else direct)
     kept: list[Candidate] = []
@@ -239,17 +235,12 @@ def choose_stages(candidates: Sequence[Candidate], pricing: Pricing) -> tuple[tu
     for each in candidates:
         has_words = isinstance(each.stage.scorers[-1], WordScorer)
         needed = has_words and bool(each.stage.novelty.described)
-        if (
-            not kept
-            or needed
-            or (not paid.issuperset(each.stage.views) and _gain(kept[-1], each) > _LEAST_GAIN)
-        ):
+        is_new = not paid.issuperset(each.stage.views)
+        if not kept or needed or (is_new and _gain(kept[-1], each) > _LEAST_GAIN):
             paid.update(each.stage.views)
             kept.append(replace(each, stage=replace(each.stage, price=pricing.of(sorted(paid)))))
-    scores, novelty = (
-        tuple(each.rows.scores[0] for each in kept),
-        np.hstack([each.rows.novelty for each in kept]),
-    )
+    scores = tuple(each.rows.scores[0] for each in kept)
+    novelty = np.hstack([each.rows.novelty for each in kept])
     return tuple(each.stage for each in kept), replace(kept[-1].rows, scores=scores, novelty=novelty)
 
 

@@ -18,9 +18,10 @@ from foresift.tree import Concept, Taxonomy
 from foresift.views.view import View
 from foresift.views.words import LOGIT_SCALE, VIEW, embed_concepts
 
-# These five were chosen on the training photos of the sports and of a camera trap, both whole and cut down so that
-# one concept is 80% of them and most are absent. Seeding the multiplex SVM's graph with the words did no better.
+# The weights in `adapt` were chosen on the training photos of the sports and of a camera trap, both whole and cut
+# down so that one concept is 80% of them and most are absent. Seeding the SVM's graph with the words did no better.
 _WORD_WEIGHT = 0.8
+"""The weight of the plain words' logits."""
 _PULL = 25.0
 """The weight of a picture's likeness to the mean of a concept's pictures."""
 _SHRINKAGE = 5.0
@@ -28,12 +29,15 @@ _SHRINKAGE = 5.0
 _LEVELLING = 0.3
 """The part of a text's mean logit on other concepts' pictures that is taken off, as some texts fit everything."""
 _SHARE_WEIGHT = 0.75
+"""The weight of the log of a concept's estimated count."""
 _ROUNDS = 4
 
 _LEAST_COSINE = 0.08
 """A picture that fits no concept's words this well is of none. On both sets, under 0.5% of real ones lie below."""
 _USUAL_MARGIN = 0.06
 """Where words fit less well, the limit is this far below the fit that a tenth of the user's pictures reach."""
+_TELLING, _FEWEST_TO_TELL = 0.7, 10
+"""Words tell if the true leaf beats this share of the others, where chance gives a half, on so many items."""
 
 
 def knows_words(views: Sequence[View]) -> bool:
@@ -76,9 +80,8 @@ def adapt(words: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         centre, others = balanced @ rows / balanced.sum(), balanced[:, None] * (1 - chances) + 1e-12
         means = chances.T @ (rows - centre) / (counts + _SHRINKAGE)[:, None]
         weights = _WORD_WEIGHT * words + _PULL * means
-        offsets = _SHARE_WEIGHT * np.log1p(counts) - _PULL * (
-            means @ centre + np.square(means).sum(axis=1) / 2
-        )
+        halfway = means @ centre + np.square(means).sum(axis=1) / 2
+        offsets = _SHARE_WEIGHT * np.log1p(counts) - _PULL * halfway
         offsets -= _WORD_WEIGHT * _LEVELLING * (others * plain).sum(axis=0) / others.sum(axis=0)
         logits = rows @ weights.T + offsets
     return weights, offsets
@@ -93,4 +96,4 @@ def are_telling(scores: np.ndarray, truth: np.ndarray) -> bool:
     centred = scores - scores.mean(axis=0)
     beaten = (centred[rows] < centred[rows, leaves][:, None]).sum(axis=1) / (scores.shape[1] - 1)
     by_leaf = [beaten[leaves == leaf].mean() for leaf in np.unique(leaves)]
-    return len(rows) < 10 or len(by_leaf) < 2 or bool(np.mean(by_leaf) > 0.7)
+    return len(rows) < _FEWEST_TO_TELL or len(by_leaf) < 2 or bool(np.mean(by_leaf) > _TELLING)

@@ -75,9 +75,8 @@ class Cascade:
 
         best = cheapest((self._start, *self._frontier))
         price = self.measure(best)[1]
-        below = self._frontier_prices[self._frontier_prices < price].max(
-            initial=0
-        )  # The frontier can have gaps.
+        # The frontier can have gaps, so the prices down to its next point are tried too.
+        below = self._frontier_prices[self._frontier_prices < price].max(initial=0)
         return cheapest((best, *map(self._best_at, np.linspace(below, price, 8)[1:-1])))
 
     def within(self, budget: float) -> Policy:
@@ -119,9 +118,8 @@ class Cascade:
             free = plain = self._descend(plain, rate, skipping=False)[1]
             if self.risk.shape[1] > 1:
                 starts = (plain, list(found.values())[-1] if found else self._start)
-                free = min(
-                    (self._descend(start, rate, skipping=True) for start in starts), key=lambda end: end[0]
-                )[1]
+                ends = [self._descend(start, rate, skipping=True) for start in starts]
+                free = min(ends, key=lambda end: end[0])[1]
             found[np.r_[free.cutoffs, free.skips].tobytes()] = free
         return list(found.values())
 

@@ -22,25 +22,26 @@ def check_budget(project: Project, prices: Sequence[float], full_price: float) -
 
 def check_settings(project: Project, *, several: bool, measured: bool) -> None:
     """Refuse the settings that a model of several labels, or one that no label has measured, cannot follow."""
-    searched = project.strategy != "auto"
-    rules = (
-        (several, "scoring", project.scoring == "local", "each node would have to choose one of its sides"),
-        (several, "strategy", searched, "the strategies assume that an item takes one path through the tree"),
-        (
-            several,
-            "capacities",
-            project.capacities,
-            "they assume that an item takes one path through the tree",
-        ),
-        (several, "shares", bool(project.shares), "they divide the stream among the leaves"),
-    )
-    for applies, key, given, reason in rules:
-        if applies and given:
+    one_path = "assume that an item takes one path through the tree"
+    needs_one_label = {
+        "scoring": project.scoring == "local" and "each node would have to choose one of its sides",
+        "strategy": project.strategy != "auto" and f"the strategies {one_path}",
+        "capacities": project.capacities and f"they {one_path}",
+        "shares": project.shares and "they divide the stream among the leaves",
+    }
+    for key, reason in needs_one_label.items():
+        if reason and several:
             raise UsageError(
                 f"{project.origin.place(key)}: this cannot work with several labels on an item, as {reason}. "
                 "Leave it out, or train with several_labels: false."
             )
-    for key, given in (("targets", bool(project.targets)), *((rule[1], rule[2]) for rule in rules[:3])):
+    needs_labels = {
+        "targets": project.targets,
+        "scoring": project.scoring == "local",
+        "strategy": project.strategy != "auto",
+        "capacities": project.capacities,
+    }
+    for key, given in needs_labels.items():
         if given and not measured:
             raise UsageError(
                 f"{project.origin.place(key)}: this needs real labels, and none has measured this model. "

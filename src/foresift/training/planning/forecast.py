@@ -54,7 +54,7 @@ def _figures(plan: Plan, scored: Scored, optimism: float) -> Figures:
         "cost_error": None,
         "accuracy": None,
         "withheld": None,
-        "price": float(trained.path_prices[1 << last]),
+        "price": trained.direct_price,
         "stage_shares": [0.0] * last + [1.0],
         "leaves": dict(
             zip(trained.tree.leaves, leaf_rates(decided.labels, truth, weights, costs), strict=True)
@@ -83,9 +83,8 @@ def _optimism(plan: Plan, project: Project) -> float:
     if plan.tuned.honest_cost is not None:
         return max(0.0, plan.tuned.honest_cost - plan.tuned.cost)
     evidence, seed = plan.scored.measured.evidence(plan.policy), plan.scored.trained.seed
-    if (
-        project.strategy == "centralized" or project.capacities
-    ):  # Too slow to repeat; `exact` fits as closely.
+    # These are too slow to repeat for each fold, and `exact` fits as closely.
+    if project.strategy == "centralized" or project.capacities:
         project = project.changed(strategy="exact", capacities=None)
     held_out_costs = np.empty(len(evidence.truth))
     for fold in np.unique(evidence.folds):
@@ -101,7 +100,7 @@ def _curve(plan: Plan) -> list[CurvePoint]:
     scored, cascade = plan.scored.only(Origin.RANDOM), plan.cascade
     never = np.full(len(plan.policy.cutoffs), np.inf)
     straight = replace(plan.policy, cutoffs=-never, skips=never)
-    priced: list[tuple[float, Policy]] = [(float(scored.trained.path_prices[1 << len(never)]), straight)]
+    priced: list[tuple[float, Policy]] = [(scored.trained.direct_price, straight)]
     if cascade:
         least, most = float(scored.trained.path_prices[1]), cascade.measure(cascade.free)[1]
         budgets = np.linspace(np.sqrt(least), np.sqrt(most), _CURVE_POINTS) ** 2 + 1e-9

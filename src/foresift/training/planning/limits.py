@@ -58,10 +58,8 @@ def _with_misfit_limits(scored: Scored, policy: Policy, protected: np.ndarray) -
     """Withhold the largest share of `_MISFITS` that costs next to nothing, by the truth and the model's own account."""
     last, costs, truth = scored.trained.stages[-1], scored.costs, scored.items.truth
     probabilities = scored.beliefs(policy)[-1].probabilities
-    misfits, likeliest = (
-        misfit(last.calibration, scored.items.scores[-1], probabilities),
-        probabilities.argmax(axis=1),
-    )
+    misfits = misfit(last.calibration, scored.items.scores[-1], probabilities)
+    likeliest = probabilities.argmax(axis=1)
     usual = _medians(misfits, likeliest, len(protected))  # Each leaf is held to how well its own items fit.
     usual[protected] = usual[list(last.novelty.described)] = np.inf
     margins = _upper(misfits - usual[likeliest], scored.weights, np.array(_MISFITS))
@@ -79,21 +77,19 @@ def _with_misfit_limits(scored: Scored, policy: Policy, protected: np.ndarray) -
 def _medians(values: np.ndarray, truth: np.ndarray, leaves: int) -> np.ndarray:
     """The median of each leaf's values; infinite if it has none."""
     counts, ranked = np.bincount(truth, minlength=leaves), values[np.lexsort((values, truth))]
-    return np.where(
-        counts > 0, ranked[np.minimum(np.cumsum(counts) - (counts + 1) // 2, len(truth) - 1)], np.inf
-    )
+    middles = np.minimum(np.cumsum(counts) - (counts + 1) // 2, len(truth) - 1)
+    return np.where(counts > 0, ranked[middles], np.inf)
 
 
 def _choose_limits(
     scored: Scored, cost: float, protected: np.ndarray, shared: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """With `shared`, all leaves get one limit, for nodes that work apart and cannot know which leaves are in play."""
-    novelty, truth, weights, costs = (
-        scored.items.novelty.T,
-        scored.items.truth.argmax(axis=1),
-        scored.weights,
-        scored.costs,
-    )
+    """Give a policy's `limits` (stages, leaves), `suspect` (stages,) and `far` (stages,).
+
+    With `shared`, all leaves get one limit, for nodes that work apart and cannot know which leaves are in play.
+    """
+    weights, costs = scored.weights, scored.costs
+    novelty, truth = scored.items.novelty.T, scored.items.truth.argmax(axis=1)
     novelty = np.where(novelty == MISFIT, np.median(novelty, axis=1, keepdims=True), novelty)
     caution = np.ones(len(costs.miss))
     np.divide(costs.false_alarm, costs.miss, out=caution, where=costs.miss > costs.false_alarm)
@@ -121,18 +117,15 @@ def _own_limits(novelty: np.ndarray, truth: np.ndarray, leaves: int) -> np.ndarr
 
     A leaf's limit is therefore well above its own usual novelty, and infinite if that is not known.
     """
-    few = np.bincount(truth, minlength=leaves) < 2 * _FEW_ITEMS  # Each is there twice.
+    few = np.bincount(truth, minlength=leaves) < 2 * _FEW_ITEMS  # An item has a row for each kind of fold.
     return _medians(novelty, truth, leaves) * np.where(few, _FEW_MARGIN, _OWN_MARGIN)
 
 
 def _far(novelty: np.ndarray, outlying: float) -> float:
     """A limit that real items next to never pass: beyond the most novel ones, and more so the fewer were seen."""
     middle, top = np.median(novelty), np.quantile(novelty, 1 - outlying, method="higher")
-    return (
-        float(top + max(top - middle, 0.1 * top) * (_FAR_MARGIN + _FAR_ITEMS / len(novelty)))
-        if top > 0
-        else np.inf
-    )
+    spread = max(top - middle, 0.1 * top)
+    return float(top + spread * (_FAR_MARGIN + _FAR_ITEMS / len(novelty))) if top > 0 else np.inf
 
 
 def _upper(novelty: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:

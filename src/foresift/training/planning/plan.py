@@ -191,12 +191,9 @@ def prune_stages(trained: Trained) -> Trained:
     def mean_loss(each: Trained) -> float:
         costs = Costs.uniform(len(each.leaves))
         cascade = _cascade(Scored.held_out(each, costs, each.priors), _plain_policy(each, costs, each.priors))
-        budgets = np.geomspace(
-            max(each.stages[0].price, 0.01), trained.path_prices[1 << len(trained.stages) - 1], 8
-        )
-        return float(
-            np.mean([np.log(cascade.measure(cascade.within(budget))[0] + 1e-9) for budget in budgets])
-        )
+        budgets = np.geomspace(max(each.stages[0].price, 0.01), trained.direct_price, 8)
+        losses = [cascade.measure(cascade.within(budget))[0] for budget in budgets]
+        return float(np.mean([np.log(loss + 1e-9) for loss in losses]))
 
     if len(trained.stages) < 3 or not len(trained.held_out):
         return trained

@@ -51,15 +51,9 @@ class Scored:
 
     def beliefs(self, policy: Policy) -> list[Beliefs]:
         """What each stage believes of every item."""
-        if (
-            key := (
-                np.append(
-                    policy.shift, policy.misfit_limits if policy.misfit_limits is not None else ()
-                ).tobytes(),
-                policy.sharpness,
-                policy.local,
-            )
-        ) not in self._believed:
+        limits = () if policy.misfit_limits is None else policy.misfit_limits
+        key = np.append(policy.shift, limits).tobytes(), policy.sharpness, policy.local
+        if key not in self._believed:
             pairs = enumerate(zip(self.items.scores, self.items.novelty.T, strict=True))
             self._believed[key] = [believe(self.trained, policy, number, *pair) for number, pair in pairs]
         return self._believed[key]

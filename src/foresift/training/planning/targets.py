@@ -129,18 +129,15 @@ def _meet_alone(scored: Scored, policy: Policy, target: Target) -> Policy:
 
 
 def _holds(scored: Scored, policy: Policy, target: Target) -> bool:
-    evidence, own = _one_gate(
-        scored, _given(scored.trained, scored.outcome(policy)[1], target).astype(float), target
-    )
+    given = _given(scored.trained, scored.outcome(policy)[1], target)
+    evidence, own = _one_gate(scored, given.astype(float), target)
     return holds(evidence, np.array([0.5, np.inf]), own)
 
 
 def _one_gate(scored: Scored, scores: np.ndarray, target: Target) -> tuple[Evidence, Target]:
     """The target as one on the first leaf of a tree with one node, whose yes gate sees `scores`."""
-    other, costs = (
-        ~np.any(scored.items.truth[:, target.leaves], axis=1),
-        Costs(np.array([1.0, 0]), np.array([1.0, 0])),
-    )
+    other = ~np.any(scored.items.truth[:, target.leaves], axis=1)
+    costs = Costs(np.array([1.0, 0]), np.array([1.0, 0]))
     gates = np.c_[scores, np.zeros(len(scores))]
     evidence = Evidence(
         _ONE_GATE, gates, other.astype(int), scored.weights, scored.items.folds, costs, joint=True
