@@ -11,6 +11,8 @@ from samples import COLOURS, CONCEPTS, LEAVES, draw_picture, draw_rows, make_pic
 from sklearn.linear_model import LogisticRegression
 
 import foresift
+from foresift.training.data.dataset import read_unlabelled
+from foresift.training.data.sampling import spread_sample
 
 
 def sites(path, count, seed, named=False):
@@ -161,3 +163,14 @@ def test_a_long_recording_is_sampled_by_its_windows(tmp_path):
         long.writeframes(clip.readframes(clip.getnframes()) * 12)
     model = foresift.load(folder / "sound.sift")
     assert len(model.tune(on=tmp_path / "long.wav").trained.held_out) == len(model.trained.held_out) + 12
+
+
+def test_tuning_on_the_unlabelled_training_folder_does_not_draw_just_what_training_drew(row_model, tmp_path):
+    """Cheap stages are too sure of the items that taught them, so a budget met on those would not hold."""
+    path = write_table(tmp_path / "t.csv", draw_rows(["stone"] * 5000, 3))
+    whole = read_unlabelled(path, row_model.project)
+    drawn = {each.item.id for each in spread_sample(whole, 500, [], 0, lambda data, _: data).examples}
+    labels = ["cat" if each.item.id in drawn else "stone" for each in whole.examples]
+    rows = row_model.tune(on=write_table(path, draw_rows(labels, 3))).trained.held_out
+    stones = rows.truth[~rows.measured, row_model.tree.leaves.index("stone")]
+    assert stones.mean() == pytest.approx(0.9, abs=0.06)

@@ -47,7 +47,8 @@ def match_stream(model: Model, source: str) -> Trained:
 
 def _sample(data: Dataset, seed: int) -> Dataset:
     """Draw files or rows, and from each an equal part of the items that a run would make of it, such as its frames."""
-    random, drawn = np.random.default_rng(seed), []
+    # Under the seed alone, this would draw the very pictures that training took from the same unlabelled folder.
+    random, drawn = np.random.default_rng([seed, 1]), []
     entries = data[np.sort(random.permutation(len(data))[:SAMPLE])].examples
     for entry in entries:
         keyed = ((random.random(), item) for item in data.reading.expand(entry.item))
