@@ -139,3 +139,11 @@ def test_folders_by_label_on_one_backdrop_are_no_sequences(tmp_path):
             pixels[10:30, 10:30] = rng.integers(60, 180, 3) + np.array([tint, 0, 0])
             Image.fromarray(pixels).save(tmp_path / name / f"{name}_{number:02}.jpg")
     assert foresift.train(tmp_path, views="color").trained.pooling is None
+
+
+def test_a_target_finds_a_top_concept_whose_name_recurs_lower_down(hard):
+    test = hard[1]
+    concepts = {"toy": {"animal": ["car", "bus"]}, "animal": ["cat", "dog", "fox"], "stone": None}
+    model = foresift.train(test, {"concepts": concepts, "targets": {"animal": {"recall": 0.97}}})
+    verdicts = np.array(list(model.classify(test)))[np.isin(read_labels(test), concepts["animal"])]
+    assert np.mean([each.unfamiliar or (each.concept or "").startswith("animal") for each in verdicts]) > 0.96

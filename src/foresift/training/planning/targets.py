@@ -74,12 +74,11 @@ def target_rates(
 
 def _inner_place(trained: Trained, target: Target) -> int | None:
     """The number of a target's concept among the inner concepts; None for a leaf."""
-    names = (("/".join(concept), concept[-1]) for concept in trained.inner_concepts)
-    return (
-        None
-        if target.concept in trained.tree.leaves
-        else next(place for place, own in enumerate(names) if target.concept in own)
-    )
+    if target.concept in trained.tree.leaves:
+        return None
+    paths = ["/".join(concept) for concept in trained.inner_concepts]
+    names = paths if target.concept in paths else [concept[-1] for concept in trained.inner_concepts]
+    return names.index(target.concept)
 
 
 def _given(trained: Trained, decided: Decisions, target: Target) -> np.ndarray:
