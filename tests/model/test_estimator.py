@@ -84,3 +84,14 @@ def test_an_indicator_matrix_gives_each_label_its_own_probability():
 def test_a_wrapper_that_recodes_the_labels_is_named(keys):
     with pytest.raises(ValueError, match="VotingClassifier has recoded it"):
         VotingClassifier([("tree", ConceptTreeClassifier(**keys))]).fit(X[:60], y[:60] % 3 + 1)
+
+
+@pytest.mark.parametrize("kind", [bool, float, np.int64])
+def test_costs_are_keyed_by_labels_of_any_type(kind):
+    y = np.arange(80) % 2
+    X = np.random.default_rng(0).normal(size=(80, 3)) + y[:, None]
+    tree = ConceptTreeClassifier(costs={kind(1): {"miss": 9}}).fit(X, y.astype(kind))
+    given = tree.predict_labels(X)
+    misses, false_alarms = ~given[np.arange(80), y], given[np.arange(80), 1 - y]
+    assert tree.model_.costs.miss.tolist() == [1, 9]
+    assert tree.cost(X, y.astype(kind)) == pytest.approx(np.mean(np.where(y, 9, 1) * misses + false_alarms))

@@ -27,6 +27,8 @@ from foresift.tree import Concept, Taxonomy
 from foresift.tree.taxonomy import fold, split_label
 from foresift.views.columns import ColumnView
 
+_BY_CONCEPT = ("costs", "targets", "shares")
+
 
 class ConceptTreeClassifier(ClassifierMixin, BaseEstimator):
     """A tree of multiplex SVMs with cost-optimal thresholds.
@@ -89,8 +91,8 @@ class ConceptTreeClassifier(ClassifierMixin, BaseEstimator):
         X, y = validate_data(self, X, y, dtype=np.float64, multi_output=self._several)
         check_classification_targets(y)
         check_consistent_length(X, groups)
-        keys = ("concepts", "costs", "targets", "shares", "scoring", "strategy", "unfamiliar")
-        project = read_project({key: getattr(self, key) for key in keys})
+        keys = {key: getattr(self, key) for key in ("concepts", "scoring", "strategy", "unfamiliar")}
+        project = read_project(keys | {key: _by_text(getattr(self, key)) for key in _BY_CONCEPT})
         if self._several:
             labels, self._dtype = _column_names(names, y.shape[1], project), y.dtype
             marked = [np.flatnonzero(row) for row in _dense(y)]
@@ -232,7 +234,7 @@ def _match(labels: np.ndarray, project: Project) -> tuple[Taxonomy, list[Concept
     taxonomy = project.taxonomy or Taxonomy.from_labels(split_label(_text(label)) for label in labels)
     try:
         concepts = [taxonomy.find(_text(label), "y") for label in labels]
-        for key in ("costs", "targets", "shares"):
+        for key in _BY_CONCEPT:
             for name in getattr(project, key):
                 if fold(name) != "default":
                     taxonomy.find(name, key)
@@ -259,5 +261,10 @@ def _for_several(project: Project, taxonomy: Taxonomy, truth: Sequence[Truth]) -
     return project.changed(several_labels=True, costs=costs), extended(taxonomy, [BACKGROUND])
 
 
+def _by_text(rules: Any) -> Any:
+    """Spell the keys as the labels are spelt, so that True, 1.0 and NumPy's numbers can be keys too."""
+    return {_text(label): rule for label, rule in rules.items()} if isinstance(rules, Mapping) else rules
+
+
 def _text(label: Any) -> str:
-    return str(int(label)) if isinstance(label, float | np.floating) else str(label)
+    return str(int(label)) if isinstance(label, float | np.floating) and label % 1 == 0 else str(label)
