@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from PIL import Image
-from samples import foresift_command, make_pictures
+from samples import foresift_command, make_pictures, write_table
 
 import foresift
 from foresift.model.classifying import ActivePolicy, classify_features
@@ -126,6 +126,12 @@ def test_a_leaf_with_no_examples_is_given_by_its_words(draw, tmp_path):
     assert judge(model, draw, np.arange(500) % 5)[0] < 0.15
 
 
+@pytest.mark.parametrize("labelled", [np.arange(20) % 5, np.arange(6)], ids=["a leaf has none", "one a leaf"])
+def test_local_scoring_is_refused_where_words_stand_in_for_examples(draw, labelled):
+    with pytest.raises(foresift.UsageError, match="local scoring uses no words"):
+        fit(draw, labelled).tune(scoring="local")
+
+
 def test_a_picture_of_none_of_the_concepts_gets_no_label(draw, bare):
     assert all(verdict.status == "unfamiliar" for verdict in judge(bare, draw, np.full(50, 6))[1])
     assert not any(verdict.unfamiliar for verdict in judge(bare, draw, EVEN[:300])[1])
@@ -141,6 +147,18 @@ def test_real_pictures_are_sorted_by_names_alone(tmp_path):
     assert expected["cost"] is expected["new_scenes"]["cost"] is None
     verdicts = foresift.load(tmp_path / "m.sift").classify(tmp_path / "photos")
     assert [verdict.concept for verdict in verdicts] == ["warm/red", "blue", "green"]
+
+
+def test_the_report_credits_the_words_and_no_strategy_shuts_their_leaf_out(tmp_path):
+    for name, colour in (("train", "red"), ("test", "blue")):
+        Image.new("RGB", (64, 64), colour).save(tmp_path / f"{colour}.png")
+        write_table(tmp_path / f"{name}.csv", {"path": [f"{colour}.png"], "label": [colour]})
+    model = foresift.train(tmp_path / "train.csv", concepts=["red", "blue"], views="siglip2")
+    evaluation = model.evaluate(tmp_path / "test.csv", thorough=True)
+    findings = foresift.write_report(evaluation, tmp_path / "r.html")
+    costs = {rival.strategy: rival.cost.value for rival in findings.comparison.rivals}
+    assert costs["myopic"] == costs["foresighted"] == 0
+    assert "words alone, so it has no views" in (tmp_path / "r.html").read_text(encoding="utf-8")
 
 
 def test_names_alone_are_refused_where_there_are_no_words(tmp_path, train_table):

@@ -21,7 +21,7 @@ from foresift.model.model import Model
 from foresift.model.stages import Origin
 from foresift.progress import progress
 from foresift.training.planning.intervals import Estimate
-from foresift.training.planning.plan import tune_thresholds
+from foresift.training.planning.plan import open_to_words, tune_thresholds
 from foresift.training.planning.replay import Scored
 from foresift.tuning.evidence import Evidence, Tuned, replay
 from foresift.tuning.thresholds import STRATEGIES, plain_thresholds
@@ -106,6 +106,7 @@ def _strategies(model: Model, training: Evidence) -> Iterator[tuple[str, np.ndar
         for strategy in strategies:
             project = model.project.changed(strategy=strategy, capacities=None)
             tuned = tune_thresholds(training, project, model.trained.seed)
+            tuned = open_to_words(tuned, model.trained, model.costs) if training.joint else tuned
             yield strategy, tuned.thresholds, tuned
             advance(1)
 

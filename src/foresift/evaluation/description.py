@@ -33,6 +33,7 @@ def describe(model: Model) -> dict[str, Any]:
             "share": share,
             "solver": stage.solver,
             "weights": stage.weights,
+            "words": stage.calibration.has_words,
         }
         for stage, share in zip(model.stages, forecast.pop("stage_shares"), strict=True)
     ]

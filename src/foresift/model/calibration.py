@@ -51,6 +51,10 @@ class Calibration:
         return len(self.bias) * (1 + len(self.leaf_weights)) - 1
 
     @property
+    def has_words(self) -> bool:
+        return len(self.leaf_weights) > 1
+
+    @property
     def taught(self) -> np.ndarray:
         return ~np.isin(np.arange(len(self.bias)), self.untaught)
 

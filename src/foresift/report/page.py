@@ -67,12 +67,14 @@ def render(findings: Findings) -> str:
         "threshold": _threshold,
         "short_name": _short_name,
     }
+    weights = [stage["weights"] for stage in findings.model["stages"]]
     page = environment.get_template("page.html").render(
         vars(findings),
         mark=_MARK,
         sure=SURE,
         open_depth=_open_depth(findings.flows),
         widest_flow=_widest(findings.flows),
+        used_graphs={graph for each in weights for parts in each.values() for graph in parts},
         det_plot=det_plot,
         drop_plot=drop_plot,
         compute_plot=partial(compute_plot, findings),

@@ -233,8 +233,7 @@ def choose_stages(candidates: Sequence[Candidate], pricing: Pricing) -> tuple[tu
     kept: list[Candidate] = []
     paid: set[str] = set()
     for each in candidates:
-        has_words = isinstance(each.stage.scorers[-1], WordScorer)
-        needed = has_words and bool(each.stage.novelty.described)
+        needed = each.stage.calibration.has_words and bool(each.stage.novelty.described)
         is_new = not paid.issuperset(each.stage.views)
         if not kept or needed or (is_new and _gain(kept[-1], each) > _LEAST_GAIN):
             paid.update(each.stage.views)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from foresift.errors import UsageError
+from foresift.model.stages import Trained
 from foresift.project.schema import Project
 
 
@@ -17,6 +18,17 @@ def check_budget(project: Project, prices: Sequence[float], full_price: float) -
         raise UsageError(
             f"{project.origin.place('budget')}: {project.budget} is below the price of the first stage. "
             f"Give at least {np.ceil(prices[0] * scale * 1000) / 1000:g}{unit}, or train with cheaper views."
+        )
+
+
+def check_scoring(project: Project, trained: Trained) -> None:
+    """Refuse local scoring, which leaves the words out, where they stand in for examples."""
+    last = trained.stages[-1].calibration
+    nodes_tested = trained.held_out.scores[-1][:, : len(trained.tree.nodes)].any()
+    if project.scoring == "local" and last.has_words and (last.untaught or not nodes_tested):
+        raise UsageError(
+            f"{project.origin.place('scoring')}: local scoring uses no words, and this model needs them, as some "
+            "leaves have too few examples. Leave it out, or train with several examples of every leaf."
         )
 
 

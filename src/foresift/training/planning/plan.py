@@ -15,7 +15,7 @@ from foresift.model.records import ModelParts
 from foresift.model.stages import Origin, Trained
 from foresift.project.schema import Project
 from foresift.training.planning.cascade import Cascade
-from foresift.training.planning.checks import check_budget, check_settings
+from foresift.training.planning.checks import check_budget, check_scoring, check_settings
 from foresift.training.planning.limits import with_limits
 from foresift.training.planning.replay import Scored
 from foresift.training.planning.targets import hold_targets, protected_leaves
@@ -87,6 +87,7 @@ def make_plan(
     """
     check_budget(project, [stage.price for stage in trained.stages], trained.full_price)
     check_settings(project, several=trained.several, measured=bool(trained.held_out.measured.any()))
+    check_scoring(project, trained)
     scored = Scored.held_out(trained, costs, priors)
     policy = replace(
         _plain_policy(trained, costs, priors), local=project.scoring == "local", one_label=project.one_label
@@ -104,13 +105,17 @@ def make_plan(
     tuned, measured = Tuned(policy.thresholds, 0.0, honest_cost=0.0), scored.measured
     if len(measured.items) and not trained.several:
         tuned = tune_thresholds(measured.evidence(policy), project, trained.seed)
-        # No held-out item speaks for a leaf given by words, so a search would close its gates.
-        unseen = trained.tree.gather(np.where(trained.counts > 0, np.inf, costs.break_even), np.minimum)
-        tuned = tuned if policy.local else replace(tuned, thresholds=np.minimum(tuned.thresholds, unseen))
+        tuned = tuned if policy.local else open_to_words(tuned, trained, costs)
     policy = hold_targets(scored, replace(policy, thresholds=tuned.thresholds), targets)
     if targets and project.capacities:
         _check_capacities(measured.evidence(policy), policy.thresholds, project)
     return Plan(policy, tuned, cascade, scored, targets)
+
+
+def open_to_words(tuned: Tuned, trained: Trained, costs: Costs) -> Tuned:
+    """Reopen the joint gates to leaves given by words. No held-out item speaks for those, so a search closes them."""
+    highest = trained.tree.gather(np.where(trained.counts > 0, np.inf, costs.break_even), np.minimum)
+    return replace(tuned, thresholds=np.minimum(tuned.thresholds, highest))
 
 
 def _plain_policy(trained: Trained, costs: Costs, priors: np.ndarray) -> Policy:
@@ -123,7 +128,7 @@ def _plain_policy(trained: Trained, costs: Costs, priors: np.ndarray) -> Policy:
 def _can_save_freely(scored: Scored, policy: Policy, targets: Sequence[Target]) -> bool:
     """What costs nothing measurable may still matter to a target, to a node, or to a leaf that only words know."""
     first, last = (scored.trained.stages[end].calibration for end in (0, -1))
-    hidden = bool(first.untaught) and len(last.leaf_weights) > 1 and scored.items.measured.all()
+    hidden = bool(first.untaught) and last.has_words and scored.items.measured.all()
     return not (policy.local or targets or hidden)
 
 
