@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from label import rig
 from PIL import Image
+from samples import foresift_command
 from scipy.stats import binomtest
-from stream.rig import scenes, write_video
+from stream.rig import draw, lines, scenes, write_video
 
 import foresift
 from foresift.project.schema import read_project
@@ -153,6 +154,23 @@ def test_finishing_classifies_everything_and_a_persons_label_wins(photos, work):
         page.settled()
     assert (work / "model.sift").read_bytes() == model
     assert next(foresift.load(work / "model.sift").classify([photos / "001-green.png"])).labels == ["green"]
+
+
+def test_finishing_steers_the_budget_as_a_run_does(work, tmp_path):
+    folder = rig.write_photos(tmp_path / "photos")
+    for number in range(60):  # Between red and green, and so harder than any that is labelled.
+        Image.fromarray(draw((120, 105, 50), number)).save(folder / f"mixed{number}.png")
+    (tmp_path / "p.yaml").write_text("prices: {color: 10, pixels: 90}\nbudget: 20ms")
+    with rig.opened(folder, work, project=tmp_path / "p.yaml", views="color,pixels") as page:
+        page.label(page.cards("folder", 45))
+        page.settled()
+        page.post("finish")
+        assert page.settled()["finish"]["done"] == 150
+    finished = lines(work / "model-verdicts.jsonl")
+    ran = foresift_command("run", work / "model.sift", folder.resolve(), "--workers=1").stdout
+    assert finished == list(map(json.loads, ran.splitlines()))
+    unsteered = foresift.load(work / "model.sift").classify(folder)
+    assert [each["stage"] for each in finished] != [each.stage for each in unsteered]
 
 
 def test_frames_are_shown_and_labelled_as_pictures(work, tmp_path):

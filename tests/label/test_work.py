@@ -140,6 +140,15 @@ def test_what_cannot_start_says_why(page, photos, work, tmp_path):
     assert not (tmp_path / "w").exists()
 
 
+@pytest.mark.parametrize("name", ["model.sift", "verdicts.jsonl"])
+def test_a_model_or_results_of_the_users_are_not_replaced(photos, work, name):
+    work.mkdir()
+    (work / name).write_text("mine")
+    with pytest.raises(ForesiftError, match=f"would replace .*{name}"), rig.opened(photos, work):
+        pass
+    assert {path.name: path.read_text() for path in work.iterdir()} == {name: "mine"}
+
+
 def test_only_the_folders_own_files_are_served(photos, work, tmp_path):
     folder = rig.write_photos(tmp_path / "own", 3)
     (folder / "link.png").symlink_to(photos / "000-red.png")

@@ -53,7 +53,7 @@ class Recorder:
         self, model: Model, tracks: Sequence[Track], steering: Steering, sorter: Sorter | None = None
     ) -> None:
         self.tracks, self.steering, self.tally = tracks, steering, Tally(model.tree.gates)
-        self.advance: Callable[[float], None] = lambda _entries: None
+        self.advance: Callable[[int], None] = lambda _entries: None
         self._model, self._sorter = model, sorter
         self._records: list[Record] = []
         self._entries = 0

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
@@ -55,9 +55,15 @@ class Outcome:
 
 
 def run(
-    options: RunOptions, stopping: Callable[[], bool] = lambda: False, launched: Sequence[Process] = ()
+    options: RunOptions,
+    stopping: Callable[[], bool] = lambda: False,
+    launched: Sequence[Process] = (),
+    advance: Callable[[int], None] | None = None,
 ) -> Outcome:
-    """Do what `foresift run` does. Once `stopping` is true, finish the batches in flight and return."""
+    """Do what `foresift run` does. Once `stopping` is true, finish the batches in flight and return.
+
+    `advance` takes the place of the progress bar: it gets the count of files, or rows, that each batch has ended.
+    """
     began, model = time.monotonic(), load(options.model)
     inherited = ["name_tables"] if options.copy or options.link else ["name_tables", "--link"]
     claim = Claim(options, _settings(model, options), inherited)
@@ -73,8 +79,8 @@ def run(
             if options.metrics is not None:
                 stack.enter_context(expose(make_registry(tally, loop.by_source), options.metrics))
             output = stack.enter_context(claim.open(files.reading.layout, list(map("/".join, model.leaves))))
-            with _progress(options, files, recorder):
-                finished, lanes = loop.run(output, stopping), loop.lanes
+            recorder.advance = advance or stack.enter_context(_progress(options, files, recorder))
+            finished, lanes = loop.run(output, stopping), loop.lanes
     summary = summarise(tally, model) | {"finished": finished}
     if options.summary is not None:
         write_atomically(options.summary, json.dumps(summary, indent=2).encode() + b"\n")
@@ -226,15 +232,14 @@ def _undamaged(claim: Claim) -> Iterator[None]:
         raise ForesiftError(f"The checkpoint {claim.checkpoint} is damaged. {START_AGAIN}") from error
 
 
-@contextmanager
-def _progress(options: RunOptions, files: Files, recorder: Recorder) -> Iterator[None]:
+def _progress(
+    options: RunOptions, files: Files, recorder: Recorder
+) -> AbstractContextManager[Callable[[int], None]]:
     """Show a bar for a run that ends, unless verdicts go to the terminal. Counting what is left gets a second."""
     shown = sys.stderr.isatty() and (options.output is not None or not sys.stdout.isatty())
     if not shown or any(track.source.endless for track in recorder.tracks):
-        yield
-        return
+        return nullcontext(recorder.advance)
     deadline = time.monotonic() + 1
     total = sum(1 for _ in takewhile(lambda _: time.monotonic() < deadline, files.unfinished()))
     is_known = time.monotonic() < deadline and not files.reading.kind.tabular
-    with progress("Classifying", total if is_known else None) as recorder.advance:
-        yield
+    return progress("Classifying", total if is_known else None)

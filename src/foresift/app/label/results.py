@@ -14,8 +14,7 @@ import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -28,20 +27,19 @@ from foresift.app.label.jobs import Job, Progress, training_warnings
 from foresift.app.label.project import concept_of, taxonomy_of
 from foresift.app.label.sheet import Label, encode_sheet
 from foresift.app.label.work import Work
-from foresift.cores import in_batches, map_on_threads
+from foresift.files import replace_file, replacing
 from foresift.model.model import Model
-from foresift.model.sequences import in_sequences
 from foresift.model.verdict import Verdict
 from foresift.project.meaning import leaf_costs
 from foresift.project.schema import Project
-from foresift.records import json_bytes
+from foresift.records import Csv, json_bytes
 from foresift.sources.item import Item
+from foresift.stream.options import RunOptions
+from foresift.stream.run import run
 from foresift.tree.taxonomy import Concept, split_label
-from foresift.views.cache import ViewCache
 
 log = logging.getLogger(__name__)
 
-_BATCH = 4
 _UNFINISHED = ".unfinished-"
 
 
@@ -74,9 +72,9 @@ class Results:
     """`step` is "training" or "classifying" while the work runs, and `lock` guards the model's file."""
 
     def __init__(self, work: Work, stop: threading.Event) -> None:
-        self.file = work.path / "verdicts.jsonl"
+        self.file = work.results_file
         self.lock = threading.RLock()
-        self._work, self._stop, self._own = work, stop, work.path / "model-verdicts.jsonl"
+        self._work, self._stop, self._own = work, stop, work.uncorrected_file
         self._job: Job | None = None
         self._cancelled = threading.Event()
         self._step, self._progress = "", Progress()
@@ -125,13 +123,13 @@ class Results:
             return
         self._step, self._progress = "classifying", Progress(len(work.folder.files))
         with tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=work.path) as scratch:
-            verdicts = _classify(model, work.folder.files, self._progress, lambda: self._halted(cancelled))
-            _write(unfinished := Path(scratch, self._own.name), in_sequences(model, model.policy, verdicts))
+            unfinished = Path(scratch, self._own.name)
+            _classify(model, work.folder.files, unfinished, self._progress, lambda: self._halted(cancelled))
             os.utime(unfinished, ns=(began, began))
             with self.lock:
                 if not self._halted(cancelled):
                     model.save(work.model_file)
-                    os.replace(unfinished, self._own)
+                    replace_file(unfinished, self._own)
                     self.merge()
 
     def _halted(self, cancelled: threading.Event) -> bool:
@@ -152,8 +150,8 @@ class Results:
             verdicts = (
                 winner.over(each, self._work.folder.item_at(each.id, each.part)) for each in self._read()
             )
-            _write(unfinished := self.file.with_name(f".{self.file.name}"), verdicts)
-            os.replace(unfinished, self.file)
+            with replacing(self.file) as unfinished, unfinished.open("wb") as file:
+                file.writelines(json_bytes(verdict.to_dict()) + b"\n" for verdict in verdicts)
             self._merged = inputs
 
     def browse(self, query: Query) -> dict[str, Any]:
@@ -224,35 +222,13 @@ def _train(labels: Sequence[Label], sample: Sequence[Item], project: Project) ->
 
 
 def _classify(
-    model: Model, files: Sequence[Item], progress: Progress, halted: Callable[[], bool]
-) -> Iterator[Verdict]:
-    """Classify through the cache, which has the dear views of the sample. A verdict's id is its file's path."""
-
-    def classify(batch: list[Item]) -> tuple[int, list[Verdict]]:
-        items = (
-            item for file in batch for item in model.reading.expand(Item(str(file.content), file.content))
-        )
-        verdicts = []
-        for some in in_batches(items, model.kind.batch):
-            if halted():
-                break
-            verdicts += model.classify_batch(some, cache=store)
-        return len(batch), verdicts
-
-    model.prepare()
-    with closing(ViewCache()) as store:
-        for count, verdicts in map_on_threads(classify, in_batches(files, _BATCH)):
-            if halted():
-                return
-            yield from verdicts
-            progress.advance(count)
-
-
-def _write(path: Path, verdicts: Iterable[Verdict]) -> None:
-    with path.open("wb") as file:
-        file.writelines(json_bytes(verdict.to_dict()) + b"\n" for verdict in verdicts)
-        file.flush()
-        os.fsync(file.fileno())
+    model: Model, files: Sequence[Item], output: Path, progress: Progress, halted: Callable[[], bool]
+) -> None:
+    """Classify exactly these files as `foresift run` would, with the run's own files beside `output`."""
+    model.save(model_file := output.with_name("model.sift"))
+    form, rows = Csv(("id", "path")), [{"id": file.content, "path": file.content} for file in files]
+    (table := output.with_name("files.csv")).write_bytes(form.header + form.encode(rows))
+    run(RunOptions(str(model_file), (str(table),), str(output)), halted, advance=progress.advance)
 
 
 class _Winner:

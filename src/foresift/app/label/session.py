@@ -38,7 +38,7 @@ class Session:
         size, self._stop = max(view.size for view in views), threading.Event()
         self.pool = Pool(self.folder, dearest, size, self._stop)
         self.learner = Learner(work, self.pool, self.words, self._keep)
-        self.trend = Trend(work.path / "trend.json")
+        self.trend = Trend(work.trend_file)
         self.trials = Trials(work, Pool(self.folder, views, size, self._stop))
         self.results = Results(work, self._stop)
         self._merge_error: str | None = None

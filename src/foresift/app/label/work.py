@@ -73,7 +73,10 @@ class Work:
                 "Give another with --work, such as --work ../foresift-work."
             )
         self.labels_file, self.project_file = self.path / "labels.csv", self.path / "project.yaml"
-        self.model_file = self.path / "model.sift"
+        self.model_file, self.trend_file = self.path / "model.sift", self.path / "trend.json"
+        self.results_file = self.path / "verdicts.jsonl"
+        self.uncorrected_file = self.path / "model-verdicts.jsonl"
+        self._check_nothing_is_replaced()
         self.id = hashlib.sha256(repr((self.path, folder.root)).encode()).hexdigest()[:16]
         self.project, self.labels = project, dict[str, Label]()
         self.lock = threading.RLock()
@@ -87,6 +90,18 @@ class Work:
                 f"Another `foresift label` is using {path}. Use its page, stop it, or give another --work."
             ) from None
         self.refresh()
+
+    def _check_nothing_is_replaced(self) -> None:
+        """The page never leaves a model or results without a file of its own beside them."""
+        ours = {
+            self.model_file: self.trend_file.exists() or self.uncorrected_file.exists(),
+            self.results_file: self.uncorrected_file.exists(),
+        }
+        for file, is_ours in ours.items():
+            if file.exists() and not is_ours:
+                raise UsageError(
+                    f"The page would replace {file}, which it did not make. Move that, or give another --work."
+                )
 
     def close(self) -> None:
         self._holder.release()
