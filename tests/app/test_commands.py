@@ -47,6 +47,7 @@ def test_from_folders_to_verdicts(tmp_path):
         ("info {table}", 1, "not a foresift model"),
         ("tune {model} -o m.sift --budget 7", 2, "budget"),
         ("tune {model} -o m.sift --strategy exakt", 2, "'exact'"),
+        ("run {model} {table} --summary {table}/s.json", 2, "not a folder that you can write to"),
         ("eval {model} .", 1, "takes a table"),
     ],
 )
@@ -63,6 +64,15 @@ def test_tune_names_each_setting_that_a_file_resets(tmp_path, staged_model):
     output = foresift_command("tune", "m.sift", "-c", "p.yaml", "-o", "m.sift", cwd=tmp_path).stdout
     changes = [" ".join(line.split()) for line in output.partition("do not compare")[0].splitlines()]
     assert {"costs.cat miss 5 not set", "costs.stone ignore not set", "budget not set 4ms"} <= set(changes)
+
+
+def test_one_set_of_layout_options_fits_every_command_that_reads_a_table(tmp_path, row_model, test_table):
+    row_model.save(tmp_path / "m.sift")
+    layout = ("--column", "label=label", "--folders", "group/label", "--keywords", "--min-confidence", "0.5")
+    foresift_command("tune", "m.sift", "-o", "m2.sift", *layout, cwd=tmp_path)
+    assert foresift.load(tmp_path / "m2.sift").project.folders == "group/label"
+    output = foresift_command("run", "m.sift", test_table, "--workers=1", *layout, cwd=tmp_path).stdout
+    assert len(output.splitlines()) == len(test_table.read_text().splitlines()) - 1
 
 
 def test_commands_load_only_what_they_need(tmp_path, row_model, test_table):

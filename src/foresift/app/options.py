@@ -1,14 +1,23 @@
-"""The options of every command that reads labelled data or a table."""
+"""The options that several commands share, and their checks, which come before the long work."""
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
 from foresift.errors import UsageError
 
-_PANEL = "How the data is laid out"
+AsJson = Annotated[bool, Option("--json", help="Print JSON in place of tables.")]
+Fps = Annotated[float, Option(metavar="F", help="Frames a second to take from video.")]
+Threads = Annotated[int | None, Option(min=1, metavar="N", help="Threads to use. [default: all cores]")]
+Processes = Annotated[
+    int | None, Option(min=1, max=1024, metavar="N", help="Worker processes. [default: one per core]")
+]
+Engine = Annotated[Literal["local", "ray"], Option(help="Where the work runs: on this machine, or on Ray.")]
+Address = Annotated[str | None, Option(metavar="RAY", help="A Ray cluster to join. [default: a private one]")]
 
 Columns = Annotated[
     list[str] | None,
@@ -16,7 +25,6 @@ Columns = Annotated[
         "--column",
         metavar="ROLE=NAME",
         help="Which column plays a role, such as path=File, label=Species or group=Site. Repeat it.",
-        rich_help_panel=_PANEL,
     ),
 ]
 Folders = Annotated[
@@ -25,12 +33,11 @@ Folders = Annotated[
         "--folders",
         metavar="LEVELS",
         help="What each level of folders means: group, - (nothing), and last label. Such as group/label.",
-        rich_help_panel=_PANEL,
     ),
 ]
 Keywords = Annotated[
     bool,
-    Option("--keywords", help="Take labels from each photo's XMP or IPTC keywords.", rich_help_panel=_PANEL),
+    Option("--keywords", help="Take labels from each photo's XMP or IPTC keywords."),
 ]
 MinConfidence = Annotated[
     float | None,
@@ -39,7 +46,6 @@ MinConfidence = Annotated[
         min=0,
         max=1,
         help="The least confidence of a box in a detector's file. [default: 0.2]",
-        rich_help_panel=_PANEL,
     ),
 ]
 
@@ -72,3 +78,27 @@ def layout_keys(
         "min_confidence": min_confidence,
     }
     return {key: value for key, value in keys.items() if value is not None}
+
+
+def check_address(engine: str, address: str | None) -> None:
+    if address is not None and engine != "ray":
+        raise UsageError("--address names a Ray cluster. Give --engine ray with it.")
+
+
+def check_model_output(path: Path) -> None:
+    """A model may replace a model, but no other file."""
+    check_writable(path)
+    if path.is_file() and path.stat().st_size:
+        from foresift.model.storage import looks_like_model
+
+        if not looks_like_model(path):
+            raise UsageError(f"{path} exists and is not a model, so it is not replaced. Choose another name.")
+
+
+def check_writable(path: Path) -> None:
+    """Refuse a folder, or a place where no file can be made."""
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Give the name of a file to write.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise UsageError(f"Cannot write {path}: {folder} is not a folder that you can write to.")

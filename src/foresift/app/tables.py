@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import starmap
 from typing import Any
 
 
@@ -22,20 +24,35 @@ def format_table(rows: Iterable[Sequence[str]], left: int = 1) -> str:
 
     On a terminal, long cells fold to fit. Anywhere else each row is one whole line.
     """
+    from rich.cells import cell_len
+
+    cells = [[visible(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    if sys.stdout.isatty() and sum(widths) + 2 * (len(widths) - 1) > shutil.get_terminal_size().columns:
+        lines = _folded(cells, left)
+    else:  # By hand, as Rich takes a millisecond for each row.
+
+        def padded(place: int, cell: str) -> str:
+            blank = " " * (widths[place] - cell_len(cell))
+            return cell + blank if place < left else blank + cell
+
+        lines = ["  ".join(starmap(padded, enumerate(row))) for row in cells]
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def _folded(cells: Sequence[Sequence[str]], left: int) -> list[str]:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    headings, *body = ([Text(visible(cell)) for cell in row] for row in rows)
-    table = Table(box=None, pad_edge=False)
-    for place, heading in enumerate(headings):
-        table.add_column(heading, justify="left" if place < left else "right", overflow="fold")
-    for row in body:
-        table.add_row(*row)
-    console = Console() if sys.stdout.isatty() else Console(width=sys.maxsize, color_system=None)
+    table, console = Table(box=None, pad_edge=False), Console(color_system=None)
+    for place, heading in enumerate(cells[0]):
+        table.add_column(Text(heading), justify="left" if place < left else "right", overflow="fold")
+    for row in cells[1:]:
+        table.add_row(*map(Text, row))
     with console.capture() as captured:
         console.print(table)
-    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+    return captured.get().splitlines()
 
 
 def percent(share: float | None) -> str:

@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from foresift.app.options import Columns, Folders, Keywords, MinConfidence, layout_keys
+from foresift.app import options
+
+log = logging.getLogger(__name__)
 
 
 def evaluate(
     model: Annotated[Path, Argument(help="A model file.")],
     data: Annotated[Path, Argument(help="Labelled data that the model was not trained on.")],
     *,
-    as_json: Annotated[bool, Option("--json", help="Print JSON in place of tables.")] = False,
+    as_json: options.AsJson = False,
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Also write a report, as one self-contained page.")
     ] = None,
     strategies: Annotated[
         bool, Option("--strategies", help="Set all strategies and a flat baseline side by side.")
     ] = False,
-    workers: Annotated[int | None, Option(min=1, help="Threads to use. [default: all cores]")] = None,
-    columns: Columns = None,
-    folders: Folders = None,
-    keywords: Keywords = False,
-    min_confidence: MinConfidence = None,
+    workers: options.Threads = None,
+    columns: options.Columns = None,
+    folders: options.Folders = None,
+    keywords: options.Keywords = False,
+    min_confidence: options.MinConfidence = None,
 ) -> None:
     """Measure a model's cost, precision and recall on labelled data."""
-    import logging
-
-    from foresift.app.commands.outputs import check_writable
     from foresift.app.summaries import print_evaluation
     from foresift.app.tables import print_json
     from foresift.model.model import load
@@ -38,10 +38,10 @@ def evaluate(
     if report:
         from foresift.report.page import check_replaceable, write_report
 
-        check_writable(report)
+        options.check_writable(report)
         check_replaceable(report)
     loaded = load(model)
-    layout = layout_keys(columns, folders, keywords, min_confidence, over=loaded.project)
+    layout = options.layout_keys(columns, folders, keywords, min_confidence, over=loaded.project)
     evaluation = loaded.evaluate(data, thorough=strategies or bool(report), workers=workers, **layout)
     findings = write_report(evaluation, report, workers=workers) if report else None
     result = findings.result if findings else evaluation.to_dict()
@@ -55,12 +55,12 @@ def evaluate(
     else:
         print_evaluation(result, loaded)
     if report:
-        logging.getLogger(__name__).info("Wrote %s.", report)
+        log.info("Wrote %s.", report)
 
 
 def info(
     model: Annotated[Path, Argument(help="A model file.")],
-    as_json: Annotated[bool, Option("--json", help="Print JSON in place of tables.")] = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Describe a model: its leaves, nodes, stages, view weights, and cost against speed."""
     from foresift.app.summaries import print_description
@@ -82,26 +82,23 @@ def review(
     *,
     output: Annotated[Path, Option("--output", "-o", help="The sheet to write, a new .csv file.")],
     count: Annotated[int, Option("--count", "-n", help="How many items to list.")] = 100,
-    fps: Annotated[float, Option(help="Frames a second to take from a video.")] = 2.0,
-    workers: Annotated[int | None, Option(min=1, help="Threads to use. [default: all cores]")] = None,
-    columns: Columns = None,
-    folders: Folders = None,
-    keywords: Keywords = False,
-    min_confidence: MinConfidence = None,
+    fps: options.Fps = 2.0,
+    workers: options.Threads = None,
+    columns: options.Columns = None,
+    folders: options.Folders = None,
+    keywords: options.Keywords = False,
+    min_confidence: options.MinConfidence = None,
 ) -> None:
     """List the items most worth labelling next, in a sheet that train takes back."""
-    import logging
-
-    from foresift.app.commands.outputs import check_writable
     from foresift.model.model import load
     from foresift.review.sheet import excerpt_folder, write_review_sheet
 
-    check_writable(output)
+    options.check_writable(output)
     loaded = load(model)
-    layout = layout_keys(columns, folders, keywords, min_confidence, over=loaded.project)
+    layout = options.layout_keys(columns, folders, keywords, min_confidence, over=loaded.project)
     review = write_review_sheet(loaded, sources, output, count=count, fps=fps, workers=workers, **layout)
     if review.errors:
-        logging.getLogger(__name__).warning("Items that could not be read: %s.", f"{review.errors:,}")
+        log.warning("Items that could not be read: %s.", f"{review.errors:,}")
     unfamiliar = sum(pick.verdict.unfamiliar for pick in review.picks)
     print(
         f"Wrote {output}: {len(review.picks):,} of {review.items:,} items, {unfamiliar:,} of them unfamiliar."

@@ -23,6 +23,7 @@ def label(
     column: options.Columns = None,
     folders: options.Folders = None,
     keywords: options.Keywords = False,
+    min_confidence: options.MinConfidence = None,
     views: Annotated[str | None, Option(help="Views to use, such as light or classic.")] = None,
     port: Annotated[int, Option(min=0, max=65535, help="The port; 0 takes a free one.")] = 8001,
     browser: Annotated[bool, Option(help="Open the page in a browser, when run from a terminal.")] = True,
@@ -30,5 +31,7 @@ def label(
     """Label a folder in the browser, and get a measured model."""
     from foresift.app.label.server import Start, serve
 
-    start = Start(project, concepts, views, labels, options.layout_keys(column, folders, keywords))
+    start = Start(
+        project, concepts, views, labels, options.layout_keys(column, folders, keywords, min_confidence)
+    )
     serve(folder, work, start, port, browser)

@@ -4,11 +4,12 @@ import logging
 import os
 import signal
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from foresift.app.options import Columns, MinConfidence, layout_keys
+from foresift.app import options
 
 if TYPE_CHECKING:
     from foresift.stream.options import RunOptions
@@ -39,19 +40,19 @@ def run(
         bool, typer.Option("--resume", help="Go on where an earlier run stopped, and take new files.")
     ] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an output that exists.")] = False,
-    workers: Annotated[
-        int | None,
-        typer.Option(min=1, max=1024, metavar="N", help="Worker processes. Default: one per core."),
-    ] = None,
-    fps: Annotated[float, typer.Option(metavar="F", help="Frames a second to take from video.")] = 2.0,
+    workers: options.Processes = None,
+    fps: options.Fps = 2.0,
     window: Annotated[
         float | None, typer.Option(metavar="S", help="Seconds of sound in an item. Default: the model's.")
     ] = None,
     hop: Annotated[
         float | None, typer.Option(metavar="S", help="Seconds from one window of sound to the next.")
     ] = None,
-    column: Columns = None,
-    min_confidence: MinConfidence = None,
+    column: options.Columns = None,
+    min_confidence: options.MinConfidence = None,
+    # Taken so that one set of layout options fits every command. A run reads no labels or groups.
+    folders: Annotated[str | None, typer.Option(hidden=True)] = None,
+    keywords: Annotated[bool, typer.Option("--keywords", hidden=True)] = False,
     summary: Annotated[
         str | None, typer.Option(metavar="FILE.json", help="Also write the closing summary as JSON.")
     ] = None,
@@ -75,14 +76,12 @@ def run(
         str | None,
         typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics, on loopback by default."),
     ] = None,
-    engine: Annotated[Literal["local", "ray"], typer.Option(help="What runs the workers.")] = "local",
+    engine: options.Engine = "local",
     placement: Annotated[
         Literal["replicas", "nodes"],
         typer.Option(help="With Ray: the whole model in each worker, or an actor per node."),
     ] = "replicas",
-    address: Annotated[
-        str | None, typer.Option(metavar="RAY", help="A Ray cluster to join. Default: a private one.")
-    ] = None,
+    address: options.Address = None,
     pin: Annotated[
         list[str] | None,
         typer.Option(metavar="NODE=RESOURCE", help="Keep a node's actor on machines with a Ray resource."),
@@ -91,7 +90,7 @@ def run(
     """Classify files, cameras or broker messages, and write one verdict per item."""
     from foresift.stream.options import RunOptions
 
-    options = RunOptions(
+    wanted = RunOptions(
         model,
         tuple(sources),
         output=None if output == "-" else output,
@@ -110,7 +109,7 @@ def run(
         summary=summary,
         window=window,
         hop=hop,
-        columns=layout_keys(column).get("columns", {}),
+        columns=options.layout_keys(column).get("columns", {}),
         min_confidence=min_confidence,
         adapt=adapt,
         feedback=feedback,
@@ -120,28 +119,29 @@ def run(
         address=address,
         pins=tuple(pin or ()),
     )
+    if summary is not None:
+        options.check_writable(Path(summary))
     caught = _catch_signals()
-
     try:
-        outcome = _run(options, stopping=lambda: bool(caught))
+        outcome = _run(wanted, stopping=lambda: bool(caught))
     except BrokenPipeError:  # As with `| head`: the reader has all that it wants.
         return
     _summarise(outcome)
     if not outcome.finished and not any(lane.source.endless for lane in outcome.lanes):
-        log.info("Stopped before the end.%s", " Give --resume to go on." if options.output else "")
+        log.info("Stopped before the end.%s", " Give --resume to go on." if wanted.output else "")
         raise typer.Exit(128 + caught[0])
 
 
-def _run(options: "RunOptions", stopping: Callable[[], bool]) -> "Outcome":
+def _run(wanted: "RunOptions", stopping: Callable[[], bool]) -> "Outcome":
     from foresift.cores import usable_cores
     from foresift.processes import ONE_THREAD, head_start
 
     os.environ.update(ONE_THREAD)  # Before NumPy loads: the cores are the workers'.
-    workers = (options.workers or usable_cores()) if options.engine == "local" else 0
+    workers = (wanted.workers or usable_cores()) if wanted.engine == "local" else 0
     with head_start(workers, "foresift.model.model") as launched:
         from foresift.stream import run as streaming
 
-        return streaming.run(options, stopping, launched)
+        return streaming.run(wanted, stopping, launched)
 
 
 def _catch_signals() -> list[int]:

@@ -4,11 +4,12 @@ import logging
 import signal
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from foresift.errors import UsageError, import_extra
+from foresift.app import options
+from foresift.errors import import_extra
 
 log = logging.getLogger(__name__)
 
@@ -25,18 +26,13 @@ def serve(
             envvar="FORESIFT_TOKEN", help="The bearer token that clients must send. Prefer the variable."
         ),
     ] = None,
-    workers: Annotated[
-        int | None,
-        typer.Option(min=1, max=1024, metavar="N", help="Worker processes. Default: one per core."),
-    ] = None,
-    fps: Annotated[float, typer.Option(metavar="F", help="Frames a second to take from video.")] = 2.0,
+    workers: options.Processes = None,
+    fps: options.Fps = 2.0,
     adapt: Annotated[
         bool, typer.Option("--adapt", help="Retune when the stream has moved; take feedback.")
     ] = False,
-    engine: Annotated[Literal["local", "ray"], typer.Option(help="What runs the workers.")] = "local",
-    address: Annotated[
-        str | None, typer.Option(metavar="RAY", help="A Ray cluster to join. Default: a private one.")
-    ] = None,
+    engine: options.Engine = "local",
+    address: options.Address = None,
 ) -> None:
     """Classify uploads over HTTP."""
     for module in ("fastapi", "python_multipart", "uvicorn"):
@@ -53,11 +49,9 @@ def serve(
 
     check_fps(fps)
     check_token(host, token or None)
-    if address and engine != "ray":
-        raise UsageError("--address names a Ray cluster. Give --engine ray with it.")
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # So that workers which are starting are stopped.
+    options.check_address(engine, address)
+    # So that workers which are starting are stopped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         loaded = load(model)
         listener = stack.enter_context(listen(host, port))

@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from foresift.app import options
 
 if TYPE_CHECKING:
     from foresift.tuning import Solution
@@ -34,11 +36,9 @@ def solve(
         int | None, typer.Option(min=1, help="centralized: random starts. [default: 20]")
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="centralized: the seed of the starts.")] = 0,
-    engine: Annotated[Literal["local", "ray"], typer.Option(help="Where the node agents run.")] = "local",
-    address: Annotated[
-        str | None, typer.Option(help="The Ray cluster to join. [default: a private one]")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+    engine: options.Engine = "local",
+    address: options.Address = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Choose thresholds for classifiers of your own, from their DET curves."""
     from foresift import tuning
@@ -47,8 +47,7 @@ def solve(
     from foresift.tuning.coalitions import parse_coalitions
     from foresift.tuning.solver import NEGOTIATED, RATE_STRATEGIES, check_strategy
 
-    if address is not None and engine != "ray":
-        raise UsageError("--address names a Ray cluster. Add --engine ray.")
+    options.check_address(engine, address)
     if starts is not None and strategy != "centralized":
         raise UsageError(f"--starts needs --strategy centralized, not {strategy!r}.")
     read = tuning.Problem.from_json(problem)

@@ -3,12 +3,11 @@
 import json
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from foresift.app.commands.outputs import check_model_output
-from foresift.app.options import Columns, Folders, Keywords, MinConfidence, layout_keys
+from foresift.app import options
 from foresift.errors import UsageError
 
 Concepts = Annotated[
@@ -22,10 +21,10 @@ def init(
     data: Annotated[Path, Argument(help="A folder tree whose folders name the concepts, or a table.")],
     *,
     output: Annotated[Path, Option("--output", "-o", help="The file to write.")] = Path("project.yaml"),
-    columns: Columns = None,
-    folders: Folders = None,
-    keywords: Keywords = False,
-    min_confidence: MinConfidence = None,
+    columns: options.Columns = None,
+    folders: options.Folders = None,
+    keywords: options.Keywords = False,
+    min_confidence: options.MinConfidence = None,
 ) -> None:
     """Write a commented project file for labelled data."""
     from collections import Counter
@@ -42,7 +41,7 @@ def init(
         raise UsageError(
             f"{output} exists, and may hold your edits. Delete it, or give another name with -o."
         )
-    layout = layout_keys(columns, folders, keywords, min_confidence)
+    layout = options.layout_keys(columns, folders, keywords, min_confidence)
     project = read_project(layout)
     found = prepare_spans(read_dataset([data], project), project)
     counts = Counter(concept for own in found.truth for concept in own)
@@ -66,30 +65,27 @@ def train(
     concepts: Concepts = None,
     views: Annotated[str | None, Option(help="Views to use, such as light or classic,mobilenet.")] = None,
     unlabelled: Annotated[Path | None, Option(help="More data of the same kind, without labels.")] = None,
-    columns: Columns = None,
-    folders: Folders = None,
-    keywords: Keywords = False,
-    min_confidence: MinConfidence = None,
+    columns: options.Columns = None,
+    folders: options.Folders = None,
+    keywords: options.Keywords = False,
+    min_confidence: options.MinConfidence = None,
     window: Annotated[
         float | None, Option(metavar="S", help="Seconds of sound in an item. [default: to suit the calls]")
     ] = None,
     hop: Annotated[float | None, Option(metavar="S", help="Seconds from one window to the next.")] = None,
     seed: Annotated[int, Option(help="The same data and seed give the same model.")] = 0,
-    workers: Annotated[int | None, Option(min=1, help="Threads to use. [default: all cores]")] = None,
-    engine: Annotated[Literal["local", "ray"], Option(help="Where the views are computed.")] = "local",
-    address: Annotated[
-        str | None, Option(metavar="RAY", help="A Ray cluster to join. [default: a private one]")
-    ] = None,
+    workers: options.Threads = None,
+    engine: options.Engine = "local",
+    address: options.Address = None,
 ) -> None:
     """Train a model on labelled data, on the names of concepts, or on both."""
     import foresift
     from foresift.app.summaries import print_forecast
     from foresift.project.schema import read_project
 
-    check_model_output(output)
-    keys = layout_keys(columns, folders, keywords, min_confidence, over=read_project(project))
-    if address is not None and engine != "ray":
-        raise UsageError("--address names a Ray cluster. Add --engine ray.")
+    options.check_model_output(output)
+    keys = options.layout_keys(columns, folders, keywords, min_confidence, over=read_project(project))
+    options.check_address(engine, address)
     with ExitStack() as stack:
         if engine == "ray":
             from foresift.engines.ray.extraction import extract_on_ray
@@ -139,18 +135,26 @@ def tune(
     ] = None,
     scoring: Annotated[str | None, Option(help="joint or local.")] = None,
     depth: Annotated[int | None, Option(min=0, help="How many levels a foresighted gate looks down.")] = None,
-    columns: Columns = None,
+    columns: options.Columns = None,
+    folders: options.Folders = None,
+    keywords: options.Keywords = False,
+    min_confidence: options.MinConfidence = None,
 ) -> None:
     """Apply new costs, targets, a strategy or a budget to a model, with no labels and no training."""
     from foresift.app.summaries import print_forecast
     from foresift.app.tables import print_table
     from foresift.model.model import load
+    from foresift.project.schema import read_project
 
-    check_model_output(output)
+    options.check_model_output(output)
     coalitions, old = None if depth is None else {"default": depth}, load(model)
-    options = {"strategy": strategy, "budget": budget, "scoring": scoring, "coalitions": coalitions}
-    keys = {key: value for key, value in options.items() if value is not None}
-    tuned = old.tune(project, on=on, **keys, **layout_keys(columns, over=old.project))
+    single = {"strategy": strategy, "budget": budget, "scoring": scoring, "coalitions": coalitions}
+    keys = {key: value for key, value in single.items() if value is not None}
+    given = read_project(project)
+    keys |= options.layout_keys(
+        columns, folders, keywords, min_confidence, over=given if given.columns else old.project
+    )
+    tuned = old.tune(project, on=on, **keys)
     tuned.save(output)
     print(f"Wrote {output}.")
     before, after = (
@@ -174,13 +178,9 @@ def _settings(project: dict[str, Any]) -> dict[str, str]:
             return ", ".join(
                 key if own is True else f"{key} {text(own)}" for key, own in value.items() if own is not False
             )
-        return (
-            f"{value:g}"
-            if isinstance(value, float)
-            else value
-            if isinstance(value, str)
-            else json.dumps(value)
-        )
+        if isinstance(value, float):
+            return f"{value:g}"
+        return value if isinstance(value, str) else json.dumps(value)
 
     flat: dict[str, str] = {}
     for key, value in project.items():

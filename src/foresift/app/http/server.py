@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import signal
 import socket
@@ -24,9 +25,8 @@ def listen(host: str, port: int) -> socket.socket:
         )
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "the host is unknown"
-        raise ForesiftError(
-            f"Cannot listen on {host}:{port}: {reason}. Give another --host or --port."
-        ) from error
+        option = "--port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host"
+        raise ForesiftError(f"Cannot listen on {host}:{port}: {reason}. Give another {option}.") from error
     # Connections inherit this. Without it each answer waits 40 ms for the client's delayed acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
