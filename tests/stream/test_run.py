@@ -158,6 +158,15 @@ def test_the_runs_own_files_are_not_items(model, tmp_path):
     assert len(list((folder / "sorted").rglob("*.jpg"))) == 6
 
 
+def test_the_sorted_folders_votes_are_on_disk_before_the_checkpoint(model, photos, tmp_path, monkeypatch):
+    synced, sync = [], os.fsync
+    monkeypatch.setattr(os, "fsync", lambda file: (synced.append(os.fstat(file).st_ino), sync(file)))
+    options = {"output": str(tmp_path / "o.jsonl"), "sort_into": str(tmp_path / "sorted"), "workers": 1}
+    run(RunOptions(model, (str(min(photos.iterdir())),), **options))
+    in_order = ("sorted/.foresift.db", "o.jsonl", "o.jsonl.checkpoint", ".")
+    assert synced[-4:] == [(tmp_path / name).stat().st_ino for name in in_order]
+
+
 def test_rows_of_a_table(tmp_path):
     random = np.random.default_rng(0)
     rows = [f"r{n},{'ab'[n % 2]},{n % 2 * 6 + random.normal()},{random.normal()}" for n in range(80)]

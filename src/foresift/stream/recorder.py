@@ -140,6 +140,8 @@ class Recorder:
 
     def _commit(self, output: Output, finished: bool) -> None:
         self._write(output)
+        if self._sorter is not None:
+            self._sorter.sync()
         output.commit(self._state() if output.checkpoint else None, finished)
         for track in self.tracks:
             track.source.acknowledge()

@@ -31,6 +31,7 @@ from foresift.stream.frames import kept_concept
 
 UNSURE, UNFAMILIAR, IGNORED = "_unlabelled", "_unfamiliar", "_ignored"
 _ERROR = ""
+_DATABASE = ".foresift.db"
 _SIDECARS = (".xmp", ".XMP", ".aae", ".AAE", ".json", ".pp3", ".dop", ".srt", ".SRT")
 _UNSAFE = re.compile(
     r'[\x00-\x1f\x7f<>:"\\|?*%]|^[._]|[. ]$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).', re.IGNORECASE
@@ -40,7 +41,7 @@ _LONGEST_NAME = 200
 _COARSEST_CLOCK = 2 * 10**9
 """Nanoseconds by which a file system, such as a card's FAT, may round the time that a copy was given."""
 _SCHEMA = """
-    PRAGMA synchronous = OFF;  -- A lost row only leaves an entry that is never removed.
+    PRAGMA synchronous = OFF;  -- `Sorter.sync` does it, once for each checkpoint.
     CREATE TABLE IF NOT EXISTS votes (file BLOB PRIMARY KEY, version TEXT, run TEXT, folders TEXT) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS made (
         name BLOB, size INTEGER, entry BLOB, file BLOB, written INTEGER, PRIMARY KEY (name, size, entry)
@@ -90,6 +91,12 @@ class Sorter:
             raise ForesiftError(f"Cannot sort {arrival.path} into {self._folder}: {reason}.{hint}") from error
         return True
 
+    def sync(self) -> None:
+        """Make the votes safe. A clip that lost its first ones to a power cut could be resumed into `_ignored`."""
+        if "_database" in vars(self):
+            with (self._folder / _DATABASE).open("rb+") as file:
+                os.fsync(file.fileno())
+
     def close(self) -> None:
         if "_database" in vars(self):
             self._database.close()
@@ -97,7 +104,7 @@ class Sorter:
     @cached_property
     def _database(self) -> sqlite3.Connection:
         self._folder.mkdir(parents=True, exist_ok=True)
-        database = sqlite3.connect(self._folder / ".foresift.db", timeout=60, isolation_level=None)
+        database = sqlite3.connect(self._folder / _DATABASE, timeout=60, isolation_level=None)
         database.executescript(_SCHEMA)
         return database
 
