@@ -110,15 +110,15 @@ def birds(folder: Path, scratch: Path) -> None:
     paths, truth = list(dict.fromkeys(row["path"] for row in test)), seconds_of(spans_of(test))
     model = foresift.train(folder / "train.csv")
     model.save(scratch / "birds.sift")
-    found = seconds_of(
-        (each.id, each.time, each.part.end, label) for each in model.classify(paths) for label in each.labels
-    )
-    baseline = max(f1(each, truth) for each in extra_trees(read_rows(folder / "train.csv"), paths))
-    rows = [
-        ("foresift", f"{f1(found, truth):.3f}"),
-        ("Extra trees, best threshold in hindsight", f"{baseline:.3f}"),
-    ]
-    print_table(["Method", "Micro F1 over seconds"], rows)
+
+    def own(miss: float) -> float:
+        verdicts = model.tune(costs={"default": {"miss": miss}}).classify(paths)
+        return f1(seconds_of((v.id, v.time, v.end, label) for v in verdicts for label in v.labels), truth)
+
+    trees = [f1(each, truth) for each in extra_trees(read_rows(folder / "train.csv"), paths)]
+    rows = [("foresift", own(1), own(3)), ("Extra trees", trees[-1], trees[4])]
+    headings = ["Micro F1 over seconds", "A miss costs 1 (threshold 0.5)", "A miss costs 3 (threshold 0.25)"]
+    print_table(headings, [(name, *(f"{score:.3f}" for score in scores)) for name, *scores in rows])
 
     five_minutes = np.resize(np.concatenate([decode_sound(path, RATE).samples for path in paths]), 300 * RATE)
     rows = []
@@ -150,8 +150,24 @@ def mixture(path: Path, clips: list[dict], count: int, seed: int) -> list[dict]:
     return rows
 
 
-def calls(folder: Path, scratch: Path, fold: str = "5") -> None:
-    """The test's calls and backgrounds come from one fold, and the training data from the others."""
+def calls(folder: Path, scratch: Path) -> None:
+    """Each of the five folds in turn gives the test's calls and backgrounds, and the others the training data."""
+    folds = np.array([calls_of_fold(folder, scratch, fold) for fold in "12345"])
+    names = ("foresift, from spans", "foresift, from whole clips", "Extra trees, best threshold in hindsight")
+    rows = [
+        (name, f"{found / 32:.0%}", f"{misnamed:.1f}", f"{false:.1f}", f"{error:.2f}")
+        for name, (found, misnamed, false, error) in zip(names, folds.mean(axis=0), strict=True)
+    ]
+    headings = [
+        "Calls found",
+        "Wrong names on a call",
+        "Events in the background",
+        "Error of a start or end, s",
+    ]
+    print_table(["Method", *headings], rows)
+
+
+def calls_of_fold(folder: Path, scratch: Path, fold: str) -> list[tuple[int, int, int, float]]:
     clips = [row for row in read_rows(folder / "esc10.csv") if row["label"] in CALLS + BACKGROUNDS]
     train = [row for row in clips if row["fold"] != fold]
     test = mixture(scratch / "test.wav", [row for row in clips if row["fold"] == fold], 32, 1)
@@ -161,26 +177,27 @@ def calls(folder: Path, scratch: Path, fold: str = "5") -> None:
         for row in train
     ]
 
-    def score(events: list[tuple[float, float, str]]) -> tuple[str, int, str]:
-        hits = [
-            [e for e in events if e[2] == r["label"] and e[0] < r["end"] and e[1] > r["start"]] for r in test
-        ]
+    def score(events: list[tuple[float, float, str]]) -> tuple[int, int, int, float]:
+        """The calls found, the events that give a call a wrong name, those at no call, and the mean error in time."""
+        near = [[e for e in events if e[0] < row["end"] and e[1] > row["start"]] for row in test]
+        hits = [[e for e in own if e[2] == row["label"]] for row, own in zip(test, near, strict=True)]
         errors = [
-            max(abs(own[0][0] - row["start"]), abs(own[-1][1] - row["end"]))
+            (abs(own[0][0] - row["start"]), abs(own[-1][1] - row["end"]))
             for row, own in zip(test, hits, strict=True)
             if own
         ]
-        false = len(set(events) - {event for own in hits for event in own})
-        return f"{len(errors)} of {len(test)}", false, f"{max(errors, default=0):.2f}"
+        at_calls, right = ({event for own in each for event in own} for each in (near, hits))
+        return len(errors), len(at_calls - right), len(set(events) - at_calls), float(np.mean(errors or 0))
 
-    rows = []
-    for name, data in (("foresift, from spans", annotated), ("foresift, from whole clips", whole)):
+    rows, output = [], scratch / "events.jsonl"
+    for data in (annotated, whole):
         model = foresift.train(write_rows(scratch / "train.csv", data), {"costs": {"background": "ignore"}})
-        model.save(scratch / f"{len(rows)}.sift")
-        output = scratch / f"{len(rows)}.jsonl"
-        foresift_process("run", output.with_suffix(".sift"), scratch / "test.wav", "--events", "-o", output)
+        model.save(scratch / "m.sift")
+        foresift_process(
+            "run", scratch / "m.sift", scratch / "test.wav", "--events", "-o", output, "--overwrite"
+        )
         events = map(json.loads, output.read_text().splitlines())
-        rows.append((name, *score([(each["start"], each["end"], each["label"]) for each in events])))
+        rows.append(score([(each["start"], each["end"], each["label"]) for each in events]))
     results = []
     for found in extra_trees(annotated, [str(scratch / "test.wav")]):
         runs = defaultdict(list)
@@ -188,9 +205,7 @@ def calls(folder: Path, scratch: Path, fold: str = "5") -> None:
             joined = runs[label] and runs[label][-1][1] == second
             runs[label].append((runs[label].pop()[0] if joined else second, second + 1, label))
         results.append(score([run for own in runs.values() for run in own]))
-    best = max(results, key=lambda result: int(result[0].split()[0]) - result[1])
-    rows.append(("Extra trees, from spans, best threshold in hindsight", *best))
-    print_table(["Method", "Calls found", "False events", "Worst error of a start or end, s"], rows)
+    return [*rows, max(results, key=lambda result: result[0] - result[1] - result[2])]
 
 
 def boxes(folder: Path, scratch: Path, most: int = 450) -> None:
