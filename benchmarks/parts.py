@@ -16,11 +16,10 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
+from flat_baseline import fit_head, probabilities
 from harness import foresift_process, print_table
 from scipy.signal import spectrogram
 from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.linear_model import LogisticRegressionCV
-from sklearn.model_selection import GroupKFold
 
 import foresift
 from foresift.sources.item import Item, Part
@@ -227,12 +226,8 @@ def boxes(folder: Path, scratch: Path, most: int = 450) -> None:
     view, cache = built_in_views()["siglip2"], ViewCache()
     vectors = Features(items, Reading(PICTURES, model.reading.size), cache).take([view])[1][view.name]
     cache.close()
-    vectors -= vectors[~held].mean(axis=0)
-    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    folds = list(GroupKFold().split(vectors[~held], groups=pictures[~held]))
-    baseline = LogisticRegressionCV(Cs=np.logspace(0, 3, 7), cv=folds, scoring="neg_log_loss", max_iter=500)
-    chances = baseline.fit(vectors[~held], labels[~held]).predict_proba(vectors[held])
-    truth = labels[held, None] == baseline.classes_
+    head = fit_head(vectors[~held], labels[~held])
+    chances, truth = probabilities(head, vectors[held]), labels[held, None] == head["classes"]
     cost, accuracy = (
         ((chances > 0.5) != truth).sum(axis=1).mean(),
         truth[chances == chances.max(axis=1)[:, None]].mean(),
@@ -242,7 +237,7 @@ def boxes(folder: Path, scratch: Path, most: int = 450) -> None:
         ["Method", "Cost a box", "Accuracy"],
         [
             ("foresift", f"{ours.cost:.3f}", f"{ours.accuracy:.1%}"),
-            ("Logistic regression on SigLIP 2", f"{cost:.3f}", f"{accuracy:.1%}"),
+            ("Strong baseline", f"{cost:.3f}", f"{accuracy:.1%}"),
         ],
     )
 
