@@ -111,6 +111,11 @@ def test_each_few_more_labels_help(draw, bare):
     assert judge(bare, draw, EVEN)[0] > costs[0] > costs[1] > costs[2]
 
 
+def test_a_few_labels_do_not_make_ordinary_pictures_unfamiliar(draw):
+    verdicts = judge(fit(draw, EVEN[:30]), draw, EVEN)[1]
+    assert np.mean([verdict.unfamiliar for verdict in verdicts]) < 0.01
+
+
 def test_meaningless_names_lose_their_say(draw):
     model = fit(draw, EVEN[:90], names=CODES)
     assert len(model.stages[-1].calibration.leaf_weights) == 1

@@ -21,6 +21,8 @@ SUSPECT = 0.05
 """The share of real items that are sent on from a stage for looking novel, whatever their scores."""
 _MISFITS = (0.04, 0.03, 0.02, 0.014, 0.01, 0.007, 0.005, 0.003)
 """The shares of real items that may be withheld for fitting no leaf. Most of them would get no label anyway."""
+_MISFIT_ITEMS = 20
+"""The mean examples of a leaf that show how well its items fit. With 5 or 10, up to 15% were withheld."""
 _FEW_ITEMS = 10
 _OWN_MARGIN, _FEW_MARGIN = 1.2, 2.0
 """Times a leaf's median novelty under which its limit never goes, and the same for a leaf of few items."""
@@ -39,7 +41,8 @@ def with_limits(scored: Scored, policy: Policy, protected: np.ndarray) -> Policy
         cost = float(np.mean(scored.weights * costs.charge(labels, truth)))
         limits, suspect, far = _choose_limits(scored, cost, protected, shared=policy.local)
         policy = replace(policy, limits=limits, suspect=suspect, far=far)
-    if len(scored.measured.items) and _has_strong_views(scored.trained) and not policy.local:
+    enough = len(scored.measured.items) >= 2 * _MISFIT_ITEMS * max(np.count_nonzero(scored.trained.counts), 1)
+    if enough and _has_strong_views(scored.trained) and not policy.local:
         policy = _with_misfit_limits(scored.measured, policy, protected)
     if described := list(scored.trained.stages[-1].novelty.described):
         limits = policy.limits.copy()
