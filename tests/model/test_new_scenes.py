@@ -56,6 +56,14 @@ def test_named_sites_replace_guessed_ones_and_widen_the_interval(tmp_path, clump
     assert named["cost_high"] - named["cost_low"] > guessed["cost_high"] - guessed["cost_low"]
 
 
+def test_rows_that_are_alike_by_chance_do_not_chain_the_sites_into_one(tmp_path):
+    labels = LEAVES * 100
+    groups = np.random.default_rng(0).integers(6, size=len(labels))
+    path = write_table(tmp_path / "t.csv", {"label": labels, "group": groups, **draw_rows(labels, 1)})
+    rows = foresift.train(path).trained.held_out
+    assert len(np.unique(rows.units[len(rows) // 2 :])) == 6
+
+
 def test_a_target_holds_at_other_sites(clumped_model, elsewhere):
     model = clumped_model.tune(targets={"a": {"recall": 0.85}})
     assert (

@@ -65,6 +65,10 @@ def make_folds(
         scenes[row] = ("site", sites[row])
     if len(real) > len(sites) / 2:
         basis = "groups" if named else "cameras"
+    # Items of two sites can look like copies by chance, and a few such pairs would chain all sites into one.
+    homes = {units[row]: scenes[row] for row in reversed(real)}
+    for row in real:
+        scenes[row] = homes[units[row]]
     both = np.array([units, join_groups(units.tolist(), scenes)])
     numbers = np.array([assign_folds(classes, each, seed) for each in both])
     lost = testable(classes, numbers[0]) & ~testable(classes, numbers[1])
