@@ -81,7 +81,7 @@ def main(train: Path, test: Path, project: Path, plot: Path | None = None) -> No
             helped = (
                 alone if count is None else foresift.train(data, project, unlabelled=train).evaluate(test)
             )
-            strong = Baseline("Strong", data, test).item_costs(alone).mean() if data else np.nan
+            strong = Baseline("Strong baseline", data, test).item_costs(alone).mean() if data else np.nan
             rows.append([helped.cost, alone.cost, rows[0][2] if rows else zero_shot(alone), strong])
             if count == 0:
                 thrifty = helped.model.tune(budget="70ms").evaluate(test)

@@ -104,6 +104,8 @@ def test_several_labels_in_a_row():
     assert labels(to_train("s.csv")) == ["fox; owl"] * 3 + ["bird/wren", "bird/rook", "a; b"]
     assert labels(to_train("s.csv", concepts=["fox", "owl", "a;b", {"bird": ["wren", "rook"]}]))[-1] == "a;b"
     assert labels(to_train("s.csv", several_labels=False)) == ["fox, owl", "bird/rook"]
+    write("deep.csv", "path,label\n17,bird/wren;bird/rook")
+    assert labels(to_train("deep.csv", concepts=[{"bird": ["wren", "rook"]}])) == ["bird/rook; bird/wren"]
     write("long.csv", "path,label\n17,fox\n17,owl\n4,owl")
     assert labels(to_train("long.csv", several_labels=True)) == ["fox; owl", "owl"]
     write("hot.csv", "path,fox,owl\n17,1,1\n4,0,0\n4,,")

@@ -109,6 +109,9 @@ def test_a_clear_frame_helps_a_faint_one_and_an_empty_last_frame_stays_empty(tmp
         )
 
     assert np.mean(~right(model)) < 0.5 * np.mean(~right(alone))
+    # The forecast must not come from the weights that have seen its photos, so spoiling those leaves it alone.
+    spoilt = replace(model.trained, pooling=replace(model.trained.pooling, weights=np.zeros(3)))
+    assert replace(model, trained=spoilt).tune().forecast["cost"] == model.forecast["cost"]
     left = [row for row in range(3, len(labels), 4) if labels[row] == "empty" != labels[row - 1]]
     assert len(left) > 3 and right(model)[left].mean() > 0.8
 

@@ -182,3 +182,23 @@ def test_tuning_on_the_unlabelled_training_folder_does_not_draw_just_what_traini
     rows = row_model.tune(on=write_table(path, draw_rows(labels, 3))).trained.held_out
     stones = rows.truth[~rows.measured, row_model.tree.leaves.index("stone")]
     assert stones.mean() == pytest.approx(0.9, abs=0.06)
+
+
+def test_tuning_reads_the_stream_by_the_columns_that_it_is_given(tmp_path):
+    model = foresift.train(make_pictures(tmp_path / "train"), views="color")
+    photos = [str(path) for path in make_pictures(tmp_path / "site", 3, 1).rglob("*.png")]
+    sheet = write_table(tmp_path / "site.csv", {"path": ["gone.png"] * 9, "Photo": photos})
+    tuned = model.tune(on=sheet, columns={"path": "Photo"})
+    assert len(tuned.trained.held_out) == len(model.trained.held_out) + 9
+
+
+def test_the_boxes_of_a_few_pictures_stay_in_one_fold_each(tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    for number in range(6):
+        Image.fromarray(rng.integers(0, 256, (40, 160, 3), dtype=np.uint8)).save(tmp_path / f"{number}.png")
+        rows += [(f"{number}.png", "ab"[box % 2], "site", 40 * box, 0, 40, 40) for box in range(4)]
+    columns = dict(
+        zip(("path", "label", "group", "x", "y", "width", "height"), zip(*rows, strict=True), strict=True)
+    )
+    held = foresift.train(write_table(tmp_path / "boxes.csv", columns), views="color").trained.held_out
+    assert len(set(zip(held.origin, held.rows // 4, held.folds, strict=True))) == 2 * 6

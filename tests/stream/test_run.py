@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from PIL import Image
-from samples import make_table, read_labels
+from samples import make_pictures, make_table, read_labels
 from stream import rig
 
 import foresift
@@ -95,6 +95,20 @@ def test_the_summary_counts_the_output_and_warns_of_another_kind_of_input(row_mo
         RunOptions(str(tmp_path / "m.sift"), (str(noisy),), str(tmp_path / "o.csv"), workers=1)
     ).summary["warnings"]
     assert all(words in warning for words in ("far above the forecast", "unfamiliar", "--on", "review"))
+
+
+def test_a_cost_within_the_forecasts_interval_raises_no_alarm(tmp_path):
+    model = foresift.train(make_pictures(tmp_path / "train", 5), views="color")
+    model.save(tmp_path / "m.sift")
+    summary = run(
+        RunOptions(
+            str(tmp_path / "m.sift"),
+            (str(make_pictures(tmp_path / "new", 30, 1)),),
+            str(tmp_path / "o.csv"),
+            workers=1,
+        )
+    ).summary
+    assert model.forecast["cost"] == 0 and summary["expected_cost"] > 0.02 and not summary["warnings"]
 
 
 def test_one_label_keeps_a_target(row_model, test_table, tmp_path):

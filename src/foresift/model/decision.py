@@ -135,11 +135,17 @@ def misfit(calibration: Calibration, scores: np.ndarray, probabilities: np.ndarr
     return -np.sum([weight * fit[likeliest] for weight, fit in zip(_FIT_WEIGHTS, fits, strict=False)], axis=0)
 
 
-def pooled(trained: Trained, beliefs: Beliefs, positions: np.ndarray, motion: np.ndarray) -> Beliefs:
-    """The beliefs under joint scoring once each sequence is judged together."""
+def pooled(
+    trained: Trained,
+    beliefs: Beliefs,
+    positions: np.ndarray,
+    motion: np.ndarray,
+    folds: np.ndarray | None = None,
+) -> Beliefs:
+    """The beliefs under joint scoring once each sequence is judged together, as by `Pooling.apply`."""
     if trained.pooling is None:
         return beliefs
-    probabilities = trained.pooling.apply(beliefs.probabilities, positions, motion)
+    probabilities = trained.pooling.apply(beliefs.probabilities, positions, motion, folds)
     return Beliefs(beliefs.stages, probabilities, trained.tree.gather(probabilities), beliefs.novelty)
 
 

@@ -107,10 +107,12 @@ class Pooling:
 
     `weights` (3,) go with the three `inputs`, and are shared by all leaves. `by_leaf` (2 + `MOTIONS`, leaves) holds
     each leaf's further weight on the neighbours' log probability, its bias, and its weights on the `motions`.
+    `without` holds the same model as fitted without each fold, by which held-out photos are judged.
     """
 
     weights: np.ndarray
     by_leaf: np.ndarray
+    without: tuple[Pooling, ...] = ()
 
     @staticmethod
     def inputs(probabilities: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -129,14 +131,29 @@ class Pooling:
         around = total[linked] / say[linked, None]
         return linked, [np.log(probabilities[linked] + 1e-9), np.log(around + 0.01), around]
 
-    def logits(self, inputs: list[np.ndarray], motion: np.ndarray) -> np.ndarray:
+    def logits(
+        self, inputs: list[np.ndarray], motion: np.ndarray, folds: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The logits (photos, leaves). With `folds` (photos,), each is by the model that has not seen its fold."""
         pooled = sum(weight * each for weight, each in zip(self.weights, inputs, strict=True))
         moved = sum(np.outer(*pair) for pair in zip(motion.T, self.by_leaf[2:], strict=True))
-        return pooled + self.by_leaf[0] * inputs[1] + self.by_leaf[1] + moved
+        logits = pooled + self.by_leaf[0] * inputs[1] + self.by_leaf[1] + moved
+        for fold, other in enumerate(() if folds is None else self.without):
+            rows = folds == fold
+            logits[rows] = other.logits([each[rows] for each in inputs], motion[rows])
+        return logits
 
-    def apply(self, probabilities: np.ndarray, positions: np.ndarray, motion: np.ndarray) -> np.ndarray:
+    def apply(
+        self,
+        probabilities: np.ndarray,
+        positions: np.ndarray,
+        motion: np.ndarray,
+        folds: np.ndarray | None = None,
+    ) -> np.ndarray:
         """The probabilities (photos, leaves) once each sequence is judged together. A lone photo keeps its own."""
         linked, inputs = self.inputs(probabilities, positions)
         pooled = probabilities.copy()
-        pooled[linked] = softmax(self.logits(inputs, motion[linked]))
+        pooled[linked] = softmax(
+            self.logits(inputs, motion[linked], None if folds is None else folds[linked])
+        )
         return pooled

@@ -156,6 +156,11 @@ class HeldOut:
         """The `positions`, with the rows of different origins set far apart."""
         return self.positions + (self.origin.astype(np.int64) << 40)
 
+    @property
+    def all_folds(self) -> np.ndarray:
+        """The `folds`, numbered on from one origin to the next."""
+        return self.folds + FOLDS * self.origin.astype(np.int64)
+
     def __len__(self) -> int:
         return len(self.truth)
 

@@ -139,10 +139,10 @@ def _warnings(tally: Tally, model: Model) -> list[str]:
     if count < 2:
         return []
     highest = max(forecast["cost"] or 0, forecast["new_scenes"]["cost"] or 0)
-    mean, unit = tally.cost / count, float(np.mean(model.costs.miss[model.costs.wanted]))
+    mean = tally.cost / count
     error = math.sqrt(max(tally.cost_squares / count - mean**2, 0) / (count - 1))
-    # A model that made no mistake in training forecasts 0, and a hundredth of a miss above that is not far.
-    if forecast["cost"] is not None and mean - 2 * error > max(FAR_ABOVE * highest, highest + 0.01 * unit):
+    allowed = max(FAR_ABOVE * highest, forecast["cost_high"] or 0, forecast["new_scenes"]["cost_high"] or 0)
+    if forecast["cost"] is not None and mean - 2 * error > allowed:
         signs.append(
             f"The expected cost, {mean:.3f} an item, is far above the forecast of at most {highest:.3f}."
         )

@@ -76,7 +76,7 @@ def retune(
     if on is None:
         return apply_project(trained, project, taxonomy, model.forecast["tuned_on"])
     source = os.fspath(on)
-    trained = match_stream(replace(model, trained=trained), source)
+    trained = match_stream(replace(model, trained=trained, project=project), source)
     return apply_project(trained, project, taxonomy, printable(source))
 
 

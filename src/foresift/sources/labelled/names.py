@@ -62,8 +62,9 @@ def is_declared(label: Concept, layout: Layout) -> bool:
 
 def split_labels(text: str, layout: Layout) -> Labels:
     """Split `fox; bird/wren` into its labels. A declared name stays whole."""
-    if ";" not in text or is_declared(split_label(text), layout):
-        return (label,) if (label := split_label(text)) else ()
+    label = split_label(text)
+    if ";" not in text or (is_declared(label, layout) and ";" in label[-1]):
+        return (label,) if label else ()
     return tuple(dict.fromkeys(filter(None, map(split_label, text.split(";")))))
 
 

@@ -92,6 +92,7 @@ def _units(data: Dataset, classes: np.ndarray, views: Sequence[str], sequences: 
         [example.item.sequence for example in examples],
         [example.group if sizes[example.group] <= _SMALL_GROUP else None for example in examples],
         files if len(set(files)) >= 2 * FOLDS else (),  # A few long recordings must be cut.
+        [each.path if each.part.box and each.time is None else None for each in items],
         _unless_dominant(sequences.tolist(), classes),
     )
     copies = find_near_copies(

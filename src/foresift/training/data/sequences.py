@@ -11,7 +11,7 @@ import numpy as np
 
 from foresift.model.calibration import log_total, softmax
 from foresift.model.pooling import LONGEST, MOTIONS, SPACING, THUMBNAIL, Pooling, Shot, motions
-from foresift.model.stages import HeldOut, Stage
+from foresift.model.stages import FOLDS, HeldOut, Stage
 from foresift.sources.item import WHOLE
 from foresift.training.data.dataset import Dataset
 from foresift.tree import BinaryTree
@@ -79,20 +79,24 @@ def fit_pooling(tree: BinaryTree, last: Stage, rows: HeldOut) -> Pooling | None:
     rows = rows[linked]
     aims, weights = rows.truth / rows.truth.sum(axis=1, keepdims=True), rows.weights / rows.weights.max() / 2
 
-    def losses(logits: np.ndarray) -> np.ndarray:
-        return weights * (aims * (log_total(logits) - logits)).sum(axis=1)
+    def loss(logits: np.ndarray) -> float:
+        return float(weights @ (aims * (log_total(logits) - logits)).sum(axis=1))
 
-    validated = 0.0
-    for fold in np.unique(rows.folds):
-        pooling = _fit(inputs, rows.motion, aims, weights * (rows.folds != fold))
-        validated += losses(pooling.logits(inputs, rows.motion))[rows.folds == fold].sum()
-    if validated > (1 - _LEAST_GAIN) * losses(inputs[0]).sum():
-        return None
-    pooling = _fit(inputs, rows.motion, aims, weights)
-    # A leaf given by words has no rows here. That says nothing against it, so it fares as the others do on average.
-    taught = last.calibration.taught
-    pooling.by_leaf[:, ~taught] = pooling.by_leaf[:, taught].mean(axis=1, keepdims=True)
-    return pooling
+    def fitted(seen: np.ndarray) -> Pooling:
+        pooling, taught = _fit(inputs, rows.motion, aims, weights * seen), last.calibration.taught
+        # A leaf given by words has no rows here. That says nothing against it, so it fares as the others do.
+        pooling.by_leaf[:, ~taught] = pooling.by_leaf[:, taught].mean(axis=1, keepdims=True)
+        return pooling
+
+    # Each photo has a row in a random fold and one in a scene fold, and both must be left out.
+    folds = rows.all_folds
+    without = tuple(fitted(~np.isin(rows.rows, rows.rows[folds == fold])) for fold in range(2 * FOLDS))
+    pooling = replace(fitted(np.ones(len(rows), bool)), without=without)
+    return (
+        pooling
+        if loss(pooling.logits(inputs, rows.motion, folds)) <= (1 - _LEAST_GAIN) * loss(inputs[0])
+        else None
+    )
 
 
 def _fit(inputs: list[np.ndarray], motion: np.ndarray, aims: np.ndarray, weights: np.ndarray) -> Pooling:

@@ -18,12 +18,13 @@ from foresift.tuning.evidence import Evidence
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """`weights` have mean 1, and make the `items` stand for a stream."""
+    """`weights` have mean 1, and make the `items` stand for a stream. Items `from_training` keep to their folds."""
 
     trained: Trained
     costs: Costs
     items: HeldOut
     weights: np.ndarray
+    from_training: bool = False
     _believed: dict[tuple[bytes, float, bool], list[Beliefs]] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -32,7 +33,7 @@ class Scored:
         items = trained.held_out
         weights = items.weights * items.emphasis * (priors / trained.priors)[items.truth.argmax(axis=1)]
         means = np.bincount(items.origin, weights) / np.maximum(np.bincount(items.origin), 1)
-        return cls(trained, costs, items, weights / means[items.origin])
+        return cls(trained, costs, items, weights / means[items.origin], from_training=True)
 
     def only(self, *origins: Origin) -> Scored:
         """The rows of these origins."""
@@ -72,7 +73,9 @@ class Scored:
             np.choose(stages[:, None], [each.gates for each in beliefs]),
             np.choose(stages, [each.novelty for each in beliefs]),
         )
-        left = left if policy.local else pooled(self.trained, left, self.items.places, self.items.motion)
+        if not policy.local:
+            folds = self.items.all_folds if self.from_training else None
+            left = pooled(self.trained, left, self.items.places, self.items.motion, folds)
         return left, decide(self.trained, self.costs, policy, left)
 
     def prices(self, policy: Policy) -> np.ndarray:
