@@ -8,7 +8,7 @@ from PIL import Image
 from samples import CONCEPTS, make_table, read_labels, write_table
 
 import foresift
-from foresift.model.pooling import THUMBNAIL, Shot
+from foresift.model.pooling import THUMBNAIL, Shot, motions
 from foresift.sources.item import Item, Picture
 
 
@@ -125,9 +125,11 @@ def test_a_small_animal_is_motion_but_the_cameras_clock_and_exposure_are_not():
         return Shot.of(Item("", pixels), THUMBNAIL.extract([Picture(Image.fromarray(pixels))])[0])
 
     assert (shot(ground).thumbnail == Image.fromarray(ground).resize((96, 96), Image.BOX).convert("L")).all()
-    assert shot(squirrel).motion(shot(ground)) > 2
-    assert shot(clock).motion(shot(ground)) == 0
-    assert shot(ground + ground // 2).motion(shot(ground)) < 0.5
+    visit = motions([shot(each) for each in (ground, ground, ground, squirrel, squirrel)])
+    assert (visit[:, -1] > 2).tolist() == [False, False, False, True, True]
+    assert (visit[:, 1] > 2).tolist() == [False, False, True, True, False]
+    assert not motions([shot(ground), shot(clock)]).any()
+    assert motions([shot(ground), shot(ground + ground // 2)]).max() < 0.5
 
 
 def test_folders_by_label_on_one_backdrop_are_no_sequences(tmp_path):

@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 from stream import rig
 
 import foresift
-from foresift.model.pooling import Pooling
+from foresift.model.pooling import MOTIONS, Pooling
 from foresift.stream import recorder
 from foresift.stream.options import RunOptions
 from foresift.stream.run import run
@@ -35,7 +35,7 @@ def bursts(tmp_path_factory):
 def pooling(model, tmp_path_factory):
     """The path of a model that listens to a photo's neighbours, and has a budget to steer to."""
     plain, path = foresift.load(model).tune(budget=0.3), tmp_path_factory.mktemp("pooling") / "m.sift"
-    trained = replace(plain.trained, pooling=Pooling(np.array([0.5, 0.5, 0.0]), np.zeros((5, 3))))
+    trained = replace(plain.trained, pooling=Pooling(np.array([0.5, 0.5, 0.0]), np.zeros((2 + MOTIONS, 3))))
     replace(plain, trained=trained).save(path)
     return str(path)
 

@@ -39,7 +39,8 @@ _DARK = 16
 _SHIFTS = np.array([0, 8, 16])
 _LEAST_DETAIL = 0.02
 """The share of a thumbnail that must be detail before two photos can be said to show one scene."""
-MOTIONS = 3
+MOTIONS = 4
+"""The columns of `motions`."""
 
 
 def _thumbnail(picture: Picture) -> np.ndarray:
@@ -77,13 +78,6 @@ class Shot:
             return self.camera == before.camera and abs(self.taken - before.taken) <= GAP
         return self.folder == before.folder and self._shows_scene_of(before)
 
-    def motion(self, other: Shot) -> float:
-        """How far the largest local change stands out from the general one, as a log ratio, exposure aside."""
-        own, others = (np.log(each.thumbnail[_STRIP:-_STRIP] + float(_DARK)) for each in (self, other))
-        change = 64 * (own - others)  # About the change in levels, for a dim photo.
-        change = np.sort(np.abs(change - np.median(change)), axis=None)
-        return float(np.log((change[-3] + 1.0) / (change[len(change) * 9 // 10] + 1.0)))
-
     def _shows_scene_of(self, other: Shot) -> bool:
         """Most of the detail must stay in place. A plain backdrop, as behind products or on scans, has none."""
         pair = np.array([self.thumbnail, other.thumbnail], np.float32)
@@ -94,11 +88,26 @@ class Shot:
 
 
 def motions(shots: list[Shot]) -> np.ndarray:
-    """Each photo's lesser and greater motion to its two neighbours, and the most nearby (photos, `MOTIONS`)."""
-    steps = [after.motion(before) for before, after in pairwise(shots)] or [0.0]
+    """How much moves in each photo of a sequence (photos, `MOTIONS`).
+
+    That is the lesser and the greater change to its two neighbours, the greatest change nearby, and its change from
+    the background, which is the median of the photos nearby.
+    """
+    levels = np.log(np.array([shot.thumbnail[_STRIP:-_STRIP] for shot in shots], np.float64) + _DARK)
+    steps = [_local_change(after - before) for before, after in pairwise(levels)] or [0.0]
     own = np.sort(np.c_[[steps[0], *steps], [*steps, steps[-1]]], axis=1)[: len(shots)]
-    nearby = [own[max(0, place - _REACH) : place + _REACH + 1, 1].max() for place in range(len(own))]
-    return np.c_[own, nearby]
+    nearby = [slice(max(0, place - _REACH), place + _REACH + 1) for place in range(len(shots))]
+    apart = [
+        _local_change(each - np.median(levels[near], axis=0))
+        for each, near in zip(levels, nearby, strict=True)
+    ]
+    return np.c_[own, [own[near, 1].max() for near in nearby], apart]
+
+
+def _local_change(ratios: np.ndarray) -> float:
+    """How far the largest of some pixels' log ratios stands out from the general one, exposure aside."""
+    change = np.sort(64 * np.abs(ratios - np.median(ratios)), axis=None)  # About the levels, in a dim photo.
+    return float(np.log((change[-3] + 1.0) / (change[len(change) * 9 // 10] + 1.0)))
 
 
 @dataclass(frozen=True, eq=False)
