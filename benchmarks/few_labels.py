@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 from unittest.mock import patch
 
@@ -67,6 +68,7 @@ def draw(path: Path, counts: list[int], curves: dict[str, list[float]]) -> None:
 
 
 def main(train: Path, test: Path, project: Path, plot: Path | None = None) -> None:
+    warnings.filterwarnings("ignore", "The number of unique classes")  # The baseline, at one label a leaf.
     photos, rows = photos_of(train), []
     with tempfile.TemporaryDirectory() as name:
         for count in (*COUNTS, None):

@@ -60,4 +60,4 @@ def test_a_name_that_does_not_stand_alone_takes_its_parents():
     concepts = [("cat", "black"), ("dog", "Black"), ("bird", "other"), ("bird", "crane"), ("empty",)]
     texts = phrasings(concepts, {("empty",): ["a bare wood"]}, "a drawing")
     assert [group[0] for group in texts] == ["black cat", "black dog", "other bird", "crane", "a bare wood"]
-    assert texts[3] == ["crane", "a drawing: crane", "crane (bird)"]
+    assert texts[3] == ["crane", "this is a drawing of crane.", "crane (bird)"]

@@ -45,28 +45,20 @@ def embed_concepts(
 def phrasings(
     concepts: Sequence[Concept], descriptions: Mapping[Concept, Sequence[str]], context: str
 ) -> list[list[str]]:
-    """Give three texts for each of a concept's descriptions, or else for its name: alone, in context, with its parent.
+    """Give texts for each of a concept's descriptions, or else for its name: alone, in context, with any parent.
 
-    Of seven phrasings tried alone and in sets, these had the least zero-shot loss on the training photos of the
-    sports and of a camera trap. They also add next to no English, so the names may be in any language.
+    Of the sets of phrasings tried, this had the least mean zero-shot cost on the training photos of the sports, a
+    camera trap and the scenes.
     """
     uses = Counter(as_words(concept[-1]) for concept in concepts)
-    groups = []
+    groups: list[list[str]] = []
     for concept in concepts:
         name, parent = as_words(concept[-1]), as_words(concept[-2]) if len(concept) > 1 else None
         if parent and (uses[name] > 1 or name in _CATCH_ALLS):  # As in cat/black beside dog/black.
             name = " ".join(map(as_words, reversed(concept)))
-        groups.append(
-            [
-                text
-                for words in descriptions.get(concept) or [name]
-                for text in (
-                    words,
-                    f"{context}: {words}",
-                    f"{words} ({parent})" if parent else f"{context} of {words}.",
-                )
-            ]
-        )
+        groups.append([])
+        for words in descriptions.get(concept) or [name]:
+            groups[-1] += [words, f"this is {context} of {words}.", *[f"{words} ({parent})"] * bool(parent)]
     return groups
 
 
