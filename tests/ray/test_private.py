@@ -32,7 +32,8 @@ def test_no_system_call_leaves_loopback(namespace, photo_model, tmp_path):
     others = {"RAY_ADDRESS": "127.0.0.1:1", "RAY_USAGE_STATS_ENABLED": "1", "RAY_AUTH_MODE": "disabled"}
     arguments = ("run", photo_model, photos, "--workers=1")
     output, errors = namespace.call(*arguments, "--engine=ray", program=[*strace, *rig.COMMAND], env=others)
-    assert output == rig.call(*arguments).stdout and len(errors.splitlines()) == 1, errors
+    local = rig.call(*arguments)
+    assert output == local.stdout and errors.splitlines()[1:] == local.stderr.splitlines()[1:]
     seen = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', trace.read_text(errors="replace"))
     addresses = {ipaddress.ip_address(text.removeprefix("::ffff:")) for text in seen}
     assert addresses and all(address.is_loopback for address in addresses), addresses

@@ -143,7 +143,8 @@ def test_boxes_in_a_table_with_named_columns(model, tmp_path):
 
 
 def test_a_second_run_takes_its_views_from_the_cache(model, tmp_path):
-    (tmp_path / "a.jpg").write_bytes(rig.jpeg("red", comment="crash"))
+    # Its own seed, as the other tests' crashing photos must stay out of the cache.
+    (tmp_path / "a.jpg").write_bytes(rig.jpeg("red", 98, comment="crash"))
     first = rig.call("run", model, tmp_path / "a.jpg", "--workers=1")
     again = rig.call("run", model, tmp_path / "a.jpg", "--workers=1", env=rig.with_faults(tmp_path))
     assert again.stdout == first.stdout and json.loads(again.stdout)["labels"] == ["red"]
