@@ -18,12 +18,10 @@ from foresift.model.verdict import Verdict
 LAG = 2
 BLOCK_SHARE, SMALLEST_BLOCK, LARGEST_BLOCK = 1 / 40, 8, 1024
 """A block is this share of the items before it: a short run needs quick corrections, a long one large batches."""
-TOLERANCE = 0.02
-"""The spending may stray from the budget by this share unanswered."""
-REPAY_SHARE, REPAY_ITEMS = 0.1, 40
-"""The rest is made up over this share of the items so far, or this many. Sooner meets the budget more closely, but
-swings between cheap and dear policies, and one steady cut-off makes the fewest mistakes. These numbers were chosen
-on the held-out training items of the sports and the camera trap; benchmarks/stream_budget.py measures them."""
+REPAY_SHARE, REPAY_ITEMS = 0.3, 100
+"""What was over- or underspent is made up over this share of the items so far, or this many. Sooner swings between
+cheap and dear policies, and one steady cut-off makes the fewest mistakes; later misses the budget on short runs.
+Chosen on the held-out training items of the sports and the camera trap, in runs and shuffled, easier and harder."""
 MEMORY = 20_000
 """The items over which the mean is held. An endless stream cannot spend what it saved long ago."""
 _SHIFTS = np.linspace(-5, 5, 101)
@@ -99,11 +97,8 @@ class Budget:
         start, debt = self._count, self._debt
         for end, level in self._plan:
             start, debt = end, debt + (end - start) * (prices[level] - self._budget)
-        before = start - self._start
-        size = int(min(max(BLOCK_SHARE * before, SMALLEST_BLOCK), LARGEST_BLOCK))
-        allowed = TOLERANCE * self._budget * self._items
-        excess = debt - min(max(debt, -allowed), allowed)
-        aim = self._budget - excess / max(REPAY_ITEMS, REPAY_SHARE * min(before, MEMORY))
+        size = int(min(max(BLOCK_SHARE * (start - self._start), SMALLEST_BLOCK), LARGEST_BLOCK))
+        aim = self._budget - debt / max(REPAY_ITEMS, REPAY_SHARE * self._items)
         self._plan.append((start + size, int(np.abs(prices - aim).argmin())))
 
 
