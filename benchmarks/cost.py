@@ -1,18 +1,17 @@
 """The cost of mistakes: foresift beside the flat and the strong baseline, on two labelled folders or tables.
 
-python benchmarks/cost.py TRAIN TEST [PROJECT.yaml[@BUDGET] ...] [--float32]
+python benchmarks/cost.py TRAIN TEST [PROJECT.yaml[@BUDGET] ...]
 
-The baselines take their embeddings from foresift's cached int8 views. `--float32` computes them as the timed
-baselines do, which takes 0.6 core-seconds a photo. Where TEST has concepts that TRAIN lacks, a second table counts
-only the photos of known concepts.
+The baselines' embeddings are kept in foresift's view cache. Where TEST has concepts that TRAIN lacks, a second table
+counts only the photos of known concepts.
 """
 
 from __future__ import annotations
 
 import argparse
-import tempfile
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -26,17 +25,23 @@ from foresift.evaluation.evaluation import Evaluation
 from foresift.sources.item import Example, Item
 from foresift.sources.kinds import PICTURES, Reading
 from foresift.sources.labelled import read_labelled
+from foresift.views.backbones import BACKBONES
+from foresift.views.backbones.backbone import BackboneView
 from foresift.views.cache import ViewCache
-from foresift.views.catalogue import built_in_views
 from foresift.views.features import Features
 
 
 class Baseline:
     """A baseline that is fitted to `train`, and has judged the photos of `test`."""
 
-    def __init__(self, name: str, train: Path, test: Path, float32: bool = False) -> None:
-        self._view, self._width = flat_baseline.NETWORKS[name]
-        self._float32 = float32
+    def __init__(self, name: str, train: Path, test: Path, int8: bool = False) -> None:
+        network, self._width = flat_baseline.NETWORKS[name]
+        (backbone,) = (each for each in BACKBONES if each.name == network)
+        if not int8:
+            backbone = replace(
+                backbone, name=f"{network}-float32", build=partial(backbone.build, precision="float32")
+            )
+        self._view = BackboneView(backbone)
         taught = self._embed(read_labelled(train).examples)
         labels = ["/".join(example.labels[0]) for example, _ in taught]
         self.head = flat_baseline.fit_head(np.array([vector for _, vector in taught]), labels)
@@ -61,19 +66,12 @@ class Baseline:
 
     def _embed(self, examples: Sequence[Example]) -> list[tuple[Example, np.ndarray]]:
         """Give the examples that can be read, with their embeddings."""
-        items = [example.item for example in examples]
-        with tempfile.TemporaryDirectory() as scratch, closing(ViewCache()) as cache:
-            if self._float32:
-                embed = partial(
-                    flat_baseline.embed, flat_baseline.write_graph(Path(scratch, "graph"), self._view)
-                )
-                vectors = flat_baseline.in_parallel(embed, [Path(item.content) for item in items])
-            else:
-                vectors = map_on_threads(partial(self._cached, cache), items)
+        with closing(ViewCache()) as cache:
+            vectors = map_on_threads(partial(self._cached, cache), [example.item for example in examples])
             return [pair for pair in zip(examples, vectors, strict=True) if pair[1] is not None]
 
     def _cached(self, cache: ViewCache, item: Item) -> np.ndarray | None:
-        view = built_in_views()[self._view]
+        view = self._view
         good, features = Features([item], Reading(PICTURES, view.size), cache).take([view])
         return features[view.name][0, : self._width] if good else None
 
@@ -88,12 +86,9 @@ def main() -> None:
     parser.add_argument("train", type=Path)
     parser.add_argument("test", type=Path)
     parser.add_argument("projects", nargs="*", default=[""])
-    parser.add_argument("--float32", action="store_true")
     options = parser.parse_args()
 
-    baselines = [
-        Baseline(name, options.train, options.test, options.float32) for name in flat_baseline.NETWORKS
-    ]
+    baselines = [Baseline(name, options.train, options.test) for name in flat_baseline.NETWORKS]
     trained = foresift.train(options.train, options.projects[0].partition("@")[0] or None)
     tables: dict[str, list[tuple[str, ...]]] = {"All photos": [], "Photos of known concepts": []}
     for entry in options.projects:

@@ -78,9 +78,9 @@ def neural(options: argparse.Namespace, scratch: Path) -> None:
         result, run = tuned.evaluate(options.test), time_run(tuned, folder)
         curve.append(Point(budget, result.cost, options.count / run.seconds, run.megabytes))
     for name, (view, _) in flat_baseline.NETWORKS.items():
-        baseline = Baseline(name, options.train, options.test)
-        np.savez(scratch / "head.npz", **baseline.head)
         for int8 in (False, True):
+            baseline = Baseline(name, options.train, options.test, int8)
+            np.savez(scratch / "head.npz", **baseline.head)
             graph = flat_baseline.write_graph(scratch / "graph.onnx", view, int8)
             run = time_baseline(graph, scratch / "head.npz", options)
             cost = float(baseline.item_costs(result).mean())
