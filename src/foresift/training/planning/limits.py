@@ -41,7 +41,8 @@ def with_limits(scored: Scored, policy: Policy, protected: np.ndarray) -> Policy
         cost = float(np.mean(scored.weights * costs.charge(labels, truth)))
         limits, suspect, far = _choose_limits(scored, cost, protected, shared=policy.local)
         policy = replace(policy, limits=limits, suspect=suspect, far=far)
-    enough = len(scored.measured.items) >= 2 * _MISFIT_ITEMS * max(np.count_nonzero(scored.trained.counts), 1)
+    taught = max(int(np.count_nonzero(scored.trained.counts)), 1)
+    enough = len(scored.measured.items) >= 2 * _MISFIT_ITEMS * taught
     if enough and _has_strong_views(scored.trained) and not policy.local:
         policy = _with_misfit_limits(scored.measured, policy, protected)
     if described := list(scored.trained.stages[-1].novelty.described):
