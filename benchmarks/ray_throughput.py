@@ -31,6 +31,18 @@ import foresift
 from foresift.sources.kinds import PICTURES
 
 KEEPER = Path(__file__).parents[1] / "tests" / "ray" / "two_nodes.py"
+SINGLY = """
+import os
+from foresift.processes import ONE_THREAD
+os.environ.update(ONE_THREAD)
+from dataclasses import replace
+from foresift.app.main import main
+from foresift.stream import run as streaming
+run = streaming.run
+streaming.run = lambda options, *rest: run(replace(options, batch_size=1), *rest)
+main()
+"""
+"""The command with batches of one item, for which it has no option."""
 
 
 @contextmanager
@@ -64,18 +76,8 @@ def clocks(driver: psutil.Process, top: psutil.Process) -> np.ndarray:
 
 def per_item(model: Path, source: Path, count: int, singly: bool, *options: str) -> np.ndarray:
     """The three clocks' seconds for each item."""
-    command = [
-        sys.executable,
-        "-m",
-        "foresift",
-        "run",
-        model,
-        source,
-        "--workers=2",
-        "--fps=1000",
-        "--no-reuse",
-    ]
-    command += ["--batch-size=1"] if singly else []
+    program = ("-c", SINGLY) if singly else ("-m", "foresift")
+    command = [sys.executable, *program, "run", model, source, "--workers=2", "--fps=1000", "--no-reuse"]
     first, last, marks = count // 5, count * 9 // 10, []
     with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
         driver = psutil.Process(run.pid)
