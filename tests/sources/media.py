@@ -42,6 +42,9 @@ def write_video(path, times, codec="libx264", picture=clock_frame, start=0.0, pr
         stream.codec_context.thread_count = 1
         if codec == "libx264":
             stream.options = {"crf": "12", "x264-params": "b-adapt=0:bframes=3:scenecut=0"}
+        if codec == "libx265":
+            # With B-frames, x265 takes the decode times of a clip under three frames from uninitialised memory.
+            stream.options = {"x265-params": "bframes=0"}
         if not str(path).endswith(".avi"):
             stream.codec_context.time_base = Fraction(1, 1000)
         if prepare:
