@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -24,15 +24,23 @@ class UnreachableTarget(UsageError):
     """The labels cannot support a target."""
 
 
+def _independent(least: float) -> float:
+    return 1.0
+
+
 @dataclass(frozen=True)
 class Target:
-    """A least precision or recall for a concept, which an item is given when it gets any of `leaves`."""
+    """A least precision or recall for a concept, which an item is given when it gets any of `leaves`.
+
+    `design_effect` says how many items are worth one independent item, in a test of the given rate.
+    """
 
     concept: str
     leaves: tuple[int, ...]
     measure: Literal["precision", "recall"]
     least: float
     confidence: float = 0.9
+    design_effect: Callable[[float], float] = field(default=_independent, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for key, value in ((self.measure, self.least), ("confidence", self.confidence)):
@@ -73,7 +81,8 @@ def holds(evidence: Evidence, thresholds: np.ndarray, target: Target) -> bool:
     """Whether the evidence proves a target, at its confidence, under these (gates,) thresholds."""
     given = route(evidence.tree, evidence.scores, thresholds)[:, target.leaves].any(axis=1)
     counts = _count(evidence, target, given.astype(float), np.ones(1))
-    return bool(counts.p_values(target.least)[0] <= (1 - target.confidence) * (1 + 1e-9))
+    p_value = counts.p_values(target.least, 1 / target.design_effect(target.least))[0]
+    return bool(p_value <= (1 - target.confidence) * (1 + 1e-9))
 
 
 def _path(evidence: Evidence, target: Target) -> np.ndarray:
@@ -135,7 +144,11 @@ Attempt = Callable[[float, float], list[np.ndarray]]
 def _meet(
     evidence: Evidence, base: np.ndarray, target: Target, held: np.ndarray, opposed: Sequence[Target]
 ) -> np.ndarray:
-    attempt = (_recall if target.measure == "recall" else _precision)(evidence, base, target, held)
+    if_independent = (_recall if target.measure == "recall" else _precision)(evidence, base, target, held)
+
+    def attempt(least: float, copies: float) -> list[np.ndarray]:
+        return if_independent(least, copies / target.design_effect(least))
+
     if found := attempt(target.least, 1.0):
         return found[0] if len(found) == 1 else min(found, key=lambda each: replay(evidence, each).cost)
     beside = [

@@ -34,7 +34,7 @@ Keys = Sequence[Hashable | None]
 
 @dataclass(frozen=True, eq=False)
 class Folds:
-    """`numbers` (2, items) holds each item's random fold and scene fold, and `units` what each kind keeps whole."""
+    """`numbers` (2, items) holds each item's random fold and scene fold, and `units` each kind's pieces of evidence."""
 
     numbers: np.ndarray
     units: np.ndarray
@@ -73,6 +73,7 @@ def make_folds(
     numbers = np.array([assign_folds(classes, each, seed) for each in both])
     lost = testable(classes, numbers[0]) & ~testable(classes, numbers[1])
     numbers[1, lost] = numbers[0, lost]
+    both[0] = _unchained(data, units)
     return Folds(numbers, both, basis)
 
 
@@ -83,14 +84,14 @@ def find_units(data: Dataset, classes: np.ndarray) -> np.ndarray:
 
 
 def _units(data: Dataset, classes: np.ndarray, views: Sequence[str], sequences: np.ndarray) -> np.ndarray:
-    examples, sizes = data.examples, Counter(example.group for example in data.examples)
+    examples = data.examples
     items = [example.item for example in examples]
     files = [each.content if isinstance(each.content, str) and not each.sequence else None for each in items]
     units = join_groups(
         [example.shot for example in examples],
         data.digests,
         [example.item.sequence for example in examples],
-        [example.group if sizes[example.group] <= _SMALL_GROUP else None for example in examples],
+        _small_groups(data),
         files if len(set(files)) >= 2 * FOLDS else (),  # A few long recordings must be cut.
         [each.path if each.part.box and each.time is None else None for each in items],
         _unless_dominant(sequences.tolist(), classes),
@@ -105,6 +106,19 @@ def _units(data: Dataset, classes: np.ndarray, views: Sequence[str], sequences: 
     lone = np.bincount(np.unique(np.c_[classes + 1, joined], axis=0)[:, 0]) == 1  # Or all of a leaf's clips.
     chained[joined[lone[classes + 1]]] = True
     return join_groups(units.tolist(), [None if chained[each] else each for each in joined.tolist()])
+
+
+def _small_groups(data: Dataset) -> Keys:
+    sizes = Counter(example.group for example in data.examples)
+    return [example.group if sizes[example.group] <= _SMALL_GROUP else None for example in data.examples]
+
+
+def _unchained(data: Dataset, units: np.ndarray) -> np.ndarray:
+    """Part a table's bursts again. Rows that are alike by chance chain them, which is safe only for folds."""
+    if not data.reading.kind.tabular:
+        return units
+    bursts = join_groups(_small_groups(data), [example.item.sequence for example in data.examples])
+    return join_groups(np.where(np.bincount(bursts)[bursts] > 1, ~bursts, units).tolist())
 
 
 def _captures(data: Dataset) -> list[Capture]:

@@ -51,23 +51,30 @@ class Sample:
         return math.sqrt(float(parts @ parts) * self.size / max(self.size - 1, 1))
 
     def rate(self, hits: np.ndarray, among: np.ndarray) -> Estimate | None:
-        """Wilson's interval for the share of `hits` in `among`, at Korn and Graubard's effective sample size.
-
-        That size follows from how much the clusters differ, allowing for an unseen one whose share is off by a
-        half. It lies between the numbers of clusters and of items.
-        """
+        """Wilson's interval for the share of `hits` in `among`, at the effective sample size."""
         part, hits = self[among], hits[among]
         if not part.weights.sum():
             return None
-        share, count = min(1.0, part.mean(hits)), _kish(np.bincount(part.clusters, part.weights))
-        if 0 < share < 1 and 1 < part.size < len(hits):
-            variance = (part._student * part.standard_error(hits) / _Z) ** 2 + (0.5 / part.size) ** 2
-            count = max(count, min(share * (1 - share) / variance, _kish(part.weights)))
-        slack = _Z**2 / count
+        share, slack = min(1.0, part.mean(hits)), _Z**2 / part._effective_size(hits)
         middle, reach = share + slack / 2, math.sqrt(slack * share * (1 - share) + slack**2 / 4)
         return Estimate(
             share, max(0.0, (middle - reach) / (1 + slack)), min(1.0, (middle + reach) / (1 + slack))
         )
+
+    def design_effect(self, hits: np.ndarray) -> float:
+        """The factor by which the clusters raise the variance of the share of `hits`. It is 1 for single items."""
+        return 1.0 if self.size == len(hits) else _kish(self.weights) / self._effective_size(hits)
+
+    def _effective_size(self, hits: np.ndarray) -> float:
+        """Korn and Graubard's effective sample size, which lies between the numbers of clusters and of items.
+
+        It follows from how much the clusters differ, allowing for an unseen one whose share is off by a half.
+        """
+        share, count = self.mean(hits), _kish(np.bincount(self.clusters, self.weights))
+        if 0 < share < 1 and 1 < self.size < len(hits):
+            variance = (self._student * self.standard_error(hits) / _Z) ** 2 + (0.5 / self.size) ** 2
+            count = max(count, min(share * (1 - share) / variance, _kish(self.weights)))
+        return count
 
     def cost(self, charges: np.ndarray, unseen: float) -> Estimate:
         """Fay and Feuer's gamma interval for the mean of `charges`, which suits a few large ones among zeros.

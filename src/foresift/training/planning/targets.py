@@ -12,8 +12,10 @@ from dataclasses import replace
 import numpy as np
 
 from foresift.model.decision import LIKELY_ENOUGH, Decisions, Policy
+from foresift.model.pooling import SPACING
 from foresift.model.records import TargetRate
-from foresift.model.stages import Origin, Trained
+from foresift.model.stages import HeldOut, Origin, Trained
+from foresift.training.planning.intervals import Sample
 from foresift.training.planning.replay import Scored, weighted_share
 from foresift.tree import BinaryTree, Costs
 from foresift.tuning.evidence import Evidence
@@ -41,14 +43,19 @@ def hold_targets(scored: Scored, policy: Policy, targets: Sequence[Target]) -> P
     policy = replace(policy, kept=never, barred=-never, favoured=favoured)
     kinds = {"": scored.only(Origin.RANDOM), "On new scenes, ": scored.only(Origin.SCENE)}
     kinds = {where: kind for where, kind in kinds.items() if len(kind.items)}
+    clusters = _clusters(scored.only(Origin.RANDOM).items)
+    tests = {
+        where: [_clustered(kind, policy, target, clusters) for target in targets]
+        for where, kind in kinds.items()
+    }
     for _ in range(_ROUNDS):
         for where, kind in kinds.items():
             try:
-                policy = _meet(kind, policy, targets)
+                policy = _meet(kind, policy, tests[where])
             except UnreachableTarget as error:
                 raise UnreachableTarget(f"{where}{error}") from None
         failing = [
-            target for kind in kinds.values() for target in targets if not _holds(kind, policy, target)
+            each for where, kind in kinds.items() for each in tests[where] if not _holds(kind, policy, each)
         ]
         if not failing:
             return policy
@@ -70,6 +77,35 @@ def target_rates(
             {"concept": target.concept, "measure": target.measure, "least": target.least, "reached": reached}
         )
     return rates
+
+
+def _clusters(items: HeldOut) -> np.ndarray:
+    """Number what may be right or wrong together, by place in the training set.
+
+    The photos of a sequence count singly. A season at a trap holds a few dozen visits, which would prove the usual
+    targets only by keeping most of the blanks.
+    """
+    _, sequence, lengths = np.unique(items.positions // SPACING, return_inverse=True, return_counts=True)
+    clusters = np.zeros(items.rows.max(initial=0) + 1, np.intp)
+    clusters[items.rows] = np.where(lengths[sequence] > 1, 2 * items.rows + 1, 2 * items.units)
+    return clusters
+
+
+def _clustered(scored: Scored, policy: Policy, target: Target, clusters: np.ndarray) -> Target:
+    """Give a target the design effect of the mistakes that would just miss it: those with the worst scores."""
+    sample = Sample(scored.weights, clusters[scored.items.rows])
+    true = np.any(scored.items.truth[:, target.leaves], axis=1)
+    order = np.argsort(scored.outcome(policy)[0].probabilities[:, target.leaves].sum(axis=1), kind="stable")
+    worst = order[true[order]] if target.measure == "recall" else order[~true[order]][::-1]
+    before = np.cumsum(sample.weights[worst]) - sample.weights[worst]
+
+    def design_effect(least: float) -> float:
+        allowed = sample.weights[true].sum() * (1 - least) / (1 if target.measure == "recall" else least)
+        wrong = np.zeros_like(true)
+        wrong[worst[before < allowed]] = True
+        return sample[true | wrong].design_effect(wrong[true | wrong])
+
+    return replace(target, design_effect=design_effect)
 
 
 def _inner_place(trained: Trained, target: Target) -> int | None:
