@@ -62,8 +62,10 @@ class Sample:
         )
 
     def design_effect(self, hits: np.ndarray) -> float:
-        """The factor by which the clusters raise the variance of the share of `hits`. It is 1 for single items."""
-        return 1.0 if self.size == len(hits) else _kish(self.weights) / self._effective_size(hits)
+        """The factor by which the clusters raise the variance of the share of `hits`; 1 if those come singly."""
+        if self[hits].size == np.count_nonzero(hits):
+            return 1.0
+        return _kish(self.weights) / self._effective_size(hits)
 
     def _effective_size(self, hits: np.ndarray) -> float:
         """Korn and Graubard's effective sample size, which lies between the numbers of clusters and of items.
