@@ -2,7 +2,7 @@ import csv
 
 import numpy as np
 import pytest
-from samples import CONCEPTS, LEAVES, draw_rows, read_items, read_labels, write_table
+from samples import CONCEPTS, LEAVES, draw_rows, make_pictures, read_items, read_labels, write_table
 
 import foresift
 from foresift.evaluation.comparison import compare
@@ -179,3 +179,11 @@ def test_an_audit_changes_no_verdict(staged_model, test_table):
     audited = staged_model.classify_batch(items, ActivePolicy(staged_model.policy, audit=0.1))
     assert audited == staged_model.classify_batch(items)
     assert np.mean([len(verdict.trace.scores) == 2 for verdict in audited]) == pytest.approx(0.1, abs=0.02)
+
+
+def test_tuning_warns_of_views_only_when_they_change(tmp_path, caplog):
+    model = foresift.train(make_pictures(tmp_path, each=3), views="light")
+    model.tune(costs={"red": {"miss": 2}})
+    assert "tuning keeps" not in caplog.text
+    model.tune(views="classic")
+    assert "tuning keeps all trained views" in caplog.text

@@ -84,6 +84,8 @@ def _check_views(model: Model, project: Project) -> None:
     own = model.project
     offered = {fold(name) for view in model.trained.views for name in (view.name, view.family)}
     asked, trained_with = ({fold(name) for name in each.views or ()} for each in (project, own))
+    if asked == trained_with:
+        return
     if asked - offered - trained_with:
         log.warning("%s: tuning keeps the views that were trained.", project.origin.place("views"))
     elif asked and any(not asked & {fold(view.name), fold(view.family)} for view in model.trained.views):
