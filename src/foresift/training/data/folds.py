@@ -73,7 +73,7 @@ def make_folds(
     numbers = np.array([assign_folds(classes, each, seed) for each in both])
     lost = testable(classes, numbers[0]) & ~testable(classes, numbers[1])
     numbers[1, lost] = numbers[0, lost]
-    both[0] = _unchained(data, units)
+    both[0] = _evidence_units(data, units)
     return Folds(numbers, both, basis)
 
 
@@ -113,8 +113,8 @@ def _small_groups(data: Dataset) -> Keys:
     return [example.group if sizes[example.group] <= _SMALL_GROUP else None for example in data.examples]
 
 
-def _unchained(data: Dataset, units: np.ndarray) -> np.ndarray:
-    """Part a table's bursts again. Rows that are alike by chance chain them, which is safe only for folds."""
+def _evidence_units(data: Dataset, units: np.ndarray) -> np.ndarray:
+    """The `units`, but with a table's small groups and sequences apart: rows alike by chance can link many."""
     if not data.reading.kind.tabular:
         return units
     bursts = join_groups(_small_groups(data), [example.item.sequence for example in data.examples])

@@ -45,7 +45,7 @@ def hold_targets(scored: Scored, policy: Policy, targets: Sequence[Target]) -> P
     kinds = {where: kind for where, kind in kinds.items() if len(kind.items)}
     clusters = _clusters(scored.only(Origin.RANDOM).items)
     tests = {
-        where: [_clustered(kind, policy, target, clusters) for target in targets]
+        where: [_with_design_effect(kind, policy, target, clusters) for target in targets]
         for where, kind in kinds.items()
     }
     for _ in range(_ROUNDS):
@@ -80,7 +80,7 @@ def target_rates(
 
 
 def _clusters(items: HeldOut) -> np.ndarray:
-    """Number what may be right or wrong together, by place in the training set.
+    """A cluster number for each training item. The items of a cluster may be right or wrong together.
 
     The photos of a sequence count singly. A season at a trap holds a few dozen visits, which would prove the usual
     targets only by keeping most of the blanks.
@@ -91,7 +91,7 @@ def _clusters(items: HeldOut) -> np.ndarray:
     return clusters
 
 
-def _clustered(scored: Scored, policy: Policy, target: Target, clusters: np.ndarray) -> Target:
+def _with_design_effect(scored: Scored, policy: Policy, target: Target, clusters: np.ndarray) -> Target:
     """Give a target the design effect of the mistakes that would just miss it: those with the worst scores."""
     sample = Sample(scored.weights, clusters[scored.items.rows])
     true = np.any(scored.items.truth[:, target.leaves], axis=1)
