@@ -9,11 +9,13 @@ import threading
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from foresift.errors import UsageError
+from foresift.locks import has_locks, locked
 
 log = logging.getLogger(__name__)
 
@@ -61,10 +63,11 @@ class ViewCache:
         return self._store is not None
 
     def _open(self) -> None:
-        from filelock import FileLock
-
+        if not has_locks(self._path.parent):  # Processes share the cache, and would damage it.
+            _warn_of_no_locks(self._path.parent)
+            return
         # Changing the journal mode does not wait for other processes, so they take turns here.
-        with FileLock(f"{self._path}.lock"):
+        with locked(Path(f"{self._path}.lock")):
             self._store = sqlite3.connect(self._path, 60, isolation_level=None, check_same_thread=False)
             self._store.executescript(
                 "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
@@ -110,6 +113,13 @@ class ViewCache:
                     "Going on without the cache of views, %s (%s). It is safe to delete.", self._path, error
                 )
                 self._store = None
+
+
+@cache
+def _warn_of_no_locks(folder: Path) -> None:
+    log.warning(
+        "Views are not cached, as %s has no file locks. Set FORESIFT_CACHE to a local folder.", folder
+    )
 
 
 def _checksum(key: bytes, content: bytes) -> bytes:

@@ -13,18 +13,19 @@ import json
 import logging
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from ruamel.yaml import YAML
 
 from foresift.app.label.folder import Folder, UnknownItem, file_id, is_reserved
 from foresift.app.label.project import add_concepts, concept_of, exact_concept, taxonomy_of
 from foresift.app.label.sheet import RANDOM, Label, cells_of, encode_sheet, read_sheet
-from foresift.errors import ForesiftError, UsageError, name_some
+from foresift.errors import UsageError, name_some
 from foresift.files import write_atomically
+from foresift.locks import locked
 from foresift.project.schema import Project, read_project
 from foresift.tree.taxonomy import Concept, split_label
 
@@ -81,14 +82,9 @@ class Work:
         self.project, self.labels = project, dict[str, Label]()
         self.lock = threading.RLock()
         self._stamps: dict[Path, tuple[int, int, int] | None] = {}
-        self.path.mkdir(parents=True, exist_ok=True)
-        self._holder = FileLock(self.path / ".lock", thread_local=False)
-        try:
-            self._holder.acquire(timeout=0)
-        except Timeout:
-            raise ForesiftError(
-                f"Another `foresift label` is using {path}. Use its page, stop it, or give another --work."
-            ) from None
+        busy = f"Another `foresift label` is using {path}. Use its page, stop it, or give another --work."
+        self._holder = ExitStack()
+        self._holder.enter_context(locked(self.path / ".lock", busy))
         self.refresh()
 
     def _check_nothing_is_replaced(self) -> None:
@@ -104,7 +100,7 @@ class Work:
                 )
 
     def close(self) -> None:
-        self._holder.release()
+        self._holder.close()
 
     @property
     def revision(self) -> str:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
+import io
 import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 
 from foresift.errors import ForesiftError
+from foresift.files import replace_file
+from foresift.locks import locked
 
 log = logging.getLogger(__name__)
 
@@ -30,14 +35,19 @@ class PublishedFile:
 
     def fetch(self) -> Path:
         """Give the path of a copy whose hash has been checked."""
-        named = os.environ.get("FORESIFT_WEIGHTS")
-        path = self._find_in(Path(named)) if named else self._find_or_download()
-        with path.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != self.sha256:
-                raise ForesiftError(
-                    f"{path} is damaged, or is not the {self.name} of {self.repository}. Replace or delete it."
-                )
+        if not (named := os.environ.get("FORESIFT_WEIGHTS")):
+            return self._find_or_download()
+        if not self._is_at(path := self._find_in(Path(named))):
+            raise ForesiftError(
+                f"{path} is damaged, or is not the {self.name} of {self.repository}. Replace it."
+            )
         return path
+
+    def _is_at(self, path: Path) -> bool:
+        if not path.is_file() or path.stat().st_size != self.size:
+            return False
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == self.sha256
 
     def _find_in(self, folder: Path) -> Path:
         """The publishers give their files the same name, so a file is known by its size."""
@@ -55,47 +65,72 @@ class PublishedFile:
 
     def _find_or_download(self) -> Path:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        from filelock import FileLock
         from huggingface_hub import cached_assets_path, try_to_load_from_cache
 
-        if isinstance(
-            cached := try_to_load_from_cache(self.repository, self.name, revision=self.revision), str
-        ):
+        cached = try_to_load_from_cache(self.repository, self.name, revision=self.revision)
+        if isinstance(cached, str) and self._is_at(Path(cached)):
             return Path(cached)
         try:
             path = cached_assets_path("foresift", self.repository, self.revision) / self.name
-            if not path.exists():
-                with FileLock(f"{path}.lock"):
-                    if not path.exists():  # Another process may have held the lock to download it.
+            if not self._is_at(path):
+                with locked(Path(f"{path}.lock")):
+                    if not self._is_at(path):  # Another process may have held the lock to download it.
                         self._download(path)
         except Exception as error:  # The hub raises its own errors and those of its HTTP library.
-            cause = getattr(error, "strerror", None) or type(error).__name__
             raise ForesiftError(
-                f"The {self.name} of {self.repository} could not be downloaded ({cause}). You can:\n"
-                f"  - try again with a network, and the download goes on from where it stopped;\n{self._ways_on()}"
+                f"The {self.name} of {self.repository} could not be downloaded ({_cause(error)}). You can:\n"
+                f"  - try again, and the download goes on from where it stopped;\n{self._ways_on()}"
             ) from error
         return path
 
     def _download(self, path: Path) -> None:
-        """Append to a partial file, which outlives the process. `hf_hub_download` would start again."""
+        """Complete a partial file, which outlives the process; `hf_hub_download` would start 1.5 GB again.
+
+        The address, token, proxies, retries and progress bar are the hub's.
+        """
         from huggingface_hub import get_hf_file_metadata, hf_hub_url
-        from huggingface_hub.file_download import http_get
 
         url = hf_hub_url(self.repository, self.name, revision=self.revision)
-        partial = path.with_name(f"{path.name}.part")
-        with partial.open("ab") as file:
-            done = file.tell()
-            log.info(
-                "Downloading the %s of %s (%s MB%s) from huggingface.co. This happens once.",
-                self.name,
-                self.repository,
-                f"{self.size / 1e6:,.0f}",
-                f", of which {done / 1e6:,.0f} are here already" if done else "",
-            )
-            # Asked first because it fails at once without a network, where the download retries for a while.
-            get_hf_file_metadata(url, token=False, timeout=60)
-            http_get(url, file, resume_size=done, expected_size=self.size, displayed_filename=self.repository)
-        partial.replace(path)
+        partial, spare = Path(f"{path}.part"), Path(f"{path}.new")
+        done = partial.stat().st_size if partial.exists() else 0
+        log.info(
+            "Downloading the %s of %s (%s MB%s) from %s. This happens once.",
+            self.name,
+            self.repository,
+            f"{self.size / 1e6:,.0f}",
+            f", of which {done / 1e6:,.0f} are here already" if done else "",
+            urlsplit(url).hostname,
+        )
+        # Asked first because it fails at once without a network, where the download retries for a while.
+        get_hf_file_metadata(url, timeout=60)
+        try:
+            if self._complete(url, partial, path):
+                return
+            # What was there is wrong, or the server sends only whole files, or something else answered.
+            if not (done and self._complete(url, spare if partial.exists() else partial, path)):
+                raise ForesiftError("the server sent something else, perhaps a proxy's sign-in page")
+            partial.unlink(missing_ok=True)
+        finally:
+            spare.unlink(missing_ok=True)
+
+    def _complete(self, url: str, partial: Path, path: Path) -> bool:
+        """Append the rest to `partial`, and rename it to `path` if its hash is right. Keep no wrong answer."""
+        from huggingface_hub.file_download import http_get
+        from huggingface_hub.utils import build_hf_headers
+
+        with _AppendOnly(io.FileIO(partial, "a")) as file, contextlib.suppress(io.UnsupportedOperation):
+            if (done := file.tell()) < self.size:
+                http_get(
+                    url, file, resume_size=done, headers=build_hf_headers(), displayed_filename=self.name
+                )
+        if self._is_at(partial):
+            replace_file(partial, path)
+            return True
+        if partial.stat().st_size < self.size:
+            os.truncate(partial, done)
+        else:
+            partial.unlink()
+        return False
 
     def _ways_on(self) -> str:
         return (
@@ -104,6 +139,23 @@ class PublishedFile:
             "  - train with --views light, which needs 110 MB of weights and not SigLIP 2's 1,500 MB;\n"
             "  - or train with --views classic, which needs none."
         )
+
+
+class _AppendOnly(io.BufferedWriter):
+    """The hub empties its file when a server answers a range with status 200, as a sign-in page does."""
+
+    def truncate(self, size: int | None = None, /) -> int:
+        raise io.UnsupportedOperation
+
+
+def _cause(error: Exception) -> str:
+    if status := getattr(getattr(error, "response", None), "status_code", None):
+        return f"status {status}" + "; if the server wants a token, set HF_TOKEN to a valid one" * (
+            status in (401, 403)
+        )
+    if isinstance(error, ForesiftError):
+        return str(error)
+    return getattr(error, "strerror", None) or type(error).__name__
 
 
 class Weights:

@@ -1,0 +1,64 @@
+import errno
+import fcntl
+import os
+import tempfile
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from foresift.errors import ForesiftError
+from foresift.locks import locked, open_database
+from foresift.views.cache import ViewCache
+
+
+@pytest.fixture(params=[errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP])
+def share(request, tmp_path, monkeypatch):
+    """A folder whose files refuse locks, as on NFS without its lock daemon or Lustre without `flock`."""
+    (folder := tmp_path / "share").mkdir()
+    real = fcntl.flock
+
+    def flock(file, operation):
+        descriptor = file if isinstance(file, int) else file.fileno()
+        if os.readlink(f"/proc/self/fd/{descriptor}").startswith(str(folder)):
+            raise OSError(request.param, os.strerror(request.param))
+        real(file, operation)
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    return folder
+
+
+@pytest.mark.parametrize("where", ["share", "local"])
+def test_a_second_holder_on_this_machine_is_refused_until_the_first_lets_go(share, where, caplog):
+    path = share.with_name(where) / "out.lock"
+    for _ in range(2):
+        with locked(path, "busy"), pytest.raises(ForesiftError, match="busy"), locked(path, "busy"):
+            pass
+    assert ("another machine" in caplog.text) == (where == "share")
+
+
+def test_with_no_locks_anywhere_work_goes_on_and_says_so(share, monkeypatch, caplog):
+    monkeypatch.setattr(tempfile, "tempdir", str(share))
+    with locked(share / "out.lock", "busy"):
+        assert "another process" in caplog.text
+
+
+def test_a_database_on_a_share_takes_no_lock_and_opens_elsewhere(share):
+    path = share / "a b#?.db"
+    with closing(open_database(path)) as database:
+        database.executescript(
+            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; CREATE TABLE t AS SELECT 7 AS n;"
+        )
+        with open("/proc/locks", encoding="ascii") as locks:
+            assert f":{path.stat().st_ino} " not in locks.read()
+    with closing(open_database(path.rename(share.with_name("moved.db")))) as database:
+        assert database.execute("SELECT n FROM t").fetchall() == [(7,)]
+
+
+def test_views_are_not_cached_on_a_share_without_locks(share, monkeypatch, caplog):
+    monkeypatch.setenv("FORESIFT_CACHE", str(share))
+    with closing(ViewCache()) as cache:
+        cache.put({b"key": np.ones(3)})
+        assert cache.get(b"key") is None
+    assert "Set FORESIFT_CACHE to a local folder" in caplog.text
