@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import scipy.optimize  # noqa: F401  Imported here so that SQP is not charged for it.
 from threadpoolctl import threadpool_limits
+from tree_bound import estimate_bounds
 from tree_sports import scores, table, train
 
 from foresift.tree import BinaryTree, Costs
 from foresift.tuning import solve
-from foresift.tuning.bound import estimate_bounds
 from foresift.tuning.evidence import build_problem, replay
 
 ACTIONS = (20, 40, 80, 160)

@@ -6,15 +6,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from foresift.api.estimator import ConceptTreeClassifier, cost_scorer
+    from foresift.api.model import Model, load
+    from foresift.api.train import train
     from foresift.errors import ForesiftError, UsageError
     from foresift.exports.export import export
-    from foresift.model.model import Model, load
     from foresift.model.verdict import Verdict
     from foresift.report.page import write_report
     from foresift.review.sheet import write_review_sheet
     from foresift.svm.estimator import MultiplexSVC
-    from foresift.training.estimator import ConceptTreeClassifier, cost_scorer
-    from foresift.training.train import train
     from foresift.tuning import Problem, Solution, solve
 
 __version__ = "0.2.0"
@@ -39,19 +39,19 @@ __all__ = [
 
 # Each name is imported on first use, so that `foresift --help` and `solve` load nothing heavy.
 _HOMES = {
-    "ConceptTreeClassifier": "training.estimator",
+    "ConceptTreeClassifier": "api.estimator",
     "ForesiftError": "errors",
-    "Model": "model.model",
+    "Model": "api.model",
     "MultiplexSVC": "svm.estimator",
     "Problem": "tuning",
     "Solution": "tuning",
     "UsageError": "errors",
     "Verdict": "model.verdict",
-    "cost_scorer": "training.estimator",
+    "cost_scorer": "api.estimator",
     "export": "exports.export",
-    "load": "model.model",
+    "load": "api.model",
     "solve": "tuning",
-    "train": "training.train",
+    "train": "api.train",
     "write_report": "report.page",
     "write_review_sheet": "review.sheet",
 }

@@ -14,7 +14,7 @@ R = TypeVar("R")
 
 def usable_cores() -> int:
     """Count the cores that this process may use, within its affinity mask and a container's CPU quota."""
-    from loky import cpu_count
+    from joblib import cpu_count  # scikit-learn brings it. The standard library knows no quota.
 
     return int(cpu_count())
 

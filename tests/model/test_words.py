@@ -55,7 +55,7 @@ def fit(draw, labelled, unlabelled=(), names=NAMES, **keys):
         return replace(data, features=draw(np.array(truth, int), seed))
 
     more = dataset(unlabelled, 2, False) if len(unlabelled) else None
-    return train_on(TrainingSet(dataset(labelled, 1, True), VIEWS, more), project)
+    return foresift.Model.of(train_on(TrainingSet(dataset(labelled, 1, True), VIEWS, more), project))
 
 
 class Ready:

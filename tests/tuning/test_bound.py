@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from tuning.made import actions_of, cost_of, random_problem, step
 
+from benchmarks.tree_bound import analyse, estimate_bounds, random_subtree
 from foresift.errors import UsageError
 from foresift.tuning import solve
-from foresift.tuning.bound import analyse, estimate_bounds, random_subtree
 
 
 def test_a_negative_change_always_means_a_win():

@@ -1,13 +1,13 @@
-"""A trained tree with its decisions: the object that users classify with, evaluate, tune and save."""
+"""A trained tree with its decisions, which classifies items and is saved to one file."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 from foresift.cores import in_batches, map_on_threads
 from foresift.model.classifying import ActivePolicy, classify_features
@@ -18,7 +18,6 @@ from foresift.model.sequences import in_sequences
 from foresift.model.stages import Stage
 from foresift.model.storage import model_digest, read_model, write_model
 from foresift.model.verdict import Verdict
-from foresift.project.schema import ProjectLike
 from foresift.sources.item import Item
 from foresift.sources.kinds import Kind, Reading
 from foresift.tree import BinaryTree, Concept
@@ -26,15 +25,19 @@ from foresift.views.cache import ViewCache
 from foresift.views.features import Features
 from foresift.views.runtime import fetch_networks
 
-if TYPE_CHECKING:
-    from foresift.evaluation.evaluation import Evaluation
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(ModelParts):
-    """Made by `foresift.train` or `foresift.load`, and never changed: `tune` returns a new one."""
+    """All that running a model needs. `foresift.Model` adds `evaluate` and `tune`, which need the packages above."""
 
     stored_digest: str | None = field(default=None, init=False)
+
+    @classmethod
+    def of(cls, parts: ModelParts, stored_digest: str | None = None) -> Self:
+        """A model with these parts. `stored_digest` is the checksum of the file that they came from."""
+        model = cls(*(getattr(parts, part.name) for part in fields(ModelParts)))
+        object.__setattr__(model, "stored_digest", stored_digest)
+        return model
 
     def __repr__(self) -> str:
         cost = self.forecast["cost"]
@@ -67,31 +70,6 @@ class Model(ModelParts):
         return classify_features(
             self.trained, self.costs, active or ActivePolicy(self.policy), features, explain
         )
-
-    def evaluate(
-        self,
-        data: str | os.PathLike[str],
-        *,
-        thorough: bool = False,
-        workers: int | None = None,
-        **layout: Any,
-    ) -> Evaluation:
-        """Classify labelled data and count the cost. `thorough` scores every stage, to compare other settings."""
-        from foresift.evaluation.evaluation import evaluate
-
-        return evaluate(self, data, thorough, workers, **layout)
-
-    def tune(
-        self, project: ProjectLike = None, *, on: str | os.PathLike[str] | None = None, **changes: Any
-    ) -> Model:
-        """Choose thresholds and cut-offs anew, without labels.
-
-        A `project` replaces the model's own; keyword arguments, such as `budget=0.3`, then replace single keys.
-        With `on`, a folder or table of unlabelled items, the model is tuned and forecast for that stream.
-        """
-        from foresift.training.tune import retune
-
-        return retune(self, project, changes, on)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically."""
@@ -142,8 +120,5 @@ class Model(ModelParts):
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Open a model file. It holds only numbers and text, so opening one runs no code."""
-    parts, digest = read_model(path)
-    model = Model(**vars(parts))
-    object.__setattr__(model, "stored_digest", digest)
-    return model
+    """Open a model file, only to classify with it."""
+    return Model.of(*read_model(path))

@@ -117,7 +117,9 @@ def _fit_to(model: Model, options: RunOptions) -> Model:
         )
     if options.one_label and not model.policy.one_label:
         if model.project.targets:  # The other labels must make up for those that are dropped.
-            model = model.tune(one_label=True)
+            from foresift.training.tune import retune
+
+            model = retune(model, one_label=True)
         else:
             model = replace(model, policy=replace(model.policy, one_label=True))
     if options.placement == "nodes":

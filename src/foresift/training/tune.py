@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -45,7 +44,7 @@ def apply_project(
 
 
 def retune(
-    model: Model, given: ProjectLike, changes: Mapping[str, Any], on: str | os.PathLike[str] | None = None
+    model: Model, given: ProjectLike = None, /, *, on: str | os.PathLike[str] | None = None, **changes: Any
 ) -> Model:
     """Apply a new project, or changes to the model's own. The stream that it was tuned on stays, unless `on` is one."""
     project = (model.project if given is None else read_project(given)).changed(**changes)

@@ -31,9 +31,9 @@ def evaluate(
     min_confidence: options.MinConfidence = None,
 ) -> None:
     """Measure a model's cost, precision and recall on labelled data."""
+    from foresift.api.model import load
     from foresift.app.summaries import print_evaluation
     from foresift.app.tables import print_json
-    from foresift.model.model import load
 
     if report:
         from foresift.report.page import check_replaceable, write_report
@@ -63,10 +63,10 @@ def info(
     as_json: options.AsJson = False,
 ) -> None:
     """Describe a model: its leaves, nodes, stages, view weights, and cost against speed."""
+    from foresift.api.model import load
     from foresift.app.summaries import print_description
     from foresift.app.tables import print_json
     from foresift.evaluation.description import describe
-    from foresift.model.model import load
 
     if as_json:
         print_json(describe(load(model)))
@@ -90,7 +90,7 @@ def review(
     min_confidence: options.MinConfidence = None,
 ) -> None:
     """List the items most worth labelling next, in a sheet that train takes back."""
-    from foresift.model.model import load
+    from foresift.api.model import load
     from foresift.review.sheet import excerpt_folder, write_review_sheet
 
     options.check_writable(output)

@@ -141,9 +141,9 @@ def tune(
     min_confidence: options.MinConfidence = None,
 ) -> None:
     """Apply new costs, targets, a strategy or a budget to a model, with no labels and no training."""
+    from foresift.api.model import load
     from foresift.app.summaries import print_forecast
     from foresift.app.tables import print_table
-    from foresift.model.model import load
     from foresift.project.schema import read_project
 
     options.check_model_output(output)

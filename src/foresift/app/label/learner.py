@@ -28,6 +28,7 @@ from foresift.project.schema import Project
 from foresift.review.queue import choose_queue, find_clusters, unit_rows
 from foresift.sources.item import Example, Item
 from foresift.sources.kinds import Reading
+from foresift.training.tune import retune
 from foresift.tree import Concept
 from foresift.views.view import View
 
@@ -94,11 +95,11 @@ def decided(model: Model, project: Project) -> tuple[Model, list[str]]:
     keys = {key: getattr(project, key) for key in ("costs", "targets", "budget") if getattr(project, key)}
     with training_warnings() as notes:
         try:
-            return model.tune(**keys) if keys else model, notes
+            return retune(model, **keys) if keys else model, notes
         except ForesiftError as error:
             if not keys.pop("targets", None):
                 raise
-            return model.tune(**keys), [
+            return retune(model, **keys), [
                 f"The targets do not apply yet: {str(error).removeprefix('targets: ')}"
             ]
 

@@ -12,6 +12,7 @@ from sklearn.utils import check_consistent_length, check_random_state, column_or
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from foresift.api.model import Model
 from foresift.errors import ForesiftError, UsageError
 from foresift.model.verdict import Verdict
 from foresift.project.meaning import leaf_costs
@@ -107,7 +108,7 @@ class ConceptTreeClassifier(ClassifierMixin, BaseEstimator):
             project, taxonomy = _for_several(project, taxonomy, truth)
         data = self._training_set(X, taxonomy, truth, groups, X_unlabeled)
         try:
-            self.model_ = train_on(data, project, self._seed())
+            self.model_ = Model.of(train_on(data, project, self._seed()))
         except ForesiftError as error:
             raise UsageError(str(error)) from error  # scikit-learn expects a ValueError for unfit data.
         leaves = self.model_.leaves

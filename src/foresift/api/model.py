@@ -1,0 +1,47 @@
+"""The model as users hold it, which can also be evaluated and tuned."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from foresift.model import model as core
+from foresift.model.storage import read_model
+from foresift.project.schema import ProjectLike
+
+if TYPE_CHECKING:
+    from foresift.evaluation.evaluation import Evaluation
+
+
+class Model(core.Model):
+    """Made by `foresift.train` or `foresift.load`, and never changed: `tune` returns a new one."""
+
+    def evaluate(
+        self,
+        data: str | os.PathLike[str],
+        *,
+        thorough: bool = False,
+        workers: int | None = None,
+        **layout: Any,
+    ) -> Evaluation:
+        """Classify labelled data and count the cost. `thorough` scores every stage, to compare other settings."""
+        from foresift.evaluation.evaluation import evaluate
+
+        return evaluate(self, data, thorough, workers, **layout)
+
+    def tune(
+        self, project: ProjectLike = None, *, on: str | os.PathLike[str] | None = None, **changes: Any
+    ) -> Model:
+        """Choose thresholds and cut-offs anew, without labels.
+
+        A `project` replaces the model's own; keyword arguments, such as `budget=0.3`, then replace single keys.
+        With `on`, a folder or table of unlabelled items, the model is tuned and forecast for that stream.
+        """
+        from foresift.training.tune import retune
+
+        return Model.of(retune(self, project, on=on, **changes))
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Open a model file. It holds only numbers and text, so opening one runs no code."""
+    return Model.of(*read_model(path))
