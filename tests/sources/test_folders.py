@@ -10,6 +10,7 @@ from foresift.errors import ForesiftError
 from foresift.sources.folders import walk
 from foresift.sources.kinds import PICTURES, SOUND, Reading
 from foresift.sources.labelled import read_labelled
+from foresift.sources.media.sidecars import sidecars_of, takeout_sidecar
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
 
@@ -45,6 +46,39 @@ def test_sidecars_are_passed_over_and_content_wins():
     for name in ("a.XMP", "Thumbs.db", "desktop.ini", "a.json", "README", "notes.txt", "labels.csv", "d.jpg"):
         write(f"p/{name}", b"<html>text")
     assert ids(walk("p")) == ["p/a.php", "p/b", "p/c.txt", "p/d.jpg"]
+
+
+def test_backups_and_the_previews_of_libraries_are_no_photos():
+    kept = ["p/@home/a.jpg", "p/Old.photolibrary/Masters/a.jpg", "p/P.photoslibrary/originals/0/a.jpeg"]
+    kept += ["p/a.JPG", "p/fox_original.jpg", "p/resources/derivatives/a.jpg"]
+    photos(*kept, "p/a.JPG_original", "p/a.JPG.xmp_original", "p/Catalog Previews.lrdata/0/a_320")
+    photos("p/P.photoslibrary/resources/derivatives/0/a.jpeg", "p/Old.photolibrary/Thumbnails/a.jpg")
+    photos("p/@Recently-Snapshot/a.jpg", "p/.@__thumb/a.jpg")
+    for name in ("Catalog.lrcat", "Catalog.lrcat-wal", "P.photoslibrary/Photos.sqlite-wal"):
+        write(f"p/{name}", b"SQLite format 3")
+    assert ids(walk("p")) == kept
+    assert ids(walk("p/P.photoslibrary/")) == [kept[2]]
+
+
+@pytest.mark.parametrize(
+    ("name", "sidecar"),
+    [
+        ("a.jpg", "a.jpg.json"),
+        ("a.jpg", "a.jpg.supplemental-metadata.json"),
+        ("a(1).jpg", "a.jpg.supplemental-metadata(1).json"),
+        ("a(2).jpg", "a.jpg(2).json"),
+        ("a (2).jpg", "a (2).jpg.supplemental-metadata.json"),
+        ("PXL_20240501_101500123.PORTRAIT.jpg", "PXL_20240501_101500123.PORTRAIT.jpg.supplement.json"),
+        ("x" * 60 + ".jpg", "x" * 46 + ".json"),
+    ],
+)
+def test_a_takeout_sidecar_is_found_under_its_photos_old_and_new_name(name, sidecar):
+    for file in (name, sidecar, "a.jpg.supplemental-metadata(3).json", "b.jpg.json"):
+        write(file, b"{}")
+    [(found, ending)] = sidecars_of([name]).items()
+    assert found == sidecar
+    os.rename(sidecar, f"new{ending}")
+    assert takeout_sidecar("new.jpg") == f"new{ending}"
 
 
 @posix_only

@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
 from foresift.sources.item import Item
 from foresift.sources.media.formats import identify, printable
 
-_SYSTEM_NAMES = frozenset(
-    {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "zbthumbnail.info", "__macosx", "__pycache__"}
-    | {
-        "@eadir",
-        "@recycle",
-        "#recycle",
-        "#snapshot",
-        "$recycle.bin",
-        "system volume information",
-        "lost+found",
-    }
+_SYSTEM_NAME = re.compile(
+    r"(?:\.|~\$).*|(?:eh)?thumbs\.db|desktop\.ini|icon\r|zbthumbnail\.info|__macosx|__pycache__"
+    r"|\$recycle\.bin|system volume information|lost\+found|network trash folder|temporary items"
+    # A NAS's thumbnails, bins and snapshots.
+    r"|@(?:eadir|tmp|sharesnap|transcode|recently-snapshot)|[@#]recycle|#snapshot"
+    # The catalogues and previews of Lightroom and iTunes.
+    r"|.*\.(?:lrdata|lrcat(?:-\w+)?)|ipod photo cache",
+    re.IGNORECASE | re.DOTALL,
 )
-_NEVER_ITEMS = (".thm", ".lrv", ".lrf", ".part", ".partial", ".crdownload", ".download", ":zone.identifier")
-"""Previews that cameras write beside a video, and files still on their way. They may well hold a picture."""
+_LIBRARIES = (
+    ".photoslibrary",
+    ".photolibrary",
+    ".migratedphotolibrary",
+    ".aplibrary",
+    ".lrlibrary",
+    ".cocatalog",
+)
+"""Apple Photos, iPhoto, Aperture, Lightroom and Capture One. All but their originals is previews and databases."""
+_NEVER_ITEM = re.compile(
+    r"(?:\.(?:thm|lrv|lrf|part|partial|crdownload|download|\w{2,4}_original|\w{2,4}_exiftool_tmp)|:zone\.identifier)$"
+)
+"""A camera's previews of a video, files still on their way, and ExifTool's backups. They may well hold a picture."""
 TABLE_ENDINGS = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".jsonl", ".ndjson")
 CARD_FOLDER = r"[1-9]\d\d[A-Z_][A-Z\d_]{4}"
 """The pattern of the folders that a camera makes below DCIM on its card, such as 100RECNX."""
@@ -30,7 +39,7 @@ _NOTE_ENDINGS = frozenset(
     f".{ending}"
     for endings in (
         "xmp aae pp3 dop on1 srt vtt gpx kml wld jgw tfw nfo cue lrc readme license pkf asd reapeaks",
-        "txt md rst rtf pdf doc docx odt html htm xml json yaml yml toml ini cfg log lnk url",
+        "txt md rst rtf pdf doc docx odt html htm xml json yaml yml toml ini cfg log lnk url plist",
         "db db-wal db-journal sqlite ddb tdb md5 sha1 sha256 sfv zip gz tar 7z",
         "py ipynb r sh bat sift checkpoint lock tmp",
     )
@@ -41,9 +50,11 @@ _Entry = tuple[str, str, bool, bool]
 """A name, its path, and whether it is a folder and a link."""
 
 
-def is_hidden(name: str) -> bool:
-    """Whether a file or folder of this name belongs to the system, and so is never looked at."""
-    return name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES
+def is_hidden(name: str, folder: str = "") -> bool:
+    """Whether a file or folder of this name, in `folder`, belongs to the system or to a program, and is never read."""
+    if folder.rstrip("/" + os.sep).lower().endswith(_LIBRARIES):
+        return name.lower() not in ("originals", "masters")
+    return _SYSTEM_NAME.fullmatch(name) is not None
 
 
 def is_passed_over(path: str, tables: bool = False) -> bool:
@@ -52,7 +63,7 @@ def is_passed_over(path: str, tables: bool = False) -> bool:
     A picture, video or sound counts even under the name of a note. Tables count only with `tables`.
     """
     name = os.path.basename(path).lower()
-    if is_hidden(name) or name.endswith(_NEVER_ITEMS):
+    if is_hidden(name) or _NEVER_ITEM.search(name):
         return True
     if name.endswith(TABLE_ENDINGS):
         return not tables and identify(path) is None
@@ -93,7 +104,7 @@ def walk_with_folders(folder: str, tables: bool = False) -> Iterator[tuple[Item,
 
 def _entries(path: str) -> list[_Entry]:
     with os.scandir(path) as found:
-        shown = (entry for entry in found if not is_hidden(entry.name))
+        shown = (entry for entry in found if not is_hidden(entry.name, path))
         return sorted((entry.name, entry.path, _is_folder(entry), entry.is_symlink()) for entry in shown)
 
 
@@ -119,7 +130,7 @@ def _enter(path: str, parent: str, roots: set[str]) -> str | None:
     for above in (PurePath(target), *PurePath(target).parents):
         if str(above) in roots:
             return None
-        if is_hidden(above.name):
+        if is_hidden(above.name, above.parent.name):
             break
     roots.add(target)
     return target

@@ -201,7 +201,7 @@ class WatchSource(FileSource):
             return ()
         names, tables = Path(changed).relative_to(top).parts, self._files.reading.kind.tabular
         path = os.path.join(folder, *names)
-        if any(map(is_hidden, names)):
+        if any(map(is_hidden, names, (top, *names))):
             return ()
         if os.path.isdir(path):
             return walk(path, tables) if is_new else ()
