@@ -119,6 +119,22 @@ def test_keywords_give_the_species_and_folders_the_stations():
     assert labels(to_train("d", keywords=True, columns={"label": "sex"})) == ["male"]
 
 
+def test_our_own_guesses_are_no_keywords():
+    guesses = xmp("Bird|Wren", "deer").replace(
+        "</rdf:Description>",
+        "<dc:subject><rdf:Bag><rdf:li>Bird</rdf:li><rdf:li>Wren</rdf:li></rdf:Bag></dc:subject>"
+        '<f:Added xmlns:f="urn:foresift:xmp/1.0/"><rdf:Bag><rdf:li>lr:hierarchicalSubject Bird|Wren</rdf:li>'
+        "<rdf:li>dc:subject Wren</rdf:li></rdf:Bag></f:Added></rdf:Description>",
+    )
+    photos("a.jpg", "b.jpg")
+    photos("copied.jpg", xmp=xmp("Bird|Wren").encode())
+    write("a.jpg.xmp", guesses)
+    write("b.xmp", xmp("fox"))
+    for name in ("b.jpg.xmp", "copied.jpg.xmp"):
+        write(name, guesses.replace("<rdf:li>deer</rdf:li>", ""))
+    assert [read_keywords(f"{name}.jpg") for name in ("a", "b", "copied")] == [(("deer",),), (("fox",),), ()]
+
+
 def test_flat_keywords_leave_out_what_is_no_concept():
     for number, words in enumerate([("fox", "survey", "night"), ("owl", "survey")]):
         photos(f"d/{number}.jpg", xmp=xmp(*words, tag="dc:subject").encode())

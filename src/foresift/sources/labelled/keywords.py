@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 from xml.etree import ElementTree
 
@@ -21,31 +23,37 @@ from foresift.tree.taxonomy import Concept, fold, split_label
 log = logging.getLogger(__name__)
 
 _MAX_SIDECAR_BYTES = 20_000_000
-_HIERARCHIES = (
-    "{http://ns.adobe.com/lightroom/1.0/}hierarchicalSubject",
-    "{http://www.digikam.org/ns/1.0/}TagsList",
+_LIGHTROOM, _DIGIKAM, _FLAT, _ADDED = (
+    "lr:hierarchicalSubject",
+    "digiKam:TagsList",
+    "dc:subject",
+    "foresift:Added",
 )
-_SUBJECT = "{http://purl.org/dc/elements/1.1/}subject"
+_TAGS = {
+    _LIGHTROOM: "{http://ns.adobe.com/lightroom/1.0/}hierarchicalSubject",
+    _DIGIKAM: "{http://www.digikam.org/ns/1.0/}TagsList",
+    _FLAT: "{http://purl.org/dc/elements/1.1/}subject",
+    _ADDED: "{urn:foresift:xmp/1.0/}Added",
+}
+"""`export --to xmp` lists each keyword that it gives under `Added`, as the field, a space and the keyword."""
 _ENTRY = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}li"
 _IPTC_KEYWORDS = (2, 25)
 _LABEL_BRANCHES = ("species", "label", "labels", "class")
 _PROGRAMS_OWN = ("darktable", "_digikam_internal_tags_")
+_Fields = dict[str, list[str]]
 
 
 def read_keywords(path: str) -> Labels:
-    """Give a file's keywords, each as a path of names. A sidecar's come first, then XMP's, then IPTC's."""
-    for stem in (path, os.path.splitext(path)[0]):
-        for sidecar in (f"{stem}.xmp", f"{stem}.XMP"):
-            if os.path.isfile(sidecar) and (found := _from_sidecar(sidecar)):
-                return found
-    try:
-        with open_file(path) as file:
-            image: Any = open_image(file)
-            return _from_xmp(image.info.get("xmp") or b"") or _from_iptc(
-                IptcImagePlugin.getiptcinfo(image) or {}
-            )
-    except Exception:  # A video, or a damaged file, on which Pillow raises many types. Decoding reports that.
-        return ()
+    """Give the keywords that a person gave a file, each as a path of names. foresift's own guesses are left out.
+
+    They come from the first of these that has any: IMG.JPG.xmp, IMG.xmp, the file's own XMP, and its IPTC.
+    """
+    stems = (path, os.path.splitext(path)[0])
+    sidecars = filter(os.path.isfile, (f"{stem}.{ending}" for stem in stems for ending in ("xmp", "XMP")))
+    places = [*map(_from_sidecar, sidecars), *_embedded(path)]
+    # A guess that was copied from the sidecar into the photo has lost its mark there.
+    guesses = {note for fields in places for note in fields.get(_ADDED, ())}
+    return next(filter(None, (_without(guesses, fields) for fields in places)), ())
 
 
 def keyword_labels(data: str, paths: Sequence[str | None], layout: Layout) -> list[Labels]:
@@ -78,31 +86,51 @@ def keyword_labels(data: str, paths: Sequence[str | None], layout: Layout) -> li
     return keywords
 
 
-def _from_sidecar(path: str) -> Labels:
+def _without(guesses: set[str], fields: _Fields) -> Labels:
+    """Programs copy a guess such as `bird|wren` to the other tree, and level by level to the flat keywords."""
+    paths = {
+        tuple(re.split("[|/]", note.partition(" ")[2])) for note in guesses if not note.startswith(_FLAT)
+    }
+    flat = {name for path in paths for name in path[:-1]}
+    flat |= {note.partition(" ")[2] for note in guesses if note.startswith(_FLAT)}
+    trees = (
+        [text for text in fields.get(field, ()) if tuple(re.split("[|/]", text)) not in paths]
+        for field in (_LIGHTROOM, _DIGIKAM)
+    )
+    return _tidy(
+        [*next(filter(None, trees), []), *(text for text in fields.get(_FLAT, ()) if text not in flat)]
+    )
+
+
+def _from_sidecar(path: str) -> _Fields:
     try:
         with open(path, "rb") as file:
             return _from_xmp(file.read(_MAX_SIDECAR_BYTES))
     except (OSError, ElementTree.ParseError, ValueError, LookupError) as error:
         log.warning("%s cannot be read, so its keywords are not used: %s.", path, error)
-        return ()
+        return {}
 
 
-def _from_xmp(packet: bytes | str) -> Labels:
+def _embedded(path: str) -> Iterator[_Fields]:
+    # A video has none, and on a damaged file Pillow raises many types. Decoding reports that.
+    with suppress(Exception), open_file(path) as file:
+        image: Any = open_image(file)
+        yield _from_xmp(image.info.get("xmp") or b"")
+        words = (IptcImagePlugin.getiptcinfo(image) or {}).get(_IPTC_KEYWORDS) or []
+        yield {
+            _FLAT: str(decode(words if isinstance(words, bytes) else b"\n".join(words)) or "").splitlines()
+        }
+
+
+def _from_xmp(packet: bytes | str) -> _Fields:
     packet = packet.encode() if isinstance(packet, str) else packet
     if not packet:
-        return ()
+        return {}
     root = ElementTree.fromstring(packet.strip(b"\0 \r\n"))
-
-    def entries(tag: str) -> list[str]:
-        return [entry.text for field in root.iter(tag) for entry in field.iter(_ENTRY) if entry.text]
-
-    return _tidy([*next(filter(None, map(entries, _HIERARCHIES)), []), *entries(_SUBJECT)])
-
-
-def _from_iptc(fields: Mapping[tuple[int, int], Any]) -> Labels:
-    words = fields.get(_IPTC_KEYWORDS) or []
-    text = decode(words if isinstance(words, bytes) else b"\n".join(words))
-    return _tidy(str(text or "").splitlines())
+    return {
+        field: [entry.text for element in root.iter(tag) for entry in element.iter(_ENTRY) if entry.text]
+        for field, tag in _TAGS.items()
+    }
 
 
 def _tidy(texts: Sequence[str]) -> Labels:
