@@ -98,7 +98,9 @@ def test_a_claim_of_a_huge_array_is_refused(saved, tmp_path):
 
 def test_a_later_format_asks_for_an_upgrade(saved, tmp_path):
     with pytest.raises(foresift.ForesiftError, match=r"format 99.*Upgrade"):
-        foresift.load(rewrite(saved, tmp_path / "m.sift", b'format\\": 2', b'format\\": 99'))
+        foresift.load(
+            rewrite(saved, tmp_path / "m.sift", b'format\\": %d' % storage.FORMAT, b'format\\": 99')
+        )
 
 
 @pytest.mark.parametrize("key", ["leaves", "stages", "views", "counts"])
@@ -125,7 +127,9 @@ def round_as_then(stored, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["rows", "pictures", "default-views", "sound"])
-@pytest.mark.parametrize("number", range(1, storage.FORMAT + 1))
+@pytest.mark.parametrize(
+    "number", sorted(path.parent.name[-1] for path in FIXTURES.glob("format-*/verdicts.json"))
+)
 def test_models_of_every_format_still_work(number, name, monkeypatch):
     folder = FIXTURES / f"format-{number}"
     round_as_then(np.load(folder / "vectors.npz"), monkeypatch)

@@ -105,8 +105,9 @@ def _strategies(model: Model, training: Evidence) -> Iterator[tuple[str, np.ndar
     with progress("Comparing", len(strategies)) as advance:
         for strategy in strategies:
             project = model.project.changed(strategy=strategy, capacities=None)
-            tuned = tune_thresholds(training, project, model.trained.seed)
-            tuned = open_to_words(tuned, model.trained, model.costs) if training.joint else tuned
+            tuned = open_to_words(
+                tune_thresholds(training, project, model.trained.seed), model.trained, model.costs
+            )
             yield strategy, tuned.thresholds, tuned
             advance(1)
 

@@ -207,10 +207,12 @@ class Evaluation:
     def evidence(self) -> Evidence:
         """The replayable items' gate scores where they really left, on which other thresholds can be tried."""
         policy, rows = self.model.policy, self.replayable
-        if policy.local:
-            gates = np.choose(self.stages[rows, None], [each.gates for each in self.scored.beliefs(policy)])
-        else:
-            gates = self.model.trained.any_of(self.probabilities[rows], self.model.tree.gather)
+        trained, probabilities = self.model.trained, self.probabilities[rows]
+        by_stage = [
+            policy.scoring.gates(trained, stage.calibration, scores, probabilities)
+            for stage, scores in zip(trained.stages, self.scored.items.scores, strict=True)
+        ]
+        gates = np.choose(self.stages[rows, None], by_stage)
         gates[self.statuses[rows] == "unfamiliar"] = -np.inf
         return replace(self.scored.evidence(policy), scores=gates)
 

@@ -6,7 +6,7 @@ words if the stage has them. Joint scoring is
     softmax(trust x (path_weight x log path probability + weight x leaf score) + weight x word score + bias)
 
 where a node sends an item to its yes side with probability sigmoid(slope x score), and `trust` falls as the item's
-novelty rises. Local scoring uses the path probability alone.
+novelty rises.
 """
 
 from __future__ import annotations
@@ -62,13 +62,9 @@ class Calibration:
         """The blocks of leaf scores, each (items, leaves)."""
         return np.split(scores[:, len(self.bias) - 1 :].astype(np.float64), len(self.leaf_weights), axis=1)
 
-    def logits(
-        self, tree: BinaryTree, scores: np.ndarray, novelty: np.ndarray, local: bool = False
-    ) -> np.ndarray:
+    def logits(self, tree: BinaryTree, scores: np.ndarray, novelty: np.ndarray) -> np.ndarray:
         """The leaves' log probabilities up to a constant for each item, or their log odds under `presence`."""
         paths = log_paths(tree, self.local_scores(tree, scores))
-        if local:
-            return paths
         trained, *words = self.blocks(scores)
         logits = self.path_weight * paths + self.leaf_weights[0] * trained
         logits *= np.exp(-self.damping * excess_novelty(novelty, self.usual_novelty))[:, None]

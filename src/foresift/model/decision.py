@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from foresift.model.calibration import Calibration, softmax
+from foresift.model.scoring import JointScoring, LocalScoring
 from foresift.model.stages import MISFIT, Trained
 from foresift.tree import Costs, passed_gates
 
@@ -54,6 +55,15 @@ class Policy:
     kept: np.ndarray | None = None
     barred: np.ndarray | None = None
     favoured: np.ndarray | None = None
+
+    @property
+    def scoring(self) -> JointScoring:
+        return LocalScoring() if self.local else JointScoring()
+
+    @property
+    def joint(self) -> Policy:
+        """This policy under joint scoring, which knows best what an item is."""
+        return replace(self, local=False)
 
     def at(self, point: Mapping[str, Any]) -> Policy:
         """This policy with the `cutoffs` and `skips` of a point on a forecast's curve."""
@@ -113,12 +123,10 @@ def believe(
     trained: Trained, policy: Policy, number: int, scores: np.ndarray, novelty: np.ndarray
 ) -> Beliefs:
     """Turn the raw scores of stage `number` into beliefs about the stream."""
-    tree, calibration = trained.tree, trained.stages[number].calibration
-    logits = policy.sharpness * calibration.logits(tree, scores, novelty, policy.local) + policy.shift
+    scoring, calibration = policy.scoring, trained.stages[number].calibration
+    logits = policy.sharpness * scoring.logits(trained, calibration, scores, novelty) + policy.shift
     probabilities = np.exp(-np.logaddexp(0, -logits)) if trained.several else softmax(logits)
-    gates = (
-        calibration.local_scores(tree, scores) if policy.local else trained.any_of(probabilities, tree.gather)
-    )
+    gates = scoring.gates(trained, calibration, scores, probabilities)
     if policy.misfit_limits is not None and number == len(policy.cutoffs):
         limits = policy.misfit_limits[probabilities.argmax(axis=1)]
         novelty = np.where(misfit(calibration, scores, probabilities) > limits, MISFIT, novelty)

@@ -22,7 +22,7 @@ from foresift.project.schema import Project, read_project
 from foresift.tree import Costs, Taxonomy
 from foresift.views.catalogue import restore_view
 
-FORMAT = 2
+FORMAT = 3
 
 
 class LeafRates(TypedDict):
@@ -232,7 +232,17 @@ def _forecast_from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _from_format_2(document: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Format 2 marked grey pictures with a scorer that filled no column."""
+    for stage in document["trained"]["stages"]:
+        for grey in [scorer for scorer in stage["scorers"] if "histogram" in scorer]:
+            stage["novelty"]["colour"] = grey["histogram"]
+        stage["scorers"] = [scorer for scorer in stage["scorers"] if "histogram" not in scorer]
+    return document
+
+
 _MIGRATIONS: dict[int, Callable[[dict[str, Any], Mapping[str, np.ndarray]], dict[str, Any]]] = {
-    1: _from_format_1
+    1: _from_format_1,
+    2: _from_format_2,
 }
 """For each earlier format, the step that brings its document to the next."""

@@ -13,7 +13,6 @@ import numpy as np
 
 from foresift.svm.scorer import Scorer as KernelScorer
 from foresift.svm.scorer import snap
-from foresift.views.classic import is_grey
 from foresift.views.columns import SCORES
 
 Views: TypeAlias = Mapping[str, np.ndarray]
@@ -22,8 +21,8 @@ Views: TypeAlias = Mapping[str, np.ndarray]
 TINY = 1e-7
 _PERFECT_FIT = 0.25
 """A cosine between a picture and a text that hardly any pair exceeds."""
-WORDS, GREY = "words", "grey"
-"""The names of the distances that a `WordScorer` and a `GreyScorer` give."""
+WORDS = "words"
+"""The name of the distance that a `WordScorer` gives."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,23 +115,4 @@ class WordScorer:
         return replace(self, columns=self.columns[own], weights=self.weights[own], offsets=self.offsets[own])
 
 
-@dataclass(frozen=True, eq=False)
-class GreyScorer:
-    """Fills no column. It only marks grey pictures, on which views of colour that have seen none are sure and wrong."""
-
-    columns: np.ndarray
-    histogram: str
-
-    @property
-    def views(self) -> tuple[str, ...]:
-        return (self.histogram,)
-
-    def score(self, features: Views) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        rows = features[self.histogram]
-        return rows[:, :0], {GREY: is_grey(rows)}
-
-    def select(self, places: Sequence[int]) -> GreyScorer:
-        return self
-
-
-Scorer: TypeAlias = SvmScorer | ExternalScorer | WordScorer | GreyScorer
+Scorer: TypeAlias = SvmScorer | ExternalScorer | WordScorer

@@ -13,10 +13,11 @@ from pydantic import PlainSerializer, PlainValidator
 
 from foresift.model.calibration import Calibration
 from foresift.model.pooling import MOTIONS, SPACING, Pooling
-from foresift.model.scorers import GREY, WORDS, Scorer, Views
+from foresift.model.scorers import WORDS, Scorer, Views
 from foresift.sources.kinds import Reading
 from foresift.tree import BinaryTree, Concept
 from foresift.views.catalogue import restore_view, store_view
+from foresift.views.classic import is_grey
 from foresift.views.view import View
 
 FOLDS = 5
@@ -30,12 +31,14 @@ class Novelty:
 
     Each entry of `weights` is one such sum. A view's distance counts as no less than its entry in `floors`.
     The leaves numbered in `described` have too few examples to measure from. An item whose words suggest one of
-    them is judged by its distance from the words.
+    them is judged by its distance from the words. `colour` names a view of colour that has seen next to no grey
+    picture. It would be sure and wrong on those, so they are misfits.
     """
 
     weights: tuple[dict[str, float], ...]
     floors: dict[str, float]
     described: tuple[int, ...] = ()
+    colour: str | None = None
 
     def score(self, distances: Mapping[str, np.ndarray], count: int) -> np.ndarray:
         """The novelty scores of `count` items; zero where there is no view to judge by."""
@@ -76,12 +79,15 @@ class Stage:
         for scorer in self.scorers:
             scores[:, scorer.columns], own = scorer.score(features)
             distances |= own
-        return scores, self.novelty_of(scores, distances)
+        return scores, self.novelty_of(features, scores, distances)
 
-    def novelty_of(self, scores: np.ndarray, distances: Mapping[str, np.ndarray]) -> np.ndarray:
+    def novelty_of(
+        self, features: Views, scores: np.ndarray, distances: Mapping[str, np.ndarray]
+    ) -> np.ndarray:
+        """The novelty scores (items,), from the scores and distances that the scorers gave."""
         novelty = self.novelty.score(distances, len(scores))
-        if GREY in distances:
-            novelty = np.where(distances[GREY], MISFIT, novelty)
+        if self.novelty.colour:
+            novelty = np.where(is_grey(features[self.novelty.colour]), MISFIT, novelty)
         if not self.novelty.described:
             return novelty
         suggested = self.calibration.blocks(scores)[-1].argmax(axis=1)
@@ -212,6 +218,11 @@ class Trained:
     def several(self) -> bool:
         """Whether an item can truly have several leaves."""
         return self.stages[-1].calibration.presence is not None
+
+    @property
+    def by_words(self) -> np.ndarray:
+        """Marks the leaves (leaves,) that have no examples, and are given by their words alone."""
+        return (self.counts == 0) & self.stages[-1].calibration.has_words
 
     @cached_property
     def priors(self) -> np.ndarray:

@@ -95,7 +95,7 @@ def view_items(
         else:  # The others are cheap, and the novelty score may need them.
             scores[:, scorer.columns], more = scorer.score(views)
             distances |= more
-    for row, novelty in enumerate(stage.novelty_of(scores, distances) if good else ()):
+    for row, novelty in enumerate(stage.novelty_of(views, scores, distances) if good else ()):
         own = {name: values[row] for name, values in views.items()}
         results[good[row]] = Viewed(own, float(novelty), bool(novelty > policy.policy.limits[-1].max()))
     return [results[index] for index in range(len(items))]

@@ -10,7 +10,7 @@ from itertools import groupby
 import numpy as np
 
 from foresift.errors import ForesiftError
-from foresift.model.scorers import GREY, ExternalScorer, GreyScorer, Scorer, SvmScorer, Views, WordScorer
+from foresift.model.scorers import ExternalScorer, Scorer, SvmScorer, Views, WordScorer
 from foresift.model.stages import HeldOut, Origin, Stage
 from foresift.progress import progress
 from foresift.svm.tasks import FittedTasks, Tasks, ViewData, fit_tasks
@@ -19,6 +19,7 @@ from foresift.training.data.folds import testable
 from foresift.training.fitting.calibrating import fit_calibration, fit_novelty, held_out_loss
 from foresift.training.fitting.pricing import TRIFLE, Pricing
 from foresift.tree import BinaryTree
+from foresift.views.classic import is_grey
 from foresift.views.columns import SCORES
 from foresift.views.view import View
 
@@ -73,7 +74,7 @@ class Lessons:
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A stage on the `views` offered, the held-out `rows` with its scores alone, and their log loss if they tell."""
+    """A stage on the `views` offered, and the held-out `rows` with its scores. `loss` is None if no label tests it."""
 
     stage: Stage
     views: Sequence[str]
@@ -165,25 +166,22 @@ class StageFitter:
             )
         return fits
 
-    def _grey(self, fit: FittedTasks | None, lessons: Lessons, used: np.ndarray) -> GreyScorer | None:
-        """Night frames are grey. A stage with no network cannot judge them, unless it has trained on enough."""
+    def _blind_to_grey(self, fit: FittedTasks | None, lessons: Lessons, used: np.ndarray) -> str | None:
+        """The stage's view of colour, if it has no network and too few grey examples to judge night frames."""
         names = [view.name for view in fit.scorer.views] if fit else []
         views = {view.name: view for view in self.views if view.name in names and not view.kind.tabular}
         if "color" not in views or any(view.price > TRIFLE for view in views.values()):
             return None
-        scorer, classes = GreyScorer(np.zeros(0, np.intp), "color"), lessons.classes[used] + 1
-        grey = scorer.score(lessons.features)[1][GREY][used]
+        grey, classes = is_grey(lessons.features["color"][used]), lessons.classes[used] + 1
         of_one_leaf = (np.bincount(classes, grey) > np.bincount(classes) / 2).any()
-        return None if of_one_leaf or grey.mean() >= _ENOUGH_GREY else scorer
+        return None if of_one_leaf or grey.mean() >= _ENOUGH_GREY else "color"
 
     def _candidate(
         self, level: Sequence[str], fit: FittedTasks | None, lessons: Lessons, used: np.ndarray, rows: HeldOut
     ) -> Candidate | None:
         tree, leaves, classes = self.tree, len(self.tree.leaves), lessons.classes[used]
         words = self.words if self.words and self.words.view in level else None
-        others: list[Scorer] = [
-            each for each in (self.external, self._grey(fit, lessons, used), words) if each
-        ]
+        others: list[Scorer] = [each for each in (self.external, words) if each]
         if not (fit or others):
             return None
         scores, distances = np.zeros((len(rows), leaves * (3 if words else 2) - 1), np.float32), {}
@@ -192,8 +190,10 @@ class StageFitter:
         if fit:  # An SVM that has seen no other example of an item's leaf says nothing of it.
             scores[:, : 2 * leaves - 1] = fit.out_of_fold[folding, places] * told[:, None]
             distances = {name: own[folding, places] for name, own in fit.distances.items()}
+        colour = self._blind_to_grey(fit, lessons, used)
+        read = [name for scorer in others for name in scorer.views] + ([colour] if colour else [])
+        features = {name: lessons.features[name][rows.rows] for name in read if len(rows)}
         for scorer in others if len(rows) else ():
-            features = {name: lessons.features[name][rows.rows] for name in scorer.views}
             scores[:, scorer.columns], own = scorer.score(features)
             distances |= own
         present = lessons.targets[used, len(tree.nodes) :] > 0
@@ -203,10 +203,8 @@ class StageFitter:
             for view in (fit.scorer.views if fit and self.compression else ())
         }
         seen = {name: own[told] for name, own in distances.items() if told.any()}
-        novelty = fit_novelty(self.pricing.comparable, seen, shifts)
-        if words:
-            few = tuple(np.flatnonzero(counts < _FEW_EXAMPLES).tolist())
-            novelty = replace(novelty, described=few)
+        few = tuple(np.flatnonzero(counts < _FEW_EXAMPLES).tolist()) if words else ()
+        novelty = replace(fit_novelty(self.pricing.comparable, seen, shifts), described=few, colour=colour)
         svms = [SvmScorer(np.arange(2 * leaves - 1), fit.scorer)] if fit else []
         rows = replace(rows, scores=(scores,), novelty=novelty.score(distances, len(rows))[:, None])
         stage = Stage(
@@ -219,7 +217,7 @@ class StageFitter:
         )
         loss = held_out_loss(tree, stage.calibration, rows[told & rows.measured])
         if len(rows):
-            rows = replace(rows, novelty=stage.novelty_of(scores, distances)[:, None])
+            rows = replace(rows, novelty=stage.novelty_of(features, scores, distances)[:, None])
         return Candidate(stage, level, rows, loss)
 
 

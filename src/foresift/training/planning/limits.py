@@ -39,11 +39,13 @@ def with_limits(scored: Scored, policy: Policy, protected: np.ndarray) -> Policy
     if len(scored.items):
         labels, truth = scored.beliefs(policy)[-1].probabilities > costs.break_even, scored.items.truth
         cost = float(np.mean(scored.weights * costs.charge(labels, truth)))
-        limits, suspect, far = _choose_limits(scored, cost, protected, shared=policy.local)
+        limits, suspect, far = _choose_limits(
+            scored, cost, protected, shared=not policy.scoring.sees_all_leaves
+        )
         policy = replace(policy, limits=limits, suspect=suspect, far=far)
     taught = max(int(np.count_nonzero(scored.trained.counts)), 1)
     enough = len(scored.measured.items) >= 2 * _MISFIT_ITEMS * taught
-    if enough and _has_strong_views(scored.trained) and not policy.local:
+    if enough and _has_strong_views(scored.trained) and policy.scoring.sees_all_leaves:
         policy = _with_misfit_limits(scored.measured, policy, protected)
     if described := list(scored.trained.stages[-1].novelty.described):
         limits = policy.limits.copy()

@@ -104,8 +104,9 @@ def make_plan(
         policy = cascade.free
     tuned, measured = Tuned(policy.thresholds, 0.0, honest_cost=0.0), scored.measured
     if len(measured.items) and not trained.several:
-        tuned = tune_thresholds(measured.evidence(policy), project, trained.seed)
-        tuned = tuned if policy.local else open_to_words(tuned, trained, costs)
+        tuned = open_to_words(
+            tune_thresholds(measured.evidence(policy), project, trained.seed), trained, costs
+        )
     policy = hold_targets(scored, replace(policy, thresholds=tuned.thresholds), targets)
     if targets and project.capacities:
         _check_capacities(measured.evidence(policy), policy.thresholds, project)
@@ -113,8 +114,8 @@ def make_plan(
 
 
 def open_to_words(tuned: Tuned, trained: Trained, costs: Costs) -> Tuned:
-    """Reopen the joint gates to leaves given by words. No held-out item speaks for those, so a search closes them."""
-    highest = trained.tree.gather(np.where(trained.counts > 0, np.inf, costs.break_even), np.minimum)
+    """Reopen the gates to leaves given by words. No held-out item speaks for those, so a search closes them."""
+    highest = trained.tree.gather(np.where(trained.by_words, costs.break_even, np.inf), np.minimum)
     return replace(tuned, thresholds=np.minimum(tuned.thresholds, highest))
 
 
@@ -127,9 +128,8 @@ def _plain_policy(trained: Trained, costs: Costs, priors: np.ndarray) -> Policy:
 
 def _can_save_freely(scored: Scored, policy: Policy, targets: Sequence[Target]) -> bool:
     """What costs nothing measurable may still matter to a target, to a node, or to a leaf that only words know."""
-    first, last = (scored.trained.stages[end].calibration for end in (0, -1))
-    hidden = bool(first.untaught) and last.has_words and scored.items.measured.all()
-    return not (policy.local or targets or hidden)
+    hidden = scored.trained.by_words.any() and scored.items.measured.all()
+    return policy.scoring.sees_all_leaves and not (targets or hidden)
 
 
 def _check_capacities(evidence: Evidence, thresholds: np.ndarray, project: Project) -> None:

@@ -53,7 +53,7 @@ class Scored:
     def beliefs(self, policy: Policy) -> list[Beliefs]:
         """What each stage believes of every item."""
         limits = () if policy.misfit_limits is None else policy.misfit_limits
-        key = np.append(policy.shift, limits).tobytes(), policy.sharpness, policy.local
+        key = np.append(policy.shift, limits).tobytes(), policy.sharpness, policy.scoring.sees_all_leaves
         if key not in self._believed:
             pairs = enumerate(zip(self.items.scores, self.items.novelty.T, strict=True))
             self._believed[key] = [believe(self.trained, policy, number, *pair) for number, pair in pairs]
@@ -73,7 +73,7 @@ class Scored:
             np.choose(stages[:, None], [each.gates for each in beliefs]),
             np.choose(stages, [each.novelty for each in beliefs]),
         )
-        if not policy.local:
+        if policy.scoring.sees_all_leaves:
             folds = self.items.all_folds if self.from_training else None
             left = pooled(self.trained, left, self.items.places, self.items.motion, folds)
         return left, decide(self.trained, self.costs, policy, left)
@@ -86,11 +86,10 @@ class Scored:
         """Each item's gate scores at the stage where it leaves, from which thresholds are chosen."""
         left, decisions = self.outcome(policy)
         gates = np.where(decisions.unfamiliar[:, None], -np.inf, left.gates)
-        # Joint scoring knows better what each item is, which steadies the choice of local thresholds.
-        joint = self.beliefs(replace(policy, local=False))[-1].probabilities if policy.local else None
-        truth, folds = self.items.truth.argmax(axis=1), self.items.folds
+        joint, truth = policy.scoring.sees_all_leaves, self.items.truth.argmax(axis=1)
+        steadying = None if joint else self.beliefs(policy.joint)[-1].probabilities
         return Evidence(
-            self.trained.tree, gates, truth, self.weights, folds, self.costs, not policy.local, joint
+            self.trained.tree, gates, truth, self.weights, self.items.folds, self.costs, joint, steadying
         )
 
     def charges(self, policy: Policy) -> np.ndarray:

@@ -32,8 +32,9 @@ def match_stream(model: Model, source: str) -> Trained:
     )
 
     def last_beliefs(rows: HeldOut) -> Beliefs:
-        plain = replace(model.policy, local=False)
-        return believe(trained, plain, len(trained.stages) - 1, rows.scores[-1], rows.novelty[:, -1])
+        return believe(
+            trained, model.policy.joint, len(trained.stages) - 1, rows.scores[-1], rows.novelty[:, -1]
+        )
 
     beliefs = last_beliefs(stream)
     stream.truth[np.arange(len(stream)), beliefs.probabilities.argmax(axis=1)] = True
