@@ -37,6 +37,8 @@ class Backbone:
     """Milliseconds for one picture on the reference core."""
     version: int = 1
     """Models store it. Other vectors need a new record, and this one stays for the models that use it."""
+    revision: int = 1
+    """Raised when the graph changes and the vectors do not, so that the old graph in the cache is passed over."""
 
 
 class BackboneView:
@@ -50,11 +52,15 @@ class BackboneView:
         self.name = self.family = backbone.name
         self.size, self.price = backbone.size, backbone.price
         self.fingerprint = f"{backbone.name}/{backbone.version}"
-        self.network = Network(self.name, partial(cached_graph, self.fingerprint, partial(_build, backbone)))
+        graph = self.fingerprint + f"r{backbone.revision}" * (backbone.revision > 1)
+        self.network = Network(self.name, partial(cached_graph, graph, partial(_build, backbone)))
 
     def extract(self, batch: Sequence[Picture]) -> np.ndarray:
-        square = _squarer(self.size, self.backbone.resampling)
-        return np.array([self.backbone.finish(self.network.run(picture.shared(square))) for picture in batch])
+        return np.array([self.backbone.finish(picture.shared(self.output)) for picture in batch])
+
+    def output(self, picture: Picture) -> np.ndarray:
+        """Run the graph. Views that read one output share the run, by `picture.shared(view.output)`."""
+        return self.network.run(picture.shared(_squarer(self.size, self.backbone.resampling)))
 
 
 @cache

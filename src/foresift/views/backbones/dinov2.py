@@ -1,4 +1,7 @@
-"""DINOv2-small. The vector is the class token, then the mean of the patch tokens that enter the last block."""
+"""DINOv2-small. The vector is the class token, then the mean of the patch tokens that enter the last block.
+
+The same run gives those patch tokens one by one, and the class token's attention to them, for `views/subject`.
+"""
 
 from __future__ import annotations
 
@@ -13,15 +16,18 @@ from foresift.views.backbones.transformer import Block, Precision, Transformer, 
 from foresift.views.backbones.weights import Layer, PublishedFile, Weights
 from foresift.views.view import IMAGENET_MEAN, IMAGENET_SPREAD
 
-_BLOCKS = 12
+_BLOCKS, _HEADS, _WIDTH = 12, 6, 384
 _PATCH_WEIGHT = 0.6
 """The length of the patches' half of the vector, where the class token's is 1. Stored models depend on it."""
 
 
 def build_graph(weights: Weights, size: int, precision: Precision = "int8") -> bytes:
-    """Build the network. Its output is (2, 384): the class token and the mean patch token."""
+    """Build the network. Its output is (2 + patches, 385).
+
+    The rows are the class token, the mean patch token and each patch's token. The last column is the attention.
+    """
     add = Graph()
-    transformer = Transformer(add, heads=6, activation="Gelu", precision=precision)
+    transformer = Transformer(add, heads=_HEADS, activation="Gelu", precision=precision)
     kernel, bias = weights.layer("embeddings.patch_embeddings.projection")
     positions = weights["embeddings.position_embeddings"][0]
     patches = transformer.embed_patches(size, kernel, IMAGENET_MEAN, IMAGENET_SPREAD)
@@ -29,10 +35,25 @@ def build_graph(weights: Weights, size: int, precision: Precision = "int8") -> b
     tokens = add("Concat", weights["embeddings.cls_token"][0] + positions[:1], patches, axis=0)
     for number in range(_BLOCKS - 1):
         tokens = transformer.block(tokens, _block(weights, number))
-    norm = weights.layer("layernorm")
-    mean_patch = add("ReduceMean", add("Slice", transformer.norm(tokens, norm), [1], [2**31], [0]), [0])
-    class_token = transformer.norm(transformer.block(tokens, _block(weights, _BLOCKS - 1), only=0), norm)
-    return add.serialize("picture", (size, size, 3), add("Concat", class_token, mean_patch, axis=0))
+    norm, last = weights.layer("layernorm"), _block(weights, _BLOCKS - 1)
+    patches = add("Slice", transformer.norm(tokens, norm), [1], [2**31], [0])
+    class_token = transformer.norm(transformer.block(tokens, last, only=0), norm)
+    rows = add("Concat", class_token, add("ReduceMean", patches, [0]), patches, axis=0)
+    attention = add("Pad", _class_attention(transformer, tokens, last), [1, 0, 0, 0])
+    return add.serialize("picture", (size, size, 3), add("Concat", rows, attention, axis=1))
+
+
+def _class_attention(transformer: Transformer, tokens: str, block: Block) -> str:
+    """The class token's attention to each token in `block` (tokens, 1), as the mean of the heads.
+
+    The fused attention operator keeps this to itself. The one query is folded into the keys' matrix, so that no
+    key is computed twice. The keys' bias adds the same to every logit, and is left out.
+    """
+    add, normed = transformer.graph, transformer.norm(tokens, block.attention_norm)
+    query = transformer.float_linear(add("Slice", normed, [0], [1], [0]), block.query)
+    to_keys = block.key[0].reshape(_HEADS, -1, _WIDTH) / np.float32((_WIDTH // _HEADS) ** 0.5)
+    folded = add("Squeeze", add("MatMul", add("Reshape", query, [_HEADS, 1, -1]), to_keys), [1])
+    return add("ReduceMean", add("Softmax", add("Gemm", normed, folded, transB=1), axis=0), [1])
 
 
 def _block(weights: Weights, number: int) -> Block:
@@ -67,8 +88,18 @@ def _resample(positions: np.ndarray, new: int) -> np.ndarray:
     return product("xb,ybw->yxw", matrix, rows).reshape(new * new, -1)
 
 
-def _finish(tokens: np.ndarray) -> np.ndarray:
-    tokens = unit_length(tokens)
+def patch_tokens(output: np.ndarray) -> np.ndarray:
+    """From the graph's output, the token of each patch (patches, 384), row after row."""
+    return output[2:, :-1]
+
+
+def attention(output: np.ndarray) -> np.ndarray:
+    """From the graph's output, the class token's attention to each patch (patches,), row after row."""
+    return output[2:, -1]
+
+
+def _finish(output: np.ndarray) -> np.ndarray:
+    tokens = unit_length(np.ascontiguousarray(output[:2, :-1]))
     tokens[1] *= _PATCH_WEIGHT
     return tokens.ravel()
 
@@ -86,6 +117,7 @@ DINOV2_224 = Backbone(
     build=build_graph,
     finish=_finish,
     price=95.0,
+    revision=2,
 )
 DINOV2_154 = replace(DINOV2_224, name="dinov2:154", size=154, price=41.0)
 DINOV2_112 = replace(DINOV2_224, name="dinov2:112", size=112, price=22.0)
