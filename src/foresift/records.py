@@ -12,7 +12,18 @@ from typing import Any
 Record = dict[str, Any]
 
 VERDICT_COLUMNS = ("id", "time", "labels", "concept", "scores", "stage", "unfamiliar", "error", "version")
-ADDED_COLUMNS = ("status", "likeliest", "probability", "end", "box", "levels")
+ADDED_COLUMNS = (
+    "status",
+    "likeliest",
+    "probability",
+    "end",
+    "box",
+    "levels",
+    "path",
+    "group",
+    "taken",
+    "origin",
+)
 """They stand last, after any `explanation`, so that the others keep their places."""
 EVENT_COLUMNS = ("id", "label", "start", "end", "score", "error")
 ADDED_EVENT_COLUMNS = ("taken", "photos")

@@ -13,6 +13,7 @@ from foresift.model.pooling import THUMBNAIL, Shot
 from foresift.model.stages import Trained
 from foresift.model.verdict import Verdict, write_verdicts
 from foresift.sources.item import WHOLE, Item
+from foresift.sources.origin import described
 from foresift.tree import Costs
 from foresift.views.features import Features
 
@@ -47,7 +48,8 @@ def classify_features(
     trained: Trained, costs: Costs, active: ActivePolicy, features: Features, explain: bool
 ) -> list[Verdict]:
     """Give one verdict per item. A bad item gets an error verdict."""
-    items, policy, last = features.items, active.policy, len(trained.stages) - 1
+    items = [described(item) for item in features.items]
+    policy, last = active.policy, len(trained.stages) - 1
     audits: dict[int, list[tuple[np.ndarray, float]]] = {
         row: [] for row, item in enumerate(items) if active.audits(item)
     }

@@ -18,7 +18,7 @@ from PIL import Image
 from foresift.model.calibration import softmax
 from foresift.sources.item import Item, Picture
 from foresift.sources.kinds import PICTURES
-from foresift.sources.media.metadata import read_capture
+from foresift.sources.origin import described
 from foresift.views.view import PlainView
 
 GAP = timedelta(seconds=10)
@@ -65,10 +65,9 @@ class Shot:
 
     @classmethod
     def of(cls, item: Item, thumbnail: np.ndarray) -> Shot:
-        capture = read_capture(item.content) if isinstance(item.content, str | bytes) else None
-        camera, taken = (capture.camera, capture.taken) if capture else (None, None)
+        origin = described(item).origin
         grey = (thumbnail.astype(np.int32)[:, None] >> _SHIFTS).astype(np.uint8).reshape(_SIDE, _SIDE)
-        return cls(os.path.dirname(item.id), item.sequence, camera, taken, grey)
+        return cls(os.path.dirname(item.id), origin.sequence, origin.camera, origin.taken, grey)
 
     def follows(self, before: Shot) -> bool:
         if self.sequence or before.sequence:

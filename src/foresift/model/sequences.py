@@ -33,7 +33,8 @@ def judge_together(model: ModelParts, policy: Policy, sequence: Sequence[Verdict
     alone = Beliefs(stages, probabilities, model.trained.tree.gather(probabilities), novelty)
     motion = motions([trace.shot for trace in traces if trace.shot])
     beliefs = pooled(model.trained, alone, np.arange(len(traces)), motion)
-    items, explain = [Item(verdict.id) for verdict in sequence], sequence[0].explanation is not None
+    items = [Item(verdict.id, origin=verdict.origin) for verdict in sequence]
+    explain = sequence[0].explanation is not None
     written = write_verdicts(
         model.trained, model.costs, policy, items, beliefs, explain=explain, prices=prices
     )

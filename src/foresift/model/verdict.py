@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 import numpy as np
@@ -11,13 +12,16 @@ import numpy as np
 from foresift.model.decision import Beliefs, Policy, decide
 from foresift.model.pooling import Shot
 from foresift.model.stages import MISFIT, Trained
-from foresift.sources.item import WHOLE, Item, Part
+from foresift.sources.item import NOWHERE, WHOLE, Item, Origin, Part
+from foresift.sources.media.formats import printable
 from foresift.tree import BinaryTree, Costs
 from foresift.views.columns import unusual_columns
 
 Status = Literal["labelled", "ignored", "unsure", "unfamiliar", "error"]
 """What became of an item. Only an `ignored` one is safe to discard."""
 SHOWN_SCORES = 5
+_DETAILS = Origin._fields[3:]
+"""What a verdict's JSON holds under `origin`: all but `path`, `group` and `taken`, which are for users."""
 
 
 @dataclass(frozen=True)
@@ -61,11 +65,12 @@ class Verdict:
     sequence: str | None = None
     version: int | None = None
     explanation: list[dict[str, Any]] | None = None
+    origin: Origin = NOWHERE
     trace: Trace | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def failed(cls, item: Item, error: str) -> Verdict:
-        return cls(item.id, part=item.part, error=error)
+        return cls(item.id, part=item.part, error=error, origin=item.origin)
 
     @property
     def status(self) -> Status:
@@ -74,6 +79,22 @@ class Verdict:
         if self.unfamiliar:
             return "unfamiliar"
         return "labelled" if self.labels else "ignored" if self.ignored else "unsure"
+
+    @property
+    def path(self) -> str | None:
+        """The item's file."""
+        return self.origin.path
+
+    @property
+    def group(self) -> str | None:
+        """The item's station."""
+        return self.origin.group
+
+    @property
+    def taken(self) -> datetime | None:
+        """When the item was taken: for a frame or a window, its `time` after the start of its file."""
+        start = self.origin.taken
+        return start + timedelta(seconds=self.part.time) if start and self.part.time else start
 
     @property
     def time(self) -> float | None:
@@ -89,6 +110,7 @@ class Verdict:
 
     def to_dict(self) -> dict[str, Any]:
         """The verdict as it is written to JSON. The part, `version` and `explanation` appear only when set."""
+        origin, taken = self.origin, self.taken
         record = {
             "id": self.id,
             **self.part.to_dict(),
@@ -100,7 +122,12 @@ class Verdict:
             "error": self.error,
             "status": self.status,
             "levels": self.levels,
+            "path": origin.path and printable(origin.path),
+            "group": origin.group,
+            "taken": taken and taken.isoformat(),
         }
+        if details := _details(origin, self.part.box is not None):
+            record["origin"] = details
         if self.sequence is not None:
             record["sequence"] = self.sequence
         if self.unfamiliar_columns:
@@ -117,7 +144,24 @@ class Verdict:
         fields = dict(record)
         time, end, box = (fields.pop(name, None) for name in ("time", "end", "box"))
         ignored = fields.pop("status", None) == "ignored"
-        return cls(**fields, ignored=ignored, part=Part(time, end, box and tuple(box)))
+        path, group, taken = (fields.pop(name, None) for name in ("path", "group", "taken"))
+        start = taken and datetime.fromisoformat(taken) - timedelta(seconds=time or 0)
+        details = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in fields.pop("origin", {}).items()
+        }
+        origin = Origin(path, group, start, **details)
+        return cls(**fields, ignored=ignored, part=Part(time, end, box and tuple(box)), origin=origin)
+
+
+def _details(origin: Origin, has_box: bool) -> dict[str, Any]:
+    """The fields of `_DETAILS` that are set. A picture's size serves only to place a box."""
+    details = {name: value for name, value in zip(_DETAILS, origin[3:], strict=True) if value is not None}
+    if origin.source:
+        details["source"] = printable(origin.source)
+    if not has_box:
+        details.pop("size", None)
+    return details
 
 
 def write_verdicts(
@@ -170,6 +214,7 @@ def write_verdicts(
             levels=levels[row],
             unfamiliar_columns=columns or None,
             explanation=explanation,
+            origin=item.origin,
             trace=Trace(
                 probabilities[row],
                 decided.passed[row],

@@ -20,6 +20,7 @@ from foresift.sources.item import Item, Row
 from foresift.sources.kinds import is_table, is_timed
 from foresift.sources.ledger import UNREAD, Ledger, Progress, version_of
 from foresift.sources.media.formats import printable
+from foresift.sources.origin import in_folder, named_file
 from foresift.sources.source import Arrival, Source
 
 log = logging.getLogger(__name__)
@@ -66,7 +67,7 @@ class Files:
         if number in self.folders:
             yield from self.in_folder(number, walk(source, self.reading.kind.tabular))
         elif self.reading.kind.tabular or not is_table(source):
-            yield Entry(str(number), Item(printable(source), source), source, version_of(source), named=True)
+            yield Entry(str(number), named_file(source), source, version_of(source), named=True)
         else:
             seen: Counter[int] = Counter()
             for item in self.reading.entries(source):
@@ -77,9 +78,11 @@ class Files:
     def in_folder(self, number: int, items: Iterable[Item]) -> Iterator[Entry]:
         """The entries for items that lie below the source of that number."""
         own, top = self._own[number], len(printable(os.path.join(self.paths[number], "")))
+        folders = [self.paths[each] for each in self.folders]
         for item in items:
             if not (name := f"{item.id[top:]}{os.sep}").startswith(own):
-                yield Entry(f"{number}/{name}", item, item.path, version_of(item.path or ""))
+                placed = in_folder(item, self.paths[number], folders)
+                yield Entry(f"{number}/{name}", placed, item.path, version_of(item.path or ""))
 
     def unfinished(self) -> Iterator[Entry]:
         every = (entry for number in range(len(self.paths)) for entry in self.entries(number))

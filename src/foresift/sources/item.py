@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -86,18 +87,52 @@ class Part:
 WHOLE = Part()
 
 
+class Origin(NamedTuple):
+    """Where an item came from, as far as that is known. Its verdict carries this, so nothing has to be read again.
+
+    The source states what it knows, and `sources.origin.described` adds what the file itself says.
+    """
+
+    path: str | None = None
+    """The item's file, as the source spells it."""
+    group: str | None = None
+    """Its station or site."""
+    taken: datetime | None = None
+    """When the file begins, by the device's clock. A `Part`'s times count from here."""
+    stamp: str | None = None
+    """A short hash of the file's content."""
+    camera: str | None = None
+    sequence: str | None = None
+    """The burst that a table puts it in."""
+    size: tuple[int, int] | None = None
+    """The width and height of the whole upright picture, in pixels."""
+    frame_rate: float | None = None
+    source: str | None = None
+    """The table that listed it, or the source folder if that is not the file's own."""
+    row: int | None = None
+    """For a row of features, its count in that table, from 1."""
+    detection: tuple[int, int | None] | None = None
+    """For a box in a MegaDetector file, the place of its picture and its own place there, both from 0."""
+    category: str | None = None
+    """What that detector took the box for: `animal`, `person` or `vehicle`."""
+
+
+NOWHERE = Origin()
+
+
 @dataclass(frozen=True)
 class Item:
-    """One thing to classify. An item with an `error` has no content and becomes an error verdict.
-
-    `sequence` names the burst, such as a camera trap's, that a photo belongs to.
-    """
+    """One thing to classify. An item with an `error` has no content and becomes an error verdict."""
 
     id: str
     content: Content = None
     part: Part = WHOLE
     error: str | None = None
-    sequence: str | None = None
+    origin: Origin = NOWHERE
+
+    @property
+    def sequence(self) -> str | None:
+        return self.origin.sequence
 
     @property
     def time(self) -> float | None:

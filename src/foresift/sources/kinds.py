@@ -21,11 +21,12 @@ from PIL import Image
 
 from foresift.errors import ForesiftError, ItemError, UsageError
 from foresift.sources.folders import TABLE_ENDINGS, walk
-from foresift.sources.item import SAMPLE_RATE, WHOLE, Item, Part, Picture, Row, Sound
+from foresift.sources.item import SAMPLE_RATE, WHOLE, Item, Origin, Part, Picture, Row, Sound
 from foresift.sources.layout import AUTOMATIC, Layout
 from foresift.sources.media import sound
 from foresift.sources.media.formats import identify, printable
 from foresift.sources.media.images import crop, decode_image
+from foresift.sources.origin import described, in_folder, named_file
 from foresift.sources.tables.table import open_table, table_of_object
 
 if TYPE_CHECKING:
@@ -97,7 +98,10 @@ class Reading:
         """Give the items of an entry, less the first `skip`. What cannot be read is an error item."""
         if not isinstance(entry.content, str | bytes):
             return islice([entry], skip, None)
-        return self.kind.expand(entry, entry.content, self, skip)
+        if self.kind.tabular or self.kind.is_still(entry.content):
+            return self.kind.expand(entry, entry.content, self, skip)
+        origin = described(entry).origin
+        return (_from(origin, item) for item in self.kind.expand(entry, entry.content, self, skip))
 
     def from_container(self, container: InputContainer, id: str) -> Iterator[Item]:
         """Give the frames or windows of an open stream, such as a camera's. An error in reading is raised."""
@@ -150,9 +154,9 @@ class Kind(ABC):
     def entries(self, source: str, layout: Layout = AUTOMATIC) -> Iterator[Item]:
         """Do `Reading.entries`."""
         if os.path.isdir(source):
-            return walk(source)
+            return (in_folder(item, source) for item in walk(source))
         _require(source)
-        return _listed_files(source, layout) if is_table(source) else iter([Item(printable(source), source)])
+        return _listed_files(source, layout) if is_table(source) else iter([named_file(source)])
 
     def count(self, source: str) -> int | None:
         """Count what `entries` would give, or give None where that would take long."""
@@ -269,7 +273,7 @@ def _frames_of_part(id: str, content: str | bytes, part: Part, reading: Reading)
     for frame in read_span(id, content, span, fps=reading.fps, size=0 if part.box else reading.size):
         if part.box and isinstance(frame.content, np.ndarray):
             pixels = np.asarray(crop(Image.fromarray(frame.content), part.box))
-            yield Item(id, pixels, Part(frame.time, box=part.box))
+            yield replace(frame, content=pixels, part=Part(frame.time, box=part.box))
         else:
             yield frame
 
@@ -365,6 +369,11 @@ def is_timed(content: str | bytes) -> bool:
 def is_table(path: str) -> bool:
     """Whether a file that the user named is meant as a table."""
     return path.lower().endswith((*TABLE_ENDINGS, ".txt", ".json")) and identify(path) is None
+
+
+def _from(origin: Origin, piece: Item) -> Item:
+    """Give a frame or a window the origin of its file. Only the decoder knows a frame's size and rate."""
+    return replace(piece, origin=origin._replace(size=piece.origin.size, frame_rate=piece.origin.frame_rate))
 
 
 def _require(source: str) -> None:

@@ -7,7 +7,7 @@ option that settles it.
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from foresift.errors import ForesiftError
 from foresift.sources.item import Example, Item
@@ -19,6 +19,7 @@ from foresift.sources.labelled.shots import with_shots
 from foresift.sources.labelled.trees import read_tree
 from foresift.sources.layout import AUTOMATIC, Layout
 from foresift.sources.media.formats import identify, printable
+from foresift.sources.origin import described
 from foresift.sources.tables.table import open_table
 
 _KIND_SAMPLE = 200
@@ -56,6 +57,18 @@ def read_labelled(
             examples = settle_labels(printable(path), examples, layout)
             return Labelled(ROWS, examples if kind else only_features(table, examples, used))
     examples = with_shots(settle_labels(printable(path), examples, layout))
+    examples = [_with_origin(example, use) for example in examples]
     sample = examples[:: len(examples) // _KIND_SAMPLE + 1]
     paths = [example.item.path for example in sample if example.item.path]
     return Labelled(kind or commonest_kind(paths), examples)
+
+
+def _with_origin(example: Example, use: Use) -> Example:
+    """An example's group is its item's station, unless it only keeps a sequence or a file in one fold.
+
+    The headers of unlabelled files, which may be very many, are left for whoever classifies them.
+    """
+    item = example.item
+    station = None if example.group in (item.path, item.sequence) else example.group
+    item = replace(item, origin=item.origin._replace(path=item.path, group=station))
+    return replace(example, item=item if use == "unlabelled" else described(item))

@@ -16,6 +16,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ from av.container import InputContainer
 from foresift.errors import ForesiftError, ItemError, UsageError
 from foresift.processes import Child, ChildFailure
 from foresift.sources.decoders import Piece, with_signature
-from foresift.sources.item import Item, Part
+from foresift.sources.item import Item, Origin, Part
 from foresift.sources.kinds import Reading
 from foresift.sources.live.address import Address, Outage
 from foresift.sources.source import BACKLOG_SECONDS, Arrival, Source
@@ -204,4 +205,6 @@ def _stamped(items: Iterable[Item]) -> Iterator[Item]:
         if offset - origin > MOST_BEHIND:
             raise CameraLost(f"decoding fell {MOST_BEHIND:g} seconds behind, so that stretch is skipped")
         last = round(max(origin + start, last + 0.001), 3)
-        yield replace(item, part=Part(last, end and round(last + end - start, 3)))
+        epoch = datetime(1970, 1, 1, tzinfo=UTC).astimezone(datetime.now().astimezone().tzinfo)
+        part = Part(last, end and round(last + end - start, 3))
+        yield replace(item, part=part, origin=Origin(group=item.id, taken=epoch, size=item.origin.size))

@@ -58,9 +58,13 @@ def picture_size(content: str | bytes) -> tuple[int, int]:
     """The width and height of the upright picture, from its header. `ItemError` if that cannot be read."""
     with _as_item_error(), open_file(content) as file:
         image = open_image(file)
-        # Pillow's TIFF reader gives the turned size itself.
-        turned = image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)
-        return (image.height, image.width) if turned else image.size
+        return upright_size(image, _orientation(image))
+
+
+def upright_size(image: Image.Image, orientation: int | None) -> tuple[int, int]:
+    """The width and height of an opened picture with this EXIF orientation, as it is shown."""
+    turned = image.format != "TIFF" and orientation in (5, 6, 7, 8)  # Pillow's TIFF reader turns it itself.
+    return (image.height, image.width) if turned else image.size
 
 
 def crop(image: Image.Image, box: Sequence[float]) -> Image.Image:

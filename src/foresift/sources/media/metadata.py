@@ -10,7 +10,7 @@ from datetime import datetime
 from PIL import ExifTags, Image
 
 from foresift.sources.media.formats import identify, open_file
-from foresift.sources.media.images import open_image
+from foresift.sources.media.images import open_image, upright_size
 
 _TIME = re.compile(r"\s*(\d{4})\D(\d\d)\D(\d\d)\D(\d\d)\D(\d\d)(?:\D(\d\d))?")
 _UNSET_YEARS = (1904, 1970)
@@ -19,10 +19,14 @@ _UNSET_YEARS = (1904, 1970)
 
 @dataclass(frozen=True)
 class Capture:
-    """`camera` joins make, model and serial number. `taken` is what the camera's clock showed, with no time zone."""
+    """`camera` joins make, model and serial number. `taken` is what the camera's clock showed, with no time zone.
+
+    `size` is a photo's upright width and height.
+    """
 
     camera: str | None = None
     taken: datetime | None = None
+    size: tuple[int, int] | None = None
 
 
 def read_capture(content: str | os.PathLike[str] | bytes) -> Capture:
@@ -39,13 +43,15 @@ def read_capture(content: str | os.PathLike[str] | bytes) -> Capture:
 
 def _from_exif(content: str | bytes) -> Capture:
     with open_file(content) as file:
-        exif = Image.Image.getexif(open_image(file))  # PNG's own method would decode the picture.
+        image = open_image(file)
+        exif = Image.Image.getexif(image)  # PNG's own method would decode the picture.
         tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
     make, model, serial, time, fraction = (
         _text(tags.get(ExifTags.Base[name]))
         for name in ("Make", "Model", "BodySerialNumber", "DateTimeOriginal", "SubsecTimeOriginal")
     )
-    return Capture(_joined(make, model, serial), _parse_time(time, fraction))
+    size = upright_size(image, tags.get(ExifTags.Base.Orientation))
+    return Capture(_joined(make, model, serial), _parse_time(time, fraction), size)
 
 
 def _from_container(content: str | bytes) -> Capture:

@@ -16,7 +16,7 @@ from av.video.reformatter import ColorRange, VideoReformatter
 from av.video.stream import VideoStream
 
 from foresift.errors import ItemError
-from foresift.sources.item import Item, Part
+from foresift.sources.item import Item, Origin, Part
 from foresift.sources.media.containers import (
     MAX_FRAME_PIXELS,
     decode,
@@ -108,7 +108,7 @@ def _prepare(container: InputContainer) -> VideoStream:
 def _items(
     id: str, frames: Iterable[tuple[float, av.VideoFrame | None]], stream: VideoStream, size: int
 ) -> Iterator[Item]:
-    converter = _Converter(stream, size)
+    converter, rate = _Converter(stream, size), float(stream.average_rate or stream.guessed_rate or 25)
     for time, frame in frames:
         try:
             pixels = None if frame is None else converter.pixels(frame)
@@ -119,7 +119,7 @@ def _items(
         if pixels is None:
             yield Item(id, part=Part(time), error=f"The video is damaged or cut short at {time:.1f} s.")
         else:
-            yield Item(id, pixels, Part(time))
+            yield Item(id, pixels, Part(time), origin=Origin(size=converter.full_size, frame_rate=rate))
 
 
 def _sample(
@@ -198,9 +198,13 @@ def _skip_unsampled(
 
 
 class _Converter:
-    """Turns frames into RGB as a player shows them: square pixels, turned and mirrored as the file asks."""
+    """Turns frames into RGB as a player shows them: square pixels, turned and mirrored as the file asks.
+
+    `full_size` is the width and height that the last frame would have had if it had not been shrunk to `size`.
+    """
 
     def __init__(self, stream: VideoStream, size: int) -> None:
+        self.full_size = 0, 0
         self._reformatter, self._codec = VideoReformatter(), stream.codec_context
         self._size = size
         aspect = float(stream.sample_aspect_ratio or 1)
@@ -224,7 +228,10 @@ class _Converter:
         if is_ycgco or is_hdr:
             signal = _from_ycgco(pixels, scaled.color_range) if is_ycgco else pixels / np.float32(65535)
             pixels = np.rint(255 * (_tone_map(signal, self._codec) if is_hdr else signal)).astype(np.uint8)
-        return np.ascontiguousarray(_upright(pixels, frame))
+        upright = _upright(pixels, frame)
+        full = round(width), height
+        self.full_size = full if upright.shape == pixels.shape else full[::-1]
+        return np.ascontiguousarray(upright)
 
 
 def _from_ycgco(planes: np.ndarray, color_range: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from operator import itemgetter
 from typing import cast
 
 from foresift.errors import ForesiftError, ItemError
-from foresift.sources.item import WHOLE, Item, Part, Row
+from foresift.sources.item import WHOLE, Item, Origin, Part, Row
 from foresift.sources.layout import AUTOMATIC, Layout
 from foresift.sources.media.formats import printable
 from foresift.sources.media.images import picture_size
@@ -180,13 +180,20 @@ class Table:
             written = self._written(cells, column.place, column.folder_place)
             path = column.finder.find(written)
             id = printable(path or written) if self.format else self._id(cells, count)
+            detection = (number - 1, cast("int | None", cells[-1])) if self.format else None
+            origin = Origin(
+                path,
+                _text(cells, group) or None,
+                sequence=_text(cells, sequence) or None,
+                source=self.name,
+                detection=detection if self.format == "megadetector" else None,
+            )
             try:
                 if path is None:
                     raise ItemError(self._no_file(written, column))
-                item = Item(id, path, self._part(cells, path), sequence=_text(cells, sequence) or None)
+                item = Item(id, path, self._part(cells, path), origin=origin)
             except ItemError as error:
-                item = Item(id, error=f"{self.name}, row {number}: {error}")
-            detection = (number - 1, cast("int | None", cells[-1])) if self.format else None
+                item = Item(id, error=f"{self.name}, row {number}: {error}", origin=origin)
             yield TableRow(item, number, cells, _text(cells, group), detection)
 
     def labels(self) -> Iterator[tuple[int, str, str]]:
@@ -227,8 +234,9 @@ class Table:
             row = Row(
                 columns, values, faults, {columns[index]: as_text(cells[places[index]]) for index in reasons}
             )
-            item = Item(self._id(cells, count), row, sequence=_text(cells, sequence) or None)
-            yield TableRow(item, number, cells, _text(cells, group))
+            site, burst = _text(cells, group), _text(cells, sequence)
+            origin = Origin(group=site or None, sequence=burst or None, source=self.name, row=count)
+            yield TableRow(Item(self._id(cells, count), row, origin=origin), number, cells, site)
 
     def _tidy(self, grid: Grid) -> Iterator[NumberedRow]:
         """Pass over blank rows and repeats of the header, and bring each row to the header's width."""
@@ -345,7 +353,8 @@ class Table:
         return own or (f"{self.name}#{count}" if self.layout.name_tables else str(count))
 
     def _failed(self, count: int, number: int, reason: str) -> TableRow:
-        return TableRow(Item(self._id((), count), error=f"{self.name}, row {number}: {reason}"), number)
+        error, origin = f"{self.name}, row {number}: {reason}", Origin(source=self.name, row=count)
+        return TableRow(Item(self._id((), count), error=error, origin=origin), number)
 
     def _no_file(self, written: str, column: FileColumn) -> str:
         if not written:

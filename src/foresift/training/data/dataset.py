@@ -254,7 +254,7 @@ def _collect(
     if items[rows[0]] is example.item:
         return _Extracted([example], features.digest(rows[0]), vectors, computed, error)
     shot = example.shot or f"{example.place}: {example.item.id}"
-    frames = [replace(example, item=Item(items[row].id, part=items[row].part), shot=shot) for row in good]
+    frames = [replace(example, item=replace(items[row], content=None), shot=shot) for row in good]
     try:
         return _Extracted(frames, Features([example.item], reading).digest(0), vectors, computed, error)
     except ItemError as gone:

@@ -230,7 +230,9 @@ def _example(present: Sequence[Example], any_span: Example, part: Part, block: s
     first = present[0] if present else any_span
     labels = tuple(sorted(_labels(present) - {BACKGROUND})) or (BACKGROUND,)
     place = first.place if present else f"{first.item.id}, {part.time:g} to {part.end:g} s"
-    item = replace(first.item, part=part, sequence=first.item.sequence or block)
+    item = replace(
+        first.item, part=part, origin=first.item.origin._replace(sequence=first.item.sequence or block)
+    )
     return Example(item, labels, place, first.group or first.item.path)
 
 

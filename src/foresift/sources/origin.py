@@ -1,0 +1,91 @@
+"""Find out where an item came from: its station from its folders, and its stamp, camera and time from its file."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import PurePath
+
+from xxhash import xxh3_64
+
+from foresift.errors import ItemError
+from foresift.sources.folders import CARD_FOLDER
+from foresift.sources.item import Item, Origin
+from foresift.sources.media.formats import open_file, printable
+from foresift.sources.media.metadata import read_capture
+
+_CARD_FOLDER = re.compile(f"(?i:DCIM)|{CARD_FOLDER}")
+_SAMPLE_BYTES = 2**14
+
+
+def stamp_of(content: str | bytes) -> str | None:
+    """Hash the length, start, middle and end of a path or a file's bytes. None if it cannot be read.
+
+    A copy has the same stamp, and a long video takes no longer than a photo.
+    """
+    try:
+        with open_file(content) as file:
+            length = file.seek(0, os.SEEK_END)
+            digest = xxh3_64(seed=length)
+            for start in (0, (length - _SAMPLE_BYTES) // 2, length - _SAMPLE_BYTES):
+                file.seek(max(start, 0))
+                digest.update(file.read(_SAMPLE_BYTES))
+    except (ItemError, OSError):
+        return None
+    return digest.hexdigest()
+
+
+def described(item: Item) -> Item:
+    """Add what an undecoded file says of itself to the item's origin, once. What a table stated holds.
+
+    A source leaves this to the workers, since reading every header in one thread would hold them all up.
+    """
+    origin, content = item.origin, item.content
+    if origin.stamp is not None or not isinstance(content, str | bytes):
+        return item
+    capture = read_capture(content)
+    origin = origin._replace(
+        path=origin.path or item.path,
+        stamp=stamp_of(content),
+        camera=origin.camera or capture.camera,
+        taken=origin.taken or capture.taken,
+        size=capture.size,
+    )
+    return replace(item, origin=origin)
+
+
+def in_folder(item: Item, folder: str, folders: Sequence[str] = ()) -> Item:
+    """Give a file below the source `folder` its group. `folders` are all of the sources that are folders."""
+    path = item.path or item.id
+    parent = os.path.dirname(path)
+    source = None if os.path.join(parent, "") == os.path.join(folder, "") else folder
+    return replace(item, origin=Origin(path, group_below(parent, folder, tuple(folders)), source=source))
+
+
+def named_file(path: str) -> Item:
+    """The item for a file that is itself a source. Its group is the name of its folder."""
+    return in_folder(Item(printable(path), path), os.path.dirname(path))
+
+
+@lru_cache(maxsize=256)
+def group_below(parent: str, folder: str, folders: tuple[str, ...] = ()) -> str | None:
+    """The station of the files in `parent`: the first folder below `folder`, or else that folder's own name.
+
+    A card's own folders, such as DCIM/100RECNX, do not count. With several `folders`, as much of the folder's path
+    comes first as tells it from the others.
+    """
+    own = _names(os.path.abspath(folder))
+    first = _names(os.path.relpath(parent or os.curdir, folder or os.curdir))[:1]
+    others = [names for each in folders if (names := _names(os.path.abspath(each))) != own]
+    count = 1
+    while count < len(own) and any(names[-count:] == own[-count:] for names in others):
+        count += 1
+    return printable("/".join((own[-count:] if others or not first else []) + first)) or None
+
+
+def _names(path: str) -> list[str]:
+    pure = PurePath(path)
+    return [name for name in pure.parts if name != pure.anchor and not _CARD_FOLDER.fullmatch(name)]
