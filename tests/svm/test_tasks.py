@@ -1,4 +1,4 @@
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -75,6 +75,33 @@ def test_stages_drop_noise_and_take_up_a_strong_view(solver):
     assert list(third.weights) == list(features)
     assert sum(third.weights["noise"].values()) == 0
     assert sum(sum(row.values()) for row in third.weights.values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("by_group", [False, True])
+def test_only_real_groups_move_a_view_from_its_prior(by_group):
+    telling, y = oracle.blobs(60, 4, 20, spread=1.0)
+    views = [ViewData("trusted", oracle.blobs(60, 4, 20, spread=3, seed=1)[0], "a", prior=100)]
+    views += [ViewData("slight", telling, "b", prior=1)]
+    (fitted,) = fit_tasks(
+        views, replace(oracle.tree_tasks(y), by_group=by_group), [[0, 1]], 0, lambda _: None
+    )
+    share = sum(fitted.weights["slight"].values())
+    assert share > 0.5 if by_group else share == 0
+
+
+def test_altered_rows_are_scored_by_the_machine_that_lacks_their_fold(solver):
+    X, y = oracle.blobs(40, 3, spread=0.8)
+    arranged = oracle.tree_tasks(y)
+    arranged = replace(arranged, folds=np.tile(arranged.folds, (2, 1)))
+    other = np.arange(
+        len(y)
+    )  # Each row is altered into another of its fold, whose held-out scores are known.
+    for fold in np.unique(arranged.folds):
+        rows = np.flatnonzero(arranged.folds[0] == fold)
+        other[rows] = rows[::-1]
+    (fitted,) = fit_tasks([ViewData("a", X, "a", altered=X[other])], arranged, [[0]], 0, lambda _: None)
+    np.testing.assert_allclose(fitted.out_of_fold[1], fitted.out_of_fold[0, other], atol=0.01)
+    np.testing.assert_allclose(fitted.distances["a"][1], fitted.distances["a"][0, other], rtol=1e-4)
 
 
 def test_columns_are_standardised_only_where_that_helps():

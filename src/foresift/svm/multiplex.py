@@ -16,7 +16,7 @@ from foresift.svm.exact import ExactMixture, ExactSpace
 from foresift.svm.graphs import LABEL_GRAPHS, PLAIN, Laplacian
 from foresift.svm.kernels import Kernel
 from foresift.svm.landmark import LandmarkMixture, LandmarkSpace, Placement
-from foresift.svm.problem import Base, Mixture, MultiplexFit, Space, SVMProblem, SVMSolution, learn_weights
+from foresift.svm.problem import Base, Mixture, MultiplexFit, Space, SVMProblem, learn_weights
 
 logger = logging.getLogger(__name__)
 
@@ -150,12 +150,20 @@ class Multiplex:
             [space.energies(self.bases[self._own(view)], duals) for view, space in enumerate(self.spaces)]
         )
 
-    def refit_without(self, held_out: np.ndarray, problem: SVMProblem, fitted: MultiplexFit) -> SVMSolution:
-        """Train again as if the marked rows had no labels, keeping the weights and the label-free bases."""
-        mixture = fitted.mixture
+    def refit_without(
+        self, held_out: np.ndarray, problem: SVMProblem, fitted: MultiplexFit
+    ) -> tuple[Multiplex, MultiplexFit]:
+        """Train again as if the marked rows had no labels, keeping the weights and the label-free bases.
+
+        Return the bases of that fit too, which can `collapse` it.
+        """
+        blind, mixture = self, fitted.mixture
         if any(name in LABEL_GRAPHS for name in self._settings.graphs):
-            mixture = self._without_labels(np.flatnonzero(held_out)).mix(fitted.weights)
-        return mixture.solve(replace(problem, targets=problem.targets * ~held_out[:, None]), fitted.solution)
+            blind = self._without_labels(np.flatnonzero(held_out))
+            mixture = blind.mix(fitted.weights)
+        targets = problem.targets * ~held_out[:, None]
+        solution = mixture.solve(replace(problem, targets=targets), fitted.solution)
+        return blind, replace(fitted, mixture=mixture, solution=solution)
 
     def collapse(self, fitted: MultiplexFit) -> tuple[list[np.ndarray], np.ndarray]:
         """Return each view's (anchors, tasks) coefficients, and the bias. No graph is needed after this."""

@@ -26,6 +26,8 @@ _SLIGHT = 1.0  # and one below this counts as a tie
 _PRIOR_SPREAD = 2.0
 # A share below this part of the largest must lower the loss, or it becomes zero.
 _SMALL_SHARE = 0.15
+# A prior below this part of the largest gives no share at all, unless evidence does.
+_NEGLIGIBLE = 0.03
 
 
 class KernelSelector:
@@ -63,21 +65,30 @@ class KernelSelector:
         return unscaled if gain > _SLIGHT else kernel
 
     def view_weights(
-        self, kernels: Sequence[Kernel], raws: Sequence[np.ndarray], families: Sequence[str]
+        self,
+        kernels: Sequence[Kernel],
+        raws: Sequence[np.ndarray],
+        families: Sequence[str],
+        priors: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Return each view's share, summing to 1. The views of a family get equal shares, or none."""
+        """Return each view's share, summing to 1.
+
+        The views of a family keep the proportions of their `priors` (views,), which are equal by default. A family
+        starts from the prior of its strongest view, and moves from there as far as the evidence goes.
+        """
+        priors = np.ones(len(raws)) if priors is None else priors
         useful = np.array([np.ptp(raw, axis=0).any() for raw in raws])
         useful[0] |= not useful.any()
         if not self._can_judge or useful.sum() == 1:
-            return useful / useful.sum()
+            return without_negligible(useful * priors)
         grams = [self._gram(kernel, raw) for kernel, raw in zip(kernels, raws, strict=True)]
         useful = self._without_noise(grams, useful)
         names = np.array(families)
-        members = np.array([useful & (names == name) for name in dict.fromkeys(names[useful])], dtype=float)
-        members /= members.sum(axis=1, keepdims=True)
+        members = np.array([priors * (useful & (names == name)) for name in dict.fromkeys(names[useful])])
+        start, members = members.max(axis=1), members / members.sum(axis=1, keepdims=True)
         if len(members) == 1:
             return members[0]
-        return self._balance([_mix(grams, row) for row in members]) @ members
+        return self._balance([_mix(grams, row) for row in members], start) @ members
 
     def choose_C(
         self,
@@ -105,15 +116,16 @@ class KernelSelector:
             alone[view] = self._loss(others + 0.5 * grams[view]) < to_beat
         return alone
 
-    def _balance(self, grams: Sequence[np.ndarray]) -> np.ndarray:
-        """Move from equal shares towards the best ones as far as the evidence goes, then drop idle ones."""
-        best, ridge, least = self._optimise(grams)
-        equal = np.full(len(grams), 1 / len(grams))
-        gain = min(self._loss(_mix(grams, equal), tried) for tried in (ridge, _RIDGE)) - least
+    def _balance(self, grams: Sequence[np.ndarray], priors: np.ndarray) -> np.ndarray:
+        """Move from the priors towards the best shares as far as the evidence goes, then drop idle ones."""
+        start, centre = without_negligible(priors), np.log(np.maximum(priors / priors.max(), _NEGLIGIBLE))
+        best, ridge, least = self._optimise(grams, centre)
+        gain = min(self._loss(_mix(grams, start), tried) for tried in (ridge, _RIDGE)) - least
         luck = _EVIDENCE + len(grams) - 1
         if gain <= luck:
-            return equal
-        shares = softmax((1 - (luck / gain) ** 2) * np.log(best))
+            return start
+        doubt = (luck / gain) ** 2
+        shares = softmax((1 - doubt) * np.log(best) + doubt * centre)
         loss = self._loss(_mix(grams, shares), ridge)
         for family in np.argsort(shares)[:-1]:
             fewer = np.where(np.arange(len(shares)) == family, 0, shares / (1 - shares[family]))
@@ -122,11 +134,14 @@ class KernelSelector:
                 shares, loss = fewer, without
         return shares
 
-    def _optimise(self, grams: Sequence[np.ndarray]) -> tuple[np.ndarray, float, float]:
-        """Return the best shares and ridge, and their loss. A free ridge keeps a view from posing as one."""
+    def _optimise(self, grams: Sequence[np.ndarray], centre: np.ndarray) -> tuple[np.ndarray, float, float]:
+        """Return the best shares and ridge, and their loss. A free ridge keeps a view from posing as one.
+
+        `centre` is the mean of the prior on the log shares.
+        """
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-            shares, ridge = softmax(point[1:]), _RIDGE * np.exp(point[0])
+            shares, ridge = softmax(centre + point[1:]), _RIDGE * np.exp(point[0])
             loss, left, right = self._held_out(_mix(grams, shares), ridge)
             slopes = np.array([np.vdot(left, gram @ right) for gram in grams], dtype=np.float64)
             gradient = np.array([ridge * np.vdot(left, right), *(shares * (slopes - shares @ slopes))])
@@ -136,7 +151,7 @@ class KernelSelector:
         bounds = [(-2.0, 4.0)] + [(-6.0, 6.0)] * len(grams)
         options = {"maxfun": 15, "gtol": 0.3}
         point = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
-        shares, ridge = softmax(point[1:]), _RIDGE * np.exp(point[0])
+        shares, ridge = softmax(centre + point[1:]), _RIDGE * np.exp(point[0])
         return shares, ridge, self._loss(_mix(grams, shares), ridge)
 
     def _loss(self, gram: np.ndarray, ridge: float = _RIDGE) -> float:
@@ -166,6 +181,12 @@ class KernelSelector:
             left.append(inverse[fold].T @ cho_solve(factor, slope, check_finite=False))
             right.append(duals - inverse[fold].T @ own)
         return loss / self._foldings, np.hstack(left), np.hstack(right)
+
+
+def without_negligible(priors: np.ndarray) -> np.ndarray:
+    """Turn priors (views,) into shares that sum to 1, with zero for those too small to be worth computing."""
+    kept = priors * (priors >= _NEGLIGIBLE * priors.max())
+    return kept / kept.sum()
 
 
 def _sample(classes: np.ndarray, folds: np.ndarray, random: np.random.Generator) -> np.ndarray:
