@@ -15,6 +15,7 @@ from foresift.tuning.targets import Target
 from foresift.views.view import View
 
 T = TypeVar("T")
+_EMPTY = ("empty", "blank", "nothing")
 
 
 def _by_concept(project: Project, key: str, stated: Mapping[str, T], taxonomy: Taxonomy) -> dict[Concept, T]:
@@ -106,6 +107,12 @@ def leaf_targets(
 def leaf_descriptions(project: Project, taxonomy: Taxonomy) -> dict[Concept, list[str]]:
     """The words that the project gives for concepts, in place of their names."""
     return _by_concept(project, "descriptions", project.descriptions, taxonomy)
+
+
+def empty_leaves(project: Project, taxonomy: Taxonomy, leaves: Sequence[Concept]) -> np.ndarray:
+    """Mark the leaves (leaves,) that mean "no subject": by their name, unless a description replaces it."""
+    described = leaf_descriptions(project, taxonomy)
+    return np.array([fold(leaf[-1]) in _EMPTY and leaf not in described for leaf in leaves], bool)
 
 
 def priced_views(name: str, views: Sequence[View], project: Project) -> list[View]:
