@@ -17,10 +17,11 @@ from foresift.model.pooling import THUMBNAIL
 from foresift.project.meaning import leaf_costs, leaf_descriptions, leaf_shares, leaf_targets
 from foresift.project.schema import Project, ProjectLike, read_project
 from foresift.sources.kinds import PICTURES, Reading
+from foresift.sources.labelled import Data
 from foresift.sources.layout import BACKGROUND
 from foresift.training.data.augmentation import jpeg_copies
 from foresift.training.data.copies import OUTLINE
-from foresift.training.data.dataset import Data, Dataset, read_dataset, read_unlabelled
+from foresift.training.data.dataset import Dataset, read_dataset, read_unlabelled
 from foresift.training.data.labels import report_conflicts, teachable
 from foresift.training.data.sampling import Extract, spread_sample, with_views_that_help
 from foresift.training.data.spans import mix_calls, prepare_spans
@@ -42,7 +43,7 @@ MOST_UNLABELLED = 2_000
 
 
 def train(
-    data: Data | Sequence[Data] | None = None,
+    data: Data | None = None,
     project: ProjectLike = None,
     *,
     concepts: Any = None,
@@ -55,8 +56,9 @@ def train(
     extract: Extract | None = None,
     **keys: Any,
 ) -> Model:
-    """Train on a folder tree or a table, on a list of them, or on the names of `concepts` alone.
+    """Train on a folder tree or a table, on a list of them, on pairs of an item and its label, or on names alone.
 
+    An item is a path, a file's bytes or a Pillow image, and its label is a name or a list of names.
     `project` is a project file, or a dict with its keys; `concepts`, `views` and any further keys replace its own.
     `unlabelled` is more data of the same kind, whose labels are not needed. `window` and `hop` are seconds of
     sound. `extract` computes a dataset's views in place of this machine's threads. The same data and seed give
@@ -64,9 +66,9 @@ def train(
     """
     if not 0 <= seed < 2**32:
         raise UsageError(f"The seed is {seed}. Give a whole number from 0 to {2**32 - 1}.")
-    parts: list[Any] = [] if data is None else list(data) if isinstance(data, list | tuple) else [data]
+    parts: list[Any] = [] if data is None else [data] if isinstance(data, str | os.PathLike) else list(data)
     if not all(isinstance(part, str | os.PathLike) for part in parts):
-        raise UsageError("train takes the paths of folders or tables. For arrays, use ConceptTreeClassifier.")
+        parts = [parts]
     folder = Path(project).parent if isinstance(project, str | os.PathLike) and views is None else Path()
     if views is not None:
         keys["views"] = views if isinstance(views, str) else list(views)

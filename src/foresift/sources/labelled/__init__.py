@@ -7,12 +7,15 @@ option that settles it.
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from foresift.errors import ForesiftError
 from foresift.sources.item import Example, Item
 from foresift.sources.kinds import ROWS, Kind, commonest_kind
 from foresift.sources.labelled.features import only_features
+from foresift.sources.labelled.given import given_examples
 from foresift.sources.labelled.names import Use, settle_labels
 from foresift.sources.labelled.sheets import lists_files, read_sheet
 from foresift.sources.labelled.shots import with_shots
@@ -21,6 +24,9 @@ from foresift.sources.layout import AUTOMATIC, Layout
 from foresift.sources.media.formats import identify, printable
 from foresift.sources.origin import described
 from foresift.sources.tables.table import open_table
+
+Data = str | os.PathLike[str] | Sequence[Any]
+"""The path of a folder or a table, or the items themselves, as `given_examples` takes them."""
 
 _KIND_SAMPLE = 200
 
@@ -34,12 +40,14 @@ class Labelled:
 
 
 def read_labelled(
-    data: str | os.PathLike[str], kind: Kind | None = None, layout: Layout = AUTOMATIC, use: Use = "train"
+    data: Data, kind: Kind | None = None, layout: Layout = AUTOMATIC, use: Use = "train"
 ) -> Labelled:
     """Read `data` for a model of `kind`, or for the kind that most of its files have.
 
     Only without a `kind` are a table's columns sifted for features: a model already knows its own.
     """
+    if not isinstance(data, str | os.PathLike):
+        return _files(given_examples(data, labelled=use != "unlabelled"), kind, use)
     path = os.fspath(data)
     if not os.path.exists(path):
         raise ForesiftError(f"There is no file or folder {printable(path)}.")
@@ -56,8 +64,11 @@ def read_labelled(
         if tabular:
             examples = settle_labels(printable(path), examples, layout)
             return Labelled(ROWS, examples if kind else only_features(table, examples, used))
-    examples = with_shots(settle_labels(printable(path), examples, layout))
-    examples = [_with_origin(example, use) for example in examples]
+    return _files(settle_labels(printable(path), examples, layout), kind, use)
+
+
+def _files(examples: list[Example], kind: Kind | None, use: Use) -> Labelled:
+    examples = [_with_origin(example, use) for example in with_shots(examples)]
     sample = examples[:: len(examples) // _KIND_SAMPLE + 1]
     paths = [example.item.path for example in sample if example.item.path]
     return Labelled(kind or commonest_kind(paths), examples)

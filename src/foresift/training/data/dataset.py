@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -21,7 +20,7 @@ from foresift.progress import progress
 from foresift.project.schema import Project
 from foresift.sources.item import Example, Item, Row
 from foresift.sources.kinds import Kind, Reading
-from foresift.sources.labelled import read_labelled
+from foresift.sources.labelled import Data, read_labelled
 from foresift.sources.labelled.names import Use
 from foresift.sources.layout import BACKGROUND, Layout
 from foresift.training.data.labels import (
@@ -39,7 +38,6 @@ from foresift.views.view import View
 
 log = logging.getLogger(__name__)
 
-Data = str | os.PathLike[str]
 FeaturesOf = Callable[[Sequence[Item]], Features]
 Spread = Callable[
     [Callable[[Any, FeaturesOf], Any], Iterable[Any], Reading, Sequence[View], ViewCache], Iterator[Any]
