@@ -22,11 +22,11 @@ from pathlib import Path
 import numpy as np
 from harness import print_table
 
-from foresift.app.label.learner import UNLABELLED, expected_costs, judge, train_known
-from foresift.app.label.pool import Known, stack
-from foresift.app.label.sheet import Label
 from foresift.model.model import Model
 from foresift.project.schema import Project, read_project
+from foresift.review.labels import Label
+from foresift.review.learner import UNLABELLED, expected_costs, judge, train_known
+from foresift.review.pool import Known, stack
 from foresift.review.queue import RANDOM_EVERY, choose_queue, is_random_turn, unit_rows
 from foresift.sources.kinds import PICTURES, Reading
 from foresift.training.data.dataset import read_dataset

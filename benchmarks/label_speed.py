@@ -27,7 +27,7 @@ from playwright.sync_api import Page, sync_playwright
 
 from foresift.app.label.server import Start, open_session
 from foresift.app.label.session import Session
-from foresift.app.label.sheet import Label
+from foresift.review.labels import Label
 from foresift.sources.item import Example
 from foresift.sources.labelled import read_labelled
 

@@ -17,12 +17,12 @@ import foresift
 from foresift.app.http.guard import Guard, Limits
 from foresift.app.label import pictures
 from foresift.app.label.cards import Card, Dealer, card_of
-from foresift.app.label.folder import UnknownItem
-from foresift.app.label.project import Line, Settings, settings_of, with_outline, with_settings
 from foresift.app.label.results import Query
 from foresift.app.label.session import Session
-from foresift.app.label.work import Change
 from foresift.errors import ForesiftError, ItemError, UsageError
+from foresift.review.editing import Line, Settings, settings_of, with_outline, with_settings
+from foresift.review.folder import UnknownItem
+from foresift.review.work import Change
 from foresift.sources.item import Item
 from foresift.sources.media.metadata import read_capture
 

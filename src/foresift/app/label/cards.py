@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from foresift.app.label.folder import Folder, is_reserved
-from foresift.app.label.learner import Lesson, probabilities_of
-from foresift.app.label.project import taxonomy_of
-from foresift.app.label.sheet import RANDOM, Label
-from foresift.app.label.work import Work, label_of, paths_of
 from foresift.errors import UsageError
+from foresift.review.editing import taxonomy_of
+from foresift.review.folder import Folder, is_reserved
+from foresift.review.labels import RANDOM, Label
+from foresift.review.learner import Lesson, probabilities_of
 from foresift.review.queue import is_random_turn
+from foresift.review.work import Work, label_of, paths_of
 from foresift.sources.item import Item
 from foresift.tree.taxonomy import split_label
 

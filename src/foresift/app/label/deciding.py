@@ -15,18 +15,18 @@ from typing import Any
 import numpy as np
 
 from foresift.app.label.cards import card_of
-from foresift.app.label.folder import is_reserved
-from foresift.app.label.jobs import Job
-from foresift.app.label.learner import Lesson, decided, judge, teaching, train_known, undecided
-from foresift.app.label.measuring import checks_of, measure
-from foresift.app.label.pool import Known, Pool
-from foresift.app.label.project import taxonomy_of
-from foresift.app.label.work import Work
 from foresift.errors import ForesiftError
 from foresift.model.model import Model
 from foresift.model.verdict import Verdict
 from foresift.project.meaning import leaf_costs
 from foresift.project.schema import Project
+from foresift.review.editing import taxonomy_of
+from foresift.review.folder import is_reserved
+from foresift.review.jobs import Job
+from foresift.review.learner import Lesson, decided, judge, teaching, train_known, undecided
+from foresift.review.measuring import checks_of, measure
+from foresift.review.pool import Known, Pool
+from foresift.review.work import Work
 
 EXAMPLES = 200
 """The items on which the effect is shown."""

@@ -22,17 +22,17 @@ from typing import Any, NamedTuple
 
 import foresift
 from foresift.app.label.cards import card_of
-from foresift.app.label.folder import file_id
-from foresift.app.label.jobs import Job, Progress, training_warnings
-from foresift.app.label.project import concept_of, taxonomy_of
-from foresift.app.label.sheet import Label, encode_sheet
-from foresift.app.label.work import Work
 from foresift.files import replace_file, replacing
 from foresift.model.model import Model
 from foresift.model.verdict import Verdict
 from foresift.project.meaning import leaf_costs
 from foresift.project.schema import Project
 from foresift.records import Csv, json_bytes
+from foresift.review.editing import concept_of, taxonomy_of
+from foresift.review.folder import file_id
+from foresift.review.jobs import Job, Progress, training_warnings
+from foresift.review.labels import Label, encode_sheet
+from foresift.review.work import Work
 from foresift.sources.item import Item
 from foresift.stream.options import RunOptions
 from foresift.stream.run import run

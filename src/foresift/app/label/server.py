@@ -13,14 +13,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from foresift.app.label.folder import Folder
-from foresift.app.label.jobs import TRAINING_LOG, jobs_end_within
-from foresift.app.label.project import add_concepts, concept_of
 from foresift.app.label.session import Session
-from foresift.app.label.sheet import Label, cells_of
-from foresift.app.label.work import Work
 from foresift.errors import UsageError, import_extra
 from foresift.project.schema import Project, read_project
+from foresift.review.editing import add_concepts, concept_of
+from foresift.review.folder import Folder
+from foresift.review.jobs import TRAINING_LOG, jobs_end_within
+from foresift.review.labels import Label, cells_of
+from foresift.review.work import Work
 from foresift.sources.labelled import read_labelled
 from foresift.tree.taxonomy import split_label
 from foresift.views.catalogue import choose_views

@@ -7,17 +7,17 @@ from collections import Counter
 from typing import Any
 
 from foresift.app.label.deciding import Trials
-from foresift.app.label.jobs import Job, explain
-from foresift.app.label.learner import UNLABELLED, Learner, Lesson
-from foresift.app.label.measuring import Trend, checks_of, measure
-from foresift.app.label.pool import Pool
-from foresift.app.label.project import descriptions_of, taxonomy_of
 from foresift.app.label.results import Results
-from foresift.app.label.sheet import RANDOM
-from foresift.app.label.work import Work
 from foresift.errors import ForesiftError, UsageError
 from foresift.project.meaning import leaf_costs, leaf_targets
 from foresift.project.schema import Project
+from foresift.review.editing import descriptions_of, taxonomy_of
+from foresift.review.jobs import Job, explain
+from foresift.review.labels import RANDOM
+from foresift.review.learner import UNLABELLED, Learner, Lesson
+from foresift.review.measuring import Trend, checks_of, measure
+from foresift.review.pool import Pool
+from foresift.review.work import Work
 from foresift.training.fitting.pricing import price_views
 from foresift.training.fitting.words import knows_words
 from foresift.views.catalogue import choose_views

@@ -11,9 +11,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from foresift.app.label.folder import Folder
-from foresift.app.label.jobs import Progress
 from foresift.cores import in_batches, map_on_threads
+from foresift.review.folder import Folder
+from foresift.review.jobs import Progress
 from foresift.sources.item import Item
 from foresift.sources.kinds import Reading
 from foresift.views.cache import ViewCache

@@ -13,19 +13,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from foresift.app.label.folder import file_id, is_reserved
-from foresift.app.label.jobs import explain, training_warnings
-from foresift.app.label.pool import Known, Pool, Stacked, stack
-from foresift.app.label.project import taxonomy_of
-from foresift.app.label.sheet import RANDOM, Label
-from foresift.app.label.work import Work, label_of
 from foresift.cores import in_batches
 from foresift.errors import ForesiftError
 from foresift.model.classifying import ActivePolicy, classify_features
 from foresift.model.model import Model
 from foresift.model.verdict import Verdict
 from foresift.project.schema import Project
+from foresift.review.editing import taxonomy_of
+from foresift.review.folder import file_id, is_reserved
+from foresift.review.jobs import explain, training_warnings
+from foresift.review.labels import RANDOM, Label
+from foresift.review.pool import Known, Pool, Stacked, stack
 from foresift.review.queue import choose_queue, find_clusters, unit_rows
+from foresift.review.work import Work, label_of
 from foresift.sources.item import Example, Item
 from foresift.sources.kinds import Reading
 from foresift.training.tune import retune

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from foresift.app.label.folder import is_reserved
-from foresift.app.label.learner import Lesson, probabilities_of
-from foresift.app.label.sheet import RANDOM, Label
 from foresift.files import write_atomically
 from foresift.model.model import Model
 from foresift.model.verdict import Verdict
+from foresift.review.folder import is_reserved
+from foresift.review.labels import RANDOM, Label
+from foresift.review.learner import Lesson, probabilities_of
 from foresift.tree import Concept, Costs, Taxonomy
 
 _TREND_FORMAT = 1

@@ -20,13 +20,13 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from foresift.app.label.folder import Folder, UnknownItem, file_id, is_reserved
-from foresift.app.label.project import add_concepts, concept_of, exact_concept, taxonomy_of
-from foresift.app.label.sheet import RANDOM, Label, cells_of, encode_sheet, read_sheet
 from foresift.errors import UsageError, name_some
 from foresift.files import write_atomically
 from foresift.locks import locked
 from foresift.project.schema import Project, read_project
+from foresift.review.editing import add_concepts, concept_of, exact_concept, taxonomy_of
+from foresift.review.folder import Folder, UnknownItem, file_id, is_reserved
+from foresift.review.labels import RANDOM, Label, cells_of, encode_sheet, read_sheet
 from foresift.tree.taxonomy import Concept, split_label
 
 log = logging.getLogger(__name__)

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from foresift.app.label.folder import Folder
 from foresift.errors import ForesiftError
 from foresift.records import Csv
+from foresift.review.folder import Folder
 from foresift.sources.item import Item, Part
 from foresift.sources.tables.cells import as_text
 from foresift.sources.tables.grids import open_grid
