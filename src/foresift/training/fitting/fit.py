@@ -87,6 +87,7 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
             external=_external(data, leaves, tree, lessons.targets[: len(labelled)]),
             words=words,
             several=has_several(labelled, project),
+            by_group=folds is not None and folds.scenes != "clusters",
             compression=data.compression,
             seed=seed,
             workers=workers,
@@ -98,7 +99,7 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
             candidates = list(_taught_by_the_last(fitter, lessons, rows, data.unlabelled, leaves))
         else:
             candidates = fitter.fit(pricing.candidates, lessons, rows, unlabelled)
-        stages, held_out = choose_stages(candidates, pricing)
+        stages, held_out = choose_stages(candidates, pricing, data.views)
         pooling = fit_pooling(tree, stages[-1], held_out)
     kept = next(group for group in reversed(pricing.comparable) if set(group) & set(stages[-1].views))
     known = np.flatnonzero((classes >= 0) & labelled.has_views(kept))

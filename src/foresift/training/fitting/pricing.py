@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from foresift.errors import UsageError
 from foresift.project.meaning import price_shares, priced_views, view_prices
 from foresift.project.schema import Project
+from foresift.views.backbones.backbone import BackboneView
 from foresift.views.columns import SCORES
 from foresift.views.view import View
 
@@ -54,6 +55,16 @@ class Pricing:
 
     def of(self, names: Sequence[str]) -> float:
         return min(1.0, sum(self.fractions[name] for name in names))
+
+
+def prior_say(view: View) -> float | None:
+    """The weight that a built-in picture view starts with among others; None for a view of unknown strength.
+
+    Weak views learn the place, and folds that all share one place reward them for it. So the weight follows the
+    network's size instead: DINOv2 gets an eighth beside SigLIP 2, and colour and texture get nothing beside a
+    network. See benchmarks/transfer.py.
+    """
+    return view.price**2 if isinstance(view, BackboneView) else 1.0 if view.family == "classic" else None
 
 
 def price_views(views: Sequence[View], project: Project) -> Pricing:

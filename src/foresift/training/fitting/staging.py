@@ -17,7 +17,7 @@ from foresift.svm.tasks import FittedTasks, Tasks, ViewData, fit_tasks
 from foresift.training.data.augmentation import typical_square
 from foresift.training.data.folds import testable
 from foresift.training.fitting.calibrating import fit_calibration, fit_novelty, held_out_loss
-from foresift.training.fitting.pricing import TRIFLE, Pricing
+from foresift.training.fitting.pricing import TRIFLE, Pricing, prior_say
 from foresift.tree import BinaryTree
 from foresift.views.classic import is_grey
 from foresift.views.columns import SCORES
@@ -84,7 +84,7 @@ class Candidate:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StageFitter:
-    """What all the stages of a model share."""
+    """What all the stages of a model share. `by_group` says that the scene folds hold out real groups."""
 
     tree: BinaryTree
     views: Sequence[View]
@@ -92,6 +92,7 @@ class StageFitter:
     external: ExternalScorer | None
     words: WordScorer | None
     several: bool
+    by_group: bool
     compression: Mapping[str, np.ndarray]
     seed: int
     workers: int | None
@@ -155,8 +156,10 @@ class StageFitter:
             own = lessons.features[view.name]
             own = own if len(used) == len(own) else own[used]
             rows = np.concatenate([own, unlabelled[view.name]]) if unlabelled else own
-            inputs.append(ViewData(view.name, rows, view.family, view.standardize))
-        tasks = Tasks(lessons.targets[used], classes, lessons.weights[used], lessons.folds[:, used])
+            inputs.append(ViewData(view.name, rows, view.family, view.standardize, prior_say(view)))
+        tasks = Tasks(
+            lessons.targets[used], classes, lessons.weights[used], lessons.folds[:, used], self.by_group
+        )
         stages = [level or places[1] for level in places]  # Scores alone cannot fill a stage here.
         with progress("Classifiers", 100) as advance:
             fits = fit_tasks(inputs, tasks, stages, self.seed, lambda part: advance(100 * part), self.workers)
@@ -221,8 +224,14 @@ class StageFitter:
         return Candidate(stage, level, rows, loss)
 
 
-def choose_stages(candidates: Sequence[Candidate], pricing: Pricing) -> tuple[tuple[Stage, ...], HeldOut]:
-    """Keep each candidate that uses a new view and does better for it, and join their held-out rows."""
+def choose_stages(
+    candidates: Sequence[Candidate], pricing: Pricing, views: Sequence[View]
+) -> tuple[tuple[Stage, ...], HeldOut]:
+    """Keep each candidate that uses a new view and does better for it, and join their held-out rows.
+
+    A built-in network needs no such proof: at another place it is what cheaper views fall back on.
+    """
+    trusted = {view.name for view in views if prior_say(view)}
     candidates = list(candidates)
     fitted_both_ways = len(candidates) > 1 and candidates[-2].views == pricing.levels[-1]
     if fitted_both_ways:
@@ -232,8 +241,8 @@ def choose_stages(candidates: Sequence[Candidate], pricing: Pricing) -> tuple[tu
     paid: set[str] = set()
     for each in candidates:
         needed = each.stage.calibration.has_words and bool(each.stage.novelty.described)
-        is_new = not paid.issuperset(each.stage.views)
-        if not kept or needed or (is_new and _gain(kept[-1], each) > _LEAST_GAIN):
+        new = set(each.stage.views) - paid
+        if not kept or needed or new & trusted or (new and _gain(kept[-1], each) > _LEAST_GAIN):
             paid.update(each.stage.views)
             kept.append(replace(each, stage=replace(each.stage, price=pricing.of(sorted(paid)))))
     scores = tuple(each.rows.scores[0] for each in kept)
