@@ -285,7 +285,9 @@ def test_the_camera_and_time_come_from_exif(format):
     exif.update({0x010F: "Reconyx ", 0x0110: "HF2\0\0"})
     exif.get_ifd(0x8769).update({0xA431: "77", 0x9003: "2024:05:06 07:08:09", 0x9291: "25"})
     content = saved(quarters(), format, exif=exif)
-    assert read_capture(content) == Capture("Reconyx HF2 77", datetime(2024, 5, 6, 7, 8, 9, 250_000))
+    assert read_capture(content) == Capture(
+        "Reconyx HF2 77", datetime(2024, 5, 6, 7, 8, 9, 250_000), (96, 64)
+    )
     exif.get_ifd(0x8769)[0x9003] = "0000:00:00 00:00:00"
-    assert read_capture(saved(quarters(), format, exif=exif)) == Capture("Reconyx HF2 77")
+    assert read_capture(saved(quarters(), format, exif=exif)) == Capture("Reconyx HF2 77", size=(96, 64))
     assert read_capture(content[:30]) == read_capture("no such file") == Capture()

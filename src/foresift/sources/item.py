@@ -115,6 +115,8 @@ class Origin(NamedTuple):
     """For a box in a MegaDetector file, the place of its picture and its own place there, both from 0."""
     category: str | None = None
     """What that detector took the box for: `animal`, `person` or `vehicle`."""
+    utc_offset: int | None = None
+    """The seconds by which the clock of `taken` was ahead of UTC, if the file or the table says."""
 
 
 NOWHERE = Origin()

@@ -52,6 +52,7 @@ def described(item: Item) -> Item:
         stamp=stamp_of(content),
         camera=origin.camera or capture.camera,
         taken=origin.taken or capture.taken,
+        utc_offset=origin.utc_offset if origin.taken else capture.utc_offset,
         size=capture.size,
     )
     return replace(item, origin=origin)

@@ -81,6 +81,7 @@ RAW_ENDINGS = (
 )
 """Many raw formats start like any TIFF, and are known only by these."""
 _LONGEST_OGG_PAGE = 65_307
+_MOST_CHUNKS, _LONGEST_CHUNK = 100, 2**16
 
 DEMUXERS = frozenset(found.reader for _, found in _SIGNATURES if found.medium != "image")
 """The only demuxers that may see a file. None of them is a playlist."""
@@ -157,6 +158,18 @@ def wav_surplus(file: BinaryIO) -> float:
             is_tag = after.startswith((b"ID3", b"APETAGEX")) or (fits and re.match(rb"[\w ]{4}", after))
             return 0.0 if is_tag else (end - position) / byte_rate
     return 0.0
+
+
+def wav_chunk(file: BinaryIO, name: bytes) -> bytes:
+    """The content of a WAV's small chunk of this name. Empty if it has none, or is no WAV."""
+    position = 12
+    for _ in range(_MOST_CHUNKS) if _read_at(file, 0, 4) == b"RIFF" else ():
+        header = _read_at(file, position, 8)
+        size = int.from_bytes(header[4:], "little")
+        if len(header) < 8 or header[:4] == name:
+            return file.read(min(size, _LONGEST_CHUNK))
+        position += 8 + size + size % 2
+    return b""
 
 
 def ends_early(file: BinaryIO, demuxer: str) -> bool:
