@@ -40,7 +40,7 @@ def test_from_folders_to_verdicts(tmp_path):
     ("line", "status", "message"),
     [
         ("train none -o m.sift", 1, "no file or folder"),
-        ("train {table} -o {table}", 2, "not a model"),
+        ("train {table} -o {table}", 2, "not replaced"),
         ("train {table} -o . ", 2, "is a folder"),
         ("train {table} -o m.sift -c none.yaml", 2, "none.yaml"),
         ("train {table} -o m.sift --views rogh", 2, "'rough'"),

@@ -202,7 +202,7 @@ def test_the_command_gives_json_beside_the_report_and_replaces_only_a_report(pic
     for name in ("m.sift", "mine.html", "test/red/0.png"):
         before = (tmp_path / name).read_bytes()
         done = foresift_command("eval", model, "no-such-data", "--report", name, cwd=tmp_path)
-        assert done.returncode == 2 and "is not a report" in done.stderr
+        assert done.returncode == 2 and "Choose another name" in done.stderr
         assert (tmp_path / name).read_bytes() == before
     report(foresift.load(model), picture_model / "train", tmp_path)
     done = foresift_command(

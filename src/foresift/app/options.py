@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Option
 
 from foresift.errors import UsageError
+from foresift.outputs import Output
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of tables.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace an output even if it may hold your own work.")
+]
 Fps = Annotated[float, Option(metavar="F", help="Frames a second to take from video.")]
 Threads = Annotated[int | None, Option(min=1, metavar="N", help="Threads to use. [default: all cores]")]
 Processes = Annotated[
@@ -85,20 +88,8 @@ def check_address(engine: str, address: str | None) -> None:
         raise UsageError("--address names a Ray cluster. Give --engine ray with it.")
 
 
-def check_model_output(path: Path) -> None:
-    """A model may replace a model, but no other file."""
-    check_writable(path)
-    if path.is_file() and path.stat().st_size:
-        from foresift.model.storage import looks_like_model
+def check_model_output(path: Path, overwrite: bool) -> None:
+    """A model holds a checksum, so it needs no receipt."""
+    from foresift.model.storage import is_model
 
-        if not looks_like_model(path):
-            raise UsageError(f"{path} exists and is not a model, so it is not replaced. Choose another name.")
-
-
-def check_writable(path: Path) -> None:
-    """Refuse a folder, or a place where no file can be made."""
-    if path.is_dir():
-        raise UsageError(f"{path} is a folder. Give the name of a file to write.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise UsageError(f"Cannot write {path}: {folder} is not a folder that you can write to.")
+    Output(path, overwrite, is_ours=is_model)

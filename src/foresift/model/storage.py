@@ -41,6 +41,15 @@ def looks_like_model(path: str | os.PathLike[str]) -> bool:
         return f'{{"__metadata__":{{"{_KEY}"'.encode() in file.read(64)
 
 
+def is_model(path: str | os.PathLike[str]) -> bool:
+    """Whether a file is a whole model, as foresift wrote it."""
+    try:
+        read_model(path)
+    except ForesiftError:
+        return False
+    return True
+
+
 def read_model(path: str | os.PathLike[str]) -> tuple[ModelParts, str]:
     """Give a model's parts, and the checksum that its file holds."""
     if not Path(path).is_file():

@@ -7,47 +7,38 @@ import os
 import re
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from foresift.errors import UsageError
 from foresift.evaluation.evaluation import Evaluation
 from foresift.evaluation.findings import Findings, gather_findings
 from foresift.evaluation.gates import Flow
 from foresift.evaluation.metrics import SURE
-from foresift.files import write_atomically
+from foresift.outputs import Output
 from foresift.report.plots import compute_plot, det_plot, drop_plot
 from foresift.report.thumbnails import thumbnail
 from foresift.sources.item import Item
 from foresift.sources.media.formats import printable
 
-_MARK = '<meta name="generator" content="foresift report">'
 _OPEN_GATES = 64
 """The tree starts unfolded to the depth at which it shows at most this many gates."""
 
 
 def write_report(
-    evaluation: Evaluation, path: str | os.PathLike[str], *, workers: int | None = None
+    evaluation: Evaluation,
+    path: str | os.PathLike[str],
+    *,
+    workers: int | None = None,
+    overwrite: bool = False,
 ) -> Findings:
     """Write one self-contained HTML page about `model.evaluate(data, thorough=True)`, and give its figures.
 
-    The page may replace an earlier report, but no other file.
+    Unless `overwrite` is set, the page replaces only an earlier report that is unchanged.
     """
-    check_replaceable(Path(path))
+    output = Output(path, overwrite)
     findings = gather_findings(evaluation, workers)
-    write_atomically(path, render(findings).encode(errors="backslashreplace"))
+    output.write(render(findings).encode(errors="backslashreplace"))
     return findings
-
-
-def check_replaceable(path: Path) -> None:
-    """Refuse a path that holds anything but an earlier report."""
-    if path.is_file() and path.stat().st_size:
-        with path.open("rb") as file:
-            if _MARK.encode() not in file.read(512):
-                raise UsageError(
-                    f"{path} exists and is not a report, so it is not replaced. Choose another name."
-                )
 
 
 def render(findings: Findings) -> str:
@@ -70,7 +61,6 @@ def render(findings: Findings) -> str:
     weights = [stage["weights"] for stage in findings.model["stages"]]
     page = environment.get_template("page.html").render(
         vars(findings),
-        mark=_MARK,
         sure=SURE,
         open_depth=_open_depth(findings.flows),
         widest_flow=_widest(findings.flows),

@@ -7,6 +7,9 @@ from typing import Annotated
 
 from typer import Argument, Context
 
+from foresift.app import options
+from foresift.outputs import Output
+
 _MARK = ".foresift-demo"
 _STEPS = (
     "train train -c project.yaml -o digits.sift",
@@ -22,6 +25,7 @@ def demo(
     folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to put its files.")] = Path(
         "foresift-demo"
     ),
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Train, evaluate, sort, export and stream on bundled handwritten digits, offline."""
     import contextlib
@@ -40,10 +44,13 @@ def demo(
         "sorted",
         "results.csv",
     )
-    if not (folder / _MARK).exists() and (taken := [name for name in made if (folder / name).exists()]):
+    if not (overwrite or (folder / _MARK).exists()) and (
+        taken := [name for name in made if (folder / name).exists()]
+    ):
         raise UsageError(
             f"{folder} already holds {taken[0]}, which the demo would replace. Name another folder."
         )
+    Output(folder / "project.yaml", overwrite, is_ours=lambda file: file.read_text("latin-1") == PROJECT)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARK).touch()
     shown = write_demo_data(folder)
@@ -52,7 +59,8 @@ def demo(
     with contextlib.chdir(folder):
         for step in _STEPS:
             print(f"\n$ foresift {step}", flush=True)
-            if status := context.find_root().command.main(step.split(), standalone_mode=False):
+            words = step.split() + ["--overwrite"] * overwrite
+            if status := context.find_root().command.main(words, standalone_mode=False):
                 raise SystemExit(status)
     print(f"\nOpen {folder / 'report.html'} to see the report.")
     print("With a network for the weights, your own photos need no labels:")

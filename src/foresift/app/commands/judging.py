@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from foresift.app import options
+from foresift.outputs import Output, never
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +22,7 @@ def evaluate(
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Also write a report, as one self-contained page.")
     ] = None,
+    overwrite: options.Overwrite = False,
     strategies: Annotated[
         bool, Option("--strategies", help="Set all strategies and a flat baseline side by side.")
     ] = False,
@@ -36,14 +38,13 @@ def evaluate(
     from foresift.app.tables import print_json
 
     if report:
-        from foresift.report.page import check_replaceable, write_report
+        from foresift.report.page import write_report
 
-        options.check_writable(report)
-        check_replaceable(report)
+        Output(report, overwrite, inputs=[model, data])
     loaded = load(model)
     layout = options.layout_keys(columns, folders, keywords, min_confidence, over=loaded.project)
     evaluation = loaded.evaluate(data, thorough=strategies or bool(report), workers=workers, **layout)
-    findings = write_report(evaluation, report, workers=workers) if report else None
+    findings = write_report(evaluation, report, workers=workers, overwrite=overwrite) if report else None
     result = findings.result if findings else evaluation.to_dict()
     if strategies:
         from foresift.evaluation.comparison import compare
@@ -93,7 +94,7 @@ def review(
     from foresift.api.model import load
     from foresift.review.sheet import excerpt_folder, write_review_sheet
 
-    options.check_writable(output)
+    Output(output, is_ours=never)
     loaded = load(model)
     layout = options.layout_keys(columns, folders, keywords, min_confidence, over=loaded.project)
     review = write_review_sheet(loaded, sources, output, count=count, fps=fps, workers=workers, **layout)

@@ -4,12 +4,12 @@ import logging
 import os
 import signal
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from foresift.app import options
+from foresift.outputs import Output
 
 if TYPE_CHECKING:
     from foresift.stream.options import RunOptions
@@ -120,7 +120,7 @@ def run(
         pins=tuple(pin or ()),
     )
     if summary is not None:
-        options.check_writable(Path(summary))
+        Output(summary, overwrite=True)
     caught = _catch_signals()
     try:
         outcome = _run(wanted, stopping=lambda: bool(caught))

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from foresift.app import options
-from foresift.errors import UsageError
+from foresift.outputs import Output, never
 
 Concepts = Annotated[
     str | None,
@@ -21,6 +21,7 @@ def init(
     data: Annotated[Path, Argument(help="A folder tree whose folders name the concepts, or a table.")],
     *,
     output: Annotated[Path, Option("--output", "-o", help="The file to write.")] = Path("project.yaml"),
+    overwrite: options.Overwrite = False,
     columns: options.Columns = None,
     folders: options.Folders = None,
     keywords: options.Keywords = False,
@@ -29,7 +30,6 @@ def init(
     """Write a commented project file for labelled data."""
     from collections import Counter
 
-    from foresift.files import write_atomically
     from foresift.project.schema import read_project
     from foresift.project.template import project_template
     from foresift.training.data.dataset import read_dataset
@@ -37,10 +37,7 @@ def init(
     from foresift.views.catalogue import choose_views
     from foresift.views.columns import table_views
 
-    if output.exists():
-        raise UsageError(
-            f"{output} exists, and may hold your edits. Delete it, or give another name with -o."
-        )
+    target = Output(output, overwrite, is_ours=never)
     layout = options.layout_keys(columns, folders, keywords, min_confidence)
     project = read_project(layout)
     found = prepare_spans(read_dataset([data], project), project)
@@ -48,7 +45,7 @@ def init(
     families = dict.fromkeys(
         view.family for view in choose_views(None, found.reading.kind, table_views(found.examples))
     )
-    write_atomically(output, project_template(found.taxonomy, counts, list(families), layout).encode())
+    target.write(project_template(found.taxonomy, counts, list(families), layout).encode())
     print(
         f"Wrote {output} with {len(found.taxonomy.leaves):,} leaves. Edit it, then give it to `foresift train` with -c."
     )
@@ -61,6 +58,7 @@ def train(
     ] = None,
     *,
     output: ModelOutput,
+    overwrite: options.Overwrite = False,
     project: Annotated[Path | None, Option("--project", "-c", help="The project file.")] = None,
     concepts: Concepts = None,
     views: Annotated[str | None, Option(help="Views to use, such as light or classic,mobilenet.")] = None,
@@ -83,7 +81,7 @@ def train(
     from foresift.app.summaries import print_forecast
     from foresift.project.schema import read_project
 
-    options.check_model_output(output)
+    options.check_model_output(output, overwrite)
     keys = options.layout_keys(columns, folders, keywords, min_confidence, over=read_project(project))
     options.check_address(engine, address)
     with ExitStack() as stack:
@@ -122,6 +120,7 @@ def tune(
     model: Annotated[Path, Argument(help="A model file.")],
     *,
     output: ModelOutput,
+    overwrite: options.Overwrite = False,
     project: Annotated[
         Path | None, Option("--project", "-c", help="A project file, which replaces the model's own.")
     ] = None,
@@ -146,7 +145,7 @@ def tune(
     from foresift.app.tables import print_table
     from foresift.project.schema import read_project
 
-    options.check_model_output(output)
+    options.check_model_output(output, overwrite)
     coalitions, old = None if depth is None else {"default": depth}, load(model)
     single = {"strategy": strategy, "budget": budget, "scoring": scoring, "coalitions": coalitions}
     keys = {key: value for key, value in single.items() if value is not None}
