@@ -62,12 +62,12 @@ def test_nothing_is_overwritten_or_doubled(link):
     [
         ([IGNORED, IGNORED], {"_ignored"}),
         ([STRANGE], {"_unfamiliar"}),
-        ([BAD], set()),
+        ([BAD], {"_errors"}),
         ([UNSURE, Verdict("", concept="vehicle")], {"_unlabelled/vehicle"}),
         ([Verdict("", concept="animal/bird")], {"animal/bird"}),
         ([UNSURE, FOX, IGNORED, STRANGE, DEER, UNSURE], {"fox", "deer"}),
         ([IGNORED, UNSURE, IGNORED], {"_unlabelled"}),
-        ([IGNORED, BAD], {"_unlabelled"}),
+        ([IGNORED, BAD], {"_errors"}),
     ],
 )
 def test_a_file_goes_by_all_its_verdicts(verdicts, folders):
@@ -109,7 +109,32 @@ def test_a_shot_stays_together_under_one_name():
 def test_a_blank_still_takes_its_raw_file_along_but_not_a_clip_that_cannot_be_read():
     write({"a.jpg": "a", "a.nef": "raw", "b.jpg": "b", "b.mp4": "\0\0\0\x18ftypisom"})
     found = sort({"a.jpg": [IGNORED], "a.nef": [BAD], "b.jpg": [IGNORED], "b.mp4": [BAD]})
-    assert set(found) == {"_ignored/a.jpg", "_ignored/a.nef", "_unlabelled/b.jpg", "_unlabelled/b.mp4"}
+    assert set(found) == {"_ignored/a.jpg", "_ignored/a.nef", "_errors/b.jpg", "_errors/b.mp4"}
+
+
+@pytest.mark.parametrize(("seen", "unseen"), [("a.jpg", "a.mp4"), ("a.mp4", "a.jpg")])
+def test_what_was_never_classified_does_not_follow_its_shot_into_ignored(seen, unseen):
+    write({seen: "seen", unseen: "unseen"})
+    assert set(sort({seen: [IGNORED]})) == {"_unlabelled/a.jpg", "_unlabelled/a.mp4"}
+    assert set(sort({seen: [IGNORED], unseen: [IGNORED]})) == {"_ignored/a.jpg", "_ignored/a.mp4"}
+
+
+def test_a_file_that_cannot_even_be_copied_is_named_and_stops_nothing(caplog):
+    write({"b.jpg": "b"})
+    os.mkdir("a.jpg")
+    assert sort({"a.jpg": [BAD], "gone.jpg": [BAD], "b.jpg": [FOX]}) == {"fox/b.jpg": "b"}
+    assert "a.jpg cannot be read" in caplog.text
+
+
+def test_sorting_works_where_times_cannot_be_set(monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError(1, "Operation not permitted")
+
+    write({"card/a.jpg": "a"})
+    os.utime("card/a.jpg", (0, 0))
+    monkeypatch.setattr(os, "utime", refuse)
+    assert sort({"card/a.jpg": [FOX]}) == {"fox/a.jpg": "a"}
+    assert sort({"card/a.jpg": [DEER]}) == {"deer/a.jpg": "a"}
 
 
 def test_a_file_that_changed_since_its_verdict_is_not_sorted():

@@ -11,6 +11,7 @@ import filecmp
 import hashlib
 import itertools
 import json
+import logging
 import os
 import re
 import secrets
@@ -22,17 +23,21 @@ from pathlib import Path
 
 from foresift.errors import ForesiftError, UsageError
 from foresift.files import replace_file
+from foresift.locks import open_database
 from foresift.model.verdict import Verdict
-from foresift.sources.kinds import is_timed
 from foresift.sources.labelled.shots import shot_mates
 from foresift.sources.ledger import version_of
+from foresift.sources.media.formats import RAW_ENDINGS
+from foresift.sources.media.sidecars import sidecars_of
 from foresift.sources.source import Arrival
 from foresift.stream.frames import kept_concept
 
-UNSURE, UNFAMILIAR, IGNORED = "_unlabelled", "_unfamiliar", "_ignored"
+log = logging.getLogger(__name__)
+
+UNSURE, UNFAMILIAR, IGNORED, ERRORS = "_unlabelled", "_unfamiliar", "_ignored", "_errors"
 _ERROR = ""
+"""An error verdict's vote, as the database holds it."""
 _DATABASE = ".foresift.db"
-_SIDECARS = (".xmp", ".XMP", ".aae", ".AAE", ".json", ".pp3", ".dop", ".srt", ".SRT")
 _UNSAFE = re.compile(
     r'[\x00-\x1f\x7f<>:"\\|?*%]|^[._]|[. ]$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).', re.IGNORECASE
 )
@@ -104,7 +109,7 @@ class Sorter:
     @cached_property
     def _database(self) -> sqlite3.Connection:
         self._folder.mkdir(parents=True, exist_ok=True)
-        database = sqlite3.connect(self._folder / _DATABASE, timeout=60, isolation_level=None)
+        database = open_database(self._folder / _DATABASE, timeout=60, isolation_level=None)
         database.executescript(_SCHEMA)
         return database
 
@@ -129,42 +134,47 @@ class Sorter:
             "SELECT folders FROM votes WHERE file = ? AND version = ?",
         )
         votes = {
-            file: set(json.loads(text))
+            file: {
+                folder
+                for (text,) in self._database.execute(query, (os.fsencode(file), version_of(file)))
+                for folder in json.loads(text)
+            }
             for file in shot
-            for (text,) in self._database.execute(query, (os.fsencode(file), version_of(file)))
         }
-        folders = _choose(votes)
-        sidecars = _sidecars(shot)
+        if lost := [file for file in shot if _ERROR in votes[file] and not _can_be_read(file)]:
+            if path in lost and os.path.exists(path):
+                log.warning("%s cannot be read to its end, so it is not in %s.", path, self._folder)
+            if not (shot := [file for file in shot if file not in lost]):
+                return
+        folders, sidecars = _choose(votes), sidecars_of(shot)
         for folder in folders:
             self._put(shot, sidecars, self._folder / folder)
-        for file in shot + sidecars if folders else ():
+        for file in [*shot, *sidecars]:
             self._remove_others(file, folders, may_have_moved=file in shot)
 
-    def _put(self, shot: Sequence[str], sidecars: Sequence[str], folder: Path) -> None:
+    def _put(self, shot: Sequence[str], sidecars: Mapping[str, str], folder: Path) -> None:
         """Keep the files' own names, or else add to all the same hash: every camera has an IMG_0001.JPG."""
         folder.mkdir(parents=True, exist_ok=True)
         stem = Path(shot[0]).stem
         short = stem if len(os.fsencode(stem)) <= _LONGEST_NAME else stem[:40]
         stems = (f"{short}-{_short_hash(f'{shot[0]}:{attempt}')}" for attempt in itertools.count())
+        endings = {file: os.path.basename(file)[len(stem) :] for file in shot} | dict(sidecars)
         for new in itertools.chain([stem], stems):
             entries = {
-                file: folder / (new + os.path.basename(file)[len(stem) :]) for file in [*shot, *sidecars]
+                file: folder / (os.path.basename(file) if new == stem else new + ending)
+                for file, ending in endings.items()
             }
             if all(not os.path.lexists(entries[file]) or _shows(entries[file], file) for file in shot):
                 break
         for file, entry in entries.items():
             if os.path.lexists(entry) and (self._link or not (entry.is_symlink() and _shows(entry, file))):
                 continue
-            status = os.stat(file)
-            row = (
-                _name(file),
-                self._size(file),
-                os.fsencode(entry.relative_to(self._folder)),
-                os.fsencode(file),
-            )
+            copy = None if self._link else _hidden_copy(file, folder)
+            place, written = os.fsencode(entry.relative_to(self._folder)), os.stat(copy or file).st_mtime_ns
             # The row comes first, so that a kill leaves no entry without one.
-            self._database.execute("REPLACE INTO made VALUES (?, ?, ?, ?, ?)", (*row, status.st_mtime_ns))
-            entry.symlink_to(file) if self._link else _copy(file, entry)
+            row = _name(file), self._size(file), place, os.fsencode(file), written
+            self._database.execute("REPLACE INTO made VALUES (?, ?, ?, ?, ?)", row)
+            replace_file(copy, entry) if copy else entry.symlink_to(file)
 
     def _size(self, file: str) -> int:
         """What entries are looked up by, beside the name. A link shows its file whatever is written there."""
@@ -197,23 +207,18 @@ class Sorter:
 def _choose(votes: Mapping[str, set[str]]) -> set[str]:
     """The folders for a shot, from those of each file's verdicts.
 
-    What could not be read of a clip counts as unsure. A raw file that could not shows no more than its JPEG.
+    A file with no verdict counts as unsure, so that it is never discarded unseen. A raw file that nothing was read
+    from does not count beside another file, as it shows no more than its JPEG.
     """
-    if all(folders == {_ERROR} for folders in votes.values()):
-        return set()
-    counted = (folders for file, folders in votes.items() if folders != {_ERROR} or is_timed(file))
-    every = {folder or UNSURE for folders in counted for folder in folders}
+    counted = [
+        folders
+        for file, folders in votes.items()
+        if folders - {_ERROR} or not file.lower().endswith(RAW_ENDINGS)
+    ]
+    every = {folder or ERRORS for folders in counted or votes.values() for folder in folders or {UNSURE}}
     labels = {folder for folder in every if not folder.startswith("_")}
     doubts = every - {IGNORED} - {UNSURE for folder in every if folder.startswith(f"{UNSURE}/")}
     return labels or doubts or every
-
-
-def _sidecars(shot: Sequence[str]) -> list[str]:
-    """The notes that programs keep beside these files, as in IMG_1.xmp or IMG_1.JPG.xmp."""
-    found: dict[str, str] = {}
-    for base in (os.path.splitext(shot[0])[0], *shot):
-        found |= {name.lower(): name for ending in _SIDECARS[::-1] if os.path.isfile(name := base + ending)}
-    return sorted(set(found.values()) - set(shot))
 
 
 def _shows(entry: Path, file: str) -> bool:
@@ -246,13 +251,24 @@ def _short_hash(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:8]
 
 
-def _copy(original: str, target: Path) -> None:
-    """A killed copy leaves only a hidden file, which the resumed run writes again and renames."""
-    partial = target.with_name(f".foresift-{_short_hash(original)}.part")
+def _can_be_read(file: str) -> bool:
+    try:
+        with open(file, "rb") as opened:
+            while opened.read(1 << 20):
+                pass
+    except OSError:
+        return False
+    return True
+
+
+def _hidden_copy(original: str, folder: Path) -> Path:
+    """Copy a file into a folder under a hidden name. If the run is killed, the resumed one writes it again."""
+    partial = folder / f".foresift-{_short_hash(original)}.part"
     partial.unlink(missing_ok=True)
     shutil.copyfile(original, partial)
     with partial.open("rb+") as file:
         os.fsync(file.fileno())
     status = os.stat(original)
-    os.utime(partial, ns=(status.st_atime_ns, status.st_mtime_ns))
-    replace_file(partial, target)
+    with contextlib.suppress(OSError):  # Shares and exFAT cards may let only the owner set a time.
+        os.utime(partial, ns=(status.st_atime_ns, status.st_mtime_ns))
+    return partial
