@@ -95,6 +95,11 @@ def test_late_labels_mend_a_concept_that_changed_its_meaning(model, tmp_path, ch
     assert cost(follow(model, table, labels), labels, 1500) < 0.9 * cost(follow(model, table), labels, 1500)
 
 
+def test_a_stream_sorted_by_concept_costs_no_more(model, tmp_path):
+    table, labels = make_stream(tmp_path / "s.csv", *[(200, shares) for shares in np.eye(6)] * 2)
+    assert cost(follow(model, table), labels, 0) <= cost(list(model.classify(table)), labels, 0)
+
+
 def test_one_label_in_the_file_counts_once_for_a_video(model, tmp_path, caplog):
     caplog.set_level("INFO")
     write_table(tmp_path / "late.csv", {"id": ["clip.mp4"], "label": ["bus"]})

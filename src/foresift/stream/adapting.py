@@ -20,7 +20,7 @@ from foresift.model.model import Model
 from foresift.model.verdict import Verdict
 from foresift.project.meaning import leaf_targets
 from foresift.sources.tables.table import open_table
-from foresift.stream.drift import InputWatch, estimate_shares, refit_calibration, shares_differ
+from foresift.stream.drift import InputWatch, estimate_shares, refit_calibration, saving, shares_differ
 from foresift.training.planning.plan import make_plan
 from foresift.tree import Concept, Taxonomy
 
@@ -36,6 +36,9 @@ AUDIT = 0.02
 """The share of the items that go through every stage, so that the dearest view still sees the stream."""
 FLOOR = 0.1
 """The part of the trained shares that is always kept, so that a concept which comes back is still found."""
+_FADING = 0.95
+"""What is kept, at each turn, of the savings and losses that earlier estimates would have brought. A stream that is
+sorted by concept loses much at each change, and must not be trusted again a few blocks later."""
 _LEAST_LABELS = 20
 """New late labels that are worth another fit."""
 _KEPT_LEAVES = 8
@@ -148,6 +151,7 @@ class Adapter:
         self._count = self._turns = self._new_labels = 0
         self._shares, self._sharpness, self._bias = model.priors, 1.0, np.zeros(len(model.leaves))
         self._period_shares: dict[int, np.ndarray] = {}
+        self._proposed, self._savings = model.priors, 0.0
 
     @property
     def policy(self) -> ActivePolicy:
@@ -193,6 +197,7 @@ class Adapter:
             | {"version": self._policy.version, "shares": self._planned.tolist()},
             "counts": [self._count, self._turns, self._new_labels],
             "stream": [self._shares.tolist(), self._sharpness, self._bias.tolist()],
+            "trial": [self._proposed.tolist(), self._savings],
             "periods": [[period, shares.tolist()] for period, shares in self._period_shares.items()],
             "memory": self._memory.state(),
             "inputs": self._inputs.state(),
@@ -205,6 +210,8 @@ class Adapter:
         self._count, self._turns, self._new_labels = map(int, state["counts"])
         shares, self._sharpness, bias = state["stream"]
         self._shares, self._bias = np.array(shares), np.array(bias)
+        proposed, self._savings = state.get("trial", (shares, 0.0))
+        self._proposed = np.array(proposed)
         self._period_shares = {period: np.array(shares) for period, shares in state["periods"]}
         self._memory.restore(state["memory"])
         self._inputs.restore(state["inputs"])
@@ -217,18 +224,24 @@ class Adapter:
         return truth is not None
 
     def _review_shares(self) -> str | None:
-        """Adopt the window's shares if they differ from those in force; go back to the trained ones if those fit."""
+        """Propose the window's shares if the trained ones do not fit. Adopt them while proposals have paid.
+
+        Each proposal is tried on the block that follows it, whether it was in force or not.
+        """
         window = list(islice(reversed(self._memory.items), WINDOW))
         if not window:
             return None
         trained, likelihoods = self._model.priors, self._memory.probabilities(window) / self._prior
-        estimate = estimate_shares(likelihoods, trained)
-        before = self._shares
+        block = likelihoods[[item.period == self._turns - 1 for item in window]]
+        saved = saving(block, self._floored(self._proposed), trained, self._model.costs)
+        self._savings = _FADING * self._savings + saved
+        estimate, before = estimate_shares(likelihoods, trained), self._shares
         if not shares_differ(likelihoods, estimate, trained, self._model.trained.counts.sum()):
-            self._shares = trained
-        elif shares_differ(likelihoods, estimate, before):
-            self._shares = estimate
-        self._period_shares |= dict.fromkeys((item.period for item in window), self._assumed())
+            self._proposed = trained
+        elif shares_differ(likelihoods, estimate, self._proposed):
+            self._proposed = estimate
+        self._shares = self._proposed if saved >= 0 and self._savings > 0 else trained
+        self._period_shares |= dict.fromkeys((item.period for item in window), self._floored(self._proposed))
         oldest = self._memory.items[0].period
         self._period_shares = {
             period: shares for period, shares in self._period_shares.items() if period >= oldest
@@ -241,8 +254,8 @@ class Adapter:
         ]
         return f"the shares moved ({', '.join(moves)})"
 
-    def _assumed(self) -> np.ndarray:
-        return (1 - FLOOR) * self._shares + FLOOR * self._model.priors
+    def _floored(self, shares: np.ndarray) -> np.ndarray:
+        return (1 - FLOOR) * shares + FLOOR * self._model.priors
 
     def _review_labels(self) -> str | None:
         if self._new_labels < _LEAST_LABELS:
@@ -266,7 +279,7 @@ class Adapter:
                 model.trained,
                 project,
                 model.costs,
-                self._assumed(),
+                self._floored(self._shares),
                 targets,
                 sharpness=self._sharpness,
                 bias=self._bias,
@@ -275,7 +288,10 @@ class Adapter:
             log.warning("At item %s %s, but the thresholds stay. %s", f"{self._count:,}", reason, error)
             return
         version = (old.version or 0) + 1
-        policy, self._planned = replace(plan.policy, one_label=old.policy.one_label), self._assumed()
+        policy, self._planned = (
+            replace(plan.policy, one_label=old.policy.one_label),
+            self._floored(self._shares),
+        )
         self._policy = ActivePolicy(policy, AUDIT, version, self._planned)
         log.info("Thresholds version %d, after item %s: %s.", version, f"{self._count:,}", reason)
 

@@ -12,6 +12,7 @@ from scipy.special import bdtrc, chdtri, log_softmax
 
 from foresift.model.model import Model
 from foresift.model.verdict import Verdict
+from foresift.tree import Costs
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,24 @@ def shares_differ(
     gain /= 1 + len(likelihoods) / fitted_on
     moved = np.abs(estimate - assumed).sum() / 2
     return bool(moved > LEAST_MOVE and 2 * gain > chdtri(len(estimate) - 1, FALSE_ALARMS))
+
+
+def saving(likelihoods: np.ndarray, proposed: np.ndarray, trained: np.ndarray, costs: Costs) -> float:
+    """What deciding by the `proposed` shares, not the `trained` ones, would have saved on some items in all.
+
+    The items' own shares, estimated in hindsight, stand in for their labels. `likelihoods` is (items, leaves).
+    """
+
+    def probabilities(shares: np.ndarray) -> np.ndarray:
+        weighted = likelihoods * shares
+        return weighted / weighted.sum(axis=1, keepdims=True)
+
+    hindsight = probabilities(estimate_shares(likelihoods, trained))
+    usual, new = (
+        costs.expected_for(probabilities(shares) > costs.break_even, hindsight).sum()
+        for shares in (trained, proposed)
+    )
+    return float(usual - new)
 
 
 def refit_calibration(
