@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import socket
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from http.server import ThreadingHTTPServer
 from typing import TYPE_CHECKING
 
+from foresift import access
 from foresift.errors import ForesiftError, UsageError
 from foresift.stream.summary import Tally
 
@@ -63,18 +68,42 @@ def make_registry(
     return registry
 
 
-@contextmanager
-def expose(registry: CollectorRegistry, where: str) -> Iterator[None]:
-    """Serve the metrics at `PORT`, on loopback, or at `HOST:PORT`."""
-    from prometheus_client import start_http_server
-
+def _address(where: str) -> tuple[str, int, str | None]:
+    """The host and port of `--metrics`, and the token. Any host but loopback, the default, needs one."""
     host, _, port = where.rpartition(":")
     if not (port.isdecimal() and 0 < int(port) < 65536):
         raise UsageError(f"--metrics is {where!r}. Give a port, such as 9100, or HOST:PORT.")
+    host, token = host.strip("[]") or "127.0.0.1", os.environ.get(access.TOKEN_VARIABLE) or None
+    access.check_token(host, token, "--metrics on")
+    return host, int(port), token
+
+
+@contextmanager
+def expose(registry: CollectorRegistry, where: str) -> Iterator[None]:
+    """Serve the metrics at `PORT` or `HOST:PORT`, to those whom `serve` would answer."""
+    from prometheus_client import MetricsHandler
+
+    host, port, token = _address(where)
+
+    class Handler(MetricsHandler):
+        def do_GET(self) -> None:
+            sender = self.headers.get("Authorization", ""), self.headers.get("Host", "")
+            if (refusal := access.refusal(token, *sender)) is None:
+                return super().do_GET()
+            self.send_response(refusal.status)
+            for header in refusal.headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(refusal.detail.encode())
+
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
     try:
-        server, _ = start_http_server(int(port), host.strip("[]") or "127.0.0.1", registry)
+        server = Server((host, port), Handler.factory(registry))
     except OSError as error:
         raise ForesiftError(f"Cannot serve metrics at {where}: {error.strerror or error}.") from error
+    threading.Thread(target=server.serve_forever, daemon=True).start()
     try:
         yield
     finally:

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from foresift.access import TOKEN_VARIABLE, check_token
 from foresift.app import options
 from foresift.errors import import_extra
 
@@ -23,7 +24,7 @@ def serve(
     token: Annotated[
         str | None,
         typer.Option(
-            envvar="FORESIFT_TOKEN", help="The bearer token that clients must send. Prefer the variable."
+            envvar=TOKEN_VARIABLE, help="The bearer token that clients must send. Prefer the variable."
         ),
     ] = None,
     workers: options.Processes = None,
@@ -39,7 +40,7 @@ def serve(
         import_extra(module, "serve")
 
     from foresift.app.http.api import create_app
-    from foresift.app.http.guard import Limits, check_token
+    from foresift.app.http.guard import Limits
     from foresift.app.http.server import Server, listen
     from foresift.engines.engine import open_engine
     from foresift.model.model import load

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-import hmac
-import ipaddress
 import math
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from foresift.errors import UsageError
+from foresift import access
 
 OPEN_PATHS = frozenset({"/", "/page.js", "/health", "/openapi.json"})
 """What needs no token. None of it tells anything about the model."""
@@ -50,24 +47,6 @@ class _Upload:
         self.deadline, self.refusal = deadline, refusal
         if self.timeout is not None and not self.timeout.expired():
             self.timeout.reschedule(min(deadline, self.timeout.when() or math.inf))
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
-def check_token(host: str, token: str | None) -> None:
-    """Raise `UsageError` unless a server on `host` may run with this token."""
-    if token is None and not is_loopback(host):
-        raise UsageError(
-            f"--host {host!r} would let other machines in, so it needs a token. "
-            "Set FORESIFT_TOKEN to a long random text, which clients then send as a bearer token."
-        )
-    if token is not None and not (token.isascii() and token.isprintable() and " " not in token):
-        raise UsageError("The token must be printable ASCII with no spaces, to fit in an HTTP header.")
 
 
 class Guard:
@@ -107,17 +86,11 @@ class Guard:
             self._served.discard(upload)
 
     def _check_sender(self, path: str, headers: Headers, posting: bool) -> None:
-        if self._token is not None:  # A page of another site has no token, and so needs no other check.
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            right = hmac.compare_digest(given.strip().encode("latin-1"), self._token.encode())
-            if path not in OPEN_PATHS and not (right and scheme.lower() == "bearer"):
-                detail = "Send the server's token in the header 'Authorization: Bearer TOKEN'."
-                raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
-            return
-        host = headers.get("host", "")
-        if not is_loopback(_host_name(host)):  # DNS rebinding gives another site's name our address.
-            raise HTTPException(403, "Without a token, this server answers only as localhost or 127.0.0.1.")
-        if posting and headers.get("origin", f"http://{host}") != f"http://{host}":
+        host, is_open = headers.get("host", ""), self._token is not None and path in OPEN_PATHS
+        if not is_open and (refusal := access.refusal(self._token, headers.get("authorization", ""), host)):
+            raise HTTPException(*refusal)
+        # A page of another site has no token, so a server with one needs no other check.
+        if self._token is None and posting and headers.get("origin", f"http://{host}") != f"http://{host}":
             raise HTTPException(
                 403, "Without a token, this server takes no posts from the pages of other sites."
             )
@@ -174,10 +147,3 @@ class Guard:
         return HTTPException(
             413, f"The request is over the limit of {limit}. Send less, or use `foresift run`."
         )
-
-
-def _host_name(host: str) -> str:
-    try:
-        return urlsplit(f"//{host}").hostname or ""
-    except ValueError:
-        return ""
