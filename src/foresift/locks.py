@@ -65,8 +65,11 @@ def locked(path: Path, busy: str | None = None) -> Iterator[None]:
         lock.release()
 
 
-def open_database(path: Path, **options: Any) -> sqlite3.Connection:
-    """`sqlite3.connect`, without locking where there is none. There, only one process may use the database."""
-    if has_locks(path.parent):
-        return sqlite3.connect(path, **options)
+def open_database(path: Path | None, **options: Any) -> sqlite3.Connection:
+    """`sqlite3.connect`, without locking where there is none. There, only one process may use the database.
+
+    With no `path` the database is temporary.
+    """
+    if path is None or has_locks(path.parent):
+        return sqlite3.connect(path or "", **options)
     return sqlite3.connect(f"{path.absolute().as_uri()}?vfs=unix-none", uri=True, **options)

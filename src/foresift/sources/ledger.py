@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from foresift.errors import ForesiftError
+from foresift.locks import open_database
 from foresift.sources.source import START_AGAIN
 
 UNREAD = "unread"
@@ -124,7 +125,7 @@ class Ledger:
         if self._path is not None and not self._rows:
             for ending in ("", "-wal"):
                 Path(f"{self._path}{ending}").unlink(missing_ok=True)
-        database = sqlite3.connect(self._path or "", check_same_thread=False)
+        database = open_database(self._path, check_same_thread=False)
         database.executescript(_SCHEMA)
         return database
 

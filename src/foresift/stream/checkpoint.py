@@ -21,6 +21,7 @@ from typing import Any
 
 from foresift.errors import ForesiftError, UsageError
 from foresift.files import write_atomically
+from foresift.locks import locked
 from foresift.records import (
     ADDED_COLUMNS,
     ADDED_EVENT_COLUMNS,
@@ -329,18 +330,10 @@ def _check_file(file: Path, inputs: Sequence[str]) -> None:
 
 @contextmanager
 def _locked(checkpoint: Path, name: str) -> Iterator[None]:
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(checkpoint.with_name(f".{checkpoint.stem}.lock"), timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise ForesiftError(
-            f"Another run is writing {name}. Wait for it, or choose another output."
-        ) from None
-    except OSError as error:
-        raise ForesiftError(f"Cannot write {name}: {error.strerror or error}.") from error
-    try:
+    busy = f"Another run is writing {name}. Wait for it, or choose another output."
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(checkpoint.with_name(f".{checkpoint.stem}.lock"), busy))
+        except OSError as error:
+            raise ForesiftError(f"Cannot write {name}: {error.strerror or error}.") from error
         yield
-    finally:
-        lock.release()
