@@ -10,8 +10,8 @@ import numpy as np
 _RUNTIME_OPERATORS = ("DynamicQuantizeMatMul", "FastGelu", "Gelu", "MultiHeadAttention")
 """Operators of ONNX Runtime's own, which are not in the standard's domain."""
 
-FLOAT = 1
-"""ONNX's number for float32, as `Cast` takes it."""
+FLOAT, INT64 = 1, 7
+"""ONNX's numbers for types, as `Cast` takes them."""
 
 Value = str | np.ndarray | np.generic | Sequence[int]
 """The name of a tensor in the graph, or a constant. A list is a constant of int64."""

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from PIL import Image
 
 from foresift.views.backbones.backbone import Backbone, unit_length
 from foresift.views.backbones.graph import Graph
+from foresift.views.backbones.merging import Tokens, merging_block
 from foresift.views.backbones.transformer import Block, Precision, Transformer, product
 from foresift.views.backbones.weights import PublishedFile, Weights
 
@@ -17,19 +20,32 @@ TEXT_TOKENS = 64
 """Every text is cut or padded to this length. The network was trained to attend to the padding too."""
 _HEADS = 12
 _BLOCKS = 12
+_MERGED = (0, 16, 28, 30, 26, 18, 10, 8, 6, 0, 0, 0)
+"""The tokens, of 196, that each block of `siglip2:merged` merges away, which halves the products. Of a dozen such
+schedules, it kept training photos of sports, groceries and a camera trap nearest to their full vectors."""
 
 
-def build_graph(weights: Weights, size: int, precision: Precision = "int8 by token") -> bytes:
-    """Build the picture tower. Its output is (1, 768)."""
+def build_graph(
+    weights: Weights, size: int, precision: Precision = "int8 by token", merged: Sequence[int] = ()
+) -> bytes:
+    """Build the picture tower, with `merged` tokens fewer after each block. Its output is (1, 768)."""
     add, tower = Graph(), weights.under("vision_model")
     transformer = Transformer(add, _HEADS, "FastGelu", precision)
     kernel, bias = tower.layer("embeddings.patch_embedding")
     half = np.full(3, 0.5, np.float32)
     patches = transformer.embed_patches(size, kernel, mean=half, spread=half)
     tokens = add("Add", patches, tower["embeddings.position_embedding.weight"] + bias)
-    for number in range(_BLOCKS):
-        tokens = transformer.block(tokens, _block(tower, number))
-    pooled = _pool(transformer, transformer.norm(tokens, tower.layer("post_layernorm")), tower.under("head"))
+    log_sizes = None
+    if merged:
+        left = Tokens.of(add, tokens, (size // kernel.shape[-1]) ** 2)
+        for number, count in enumerate(merged):
+            left = merging_block(transformer, left, _block(tower, number), count)
+        tokens, log_sizes = left.values, left.log_sizes(add)
+    else:
+        for number in range(_BLOCKS):
+            tokens = transformer.block(tokens, _block(tower, number))
+    tokens = transformer.norm(tokens, tower.layer("post_layernorm"))
+    pooled = _pool(transformer, tokens, log_sizes, tower.under("head"))
     return add.serialize("picture", (size, size, 3), pooled)
 
 
@@ -61,7 +77,7 @@ def _block(tower: Weights, number: int) -> Block:
     )
 
 
-def _pool(transformer: Transformer, tokens: str, head: Weights) -> str:
+def _pool(transformer: Transformer, tokens: str, log_sizes: str | None, head: Weights) -> str:
     """Add the head, in float32: one learnt query attends to the tokens, and an MLP follows.
 
     The query is a constant, so it is folded into the keys' matrix, and each attention head averages the tokens
@@ -72,7 +88,8 @@ def _pool(transformer: Transformer, tokens: str, head: Weights) -> str:
     query_bias, _, value_bias = head["attention.in_proj_bias"].reshape(3, _HEADS, -1)
     query = product("hdi,i->hd", to_query, head["probe"][0, 0]) + query_bias
     folded = product("hd,hdi->hi", query, to_keys) / (WIDTH // _HEADS) ** 0.5
-    averages = add("MatMul", add("Softmax", add("Gemm", folded, tokens, transB=1)), tokens)
+    logits = add("Gemm", folded, tokens, transB=1)
+    averages = add("MatMul", add("Softmax", add("Add", logits, log_sizes) if log_sizes else logits), tokens)
     values = add("MatMul", add("Unsqueeze", averages, [1]), to_values.transpose(0, 2, 1))
     pooled = linear(
         add("Add", add("Reshape", values, [1, WIDTH]), value_bias.ravel()), head.layer("attention.out_proj")
@@ -99,6 +116,13 @@ SIGLIP2 = Backbone(
     finish=_finish,
     price=250.0,
 )
+SIGLIP2_MERGED = replace(
+    SIGLIP2,
+    name="siglip2:merged",
+    build=partial(build_graph, precision="int8 by token after GELU", merged=_MERGED),
+    price=130.0,
+)
+"""Its vectors lie in the same space, so words can score them too."""
 TOKENIZER = replace(
     SIGLIP2.weights,
     name="tokenizer.json",

@@ -10,9 +10,10 @@ import numpy as np
 from foresift.views.backbones.graph import FLOAT, Graph
 from foresift.views.backbones.weights import Layer
 
-Precision = Literal["float32", "int8", "int8 by token"]
+Precision = Literal["float32", "int8", "int8 by token", "int8 by token after GELU"]
 """How products with weights run. Plain int8 rounds all tokens on one scale, which fails where a few tokens
-hold huge values; "by token" gives each its own scale, and takes about a tenth longer."""
+hold huge values; "by token" gives each its own scale, and takes about a tenth longer. Most of the huge values
+come out of GELU."""
 
 _EPSILON = 1e-6
 """That of the layer norms of every network here."""
@@ -76,16 +77,24 @@ class Transformer:
     def block(self, tokens: str, block: Block, only: int | None = None) -> str:
         """Add a block. With `only`, compute the token at that position alone, as a last block may."""
         add = self.graph
-        matrix, bias = map(np.concatenate, zip(block.query, block.key, block.value, strict=True))
-        joined = add("Unsqueeze", self._norm_then_linear(tokens, block.attention_norm, (matrix, bias)), [0])
+        joined = add("Unsqueeze", self.project(tokens, block), [0])
         queries, keys, values = add.several(3, "Split", joined, axis=2, num_outputs=3)
         if only is not None:
             queries = add("Slice", queries, [only], [only + 1], [1])
             tokens = add("Slice", tokens, [only], [only + 1], [0])
         mixed = add("Squeeze", add("MultiHeadAttention", queries, keys, values, num_heads=self.heads), [0])
-        tokens = add("Add", tokens, self._linear(mixed, block.attention_output))
+        return self.feed_forward(add("Add", tokens, self.linear(mixed, block.attention_output)), block)
+
+    def project(self, tokens: str, block: Block) -> str:
+        """Give the queries, keys and values side by side (tokens, 3 * width)."""
+        matrix, bias = map(np.concatenate, zip(block.query, block.key, block.value, strict=True))
+        return self._norm_then_linear(tokens, block.attention_norm, (matrix, bias))
+
+    def feed_forward(self, tokens: str, block: Block) -> str:
+        """Add the second half of a block, its MLP."""
+        add = self.graph
         hidden = add(self.activation, self._norm_then_linear(tokens, block.mlp_norm, block.mlp_input))
-        return add("Add", tokens, self._linear(hidden, block.mlp_output, after_gelu=True))
+        return add("Add", tokens, self.linear(hidden, block.mlp_output, after_gelu=True))
 
     def norm(self, tokens: str, layer: Layer) -> str:
         return self.graph("LayerNormalization", tokens, *layer, epsilon=_EPSILON)
@@ -93,12 +102,12 @@ class Transformer:
     def float_linear(self, tokens: str, layer: Layer) -> str:
         return self.graph("Add", self.graph("MatMul", tokens, layer[0].T), layer[1])
 
-    def _linear(self, tokens: str, layer: Layer, after_gelu: bool = False) -> str:
+    def linear(self, tokens: str, layer: Layer, after_gelu: bool = False) -> str:
         if self.precision == "float32":
             return self.float_linear(tokens, layer)
         add, (matrix, bias) = self.graph, layer
         rounded = *quantize(matrix.T), np.zeros(len(bias), np.int8)
-        if self.precision == "int8":
+        if self.precision == "int8" or (self.precision == "int8 by token after GELU" and not after_gelu):
             return add("DynamicQuantizeMatMul", tokens, *rounded, bias)
         # GELU gives nothing below -0.17. So its output needs no Abs, and with peaks of at least 1 the range
         # stays within -0.17 to 1, which rounds nearly twice as finely as -1 to 1.
@@ -113,4 +122,4 @@ class Transformer:
         gained = matrix * gain
         balance = np.sqrt(np.sqrt(product("oi,oi->i", gained, gained)) + 1e-6)
         normed = self.graph("LayerNormalization", tokens, balance, epsilon=_EPSILON)
-        return self._linear(normed, (gained / balance, bias + product("oi,i->o", matrix, shift)))
+        return self.linear(normed, (gained / balance, bias + product("oi,i->o", matrix, shift)))
