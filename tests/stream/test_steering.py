@@ -20,6 +20,17 @@ def price(verdicts):
     return np.mean([verdict.trace.price for verdict in verdicts])
 
 
+def steered(steering, model, items):
+    verdicts = []
+    while (count := len(verdicts)) < len(items):
+        verdicts += model.classify_batch(
+            items[count : count + steering.room(count, 50)], steering.policy(count)
+        )
+        for verdict in verdicts[count:]:
+            steering.observe(verdict)
+    return verdicts
+
+
 def make_stream(path, count, noise):
     labels = np.random.default_rng(count).choice(LEAVES, count)
     return write_table(path, draw_rows(labels, 5, noise))
@@ -72,6 +83,15 @@ def test_a_budget_is_met_on_another_stream(thrifty, tmp_path, noise, count):
     summary = run(RunOptions(path, (str(table),), str(output), workers=1)).summary
     spent = np.mean([model.stages[row["stage"] - 1].price for row in rig.lines(output)])
     assert spent == pytest.approx(0.2, rel=0.1) and summary["compute"] == pytest.approx(spent, abs=1e-5)
+
+
+@pytest.mark.parametrize("count", [500, 1000])
+def test_a_stream_that_turns_hard_does_not_overspend(thrifty, test_table, count):
+    """The blocks that were planned at the turn cost five times the budget, which takes about 450 items to repay."""
+    model, items = thrifty[0], np.array(list(read_items(test_table, "row")))
+    first = np.array([verdict.stage == 1 for verdict in model.classify_batch(items)])
+    stream = [*np.resize(items[first], 2000), *np.resize(items[~first], count)]
+    assert price(steered(Steering(model), model, stream)) < 0.2 * 1.01
 
 
 def test_compute_that_gains_nothing_is_not_bought(staged_model, tmp_path):

@@ -16,12 +16,19 @@ from foresift.model.model import Model
 from foresift.model.verdict import Verdict
 
 LAG = 2
-BLOCK_SHARE, SMALLEST_BLOCK, LARGEST_BLOCK = 1 / 40, 8, 1024
-"""A block is this share of the items before it: a short run needs quick corrections, a long one large batches."""
-REPAY_SHARE, REPAY_ITEMS = 0.3, 100
-"""What was over- or underspent is made up over this share of the items so far, or this many. Sooner swings between
-cheap and dear policies, and one steady cut-off makes the fewest mistakes; later misses the budget on short runs.
-Chosen on the held-out training items of the sports and the camera trap, in runs and shuffled, easier and harder."""
+BLOCK_SHARE, SMALLEST_BLOCK, LARGEST_BLOCK = 1 / 100, 8, 1024
+"""A block is this share of the items before it. Larger blocks allow larger batches, but the `LAG` + 1 that are
+planned when a stream turns hard are overspent before anything can be done."""
+RESERVE = 0.04
+"""Savings up to this share of the budget are kept, to pay for those blocks."""
+RECENT_SHARE = 0.2
+"""How hard the stream is now is estimated from this share of the items so far. Less follows noise."""
+SPEND_SHARE, SPEND_ITEMS = 0.3, 100
+"""What was saved is spent over this share of the items so far, or this many. Sooner swings between cheap and dear
+policies, and one steady cut-off makes the fewest mistakes."""
+REPAY_SHARE, REPAY_ITEMS = 0.03, 24
+"""What was overspent is made up this much sooner, since a budget is a limit and the stream may end at any item.
+benchmarks/stream_budget.py shows what these constants do to compute and cost."""
 MEMORY = 20_000
 """The items over which the mean is held. An endless stream cannot spend what it saved long ago."""
 _SHIFTS = np.linspace(-5, 5, 101)
@@ -67,7 +74,7 @@ class Budget:
         level, items, paid = self._plan.pop(0)[1], self._block_items, self._block_paid
         kept = max(0.0, 1 - items / MEMORY)
         self._items, self._debt = kept * self._items + items, kept * self._debt + paid - items * self._budget
-        kept = max(0.0, 1 - items / max(self._items, 4 * SMALLEST_BLOCK))
+        kept = max(0.0, 1 - items / max(RECENT_SHARE * self._items, 8 * SMALLEST_BLOCK))
         self._weights, self._paid = kept * self._weights, kept * self._paid + paid
         self._weights[level] += items
         self._block_items, self._block_paid = 0, 0.0
@@ -88,17 +95,22 @@ class Budget:
         self._weights = np.array(state["weights"])
         self._paid, self._debt, self._items, self._block_items, self._block_paid = state["sums"]
 
-    def _extend(self) -> None:
-        """Plan one more block, at the level that best makes up what will have been over- or underspent by then."""
-        # The likeliest shift, under noise like that of counts and a Laplace prior around the forecast.
+    def _expected(self) -> np.ndarray:
+        """Each level's price at the likeliest shift, under noise like that of counts and a Laplace prior."""
         misses = (self._prices * self._weights).sum(axis=1) - self._paid
         surprise = misses**2 / (self._budget * (self._weights.sum() + 1)) + np.abs(_SHIFTS)
-        prices = self._prices[surprise.argmin()]
+        return self._prices[surprise.argmin()]
+
+    def _extend(self) -> None:
+        """Plan one more block, at the level that best makes up what will have been over- or underspent by then."""
+        prices = self._expected()
         start, debt = self._count, self._debt
         for end, level in self._plan:
             start, debt = end, debt + (end - start) * (prices[level] - self._budget)
         size = int(min(max(BLOCK_SHARE * (start - self._start), SMALLEST_BLOCK), LARGEST_BLOCK))
-        aim = self._budget - debt / max(REPAY_ITEMS, REPAY_SHARE * self._items)
+        spare = max(0.0, -debt - RESERVE * self._budget * self._items)
+        aim = self._budget + spare / max(SPEND_ITEMS, SPEND_SHARE * self._items)
+        aim -= max(0.0, debt) / max(REPAY_ITEMS, REPAY_SHARE * self._items)
         self._plan.append((start + size, int(np.abs(prices - aim).argmin())))
 
 
