@@ -3,7 +3,7 @@
 python benchmarks/stream_budget.py MODEL TEST [BUDGET...]
 
 The labelled TEST items are run in their own order and shuffled, all of them and the first 300. They go through
-`Steering` and `classify_batch` as in `run`, with their views read from the cache.
+the ordered step as in `run`, with their views read from the cache. Each photo is judged alone.
 """
 
 from __future__ import annotations
@@ -16,20 +16,9 @@ from harness import print_table
 
 import foresift
 from foresift.evaluation.evaluation import Evaluation
-from foresift.model.model import Model
+from foresift.model.step import classify_in_order
 from foresift.model.verdict import Verdict
-from foresift.stream.steering import Steering
 from foresift.views.cache import ViewCache
-
-
-def steered(model: Model, items: list, cache: ViewCache) -> list[Verdict]:
-    steering, verdicts = Steering(model), []
-    while (count := len(verdicts)) < len(items):
-        batch = items[count : count + steering.room(count, 64)]
-        verdicts += model.classify_batch(batch, steering.policy(count), cache=cache)
-        for verdict in verdicts[count:]:
-            steering.observe(verdict)
-    return verdicts
 
 
 def figures(test: Evaluation, order: np.ndarray, verdicts: list[Verdict]) -> tuple[str, str]:
@@ -46,9 +35,13 @@ def main(model_file: str, data: str, *budgets: str) -> None:
     }
     for budget in budgets or ("0.1", "0.2"):
         model = test.model.tune(budget=float(budget))
+        model = replace(model, trained=replace(model.trained, pooling=None))
         for name, order in orders.items():
             items = [test.data.examples[index].item for index in order]
-            both = model.classify_batch(items, cache=cache), steered(model, items, cache)
+            both = (
+                model.classify_batch(items, cache=cache),
+                list(classify_in_order(model, items, cache=cache)),
+            )
             for count in (300, len(items)):
                 fixed, held = (figures(test, order[:count], verdicts[:count]) for verdicts in both)
                 rows.append((budget, name, count, fixed[0], held[0], fixed[1], held[1]))

@@ -1,6 +1,7 @@
 """Statuses, targets on inner concepts, and sequences."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,8 +9,8 @@ from PIL import Image
 from samples import CONCEPTS, make_table, read_labels, write_table
 
 import foresift
-from foresift.model.pooling import THUMBNAIL, Shot, motions
-from foresift.sources.item import Item, Picture
+from foresift.model.pooling import THUMBNAIL, grey_thumbnail, motions
+from foresift.sources.item import Picture
 
 
 @pytest.fixture(scope="module")
@@ -108,12 +109,21 @@ def test_a_clear_frame_helps_a_faint_one_and_an_empty_last_frame_stays_empty(tmp
             [v.labels == [label] for v, label in zip(each.classify(tmp_path / "later"), labels, strict=True)]
         )
 
+    single = [verdict.scores for verdict in model.classify(tmp_path / "later")]
     assert np.mean(~right(model)) < 0.5 * np.mean(~right(alone))
     # The forecast must not come from the weights that have seen its photos, so spoiling those leaves it alone.
     spoilt = replace(model.trained, pooling=replace(model.trained.pooling, weights=np.zeros(3)))
     assert replace(model, trained=spoilt).tune().forecast["cost"] == model.forecast["cost"]
     left = [row for row in range(3, len(labels), 4) if labels[row] == "empty" != labels[row - 1]]
     assert len(left) > 3 and right(model)[left].mean() > 0.8
+    # A copy is no evidence that nothing moves.
+    for path in list((tmp_path / "later").iterdir()):
+        with Image.open(path) as photo:
+            photo.save(path.with_stem(f"{path.stem}_copy"), quality=97)
+    doubled = [
+        each.scores for each in model.classify(tmp_path / "later") if "_copy" not in Path(each.id).name
+    ]
+    assert doubled == single
 
 
 def test_a_small_animal_is_motion_but_the_cameras_clock_and_exposure_are_not():
@@ -122,14 +132,14 @@ def test_a_small_animal_is_motion_but_the_cameras_clock_and_exposure_are_not():
     squirrel[150:156, 150:156], clock[4:16, 60:72] = 110, 255
 
     def shot(pixels):
-        return Shot.of(Item("", pixels), THUMBNAIL.extract([Picture(Image.fromarray(pixels))])[0])
+        return grey_thumbnail(THUMBNAIL.extract([Picture(Image.fromarray(pixels))])[0])
 
-    assert (shot(ground).thumbnail == Image.fromarray(ground).resize((96, 96), Image.BOX).convert("L")).all()
-    visit = motions([shot(each) for each in (ground, ground, ground, squirrel, squirrel)])
+    assert (shot(ground) == Image.fromarray(ground).resize((96, 96), Image.BOX).convert("L")).all()
+    visit = motions([shot(each) for each in (ground, ground, ground, squirrel, squirrel)], range(5))
     assert (visit[:, -1] > 2).tolist() == [False, False, False, True, True]
     assert (visit[:, 1] > 2).tolist() == [False, False, True, True, False]
-    assert not motions([shot(ground), shot(clock)]).any()
-    assert motions([shot(ground), shot(ground + ground // 2)]).max() < 0.5
+    assert not motions([shot(ground), shot(clock)], range(2)).any()
+    assert motions([shot(ground), shot(ground + ground // 2)], range(2)).max() < 0.5
 
 
 def test_folders_by_label_on_one_backdrop_are_no_sequences(tmp_path):

@@ -7,17 +7,20 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import av
 import numpy as np
 import psutil
-from PIL import Image
+from PIL import ExifTags, Image
 
 import foresift
 
 COLOURS = {"red": (200, 40, 40), "green": (40, 170, 60), "blue": (40, 60, 200)}
 STRIPES = {"red": 0.0, "green": np.pi / 2, "blue": np.pi / 4}
+START = datetime(2024, 5, 1, 6, 30)
+BURSTS = list(COLOURS) * 8
 COMMAND = [sys.executable, "-m", "foresift"]
 
 
@@ -53,6 +56,13 @@ def write_photos(folder, count):
     for number in range(count):
         (folder / f"{number:05}-{names[number % 3]}.jpg").write_bytes(jpeg(names[number % 3], number))
     return folder
+
+
+def taken_at(seconds):
+    """The EXIF of a photo that was taken so long after `START`."""
+    exif, taken = Image.Exif(), START + timedelta(seconds=seconds)
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = f"{taken:%Y:%m:%d %H:%M:%S}"
+    return exif
 
 
 def write_video(path, frames, rate=10, **options):

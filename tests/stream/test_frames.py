@@ -5,12 +5,13 @@ import pytest
 from PIL import Image
 from stream import rig
 
+from foresift.model.reuse import Reuse
 from foresift.model.verdict import Verdict
 from foresift.sources.decoders import signature_of
 from foresift.sources.item import Item, Part
 from foresift.sources.media.video import read_video
 from foresift.sources.source import Arrival
-from foresift.stream.frames import Events, Reuse
+from foresift.stream.frames import Events
 from foresift.stream.options import RunOptions
 from foresift.stream.run import run
 

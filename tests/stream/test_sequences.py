@@ -1,43 +1,16 @@
 """Bursts of photos in a run: judged together, written as events, and resumed."""
 
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
-import numpy as np
-import pytest
-from PIL import ExifTags, Image
 from stream import rig
 
 import foresift
-from foresift.model.pooling import MOTIONS, Pooling
 from foresift.stream import recorder
 from foresift.stream.options import RunOptions
 from foresift.stream.run import run
 
-START = datetime(2024, 5, 1, 6, 30)
-COLOURS = list(rig.COLOURS) * 8
-
-
-@pytest.fixture(scope="module")
-def bursts(tmp_path_factory):
-    """Bursts of five photos a second apart, one each minute. The middle photo of each is a night picture."""
-    folder = tmp_path_factory.mktemp("bursts")
-    for burst, colour in enumerate(COLOURS):
-        for place in range(5):
-            exif, taken = Image.Exif(), START + timedelta(minutes=burst, seconds=place)
-            exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = f"{taken:%Y:%m:%d %H:%M:%S}"
-            photo = rig.jpeg(colour, 5 * burst + place, night=place == 2, exif=exif)
-            (folder / f"{burst:02}-{place}.jpg").write_bytes(photo)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def pooling(model, tmp_path_factory):
-    """The path of a model that listens to a photo's neighbours, and has a budget to steer to."""
-    plain, path = foresift.load(model).tune(budget=0.3), tmp_path_factory.mktemp("pooling") / "m.sift"
-    trained = replace(plain.trained, pooling=Pooling(np.array([0.5, 0.5, 0.0]), np.zeros((2 + MOTIONS, 3))))
-    replace(plain, trained=trained).save(path)
-    return str(path)
+COLOURS = rig.BURSTS
 
 
 def test_a_run_judges_as_the_model_does_also_while_watching(pooling, model, bursts, tmp_path):
@@ -76,4 +49,4 @@ def test_each_burst_is_one_event_at_the_cameras_time(model, bursts, tmp_path):
         (colour, 5, 4) for colour in COLOURS
     ]
     assert events[1]["id"].endswith("01-0.jpg") and events[1]["taken"] == "2024-05-01T06:31:00"
-    assert datetime.fromtimestamp(events[0]["start"], UTC) == START.replace(tzinfo=UTC)
+    assert datetime.fromtimestamp(events[0]["start"], UTC) == rig.START.replace(tzinfo=UTC)

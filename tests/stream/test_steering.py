@@ -9,26 +9,16 @@ import pytest
 from samples import LEAVES, draw_rows, read_items, write_table
 from stream import rig
 
+from foresift.model.steering import Steering
 from foresift.stream.options import RunOptions
+from foresift.stream.overload import Overload
 from foresift.stream.run import run
-from foresift.stream.steering import Steering
 
 EASY, HARD = {"rough": 0.3, "fine": 1.0}, {"rough": 1.0, "fine": 1.0}
 
 
 def price(verdicts):
     return np.mean([verdict.trace.price for verdict in verdicts])
-
-
-def steered(steering, model, items):
-    verdicts = []
-    while (count := len(verdicts)) < len(items):
-        verdicts += model.classify_batch(
-            items[count : count + steering.room(count, 50)], steering.policy(count)
-        )
-        for verdict in verdicts[count:]:
-            steering.observe(verdict)
-    return verdicts
 
 
 def make_stream(path, count, noise):
@@ -48,9 +38,10 @@ def thrifty(staged_model, tmp_path_factory):
 def test_compute_is_lowest_before_any_frame_is_dropped_and_comes_back(staged_model, test_table):
     items = list(read_items(test_table, "row"))[:300]
     steering, clock = Steering(staged_model), itertools.count(0, 11)
+    overload = Overload(steering.cheaper)
 
     def spent(waited):
-        policy = steering.policy(0, steering.overload.update(waited, next(clock)))
+        policy, _ = steering.policy(0, overload.update(waited, next(clock)))
         return price(staged_model.classify_batch(items, policy))
 
     usual, strained, lowest = spent(0.1), spent(1.5), spent(3.0)
@@ -63,9 +54,9 @@ def test_what_overload_saves_is_not_spent_afterwards(thrifty, tmp_path):
     model, verdicts = thrifty[0], []
     items, steering = list(read_items(make_stream(tmp_path / "s.csv", 1600, HARD), "row")), Steering(model)
     while (count := len(verdicts)) < len(items):
-        lowered = steering.overload.update(9.0, 0.0) if count < 800 else 0
+        lowered = steering.cheaper if count < 800 else 0
         batch = items[count : count + steering.room(count, 50)]
-        verdicts += model.classify_batch(batch, steering.policy(count, lowered))
+        verdicts += model.classify_batch(batch, steering.policy(count, lowered)[0])
         for verdict in verdicts[count:]:
             steering.observe(verdict, hasty=bool(lowered))
     assert price(verdicts[:800]) == pytest.approx(model.stages[0].price)
@@ -79,7 +70,7 @@ def test_a_budget_is_met_on_another_stream(thrifty, tmp_path, noise, count):
         make_stream(tmp_path / "s.csv", count, noise),
         tmp_path / "o.jsonl",
     )
-    assert price(model.classify(table)) != pytest.approx(0.2, rel=0.15)
+    assert price(model.classify_batch(list(read_items(table, "row")))) != pytest.approx(0.2, rel=0.15)
     summary = run(RunOptions(path, (str(table),), str(output), workers=1)).summary
     spent = np.mean([model.stages[row["stage"] - 1].price for row in rig.lines(output)])
     assert spent == pytest.approx(0.2, rel=0.1) and summary["compute"] == pytest.approx(spent, abs=1e-5)
@@ -91,7 +82,7 @@ def test_a_stream_that_turns_hard_does_not_overspend(thrifty, test_table, count)
     model, items = thrifty[0], np.array(list(read_items(test_table, "row")))
     first = np.array([verdict.stage == 1 for verdict in model.classify_batch(items)])
     stream = [*np.resize(items[first], 2000), *np.resize(items[~first], count)]
-    assert price(steered(Steering(model), model, stream)) < 0.2 * 1.01
+    assert price(model.classify(stream)) < 0.2 * 1.01
 
 
 def test_compute_that_gains_nothing_is_not_bought(staged_model, tmp_path):
@@ -100,8 +91,8 @@ def test_compute_that_gains_nothing_is_not_bought(staged_model, tmp_path):
     summary = run(
         RunOptions(str(tmp_path / "m.sift"), (str(table),), str(tmp_path / "o.csv"), workers=1)
     ).summary
-    dearest = replace(model, policy=model.policies(model.policy)[-1][1])
-    assert summary["compute"] <= price(dearest.classify(table)) + 1e-6 < 0.8
+    dearest = replace(model, policy=model.policy.at(model.budget_levels[-1]))
+    assert summary["compute"] <= price(dearest.classify_batch(list(read_items(table, "row")))) + 1e-6 < 0.8
 
 
 @pytest.mark.parametrize("adapt", [False, True])

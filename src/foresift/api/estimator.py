@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from numbers import Integral
 from typing import Any, Self
 
@@ -13,7 +14,9 @@ from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from foresift.api.model import Model
+from foresift.cores import in_batches, map_on_threads
 from foresift.errors import ForesiftError, UsageError
+from foresift.model.inputs import as_items
 from foresift.model.verdict import Verdict
 from foresift.project.meaning import leaf_costs
 from foresift.project.schema import Project, read_project
@@ -185,7 +188,10 @@ class ConceptTreeClassifier(ClassifierMixin, BaseEstimator):
 
     def _classify(self, X: Any) -> list[Verdict]:
         check_is_fitted(self)
-        verdicts = list(self.model_.classify(validate_data(self, X, dtype=np.float64, reset=False)))
+        model, rows = self.model_, validate_data(self, X, dtype=np.float64, reset=False)
+        # Not in order, as `classify` would: a row's prediction must not depend on the other rows.
+        batches = in_batches(as_items(rows, model.reading, model.trained.columns), model.kind.batch)
+        verdicts = list(chain.from_iterable(map_on_threads(model.classify_batch, batches)))
         for verdict in verdicts:
             if verdict.error:
                 raise UsageError(f"Row {verdict.id} of X, counted from 1: {verdict.error}")

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from foresift.model.model import Model
 from foresift.model.verdict import Verdict
 
 LAG = 2
@@ -23,6 +22,8 @@ RESERVE = 0.04
 """Savings up to this share of the budget are kept, to pay for those blocks."""
 RECENT_SHARE = 0.2
 """How hard the stream is now is estimated from this share of the items so far. Less follows noise."""
+SURPRISE = 3.0
+"""A block that costs this many standard deviations more than expected starts that estimate afresh."""
 SPEND_SHARE, SPEND_ITEMS = 0.3, 100
 """What was saved is spent over this share of the items so far, or this many. Sooner swings between cheap and dear
 policies, and one steady cut-off makes the fewest mistakes."""
@@ -66,7 +67,7 @@ class Budget:
     def observe(self, verdict: Verdict, counts: bool = True) -> None:
         """See every verdict, in order. One that was not given under its level's policy `counts` for nothing."""
         self._count += 1
-        if verdict.trace is not None and counts:
+        if verdict.trace is not None and verdict.computed and counts:
             self._block_items += 1
             self._block_paid += verdict.trace.price
         if self._count < self._plan[0][0]:
@@ -75,6 +76,8 @@ class Budget:
         kept = max(0.0, 1 - items / MEMORY)
         self._items, self._debt = kept * self._items + items, kept * self._debt + paid - items * self._budget
         kept = max(0.0, 1 - items / max(RECENT_SHARE * self._items, 8 * SMALLEST_BLOCK))
+        if paid > items * self._expected()[level] + SURPRISE * np.sqrt(items * self._budget):
+            kept = 0.0
         self._weights, self._paid = kept * self._weights, kept * self._paid + paid
         self._weights[level] += items
         self._block_items, self._block_paid = 0, 0.0
@@ -112,11 +115,3 @@ class Budget:
         aim = self._budget + spare / max(SPEND_ITEMS, SPEND_SHARE * self._items)
         aim -= max(0.0, debt) / max(REPAY_ITEMS, REPAY_SHARE * self._items)
         self._plan.append((start + size, int(np.abs(prices - aim).argmin())))
-
-
-def make_budget(model: Model, start: int = 0) -> Budget | None:
-    """The steering for a model, whose levels are those of its `policies`. None if there is nothing to steer."""
-    prices = [price for price, _ in model.policies(model.policy)]
-    if model.budget is None or model.budget >= 1 or len(prices) < 2:
-        return None
-    return Budget(model.budget, prices, model.stages[-1].price, start)

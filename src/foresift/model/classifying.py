@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from foresift.model.decision import Policy, believe, next_stages, risk
-from foresift.model.pooling import THUMBNAIL, Shot
+from foresift.model.pooling import THUMBNAIL, grey_thumbnail
 from foresift.model.stages import Trained
 from foresift.model.verdict import Verdict, write_verdicts
 from foresift.sources.item import WHOLE, Item
 from foresift.sources.origin import described
+from foresift.sources.sequences import Shot
 from foresift.tree import Costs
 from foresift.views.features import Features
+from foresift.views.view import View
 
 _KNUTH = 2654435761
 """The factor of Knuth's multiplicative hash, which spreads the checksums of like ids evenly."""
@@ -27,7 +29,8 @@ class ActivePolicy:
 
     The share `audit` of the items is also scored at the stages after the one that it leaves. Under drift,
     `version` goes into each verdict, and `priors` are the leaves' shares that the policy was chosen for.
-    `shots` asks for each photo's `Trace.shot` even if the model does not judge sequences together.
+    `shots` asks for each photo's `Trace.shot` even if the model does not judge sequences together, and
+    `keep` for these views' vectors in `Trace.views`.
     """
 
     policy: Policy
@@ -35,6 +38,7 @@ class ActivePolicy:
     version: int | None = None
     priors: np.ndarray | None = None
     shots: bool = False
+    keep: tuple[View, ...] = ()
 
     def audits(self, item: Item) -> bool:
         """Whether an item is in the audited sample, which depends on its id and time alone."""
@@ -82,13 +86,20 @@ def classify_features(
     if (trained.pooling or active.shots) and trained.reading.kind is THUMBNAIL.kind:
         rows, views = features.take([THUMBNAIL], [row for row in verdicts if items[row].part == WHOLE])
         for row, thumbnail in zip(rows, views[THUMBNAIL.name], strict=True):
-            verdicts[row] = _with_trace(verdicts[row], shot=Shot.of(items[row], thumbnail))
+            verdicts[row] = _with_trace(
+                verdicts[row], shot=Shot(items[row].origin, grey_thumbnail(thumbnail))
+            )
+    if active.keep:
+        rows, views = features.take(active.keep, list(verdicts))
+        for place, row in enumerate(rows):
+            verdicts[row] = _with_trace(verdicts[row], views={name: views[name][place] for name in views})
     for row, seen in audits.items():
         if row not in features.errors:
             all_scores, all_novelty = zip(*seen, strict=True)
             verdicts[row] = _with_trace(verdicts[row], scores=all_scores, novelty=all_novelty)
     ordered = [
-        verdicts.get(row) or Verdict.failed(item, features.errors[row]) for row, item in enumerate(items)
+        Verdict.failed(item, features.errors[row]) if row in features.errors else verdicts[row]
+        for row, item in enumerate(items)
     ]
     return ordered if active.version is None else [replace(each, version=active.version) for each in ordered]
 

@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from itertools import chain
-from typing import Any, Self
+from typing import Self
 
-from foresift.cores import in_batches, map_on_threads
 from foresift.model.classifying import ActivePolicy, classify_features
-from foresift.model.decision import Policy
-from foresift.model.inputs import as_items
-from foresift.model.records import ModelParts
-from foresift.model.sequences import in_sequences
+from foresift.model.records import CurvePoint, ModelParts
 from foresift.model.stages import Stage
 from foresift.model.storage import model_digest, read_model, write_model
 from foresift.model.verdict import Verdict
@@ -28,7 +23,7 @@ from foresift.views.runtime import fetch_networks
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(ModelParts):
-    """All that running a model needs. `foresift.Model` adds `evaluate` and `tune`, which need the packages above."""
+    """All that running a model needs. `foresift.Model` adds the calls that users make."""
 
     stored_digest: str | None = field(default=None, init=False)
 
@@ -44,20 +39,6 @@ class Model(ModelParts):
         measured = "not measured" if cost is None else f"expected cost {cost:.3f}"
         return f"<foresift.Model: {self.kind.name}, {len(self.leaves)} leaves, {len(self.stages)} stages, {measured}>"
 
-    def classify(
-        self, items: Iterable[Any], *, explain: bool = False, fps: float = 2.0, workers: int | None = None
-    ) -> Iterator[Verdict]:
-        """Yield a verdict for each item, in order, working on all cores unless `workers` says otherwise.
-
-        An item is a path, a file's bytes, a Pillow image or an array of pixels; for a model of rows, a dict or
-        a sequence of numbers in the training table's order. A folder, table, video or sound file gives a
-        verdict for each item in it. A bad item gives a verdict with an `error`.
-        """
-        reading = replace(self.reading, fps=fps)
-        batches = in_batches(as_items(items, reading, self.trained.columns), self.kind.batch)
-        judged = map_on_threads(lambda batch: self.classify_batch(batch, None, explain), batches, workers)
-        yield from in_sequences(self, self.policy, chain.from_iterable(judged))
-
     def classify_batch(
         self,
         items: Sequence[Item],
@@ -65,7 +46,7 @@ class Model(ModelParts):
         explain: bool = False,
         cache: ViewCache | None = None,
     ) -> list[Verdict]:
-        """Classify on this thread. Each item gets the same bits whatever its batch mates."""
+        """Classify on this thread, each item alone. It gets the same bits whatever its batch mates."""
         features = Features(items, self.reading, cache)
         return classify_features(
             self.trained, self.costs, active or ActivePolicy(self.policy), features, explain
@@ -80,12 +61,11 @@ class Model(ModelParts):
         used = {name for stage in self.stages for name in stage.views}
         fetch_networks([view for view in self.trained.views if view.name in used], pack)
 
-    def policies(self, policy: Policy) -> list[tuple[float, Policy]]:
-        """The policy at each expected mean price, from the cheapest to the dearest that pays."""
+    @property
+    def budget_levels(self) -> list[CurvePoint]:
+        """The points of the forecast's curve, as `Policy.at` takes them, from the cheapest to the dearest that pays."""
         most = max(self.forecast["free_price"], self.forecast["price"]) + 1e-9
-        return [
-            (point["price"], policy.at(point)) for point in self.forecast["curve"] if point["price"] <= most
-        ]
+        return [point for point in self.forecast["curve"] if point["price"] <= most]
 
     @property
     def budget(self) -> float | None:

@@ -1,27 +1,23 @@
-"""Find the photos that one camera took in one go, and let them speak for each other.
+"""Let the photos of one sequence speak for each other.
 
-A photo follows the one before it if both have the same `sequence`; or else, if both have a time, if one camera took
-them within seconds; or else if they lie in one folder and show the same scene. Its logits then move with what its
-neighbours seem to show, and with how much moved between them, by weights that were learned from the training data.
+A photo's logits move with what its neighbours seem to show, and with how much moved between them, by weights that
+were learned from the training data.
 """
 
 from __future__ import annotations
 
-import os
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 from itertools import pairwise
 
 import numpy as np
 from PIL import Image
 
 from foresift.model.calibration import softmax
-from foresift.sources.item import Item, Picture
+from foresift.sources.item import Picture
 from foresift.sources.kinds import PICTURES
-from foresift.sources.origin import described
 from foresift.views.view import PlainView
 
-GAP = timedelta(seconds=10)
 LONGEST = 60
 """A longer sequence is cut, which bounds the verdicts that wait."""
 SPACING = 2 * LONGEST
@@ -32,13 +28,9 @@ _STRIP = 8
 """The thumbnail's rows at the top and at the bottom where cameras print a clock, which moves in every photo."""
 _REACH = 4
 """Neighbours on each side that have a say, each half that of the nearer one."""
-_DETAIL, _UNCHANGED = 4.0, 12.0
-"""Levels of 255 beyond which a step in the thumbnail is detail, and within which a spot counts as the same."""
 _DARK = 16
 """Added to each level before taking ratios, so that noise in the dark is no motion."""
 _SHIFTS = np.array([0, 8, 16])
-_LEAST_DETAIL = 0.02
-"""The share of a thumbnail that must be detail before two photos can be said to show one scene."""
 MOTIONS = 4
 """The columns of `motions`."""
 
@@ -53,54 +45,28 @@ THUMBNAIL = PlainView("thumbnail", PICTURES, "thumbnail", 0.0, _thumbnail, _SIDE
 """A view that only serves to compare neighbours."""
 
 
-@dataclass(frozen=True, eq=False)
-class Shot:
-    """What tells whether a photo goes on from the one before. `thumbnail` is a square of grey bytes."""
-
-    folder: str
-    sequence: str | None
-    camera: str | None
-    taken: datetime | None
-    thumbnail: np.ndarray
-
-    @classmethod
-    def of(cls, item: Item, thumbnail: np.ndarray) -> Shot:
-        origin = described(item).origin
-        grey = (thumbnail.astype(np.int32)[:, None] >> _SHIFTS).astype(np.uint8).reshape(_SIDE, _SIDE)
-        return cls(os.path.dirname(item.id), origin.sequence, origin.camera, origin.taken, grey)
-
-    def follows(self, before: Shot) -> bool:
-        if self.sequence or before.sequence:
-            return self.sequence == before.sequence
-        # A clock that stands still tells nothing.
-        if self.taken and before.taken and self.taken != before.taken:
-            return self.camera == before.camera and abs(self.taken - before.taken) <= GAP
-        return self.folder == before.folder and self._shows_scene_of(before)
-
-    def _shows_scene_of(self, other: Shot) -> bool:
-        """Most of the detail must stay in place. A plain backdrop, as behind products or on scans, has none."""
-        pair = np.array([self.thumbnail, other.thumbnail], np.float32)
-        pair = pair.reshape(2, _SIDE // 2, 2, _SIDE // 2, 2).mean(axis=(2, 4))
-        detail = np.abs(np.diff(pair, axis=2)).max(axis=0) > _DETAIL
-        same = np.abs(pair[0] - pair[1])[:, 1:] <= _UNCHANGED
-        return bool(detail.mean() > _LEAST_DETAIL and same[detail].mean() > 0.5)
+def grey_thumbnail(vector: np.ndarray) -> np.ndarray:
+    """Unpack one vector of `THUMBNAIL` into a square of grey bytes."""
+    return (vector.astype(np.int32)[:, None] >> _SHIFTS).astype(np.uint8).reshape(_SIDE, _SIDE)
 
 
-def motions(shots: list[Shot]) -> np.ndarray:
-    """How much moves in each photo of a sequence (photos, `MOTIONS`).
+def motions(thumbnails: Sequence[np.ndarray], indices: Sequence[int]) -> np.ndarray:
+    """How much moves in each photo of a sequence (photos, `MOTIONS`), from its grey thumbnail and its `Place.index`.
 
     That is the lesser and the greater change to its two neighbours, the greatest change nearby, and its change from
-    the background, which is the median of the photos nearby.
+    the background, which is the median of the photos nearby. A copy gets its original's values, and is no neighbour:
+    it would be evidence that nothing moves.
     """
-    levels = np.log(np.array([shot.thumbnail[_STRIP:-_STRIP] for shot in shots], np.float64) + _DARK)
+    originals = np.unique(indices, return_index=True)[1]
+    levels = np.log(np.array([thumbnails[row][_STRIP:-_STRIP] for row in originals], np.float64) + _DARK)
     steps = [_local_change(after - before) for before, after in pairwise(levels)] or [0.0]
-    own = np.sort(np.c_[[steps[0], *steps], [*steps, steps[-1]]], axis=1)[: len(shots)]
-    nearby = [slice(max(0, place - _REACH), place + _REACH + 1) for place in range(len(shots))]
+    own = np.sort(np.c_[[steps[0], *steps], [*steps, steps[-1]]], axis=1)[: len(levels)]
+    nearby = [slice(max(0, place - _REACH), place + _REACH + 1) for place in range(len(levels))]
     apart = [
         _local_change(each - np.median(levels[near], axis=0))
         for each, near in zip(levels, nearby, strict=True)
     ]
-    return np.c_[own, [own[near, 1].max() for near in nearby], apart]
+    return np.c_[own, [own[near, 1].max() for near in nearby], apart][list(indices)]
 
 
 def _local_change(ratios: np.ndarray) -> float:
@@ -129,7 +95,7 @@ class Pooling:
         For the marked ones, give three (photos, leaves) arrays: their log probabilities, and the log of their
         neighbours' weighted mean probabilities, and that mean itself.
         """
-        order = np.argsort(positions)
+        order = np.argsort(positions, kind="stable")
         total, say = np.zeros_like(probabilities), np.zeros(len(positions))
         for step in (*range(-_REACH, 0), *range(1, _REACH + 1)):
             rows = order[np.minimum(positions[order].searchsorted(positions + step), len(order) - 1)]

@@ -10,10 +10,10 @@ from typing import Any, Literal
 import numpy as np
 
 from foresift.model.decision import Beliefs, Policy, decide
-from foresift.model.pooling import Shot
 from foresift.model.stages import MISFIT, Trained
 from foresift.sources.item import NOWHERE, WHOLE, Item, Origin, Part
 from foresift.sources.media.formats import printable
+from foresift.sources.sequences import Shot
 from foresift.tree import BinaryTree, Costs
 from foresift.views.columns import unusual_columns
 
@@ -31,6 +31,7 @@ class Trace:
     `probabilities` has one entry per leaf and `passed` one per gate. `price` is the compute spent, as a share of
     the price of all views. `expected_cost` is what the model itself expects its labels to cost. For an audited
     item, `scores` and `novelty` hold one entry for each stage. A photo has a `shot` where sequences matter.
+    `views` holds the vectors that the caller asked to keep. An unchanged frame has `reused` another's, at no price.
     """
 
     probabilities: np.ndarray
@@ -41,6 +42,8 @@ class Trace:
     shot: Shot | None = None
     scores: tuple[np.ndarray, ...] = ()
     novelty: tuple[float, ...] = ()
+    views: Mapping[str, np.ndarray] = field(default_factory=dict)
+    reused: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,11 @@ class Verdict:
         if self.unfamiliar:
             return "unfamiliar"
         return "labelled" if self.labels else "ignored" if self.ignored else "unsure"
+
+    @property
+    def computed(self) -> bool:
+        """Whether compute was spent on the item, which is not so for an error or a reused frame."""
+        return self.trace is not None and not self.trace.reused
 
     @property
     def path(self) -> str | None:
@@ -146,7 +154,7 @@ class Verdict:
         ignored = fields.pop("status", None) == "ignored"
         path, group, taken = (fields.pop(name, None) for name in ("path", "group", "taken"))
         start = taken and datetime.fromisoformat(taken) - timedelta(seconds=time or 0)
-        details = {
+        details: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in fields.pop("origin", {}).items()
         }

@@ -110,7 +110,7 @@ def signature_of(picture: Any) -> np.ndarray:
 
 
 def with_signature(reading: Reading, item: Item) -> Piece:
-    is_frame = reading.kind.has_frames and item.time is not None and item.error is None
+    is_frame = reading.kind.has_frames and item.time is not None and isinstance(item.content, np.ndarray)
     return item, signature_of(item.content) if reading.reuse and is_frame else None
 
 

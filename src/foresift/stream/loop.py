@@ -6,20 +6,21 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 from foresift.engines.engine import Engine
 from foresift.model.classifying import ActivePolicy
+from foresift.model.step import BATCHES_PER_WORKER, Batch
 from foresift.model.verdict import Verdict
 from foresift.sources.item import Item
-from foresift.sources.source import BACKLOG_SECONDS, Arrival
+from foresift.sources.source import BACKLOG_SECONDS, Arrival, Source
 from foresift.stream.checkpoint import Output
-from foresift.stream.recorder import Recorder, Track
+from foresift.stream.overload import Overload
+from foresift.stream.recorder import Channel, Recorder
 
-BATCHES_PER_WORKER = 3
-"""In flight at once, so that a worker has its next batch while an earlier, slower one is awaited."""
 FLIGHT_SECONDS, LIVE_FLIGHT_SECONDS = 8.0, 0.9
 """Batches start at one item and grow while each is back within these seconds. Larger ones cost less per item."""
 MAX_BYTES = 64 * 2**20
@@ -32,8 +33,8 @@ class Lane:
     When it is full the source waits or, if it cannot, its oldest item is dropped and counted.
     """
 
-    def __init__(self, track: Track, length: int, wake: threading.Event) -> None:
-        self.track, self.source = track, track.source
+    def __init__(self, channel: Channel, length: int, wake: threading.Event) -> None:
+        self.channel, self.source = channel, channel.source
         self.received = 0
         self.dropped = 0
         self.error: Exception | None = None
@@ -45,8 +46,10 @@ class Lane:
         self._open = True
 
     @property
-    def is_empty(self) -> bool:
-        return not self._queue
+    def oldest(self) -> float | None:
+        """The `time.monotonic` at which the oldest waiting arrival came, if there is one."""
+        with self._room:
+            return self._queue[0][1] if self._queue else None
 
     @property
     def exhausted(self) -> bool:
@@ -60,13 +63,13 @@ class Lane:
     def start(self) -> None:
         threading.Thread(target=self._fill, daemon=True).start()
 
-    def take(self, path: str | None = None) -> tuple[Arrival, float] | None:
-        """The oldest arrival and the `time.monotonic` at which it came, if there is one, and it is from `path`."""
+    def take(self, path: str | None = None) -> Arrival | None:
+        """The oldest arrival, if there is one, and it is from `path`."""
         with self._room:
             if not self._queue or path not in (None, self._queue[0][0].path):
                 return None
-            taken = self._queue.popleft()
-            self._bytes -= _weight(taken[0])
+            taken = self._queue.popleft()[0]
+            self._bytes -= _weight(taken)
             self._room.notify()
             return taken
 
@@ -129,33 +132,27 @@ def _weight(arrival: Arrival) -> int:
     return len(content) if isinstance(content, bytes) else 0
 
 
-@dataclass(frozen=True)
-class _Flight:
-    """A `batch` of arrivals, each with whether it skips the engine, and the `verdicts` of the `size` others.
+class _Flight(NamedTuple):
+    """A batch of a lane, with the `time.monotonic` at which its first item `arrived`, and at which it was `sent`."""
 
-    It is `hasty` if overload has lowered its `policy`.
-    """
-
-    track: Track
-    batch: list[tuple[Arrival, bool]]
-    size: int
-    policy: ActivePolicy
-    hasty: bool
-    verdicts: Future[list[Verdict]]
+    lane: Lane
+    batch: Batch
     arrived: float
-    submitted: float
+    sent: float
 
 
 class Loop:
     """Runs in one thread, which the sources and the engine wake when they have something for it."""
 
     def __init__(self, engine: Engine, recorder: Recorder, largest_batch: int) -> None:
-        self._engine, self._recorder, self._steering = engine, recorder, recorder.steering
+        self._engine, self._recorder, self._step = engine, recorder, recorder.step
+        self._overload = Overload(recorder.step.steering.cheaper)
         self._wake = threading.Event()
-        self.lanes = tuple(Lane(track, 4 * largest_batch, self._wake) for track in recorder.tracks)
+        self.lanes = tuple(Lane(each, 4 * largest_batch, self._wake) for each in recorder.channels)
         self._turns = deque(self.lanes)
         self._flights: deque[_Flight] = deque()
-        self._submitted = recorder.steering.count
+        for lane in self.lanes:
+            lane.channel.track.submit = partial(_submit, engine, lane.source)
         self._size, self._largest = 1, largest_batch
         is_live = any(lane.source.backlog or lane.source.prompt for lane in self.lanes)
         self._flight_seconds = LIVE_FLIGHT_SECONDS if is_live else FLIGHT_SECONDS
@@ -193,90 +190,71 @@ class Loop:
             if not leaving:
                 self._feed()
             ended = all(lane.exhausted for lane in self.lanes)
-            busy = {id(flight.track) for flight in self._flights}
+            busy = {flight.lane for flight in self._flights}
             for lane in self.lanes:
-                if lane.is_empty and id(lane.track) not in busy:
-                    self._recorder.rest(output, lane.track, lane.exhausted)
+                if lane.oldest is None and lane not in busy:
+                    self._recorder.rest(output, lane.channel, lane.exhausted)
             if not self._flights and (leaving or ended):
                 return ended
             self._recorder.commit_if_due(output)
             self._wake.wait(0.1)
 
     def _collect(self, output: Output) -> None:
-        while self._flights and self._flights[0].verdicts.done():
+        while self._flights and self._flights[0].batch.verdicts.done():
             flight, now = self._flights.popleft(), time.monotonic()
-            self._recorder.record(output, flight.track, self._judged(flight), flight.hasty)
-            self._recorder.tally.lag = now - flight.arrived
-            if now - flight.submitted > self._flight_seconds:
-                self._size = max(1, min(self._size, flight.size * 3 // 4))
-            elif now - flight.submitted < self._flight_seconds / 2:
-                self._size = min(self._largest, max(self._size, 2 * flight.size))
-
-    def _judged(self, flight: _Flight) -> Iterator[tuple[Arrival, Verdict | None]]:
-        """Pair each arrival with its own verdict, or with the one that it reuses."""
-        fresh, reuse = iter(flight.verdicts.result()), flight.track.reuse
-        for arrival, skipped in flight.batch:
-            if arrival.item is None or not skipped:
-                reuse.remember(arrival, verdict := None if arrival.item is None else next(fresh))
-            elif (verdict := reuse.recall(arrival.item.part)) is None:
-                (verdict,) = self._engine.submit([arrival.item], flight.policy).result()
-                reuse.mend(verdict)
-            yield arrival, verdict
+            self._recorder.record(output, flight.lane.channel, self._step.judge(flight.batch))
+            self._recorder.tally.lag, size = now - flight.arrived, len(flight.batch.items)
+            if now - flight.sent > self._flight_seconds:
+                self._size = max(1, min(self._size, size * 3 // 4))
+            elif now - flight.sent < self._flight_seconds / 2:
+                self._size = min(self._largest, max(self._size, 2 * size))
 
     def _feed(self) -> None:
         idle = 0
         while idle < len(self._turns) and len(self._flights) < BATCHES_PER_WORKER * self._engine.workers:
-            # Only frames that skip the engine take a batch past its size.
-            if not (room := self._steering.room(self._submitted, 2 * self._largest)):
-                return
+            lane, arrived = self._turns[0], self._turns[0].oldest
+            if arrived is not None:
+                # Only frames that skip the engine take a batch past its size.
+                batch = self._step.open(lane.channel.track, 2 * self._largest, self._lowered(lane, arrived))
+                if batch is None:
+                    return
+                self._fill(lane, batch)
+                self._step.send(batch)
+                batch.verdicts.add_done_callback(lambda _: self._wake.set())
+                self._flights.append(_Flight(lane, batch, arrived, time.monotonic()))
             self._turns.rotate(-1)
-            idle = 0 if self._submit(self._turns[-1], room) else idle + 1
+            idle = idle + 1 if arrived is None else 0
 
-    def _submit(self, lane: Lane, room: int) -> bool:
-        if (taken := lane.take()) is None:
-            return False
-        arrived, now = taken[1], time.monotonic()
-        usual = self._steering.policy(self._submitted)
-        policy = self._steering.policy(self._submitted, self._overload(lane, now - arrived, now))
-        batch: list[tuple[Arrival, bool]] = []
-        items: list[Item] = []
-        held, size = 0, self._steering.batch_size(self._engine.workers, self._size)
+    def _fill(self, lane: Lane, batch: Batch) -> None:
+        held, size = 0, self._step.steering.batch_size(self._engine.workers, self._size)
         if (left := lane.left) is not None:  # Small batches at the end let the workers finish together.
             size = min(size, max(4, left // self._engine.workers))
-        while taken is not None:
-            arrival = taken[0]
-            batch.append((arrival, skipped := lane.track.reuse.can_skip(arrival, policy.version)))
+        arrival = lane.take()
+        while arrival is not None:
+            batch.add(arrival)
             held += _weight(arrival)
-            self._submitted += arrival.item is not None
-            if arrival.item is not None and not skipped:
-                items.append(arrival.item)
-            if len(batch) >= room or held >= MAX_BYTES // 4:
-                break
-            if len(items) < size:
-                taken = lane.take()
+            if batch.is_full or held >= MAX_BYTES // 4:
+                return
+            if len(batch.items) < size:
+                arrival = lane.take()
             else:  # The boxes of one picture share its decoding, if they are in one batch.
-                is_box = isinstance(items[-1].content, str) and items[-1].part.box
-                taken = lane.take(arrival.path) if is_box else None
-        if items:
-            verdicts = self._engine.submit(items, policy, lane.source.cached)
-        else:
-            verdicts = Future[list[Verdict]]()
-            verdicts.set_result([])
-        verdicts.add_done_callback(lambda _: self._wake.set())
-        self._flights.append(
-            _Flight(lane.track, batch, len(items), policy, policy is not usual, verdicts, arrived, now)
-        )
-        return True
+                is_box = batch.items[-1].path and batch.items[-1].part.box
+                arrival = lane.take(arrival.path) if is_box else None
 
-    def _overload(self, lane: Lane, waited: float, now: float) -> int:
+    def _lowered(self, lane: Lane, arrived: float) -> int:
         """The steps by which a batch's budget is lowered. Only cameras need that: files and brokers can wait."""
         if not lane.source.backlog:
             return 0
-        overload = self._steering.overload
-        before, level = overload.level, overload.update(waited, now)
+        before, now = self._overload.level, time.monotonic()
+        self._recorder.tally.overload = level = self._overload.update(now - arrived, now)
         if level < before:  # A still scene must not keep the verdict that it got in haste.
             for other in self.lanes:
                 if other.source.backlog:
-                    other.track.reuse.expire()
-        self._recorder.tally.overload = level
+                    other.channel.track.reuse.expire()
         return level
+
+
+def _submit(
+    engine: Engine, source: Source, items: Sequence[Item], policy: ActivePolicy
+) -> Future[list[Verdict]]:
+    return engine.submit(items, policy, source.cached)

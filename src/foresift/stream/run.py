@@ -17,6 +17,8 @@ from foresift.engines.engine import Engine, open_engine
 from foresift.errors import ForesiftError, UsageError
 from foresift.files import write_atomically
 from foresift.model.model import Model, load
+from foresift.model.steering import Steering
+from foresift.model.step import OrderedStep
 from foresift.processes import Process
 from foresift.progress import progress
 from foresift.sources.decoders import Decoders
@@ -32,9 +34,8 @@ from foresift.stream.loop import Lane, Loop
 from foresift.stream.metrics import expose, make_registry
 from foresift.stream.migration import migrate_loop
 from foresift.stream.options import RunOptions
-from foresift.stream.recorder import Recorder, Track
+from foresift.stream.recorder import Channel, Recorder
 from foresift.stream.sorting import Sorter
-from foresift.stream.steering import Steering, make_adapter
 from foresift.stream.summary import Tally, summarise
 from foresift.views.cache import WORTH_CACHING_MS
 
@@ -153,7 +154,11 @@ def _open_recorder(
     model: Model, options: RunOptions, claim: Claim, files: Files, stack: ExitStack
 ) -> Recorder:
     """Open the sources and the sorted folder, and bring all to where the checkpoint left them."""
-    adapter = make_adapter(model, options.feedback) if options.adapt else None
+    adapter = None
+    if options.adapt:  # It needs SciPy and the tuning code, which other runs do not load.
+        from foresift.stream.adapting import Adapter
+
+        adapter = Adapter(model, options.feedback)
     steering, sorter = Steering(model, adapter, options.placement != "nodes", shots=options.events), None
     kept = ["/".join(model.taxonomy.find(name, "A target")) for name in model.project.targets]
     if options.sort_into:
@@ -172,11 +177,11 @@ def _open_recorder(
         sources.append(stack.enter_context(closing(open_source(address, files.reading, files.decoders))))
     reading = files.reading
     hop = reading.hop if reading.hop and reading.hop < reading.window else None
-    tracks = [
-        Track(source, Events(hop, kept, not model.trained.several) if options.events else None)
+    channels = [
+        Channel(source, Events(hop, kept, not model.trained.several) if options.events else None)
         for source in sources
     ]
-    recorder = Recorder(model, tracks, steering, sorter)
+    recorder = Recorder(OrderedStep(model, steering), channels, sorter)
     if state:
         with _undamaged(claim):
             recorder.restore(state | {"tracks": [*saved[:begun], *[None] * added, *saved[begun:]]})
@@ -208,7 +213,7 @@ def _saved_state(claim: Claim, files: Files) -> dict[str, Any] | None:
 def _is_finished(claim: Claim, recorder: Recorder, files: Files) -> bool:
     if claim.resumed is None or not claim.resumed.finished:
         return False
-    return not any(track.source.endless for track in recorder.tracks) and not any(files.unfinished())
+    return not any(each.source.endless for each in recorder.channels) and not any(files.unfinished())
 
 
 def _engine(model: Model, options: RunOptions, launched: Sequence[Process]) -> Engine:
@@ -239,7 +244,7 @@ def _progress(
 ) -> AbstractContextManager[Callable[[int], None]]:
     """Show a bar for a run that ends, unless verdicts go to the terminal. Counting what is left gets a second."""
     shown = sys.stderr.isatty() and (options.output is not None or not sys.stdout.isatty())
-    if not shown or any(track.source.endless for track in recorder.tracks):
+    if not shown or any(each.source.endless for each in recorder.channels):
         return nullcontext(recorder.advance)
     deadline = time.monotonic() + 1
     total = sum(1 for _ in takewhile(lambda _: time.monotonic() < deadline, files.unfinished()))

@@ -12,14 +12,16 @@ from typing import TYPE_CHECKING
 from foresift.engines.engine import Engine
 from foresift.errors import ForesiftError
 from foresift.model.model import Model
+from foresift.model.steering import Steering
+from foresift.model.step import OrderedStep
 from foresift.records import Record
 from foresift.sources.item import Item
 from foresift.sources.source import Arrival, Source
+from foresift.stream.adapting import Adapter
 from foresift.stream.checkpoint import Output
 from foresift.stream.loop import Loop
 from foresift.stream.metrics import make_registry
-from foresift.stream.recorder import Recorder, Track
-from foresift.stream.steering import Steering, make_adapter
+from foresift.stream.recorder import Channel, Recorder
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
@@ -67,9 +69,9 @@ class RequestLoop:
 
     def __init__(self, model: Model, engine: Engine, adapt: bool = False) -> None:
         self._engine, self._largest = engine, model.kind.batch
-        self._adapter = make_adapter(model, late_labels=True) if adapt else None
+        self._adapter = Adapter(model, late_labels=True) if adapt else None
         self._requests = _Requests()
-        self._recorder = Recorder(model, [], Steering(model, self._adapter))
+        self._recorder = Recorder(OrderedStep(model, Steering(model, self._adapter)), [])
         self._closed = False
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -89,7 +91,7 @@ class RequestLoop:
 
     def feedback(self, labels: Sequence[tuple[str, str]]) -> int | None:
         """Take pairs of an id and a label. Give how many were of use, or None if nothing learns from them."""
-        with self._recorder.steering.lock:
+        with self._recorder.step.steering.lock:
             return self._adapter.accept(labels) if self._adapter else None
 
     def registry(self) -> CollectorRegistry:
@@ -104,9 +106,10 @@ class RequestLoop:
     def _run(self) -> None:
         while not self._closed:
             requests = self._requests
-            self._recorder.tracks = [Track(requests)]
+            self._recorder.channels = [Channel(requests)]
             try:
                 Loop(self._engine, self._recorder, self._largest).run(Output(requests), lambda: self._closed)
             except Exception as error:  # It fails the requests under way; later ones may find a worker again.
+                self._recorder.step.abandon()
                 self._requests = _Requests()
                 requests.close(error)

@@ -64,7 +64,7 @@ class Tally:
         if verdict.error is not None:
             self.errors += 1
             self.first_error = self.first_error or f"{verdict.id!r}: {verdict.error}"
-        elif (trace := verdict.trace) is None:
+        elif (trace := verdict.trace) is None or trace.reused:
             self.reused += 1
         else:
             self.classified += 1

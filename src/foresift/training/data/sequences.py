@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, replace
-from datetime import datetime
 from itertools import groupby
 
 import numpy as np
 
 from foresift.model.calibration import log_total, softmax
-from foresift.model.pooling import LONGEST, MOTIONS, SPACING, THUMBNAIL, Pooling, Shot, motions
+from foresift.model.pooling import LONGEST, MOTIONS, SPACING, THUMBNAIL, Pooling, grey_thumbnail, motions
 from foresift.model.stages import FOLDS, HeldOut, Stage
 from foresift.sources.item import WHOLE
+from foresift.sources.origin import described
+from foresift.sources.sequences import SequenceFinder, Shot, capture_order
 from foresift.training.data.dataset import Dataset
 from foresift.tree import BinaryTree
 
@@ -38,33 +38,25 @@ class Sequences:
 def find_sequences(data: Dataset) -> Sequences:
     """Put the photos back in the order in which they were taken, whatever folders their labels have put them in."""
     found = Sequences(np.arange(len(data)) * SPACING, np.zeros((len(data), MOTIONS)))
-    items = {row: each.item for row, each in enumerate(data.examples) if each.item.part == WHOLE}
     if THUMBNAIL.name not in data.features:
         return found
-    # Within one site the names are the camera's own, so they give the order where nothing else does.
+    thumbnails = [grey_thumbnail(vector) for vector in data.features[THUMBNAIL.name]]
     shots = {
-        row: replace(Shot.of(item, data.features[THUMBNAIL.name][row]), folder=data.examples[row].group or "")
-        for row, item in items.items()
+        row: Shot(described(each.item).origin._replace(group=each.group), thumbnails[row])
+        for row, each in enumerate(data.examples)
+        if each.item.part == WHOLE
     }
-
-    def place(row: int) -> tuple[str, str, str, datetime, str]:
-        shot, name = shots[row], os.path.basename(str(items[row].content))
-        return shot.folder, shot.sequence or "", shot.camera or "", shot.taken or datetime.min, name
-
-    order = sorted(shots, key=place)
+    order = sorted(shots, key=lambda row: capture_order(shots[row]))
     # Names such as fox_001 give the labels' order, in which any fixed backdrop would pass for a sequence.
-    by_label = sum(1 for _ in groupby(order, key=data.truth.__getitem__)) < 3 * len(set(data.truth))
-    runs: list[list[int]] = []
-    for row in order:
-        stated = bool(shots[row].sequence or shots[row].taken)
-        may_follow = bool(runs) and len(runs[-1]) < LONGEST and (stated or not by_label)
-        if may_follow and shots[row].follows(shots[runs[-1][-1]]):
-            runs[-1].append(row)
-        else:
-            runs.append([row])
-    for run in runs:
-        found.positions[run] = run[0] * SPACING + np.arange(len(run))
-        found.motion[run] = motions([shots[row] for row in run])
+    if sum(1 for _ in groupby(order, key=data.truth.__getitem__)) < 3 * len(set(data.truth)):
+        order = [row for row in order if shots[row].origin.sequence or shots[row].origin.taken]
+    finder = SequenceFinder(longest=LONGEST)
+    places = {row: finder.place(shots[row]) for row in order}
+    for _, members in groupby(order, key=lambda row: places[row].sequence):
+        rows = list(members)
+        indices = [places[row].index for row in rows]
+        found.positions[rows] = rows[0] * SPACING + np.array(indices)
+        found.motion[rows] = motions([thumbnails[row] for row in rows], indices)
     return found
 
 

@@ -1,0 +1,102 @@
+"""Give a frame that has not changed the verdict of the last one that was classified."""
+
+from __future__ import annotations
+
+import base64
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from foresift.model.verdict import Verdict
+from foresift.sources.decoders import GRID
+from foresift.sources.item import Item
+from foresift.sources.source import Arrival
+
+LEAST_CELL_CHANGE = 8
+MOST_CELL_CHANGE = 24
+"""One cell must change by a number of levels of 255 between these two, by how noisy the picture is."""
+PATCH = 12
+PATCH_CHANGE = 2.5
+"""A patch of this many cells a side need only change by these levels on average."""
+LONGEST_REUSE = 60.0
+"""Seconds of the stream after which a frame is classified, changed or not."""
+
+
+def has_changed(before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether one small spot changed by more than noise would, or a wider patch changed faintly.
+
+    Both are signatures of frames: (GRID, GRID, 3) bytes.
+    """
+    change = after.astype(np.int16) - before
+    size = np.abs(change)
+    noise = 9 * np.median(size[::3, ::3])  # Six standard deviations.
+    if size.max() > min(max(LEAST_CELL_CHANGE, noise), MOST_CELL_CHANGE):
+        return True
+    patches = change.reshape(GRID // PATCH, PATCH, GRID // PATCH, PATCH, 3).sum(axis=1).sum(axis=2)
+    return bool(np.abs(patches).max() > PATCH_CHANGE * PATCH**2)
+
+
+class Reuse:
+    """Gives a frame the verdict of the last classified frame of its source, if the picture has not changed.
+
+    Comparing with that frame, and not the previous one, lets a slow change add up. `can_skip` is asked as frames
+    go to the engine. `remember` and `recall` follow later, as verdicts come back, so they keep their own copy of
+    the reference frame, which is the one that the checkpoint holds.
+    """
+
+    def __init__(self) -> None:
+        self._submitted: tuple[np.ndarray, float, object] | None = None
+        self._recorded: tuple[np.ndarray, Verdict] | None = None
+
+    def can_skip(self, arrival: Arrival, version: int | None = None) -> bool:
+        """Whether the next arrival can do without the engine, under this version of the thresholds."""
+        if arrival.signature is None:
+            self._submitted = None
+            return False
+        item = arrival.item
+        assert item is not None and item.time is not None
+        kin = item.id, item.part.box, version
+        if self._submitted is not None:
+            signature, time, its_kin = self._submitted
+            is_current = its_kin == kin and abs(item.time - time) < LONGEST_REUSE
+            if is_current and not has_changed(signature, arrival.signature):
+                return True
+        self._submitted = arrival.signature, item.time, kin
+        return False
+
+    def expire(self) -> None:
+        """Have the next frame classified, changed or not."""
+        self._submitted = None
+
+    def remember(self, arrival: Arrival, verdict: Verdict | None) -> None:
+        """Note the next arrival that was not skipped, with its verdict if it has an item."""
+        signature = arrival.signature
+        self._recorded = None if signature is None or verdict is None else (signature, verdict)
+
+    def recall(self, item: Item) -> Verdict | None:
+        """The verdict for the next skipped frame. None if the reference got an error, as from a crashed worker."""
+        assert self._recorded is not None
+        verdict = self._recorded[1]
+        trace = verdict.trace and replace(verdict.trace, price=0.0, reused=True)
+        return replace(verdict, part=item.part, trace=trace) if verdict.error is None else None
+
+    def mend(self, verdict: Verdict) -> None:
+        """Let a skipped frame's own verdict stand in for the error that `recall` met."""
+        assert self._recorded is not None
+        signature, failed = self._recorded
+        self._recorded = signature, replace(verdict, part=failed.part)
+
+    def state(self) -> Any:
+        if self._recorded is None:
+            return None
+        signature, verdict = self._recorded
+        return {"signature": base64.b64encode(signature.tobytes()).decode(), "verdict": verdict.to_dict()}
+
+    def restore(self, state: Any) -> None:
+        if state is not None:
+            signature = np.frombuffer(base64.b64decode(state["signature"]), np.uint8).reshape(GRID, GRID, 3)
+            verdict = Verdict.from_dict(state["verdict"])
+            kin = verdict.id, verdict.part.box, verdict.version
+            self._submitted = signature, float(state["verdict"]["time"]), kin
+            self._recorded = signature, verdict

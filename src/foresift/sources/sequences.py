@@ -1,0 +1,129 @@
+"""Find the sequences, such as a camera trap's bursts, among files in the order in which they were taken.
+
+A file follows the one before it if both have the same stated `sequence`; or else, if both have a time, if one camera
+took them within the gap; or else if they show the same scene. Files of two groups never share a sequence.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from os.path import basename
+from typing import NamedTuple
+
+import numpy as np
+
+from foresift.sources.item import Origin
+
+GAP = 10.0
+"""Seconds. Longer pauses change the light, which would pass for motion."""
+MOST_COPIES = 3
+"""A sequence that is cut at some number of photos may hold this many copies for each, and a frozen camera no more."""
+_DETAIL, _UNCHANGED = 4.0, 12.0
+"""Levels of 255 beyond which a step in a thumbnail is detail, and within which a spot counts as the same."""
+_LEAST_DETAIL = 0.02
+"""The share of a thumbnail that must be detail before two photos can be said to show one scene."""
+_RECODED = 10
+"""Levels by which saving a photo again may change its thumbnail. A camera trap's next frame differed by 12 or more."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shot:
+    """One file, with its `thumbnail` (a square of grey bytes with an even side) if known, and a clip's `seconds`."""
+
+    origin: Origin
+    thumbnail: np.ndarray | None = None
+    seconds: float = 0.0
+
+    def repeats(self, other: Shot) -> bool:
+        """Whether the two may be copies of one photo: neither their times nor their pixels tell them apart."""
+        own, theirs = self.origin, other.origin
+        if self.thumbnail is None or other.thumbnail is None:
+            return False
+        if own.taken and theirs.taken and own.taken != theirs.taken:
+            return False
+        return bool(np.abs(self.thumbnail.astype(np.int16) - other.thumbnail).max() <= _RECODED)
+
+    def shows_scene_of(self, other: Shot) -> bool:
+        """Whether most of the detail stays in place. A plain backdrop, as behind products or on scans, has none."""
+        if self.thumbnail is None or other.thumbnail is None:
+            return False
+        pair, half = np.array([self.thumbnail, other.thumbnail], np.float32), len(self.thumbnail) // 2
+        pair = pair.reshape(2, half, 2, half, 2).mean(axis=(2, 4))
+        detail = np.abs(np.diff(pair, axis=2)).max(axis=0) > _DETAIL
+        same = np.abs(pair[0] - pair[1])[:, 1:] <= _UNCHANGED
+        return bool(detail.mean() > _LEAST_DETAIL and same[detail].mean() > 0.5)
+
+
+def capture_order(shot: Shot) -> tuple[str, str, str, datetime, str]:
+    """A sort key. Within one group the names are the camera's own, so they give the order where nothing else does."""
+    origin = shot.origin
+    taken = origin.taken or datetime.min
+    return origin.group or "", origin.sequence or "", origin.camera or "", taken, basename(origin.path or "")
+
+
+class Place(NamedTuple):
+    """The number of a file's `sequence` and its `index` there, both from 0. A copy has its original's place."""
+
+    sequence: int
+    index: int  # type: ignore[assignment]
+
+
+class SequenceFinder:
+    """Takes files one at a time, in capture order. A sequence is cut after `longest` photos, copies aside."""
+
+    def __init__(self, gap: float = GAP, longest: int | None = None) -> None:
+        self._gap, self._longest = gap, longest
+        self._last: Shot | None = None
+        self._place = Place(-1, 0)
+        self._files = 0
+        self._overhang = 0.0  # Seconds from the last file's start until every clip so far has ended.
+
+    @property
+    def number(self) -> int:
+        """That of the latest sequence."""
+        return self._place.sequence
+
+    def place(self, shot: Shot) -> Place:
+        last, (number, index) = self._last, self._place
+        apart = _seconds_apart(last.origin, shot.origin) if last else None
+        is_copy = last is not None and shot.repeats(last)
+        index, self._files = index + (not is_copy), self._files + 1
+        is_full = self._longest and (
+            index >= self._longest or self._files > (1 + MOST_COPIES) * self._longest
+        )
+        if last is None or is_full or not self._follows(shot, last, apart):
+            number, index, self._files, self._overhang = number + 1, 0, 1, 0.0
+        self._overhang = max(shot.seconds, self._overhang - abs(apart or 0.0))
+        self._last, self._place = shot, Place(number, index)
+        return self._place
+
+    def end(self) -> None:
+        """Have the next file begin a sequence."""
+        self._last = None
+
+    def _follows(self, shot: Shot, last: Shot, apart: float | None) -> bool:
+        own, before = shot.origin, last.origin
+        if own.group != before.group:
+            return False
+        if own.sequence or before.sequence:
+            return own.sequence == before.sequence
+        # A clock may stand still, so where there are pictures to compare, they decide between equal times.
+        if apart is not None and (apart or shot.thumbnail is None or last.thumbnail is None):
+            # A clip often names no camera.
+            is_one_camera = own.camera == before.camera or None in (own.camera, before.camera)
+            return is_one_camera and -self._gap <= apart <= self._overhang + self._gap
+        return shot.shows_scene_of(last)
+
+
+def number_sequences(shots: Iterable[Shot], gap: float = GAP) -> Iterator[int]:
+    """Give the number of each file's sequence, from 0. The files are in capture order."""
+    finder = SequenceFinder(gap)
+    return (finder.place(shot).sequence for shot in shots)
+
+
+def _seconds_apart(before: Origin, after: Origin) -> float | None:
+    if before.taken is None or after.taken is None:
+        return None
+    return (after.taken - before.taken).total_seconds()

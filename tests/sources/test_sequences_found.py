@@ -1,0 +1,53 @@
+"""Which files make one sequence."""
+
+from datetime import datetime, timedelta
+
+import numpy as np
+
+from foresift.sources.item import Origin
+from foresift.sources.sequences import SequenceFinder, Shot, capture_order, number_sequences
+
+START = datetime(2024, 5, 1, 6, 30)
+
+
+def at(second, length=0.0, thumbnail=None, **origin):
+    return Shot(Origin(taken=START + timedelta(seconds=second), **origin), thumbnail, length)
+
+
+def scene(seed, visitor=None):
+    pixels = np.random.default_rng(seed).integers(0, 200, (12, 12), np.uint8).repeat(8, 0).repeat(8, 1)
+    if visitor is not None:
+        pixels[40:44, visitor] = 255
+    return pixels
+
+
+def test_a_gap_counts_from_the_end_of_every_clip_so_far():
+    shots = [at(0), at(10), at(21, length=30), at(22), at(60), at(71)]
+    assert list(number_sequences(shots)) == [0, 0, 1, 1, 1, 2]
+    assert list(number_sequences(shots, gap=11)) == [0] * 6
+
+
+def test_groups_cameras_and_stated_sequences_part_what_time_would_join():
+    shots = [
+        at(second, group=group, camera=camera) for second in (0, 1) for group, camera in ("nA", "nB", "sB")
+    ]
+    assert list(number_sequences(sorted(shots, key=capture_order))) == [0, 0, 1, 1, 2, 2]
+    assert list(number_sequences([at(0, sequence="a"), at(900, sequence="a"), at(901, sequence="b")])) == [
+        0,
+        0,
+        1,
+    ]
+
+
+def test_without_a_running_clock_the_scene_decides():
+    pictures = scene(0), scene(0, 5), scene(1)
+    assert list(number_sequences(Shot(Origin(), each) for each in pictures)) == [0, 0, 1]
+    assert list(number_sequences(at(0, thumbnail=each) for each in pictures)) == [0, 0, 1]
+    assert list(number_sequences([Shot(Origin()), Shot(Origin())])) == [0, 1]
+
+
+def test_copies_take_no_place_and_a_frozen_camera_is_still_cut():
+    finder = SequenceFinder(longest=2)
+    places = [finder.place(Shot(Origin(), scene(0, visitor))) for visitor in (1, 1, 2, 2, *[3] * 9)]
+    assert places == [(0, 0), (0, 0), (0, 1), (0, 1), *[(1, 0)] * 8, (2, 0)]
+    assert [finder.place(at(second, thumbnail=scene(1))).index for second in (0, 1)] == [0, 1]
