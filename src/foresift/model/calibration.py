@@ -6,7 +6,7 @@ words if the stage has them. Joint scoring is
     softmax(trust x (path_weight x log path probability + weight x leaf score) + weight x word score + bias)
 
 where a node sends an item to its yes side with probability sigmoid(slope x score), and `trust` falls as the item's
-novelty rises.
+novelty rises. If a leaf means "no subject", two last columns hold the presence, which then moves that leaf's odds.
 """
 
 from __future__ import annotations
@@ -19,6 +19,8 @@ from foresift.tree import BinaryTree
 
 NEVER = -40.0
 """The log odds of a leaf that a stage knows nothing of."""
+_SURE = 10.0
+"""Log odds beyond these say no more of whether there is a subject."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,32 @@ class Presence:
 
     weights: np.ndarray
     bias: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Blank:
+    """Where a picture's presence is known, the log odds of the `leaves` that mean "no subject" against all others
+    are `weights` @ `inputs`."""
+
+    leaves: tuple[int, ...]
+    weights: np.ndarray
+
+    def inputs(self, logits: np.ndarray, words: np.ndarray | None, presence: np.ndarray) -> np.ndarray:
+        """Give (4, items): those odds by the `logits` and by the `words` alone (items, leaves), presence, and 1."""
+        by_words = np.zeros(len(logits)) if words is None else self.odds(words)
+        odds = np.clip([self.odds(logits), by_words], -_SURE, _SURE)
+        return np.array([*odds, presence, np.ones(len(logits))])
+
+    def odds(self, logits: np.ndarray) -> np.ndarray:
+        own = np.isin(np.arange(logits.shape[1]), self.leaves)
+        return (log_total(logits[:, own]) - log_total(logits[:, ~own]))[:, 0]
+
+    def apply(self, logits: np.ndarray, words: np.ndarray | None, columns: np.ndarray) -> np.ndarray:
+        """Move the logits (items, leaves) by the view's `columns` (items, 2)."""
+        odds = sum(map(np.multiply, self.weights, self.inputs(logits, words, columns[:, 1])))
+        moved = logits.copy()
+        moved[:, self.leaves] += np.where(columns[:, 0] > 0, odds - self.odds(logits), 0)[:, None]
+        return moved
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +72,12 @@ class Calibration:
     usual_novelty: float = 1.0
     untaught: tuple[int, ...] = ()
     presence: Presence | None = None
+    blank: Blank | None = None
 
     @property
     def width(self) -> int:
         """The number of columns in the scores."""
-        return len(self.bias) * (1 + len(self.leaf_weights)) - 1
+        return len(self.bias) * (1 + len(self.leaf_weights)) - 1 + (2 if self.blank else 0)
 
     @property
     def has_words(self) -> bool:
@@ -60,7 +89,8 @@ class Calibration:
 
     def blocks(self, scores: np.ndarray) -> list[np.ndarray]:
         """The blocks of leaf scores, each (items, leaves)."""
-        return np.split(scores[:, len(self.bias) - 1 :].astype(np.float64), len(self.leaf_weights), axis=1)
+        leaves, count = len(self.bias), len(self.leaf_weights)
+        return np.split(scores[:, leaves - 1 : leaves * (1 + count) - 1].astype(np.float64), count, axis=1)
 
     def logits(self, tree: BinaryTree, scores: np.ndarray, novelty: np.ndarray) -> np.ndarray:
         """The leaves' log probabilities up to a constant for each item, or their log odds under `presence`."""
@@ -73,6 +103,8 @@ class Calibration:
         logits += self.bias
         if self.untaught:
             logits = self._with_untaught(logits, words[0] if words else None)
+        if self.blank:
+            logits = self.blank.apply(logits, words[0] if words else None, scores[:, -2:])
         if self.presence is None:
             return logits
         inputs = presence_inputs(logits, [trained, *words])

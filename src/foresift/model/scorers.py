@@ -115,4 +115,22 @@ class WordScorer:
         return replace(self, columns=self.columns[own], weights=self.weights[own], offsets=self.offsets[own])
 
 
-Scorer: TypeAlias = SvmScorer | ExternalScorer | WordScorer
+@dataclass(frozen=True, eq=False)
+class PresenceScorer:
+    """Passes the two columns of the view `presence` on to the calibration."""
+
+    columns: np.ndarray
+    presence: str
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        return (self.presence,)
+
+    def score(self, features: Views) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        return features[self.presence], {}
+
+    def select(self, places: Sequence[int]) -> PresenceScorer:
+        return self
+
+
+Scorer: TypeAlias = SvmScorer | ExternalScorer | WordScorer | PresenceScorer

@@ -14,11 +14,12 @@ from pydantic import PlainSerializer, PlainValidator
 from foresift.model.calibration import Calibration
 from foresift.model.pooling import MOTIONS, SPACING, Pooling
 from foresift.model.scorers import WORDS, Scorer, Views
+from foresift.sources.item import Item
 from foresift.sources.kinds import Reading
 from foresift.tree import BinaryTree, Concept
-from foresift.views.catalogue import restore_view, store_view
+from foresift.views.catalogue import reading_for, restore_view, store_view
 from foresift.views.classic import is_grey
-from foresift.views.view import View
+from foresift.views.view import DerivedView, View, with_inputs
 
 FOLDS = 5
 MISFIT = 1e6
@@ -190,7 +191,7 @@ class Trained:
     some training rows of the dearest views, with their leaves marked in `sample_truth`, for the report's flat
     baseline. `columns` is the order of the training table. `window` and `hop` are the seconds of sound in an item,
     and between two items. `pooling` judges a sequence of photos together, and `scenes` says what the scene folds
-    hold out.
+    hold out. `trim` says that the views saw no info bars.
     """
 
     tree: BinaryTree
@@ -209,10 +210,13 @@ class Trained:
     hop: float | None = None
     pooling: Pooling | None = None
     scenes: Literal["groups", "cameras", "clusters"] | None = None
+    trim: bool = False
 
     @cached_property
     def reading(self) -> Reading:
-        return Reading(self.views[0].kind, max(view.size for view in self.views), self.window, hop=self.hop)
+        return reading_for(
+            self.views, Reading(self.views[0].kind, 0, self.window, hop=self.hop, trim=self.trim)
+        )
 
     @property
     def several(self) -> bool:
@@ -237,7 +241,27 @@ class Trained:
     @cached_property
     def path_prices(self) -> np.ndarray:
         """The price of visiting each set of stages, where stage `n` is bit `n` of the index."""
-        used = np.array([[name in stage.views for name in self.prices] for stage in self.stages])
+        return self._path_prices(frozenset())
+
+    @cached_property
+    def _idle_prices(self) -> dict[frozenset[str], np.ndarray]:
+        return {}
+
+    def prices_for(self, item: Item) -> np.ndarray:
+        """The `path_prices` for one item, which does not pay for a view that has no work to do on it."""
+        derived = (view for view in self.views if isinstance(view, DerivedView))
+        if not (idle := frozenset(view.name for view in derived if not view.applies(item))):
+            return self.path_prices
+        if idle not in self._idle_prices:
+            self._idle_prices[idle] = self._path_prices(idle)
+        return self._idle_prices[idle]
+
+    def _path_prices(self, idle: frozenset[str]) -> np.ndarray:
+        def paid(view: View) -> list[View]:
+            return [*getattr(view, "fallback", ())] if view.name in idle else with_inputs([view])
+
+        names = [{each.name for view in self.views_of(stage) for each in paid(view)} for stage in self.stages]
+        used = np.array([[name in own for name in self.prices] for own in names])
         visits = np.arange(2 ** len(used))[:, None] >> np.arange(len(used)) & 1
         return np.minimum((visits @ used > 0) @ np.array(list(self.prices.values())), 1.0)
 

@@ -22,10 +22,11 @@ class Picture:
     """An upright RGB image, with the reductions that several views share. One thread uses it at a time.
 
     `aspect` is the original's width over its height, which `image` loses if it was shrunk more along one side.
+    `bars` are the shares of the original's height that were cut off its top and its bottom.
     """
 
-    def __init__(self, image: Image, aspect: float | None = None) -> None:
-        self.image = image
+    def __init__(self, image: Image, aspect: float | None = None, bars: tuple[float, float] = (0, 0)) -> None:
+        self.image, self.bars = image, bars
         self.aspect = aspect or image.width / image.height
         self._made: dict[Callable[[Picture], Any], Any] = {}
 
@@ -124,13 +125,17 @@ NOWHERE = Origin()
 
 @dataclass(frozen=True)
 class Item:
-    """One thing to classify. An item with an `error` has no content and becomes an error verdict."""
+    """One thing to classify. An item with an `error` has no content and becomes an error verdict.
+
+    `background` holds the tokens of other pictures from its camera, where the model scores presence.
+    """
 
     id: str
     content: Content = None
     part: Part = WHOLE
     error: str | None = None
     origin: Origin = NOWHERE
+    background: tuple[np.ndarray, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def sequence(self) -> str | None:

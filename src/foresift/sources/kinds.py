@@ -44,6 +44,7 @@ class Reading:
     `size` is the resolution that the views need: a picture's smaller side in pixels (0 for full size), or a sound's
     samples a second (0 for `SAMPLE_RATE`). Video gives `fps` frames a second, each with a signature if `reuse`.
     Sound is cut into windows of `window` seconds that start `hop` seconds apart (None: end to end).
+    A picture whose smaller side has `detail` pixels is read at that size instead, and `trim` cuts its info bars off.
     """
 
     kind: Kind
@@ -53,6 +54,8 @@ class Reading:
     reuse: bool = False
     hop: float | None = None
     layout: Layout = AUTOMATIC
+    detail: int = 0
+    trim: bool = True
 
     def __post_init__(self) -> None:
         if not (self.fps > 0 and math.isfinite(self.fps)):
@@ -82,6 +85,11 @@ class Reading:
         return sound.Windows(self.window, self.hop or self.window, self.size or SAMPLE_RATE)
 
     @property
+    def largest(self) -> int:
+        """The `size` for a picture that has the `detail`."""
+        return self.size and max(self.size, self.detail)
+
+    @property
     def per_second(self) -> float:
         """How many items a second of video or sound gives."""
         return self.fps if self.kind.has_frames else 1 / self.windows.hop
@@ -108,7 +116,7 @@ class Reading:
         from foresift.sources.media.video import sample_container
 
         if self.kind.has_frames:
-            return sample_container(container, id, fps=self.fps, size=self.size)
+            return sample_container(container, id, fps=self.fps, size=self.largest)
         return sound.listen(container, id, self.windows)
 
     def decode(self, items: Sequence[Item]) -> list[Any]:
@@ -217,7 +225,7 @@ class _Pictures(Kind):
 
         from foresift.sources.media.video import read_video
 
-        frames = read_video(entry.id, content, fps=reading.fps, size=reading.size, skip=skip)
+        frames = read_video(entry.id, content, fps=reading.fps, size=reading.largest, skip=skip)
         return _or_error(entry, frames, reported=skip > 0)
 
     def examples(self, entry: Item, reading: Reading) -> Iterator[Item]:
@@ -270,7 +278,7 @@ def _frames_of_part(id: str, content: str | bytes, part: Part, reading: Reading)
     from foresift.sources.media.video import read_span
 
     span = Part(0.0, part.end or math.inf) if part.time is None else part
-    for frame in read_span(id, content, span, fps=reading.fps, size=0 if part.box else reading.size):
+    for frame in read_span(id, content, span, fps=reading.fps, size=0 if part.box else reading.largest):
         if part.box and isinstance(frame.content, np.ndarray):
             pixels = np.asarray(crop(Image.fromarray(frame.content), part.box))
             yield replace(frame, content=pixels, part=Part(frame.time, box=part.box))

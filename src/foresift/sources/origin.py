@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import PurePath
 
+import numpy as np
+from PIL.Image import Image
 from xxhash import xxh3_64
 
 from foresift.errors import ItemError
@@ -56,6 +58,17 @@ def described(item: Item) -> Item:
         size=capture.size,
     )
     return replace(item, origin=origin)
+
+
+def pixel_size(item: Item) -> tuple[int, int] | None:
+    """The width and height of an item's upright picture or box as it was taken, if that is known with no decoding."""
+    if box := item.part.box:
+        return round(box[2]), round(box[3])
+    if size := item.origin.size or described(item).origin.size:
+        return size
+    if isinstance(item.content, np.ndarray):
+        return (item.content.shape[1], item.content.shape[0]) if item.content.ndim > 1 else None
+    return item.content.size if isinstance(item.content, Image) else None
 
 
 def in_folder(item: Item, folder: str, folders: Sequence[str] = ()) -> Item:

@@ -22,6 +22,7 @@ class Arrival:
     `ends` says that the file, message or connection has no more to give. An arrival with no item only moves
     the position, or ends a sequence of frames. `path` is the file that the item came from, if any, and
     `version` its `ledger.version_of` at the time. The item is `listed` if it is a span that a table named.
+    `camera` is what `Backgrounds` knows of its camera from here on.
     """
 
     item: Item | None
@@ -31,6 +32,7 @@ class Arrival:
     path: str | None = None
     version: str | None = None
     listed: bool = False
+    camera: Any = None
 
 
 class Source(Protocol):

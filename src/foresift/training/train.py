@@ -25,21 +25,24 @@ from foresift.training.data.dataset import Dataset, read_dataset, read_unlabelle
 from foresift.training.data.labels import report_conflicts, teachable
 from foresift.training.data.sampling import Extract, spread_sample, with_views_that_help
 from foresift.training.data.spans import mix_calls, prepare_spans
-from foresift.training.fitting.fit import TrainingSet, choose_leaves, fit, has_several
+from foresift.training.fitting.fit import TrainingSet, blank_leaves, choose_leaves, fit, has_several
 from foresift.training.fitting.pricing import price_views
 from foresift.training.fitting.words import knows_words
 from foresift.training.planning.checks import check_budget, check_settings
 from foresift.training.planning.plan import prune_stages
 from foresift.training.tune import apply_project
 from foresift.tree.taxonomy import fold, split_label
-from foresift.views.catalogue import choose_views, kind_of
+from foresift.views.catalogue import SUBJECT_VIEW, choose_views, kind_of, reading_for
 from foresift.views.columns import table_views
 from foresift.views.runtime import fetch_networks
 from foresift.views.sound import fit_sound_views
+from foresift.views.subject.crop import has_detail
 from foresift.views.view import View
 
 MOST_UNLABELLED = 2_000
 """The unlabelled pictures that words adapt to. Each costs a third of a second, and more hardly help."""
+_PROBES, _ENOUGH_DETAIL = 40, 0.25
+"""The default views look closer at the subject if this share of so many training pictures has pixels to gain."""
 
 
 def train(
@@ -80,7 +83,7 @@ def train(
     more = None if unlabelled is None else read_unlabelled(unlabelled, checked, kind)
     labelled = prepare_spans(labelled, checked, window, hop) if labelled else _no_examples(checked, more)
     checked = with_background(checked, labelled)
-    chosen = _choose_views(labelled, checked, folder)
+    chosen = _choose_views(labelled, more, checked, folder)
     extract = extract or partial(Dataset.with_views, workers=workers)
     training_set = _compute_views(
         labelled, more, chosen, checked, extract=extract, seed=seed, workers=workers
@@ -126,7 +129,7 @@ def _compute_views(
     """Do the long work: the views of the labelled `data`, of `more` items without labels, and of altered copies."""
     kind, columns = data.reading.kind, data.columns
     views = fit_sound_views(views, data.examples, workers)
-    reading, words = replace(data.reading, size=max(view.size for view in views)), knows_words(views)
+    reading, words = reading_for(views, data.reading), knows_words(views)
     examples = data.examples if words else teachable(data.examples, data.taxonomy)
     data = Dataset.of(examples, data.taxonomy, reading)
     fetch_networks(views)
@@ -150,7 +153,7 @@ def _no_examples(project: Project, unlabelled: Dataset | None) -> Dataset:
     return Dataset.of([], project.taxonomy, Reading(kind))
 
 
-def _choose_views(data: Dataset, project: Project, folder: Path) -> list[View]:
+def _choose_views(data: Dataset, more: Dataset | None, project: Project, folder: Path) -> list[View]:
     """Choose the views, and meet the project's mistakes now, not after those have been computed."""
     kind, views = data.reading.kind, []
     if len(data) or kind is PICTURES:
@@ -162,6 +165,10 @@ def _choose_views(data: Dataset, project: Project, folder: Path) -> list[View]:
             "Give labelled data, which `foresift label` helps to make."
         )
     taxonomy, leaves = data.taxonomy, choose_leaves(data, views, project)
+    if project.scoring != "local" and kind is PICTURES:
+        views += _subject_views(
+            views, data if len(data) else more, project, blank_leaves(data, leaves, project)
+        )
     pricing = price_views(views, project)
     check_settings(project, several=has_several(data, project), measured=bool(len(data)))
     leaf_targets(project, taxonomy, leaves, leaf_costs(project, taxonomy, leaves))
@@ -169,3 +176,16 @@ def _choose_views(data: Dataset, project: Project, folder: Path) -> list[View]:
     leaf_descriptions(project, taxonomy)
     check_budget(project, [pricing.of(level) for level in pricing.levels], pricing.full_price)
     return views
+
+
+def _subject_views(
+    views: Sequence[View], data: Dataset | None, project: Project, empty: np.ndarray
+) -> list[View]:
+    """Presence, if some leaf is `empty` (leaves,) and DINOv2 is there; and among the default views, the crop."""
+    added: list[View] = []
+    if project.views is None:
+        probes = data.examples[:: -(-len(data) // _PROBES)] if data else ()
+        firsts = (next(data.reading.expand(each.item), each.item) for each in probes) if data else ()
+        if sum(has_detail(item) and not item.part.box for item in firsts) >= _ENOUGH_DETAIL * len(probes):
+            added.append(SUBJECT_VIEW)
+    return added

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from foresift.errors import ForesiftError, UsageError, suggest
-from foresift.sources.kinds import PICTURES, SOUND, Kind
+from foresift.sources.kinds import PICTURES, SOUND, Kind, Reading
 from foresift.tree.taxonomy import fold
 from foresift.views.backbones import BACKBONES
 from foresift.views.backbones.backbone import BackboneView
@@ -17,20 +18,34 @@ from foresift.views.classic import CLASSIC_VIEWS, PIXELS_VIEW
 from foresift.views.columns import ColumnView
 from foresift.views.custom import CustomView, custom_view, is_custom, parse_name, read_custom_view
 from foresift.views.sound import SOUND_VIEWS, restore_sound_view
-from foresift.views.view import View
+from foresift.views.subject.crop import DETAIL, SUBJECT, SubjectView
+from foresift.views.subject.patches import PatchView
+from foresift.views.subject.presence import PresenceView
+from foresift.views.view import View, with_inputs
 
 LIGHT = ("classic", "mobilenet", "dinov2:224")
 """What the name `light` stands for: the defaults, without SigLIP 2 and its large download."""
 DEFAULTS = {PICTURES: (*LIGHT, "siglip2"), SOUND: ("sound",)}
 MAX_VIEWS = 200
 """Weighing the views takes memory for each, and time for each pair of them."""
-_BUILT_IN: tuple[View, ...] = (*CLASSIC_VIEWS, PIXELS_VIEW, *map(BackboneView, BACKBONES), *SOUND_VIEWS)
+_NETWORKS = {view.fingerprint: view for view in map(BackboneView, BACKBONES)}
+PATCH_VIEW = PatchView(_NETWORKS["dinov2:224/1"])
+SUBJECT_VIEW = SubjectView(PATCH_VIEW, _NETWORKS["siglip2/1"])
+PRESENCE_VIEW = PresenceView(PATCH_VIEW)
+"""No user chooses it: it comes with DINOv2 where a concept means "no subject"."""
+_BUILT_IN: tuple[View, ...] = (*CLASSIC_VIEWS, PIXELS_VIEW, *_NETWORKS.values(), SUBJECT_VIEW, *SOUND_VIEWS)
 """A view whose features change is added under a new version, after the old one, which stored models keep."""
 
 
 def built_in_views() -> dict[str, View]:
     """The latest version of each built-in view, by name."""
     return {view.name: view for view in _BUILT_IN}
+
+
+def reading_for(views: Sequence[View], reading: Reading) -> Reading:
+    """The reading with the resolution that these views need."""
+    looks_closer = any(view.name == SUBJECT for view in views)
+    return replace(reading, size=max(view.size for view in views), detail=DETAIL * looks_closer)
 
 
 def store_view(view: View) -> dict[str, Any]:
@@ -51,7 +66,7 @@ def restore_view(entry: Mapping[str, Any]) -> View:
         return custom_view(entry["name"], entry["graph"].tobytes())
     if fitted := restore_sound_view(entry["fingerprint"]):
         return fitted
-    for view in _BUILT_IN:
+    for view in (*_BUILT_IN, PRESENCE_VIEW):
         if view.fingerprint == entry["fingerprint"]:
             return view
     raise ForesiftError(f"The model needs the view {entry['fingerprint']!r:.60}. Upgrade foresift.")
@@ -91,7 +106,7 @@ def choose_views(
                 f"The views are: {', '.join(valid[:30])}{'' if kind.tabular else ', onnx:FILE'}."
             )
         chosen |= {view.name: view for view in found}
-    return _within_limit(list(chosen.values()))
+    return _within_limit(with_inputs(chosen.values()))
 
 
 def _custom(name: str, kind: Kind, folder: Path) -> CustomView:

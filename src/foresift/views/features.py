@@ -6,18 +6,21 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from xxhash import xxh3_128
 
 from foresift.errors import ItemError
-from foresift.sources.item import WHOLE, Content, Item, Sound
+from foresift.sources.item import WHOLE, Content, Item, Picture, Sound
 from foresift.sources.kinds import Reading
 from foresift.sources.media.formats import open_file
+from foresift.sources.origin import pixel_size
 from foresift.views.cache import ViewCache
-from foresift.views.view import View
+from foresift.views.subject.bars import BARS, without_bars
+from foresift.views.view import DerivedView, Known, View
 
 
 class Features:
@@ -32,9 +35,11 @@ class Features:
         self.errors = {row: item.error for row, item in enumerate(items) if item.error is not None}
         self.computed: set[int] = set()
         self._reading, self._cache = reading, None if reading.kind.tabular else cache
+        self._closely = replace(reading, size=reading.largest) if reading.detail else reading
         self._decoded: dict[int, Any] = {}
         self._content_keys: dict[int, bytes] = {}
         self._vectors: dict[str, dict[int, np.ndarray]] = {}
+        self._readings: dict[int, Reading] = {}
         self._states: dict[int, tuple[int, ...] | None] = {}
         self._unsaved: list[tuple[View, int]] = []
 
@@ -44,7 +49,10 @@ class Features:
         """Give those of `rows` (all by default) that are good, and each view of them as (items, columns)."""
         good = [row for row in (range(len(self.items)) if rows is None else rows) if row not in self.errors]
         for view in views:
-            self._fill(view, good)
+            if isinstance(view, DerivedView) and not view.cached:
+                self._derive(view, [row for row in good if row not in self._vectors.get(view.name, ())])
+            else:
+                self._fill(view, good)
             good = [row for row in good if row not in self.errors]
         if self._cache:
             self._save(self._cache)
@@ -59,14 +67,38 @@ class Features:
         vectors = self._vectors.setdefault(view.name, {})
         missing = [row for row in rows if row not in vectors]
         if cache := self._cache:
-            for row in missing:
+            if view is not BARS and self._reading.trim and self._reading.kind is BARS.kind:
+                Features._fill(self, BARS, missing)
+            for row in [row for row in missing if row not in self.errors]:
                 try:
                     if (cached := cache.get(self._key(view, row))) is not None:
                         vectors[row] = cached
                 except ItemError as error:
                     self.errors[row] = str(error)
-        if missing := self._decode([row for row in missing if row not in vectors]):
+        missing = [row for row in missing if row not in vectors and row not in self.errors]
+        if isinstance(view, DerivedView):
+            self._derive(view, missing)
+        elif missing := self._decode(missing):
             self._extract(view, missing)
+
+    def _derive(self, view: DerivedView, rows: Sequence[int]) -> None:
+        vectors = self._vectors.setdefault(view.name, {})
+        for row in rows:
+            with contextlib.suppress(ItemError):  # It is in `errors` already.
+                known = Known(self.items[row], partial(self._vector, row), partial(self._decoded_item, row))
+                vectors[row] = view.derive(known).astype(np.float32)
+                self._unsaved += [(view, row)] * view.cached
+
+    def _vector(self, row: int, view: View) -> np.ndarray:
+        self._fill(view, [row])
+        if row in self.errors:
+            raise ItemError(self.errors[row])
+        return self._vectors[view.name][row]
+
+    def _decoded_item(self, row: int) -> Any:
+        if not self._decode([row]):
+            raise ItemError(self.errors[row])
+        return self._decoded[row]
 
     def _extract(self, view: View, rows: Sequence[int]) -> None:
         """A batch that fails is tried again item by item, to find the bad ones."""
@@ -78,7 +110,7 @@ class Features:
             for row in rows if len(rows) > 1 else ():
                 self._extract(view, [row])
             return
-        self.computed.update(rows)
+        self.computed.update(rows if view is not BARS else ())
         for row, vector in zip(rows, vectors, strict=True):
             self._vectors[view.name][row] = vector
             self._unsaved.append((view, row))
@@ -86,12 +118,22 @@ class Features:
     def _decode(self, rows: Sequence[int]) -> list[int]:
         """Decode these items, together, as the parts of a file share its decoding. Give the good ones."""
         new = [row for row in rows if row not in self._decoded and row not in self.errors]
-        for row, decoded in zip(new, self._reading.decode([self.items[row] for row in new]), strict=True):
-            if isinstance(decoded, ItemError):
-                self.errors[row] = str(decoded)
-            else:
-                self._decoded[row] = decoded
+        for reading in {id(own): own for own in map(self._reading_of, new)}.values():
+            alike = [row for row in new if self._reading_of(row) is reading]
+            for row, decoded in zip(alike, reading.decode([self.items[row] for row in alike]), strict=True):
+                if isinstance(decoded, ItemError):
+                    self.errors[row] = str(decoded)
+                else:
+                    trim = reading.trim and isinstance(decoded, Picture)
+                    self._decoded[row] = without_bars(decoded) if trim else decoded
         return [row for row in rows if row not in self.errors]
+
+    def _reading_of(self, row: int) -> Reading:
+        """A picture that lacks the detail is read, and cached, as by a model that never looks closer."""
+        if self._reading.detail and row not in self._readings:
+            is_large = min(pixel_size(self.items[row]) or (0,)) >= self._reading.detail
+            self._readings[row] = self._closely if is_large else self._reading
+        return self._readings.get(row, self._reading)
 
     def _save(self, cache: ViewCache) -> None:
         """A file that changed between hashing and decoding would leave a wrong vector under the old hash."""
@@ -111,15 +153,19 @@ class Features:
             self._states[row] = _state(self.items[row].content)
             self._content_keys[row] = self._hash(row, xxh3_128)
         window = "" if self.items[row].part == WHOLE else f"/{self._reading.window}"  # It ends an open span.
-        how = f"{view.fingerprint}@{self._reading.size}{window}"
+        how = f"{view.fingerprint}@{self._reading_of(row).size}{window}"
+        if (
+            view is not BARS
+            and (bars := self._vectors.get(BARS.name, {}).get(row)) is not None
+            and bars.any()
+        ):
+            how += f" less {bars.tolist()}"
         return self._content_keys[row] + xxh3_128(how.encode()).digest()
 
     def _hash(self, row: int, algorithm: Callable[..., Any]) -> bytes:
         content, part = self.items[row].content, self.items[row].part
         if not isinstance(content, str | bytes):  # Pixels and samples are the part itself.
-            if not self._decode([row]):
-                raise ItemError(self.errors[row])
-            decoded = self._decoded[row]
+            decoded = self._decoded_item(row)
             array = decoded.samples if isinstance(decoded, Sound) else np.asarray(decoded.image)
             return algorithm(repr(array.shape).encode() + array.tobytes()).digest()
         if part == WHOLE:

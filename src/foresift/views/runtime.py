@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from foresift.errors import ForesiftError
-from foresift.views.view import View
+from foresift.views.view import View, with_inputs
 
 
 class Network:
@@ -73,6 +73,6 @@ class Network:
 
 def fetch_networks(views: Iterable[View], pack: bool = False) -> None:
     """Download and build the views' networks now, once, so that workers do not each set about it."""
-    for view in views:
+    for view in with_inputs(views):
         if isinstance(network := getattr(view, "network", None), Network):
             network.pack() if pack else network.fetch()

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
-from foresift.sources.kinds import Kind
+from foresift.sources.item import Item, Picture
+from foresift.sources.kinds import PICTURES, Kind
 
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], dtype=np.float32)
 IMAGENET_SPREAD = np.array([0.229, 0.224, 0.225], dtype=np.float32)
@@ -66,3 +68,55 @@ class PlainView:
 
     def extract(self, batch: Sequence[Any]) -> np.ndarray:
         return np.array([self.function(decoded) for decoded in batch], dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class Known:
+    """An item, with its other views and its picture, each computed only if asked for. Both may raise `ItemError`."""
+
+    item: Item
+    vector: Callable[[View], np.ndarray]
+    picture: Callable[[], Picture]
+
+
+class DerivedView(ABC):
+    """A view of pictures that builds on other views, which may come from the cache with nothing decoded.
+
+    Whoever uses it also pays for its `inputs`. It is not `cached` if it depends on more than the picture.
+    """
+
+    kind, standardize, size, cached = PICTURES, False, 0, True
+    name: str
+    family: str
+    fingerprint: str
+
+    @property
+    def price(self) -> float:
+        return 0.0
+
+    @property
+    def inputs(self) -> tuple[View, ...]:
+        return ()
+
+    @property
+    def fallback(self) -> tuple[View, ...]:
+        return ()
+
+    def applies(self, item: Item) -> bool:
+        """Whether it has any work to do for this item. If not, it reads only the views in `fallback`."""
+        return True
+
+    @abstractmethod
+    def derive(self, known: Known) -> np.ndarray:
+        """Give one item's vector."""
+
+    def extract(self, batch: Sequence[Picture]) -> np.ndarray:
+        def known(picture: Picture) -> Known:
+            return Known(Item("", picture.image), lambda view: view.extract([picture])[0], lambda: picture)
+
+        return np.array([self.derive(known(picture)) for picture in batch], np.float32)
+
+
+def with_inputs(views: Iterable[View]) -> list[View]:
+    """The views, each after those that it builds on, and none twice."""
+    return list({each.name: each for view in views for each in (*getattr(view, "inputs", ()), view)}.values())

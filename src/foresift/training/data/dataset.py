@@ -31,9 +31,11 @@ from foresift.training.data.labels import (
     match_labels,
     match_test_labels,
 )
+from foresift.training.data.presence import presence_of
 from foresift.tree import Taxonomy
 from foresift.views.cache import ViewCache
 from foresift.views.features import Features
+from foresift.views.subject.presence import PresenceView
 from foresift.views.view import View
 
 log = logging.getLogger(__name__)
@@ -106,6 +108,14 @@ class Dataset:
         """
         if self.reading.kind.tabular:
             return self._with_columns(views)
+        if presence := next((view for view in views if isinstance(view, PresenceView)), None):
+            data = self.with_views(
+                [presence.patches if view is presence else view for view in views], workers, spread
+            )
+            features = dict(data.features)
+            patches = features.pop(presence.patches.name)
+            features[presence.name] = presence_of([each.item for each in data.examples], patches)
+            return replace(data, features=features)
         extracted: dict[int, _Extracted] = {}
         with closing(ViewCache()) as cache, threadpool_limits(1), progress("Views", len(self)) as advance:
 

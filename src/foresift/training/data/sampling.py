@@ -13,7 +13,7 @@ from foresift.sources.item import Part
 from foresift.training.data.dataset import Dataset
 from foresift.training.data.labels import Truth
 from foresift.training.fitting.pricing import DEAR
-from foresift.views.view import View
+from foresift.views.view import View, with_inputs
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,8 @@ def spread_sample(
 
 def with_views_that_help(data: Dataset, views: Sequence[View], seed: int, extract: Extract) -> Dataset:
     """Compute the cheap views of all items, and the dear ones of as many as still help. The rest are NaN."""
-    dear = [view for view in views if view.price >= DEAR and not view.kind.tabular]
+    priced = ((view, max(each.price for each in with_inputs([view]))) for view in views)
+    dear = [view for view, price in priced if price >= DEAR and not view.kind.tabular]
     cheap = [view for view in views if view not in dear]
     turns, seen = np.empty(len(data), int), defaultdict[Truth, int](int)
     for row in np.random.default_rng(seed).permutation(len(data)):

@@ -9,6 +9,7 @@ import numpy as np
 
 from foresift.errors import UsageError
 from foresift.model.calibration import (
+    Blank,
     Calibration,
     Presence,
     excess_novelty,
@@ -33,6 +34,14 @@ _PRIORS = {
     "damping": (0.0, 0.5),
 }
 """The prior mean and standard deviation of each weight. With few labels or none, they are what the model uses."""
+_BLANK_PRIORS = {
+    "alone": (0.0, 0.0, -2.4, 0.0),
+    "words": (0.0, 0.8, -1.7, 0.0),
+    "trained": (0.6, 0.0, -1.2, 0.0),
+}
+_BLANK_SPREADS = (0.2, 0.2, 0.3, 1.0)
+"""The prior means of `Blank.weights`, by what else a stage knows of blanks, and their standard deviations. Presence is
+held near its prior: held-out photos share the training photos' season, in which the classifiers seem not to need it."""
 _MOST_CELLS = 4_000_000
 """Rows times leaves. More would place a few weights no better."""
 _CHEAPER_SAY = 0.85
@@ -42,9 +51,18 @@ _COMPRESSION_MARGIN = 2.0
 
 
 def fit_calibration(
-    tree: BinaryTree, rows: HeldOut, counts: np.ndarray, *, words: bool, several: bool
+    tree: BinaryTree,
+    rows: HeldOut,
+    counts: np.ndarray,
+    *,
+    words: bool,
+    several: bool,
+    empty: Sequence[int] = (),
 ) -> Calibration:
-    """Fit by log loss on one stage's held-out `rows`. `counts` holds each leaf's number of training examples."""
+    """Fit by log loss on one stage's held-out `rows`. `counts` holds each leaf's number of training examples.
+
+    `empty` numbers the leaves that mean "no subject", if the scores end with the columns of presence.
+    """
     taught = counts > 0
     weights = tuple(_PRIORS[name][0] for name in (("trained", "words") if words else ("trained",)))
     untaught = tuple(np.flatnonzero(~taught).tolist())
@@ -57,6 +75,8 @@ def fit_calibration(
         usual = float(np.median(rows.novelty)) or 1.0
         calibration = replace(calibration, slope=_fit_slope(tree, rows), usual_novelty=usual)
         calibration = _fit_blend(tree, calibration, rows, counts)
+    if empty:
+        calibration = replace(calibration, blank=_fit_blank(tree, calibration, rows, tuple(empty)))
     return replace(calibration, presence=_fit_presence(tree, calibration, rows)) if several else calibration
 
 
@@ -125,6 +145,29 @@ def _fit_blend(tree: BinaryTree, start: Calibration, rows: HeldOut, counts: np.n
     return replace(
         start, path_weight=float(best[0]), leaf_weights=leaf_weights, bias=bias, damping=float(best[4])
     )
+
+
+def _fit_blank(tree: BinaryTree, calibration: Calibration, rows: HeldOut, leaves: tuple[int, ...]) -> Blank:
+    """Fit a logistic model on the rows whose presence is known, if they hold both blanks and subjects."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    taught = calibration.taught[list(leaves)].any()
+    means = np.array(_BLANK_PRIORS["trained" if taught else "words" if calibration.has_words else "alone"])
+    blank, rows = Blank(leaves, means), rows[rows.scores[0][:, -2] > 0]
+    (scores,), aims = rows.scores, rows.truth[:, leaves].any(axis=1)
+    if not taught or aims.all() or not aims.any():
+        return blank
+    words = calibration.blocks(scores)[-1] if calibration.has_words else None
+    inputs = blank.inputs(calibration.logits(tree, scores, rows.novelty[:, 0]), words, scores[:, -1])
+    weights, precision = _evidence_weights(rows), np.array(_BLANK_SPREADS) ** -2.0
+
+    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+        odds, apart = point @ inputs, point - means
+        fit = weights @ (np.logaddexp(0, odds) - aims * odds) + precision @ apart**2 / 2
+        return fit, inputs @ (weights * (expit(odds) - aims)) + precision * apart
+
+    return Blank(leaves, minimize(loss, means, jac=True, method="L-BFGS-B").x)
 
 
 def _fit_presence(tree: BinaryTree, calibration: Calibration, rows: HeldOut) -> Presence:

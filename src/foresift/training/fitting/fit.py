@@ -14,6 +14,7 @@ from foresift.errors import ForesiftError, name_some
 from foresift.model.calibration import softmax
 from foresift.model.scorers import ExternalScorer, WordScorer
 from foresift.model.stages import FOLDS, HeldOut, Origin, Trained
+from foresift.project.meaning import empty_leaves
 from foresift.project.schema import Project
 from foresift.training.data.augmentation import Copies
 from foresift.training.data.dataset import Dataset
@@ -27,6 +28,7 @@ from foresift.training.fitting.staging import Candidate, Lessons, StageFitter, c
 from foresift.training.fitting.words import are_telling, fit_words, knows_words
 from foresift.tree import BinaryTree, Concept, build_tree
 from foresift.views.columns import SCORES, ColumnView
+from foresift.views.subject.crop import SUBJECT
 from foresift.views.view import View
 from foresift.views.words import VIEW
 
@@ -59,6 +61,13 @@ def choose_leaves(data: Dataset, views: Sequence[View], project: Project) -> tup
     return taught_leaves(data.taxonomy, data.truth)
 
 
+def blank_leaves(data: Dataset, leaves: Sequence[Concept], project: Project) -> np.ndarray:
+    """Mark the leaves (leaves,) for which presence speaks. With examples to learn from, a description is no bar."""
+    by_name = empty_leaves(project.changed(descriptions=None), data.taxonomy, leaves)
+    taught = mark_leaves(data.truth, leaves).any(axis=0)
+    return empty_leaves(project, data.taxonomy, leaves) | (by_name & taught)
+
+
 def has_several(data: Dataset, project: Project) -> bool:
     if project.several_labels is not None:
         return project.several_labels
@@ -72,7 +81,8 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
         leaves = choose_leaves(labelled, data.views, project)
         marks = mark_leaves(labelled.truth, leaves)
         classes, weights = _classes(marks), _shot_weights(labelled)
-        words = _words(data, leaves, marks, project)
+        words = _words(data, leaves, marks, project, VIEW)
+        closer = words and SUBJECT in pricing.fractions and _words(data, leaves, marks, project, SUBJECT)
         # The dearest views that every item has know best what is alike.
         likeness = next(group for group in reversed(pricing.comparable) if labelled.has_views(group).all())
         sequences = find_sequences(labelled)
@@ -85,7 +95,8 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
             views=data.views,
             pricing=pricing,
             external=_external(data, leaves, tree, lessons.targets[: len(labelled)]),
-            words=words,
+            words=[each for each in (words, closer) if each],
+            empty=np.flatnonzero(blank_leaves(labelled, leaves, project)).tolist(),
             several=has_several(labelled, project),
             by_group=folds is not None and folds.scenes != "clusters",
             compression=data.compression,
@@ -120,6 +131,7 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
         hop=labelled.reading.hop,
         seed=seed,
         pooling=pooling,
+        trim=labelled.reading.trim,
         scenes=folds.scenes if folds else None,
     )
 
@@ -136,21 +148,21 @@ def _shot_weights(data: Dataset) -> np.ndarray:
 
 
 def _words(
-    data: TrainingSet, leaves: Sequence[Concept], marks: np.ndarray, project: Project
+    data: TrainingSet, leaves: Sequence[Concept], marks: np.ndarray, project: Project, view: str
 ) -> WordScorer | None:
     if not knows_words(data.views):
         return None
-    rows, none = data.labelled.has_views([VIEW]), np.zeros((0, 0))
-    labelled = data.labelled.features[VIEW][rows] if rows.any() else none
-    unlabelled = data.unlabelled.features[VIEW] if data.unlabelled else none
+    rows, none = data.labelled.has_views([view]), np.zeros((0, 0))
+    labelled = data.labelled.features[view][rows] if rows.any() else none
+    unlabelled = data.unlabelled.features[view] if data.unlabelled else none
     words = fit_words(leaves, data.labelled.taxonomy, project, labelled, unlabelled)
-    if rows.any() and not are_telling(labelled @ words.texts.T, marks[rows]):
+    if view == VIEW and rows.any() and not are_telling(labelled @ words.texts.T, marks[rows]):
         log.info(
             "The concepts' names do not tell these pictures apart. `descriptions` in the project file may."
         )
         if np.count_nonzero(marks.sum(axis=0) > 1) > 1:
             return None
-    return words
+    return replace(words, view=view)
 
 
 def _tested(

@@ -10,7 +10,9 @@ from foresift.project.meaning import price_shares, priced_views, view_prices
 from foresift.project.schema import Project
 from foresift.views.backbones.backbone import BackboneView
 from foresift.views.columns import SCORES
-from foresift.views.view import View
+from foresift.views.subject.crop import SubjectView
+from foresift.views.subject.presence import PRESENCE
+from foresift.views.view import View, with_inputs
 
 MAX_STAGES = 10
 DEAR = 50.0
@@ -23,12 +25,16 @@ TRIFLE = 5.0
 
 @dataclass(frozen=True)
 class Pricing:
-    """Each view's fraction of `full_price`, the price of all views, and the names of the views up to each stage."""
+    """Each view's fraction of `full_price`, the price of all views, and the names of the views up to each stage.
+
+    `needs` names all that must be computed for each view, itself included.
+    """
 
     fractions: dict[str, float]
     full_price: float
     levels: list[list[str]]
     tabular: bool
+    needs: dict[str, list[str]]
 
     @property
     def groups(self) -> list[list[str]]:
@@ -39,13 +45,16 @@ class Pricing:
     @property
     def comparable(self) -> list[list[str]]:
         """The sets of views in which items are compared, the dearest last. A table's columns are all one set."""
-        return [self.levels[-1]] if self.tabular else self.groups
+        groups = [[name for name in group if name != PRESENCE] for group in self.groups]
+        return [self.levels[-1]] if self.tabular else groups
 
     @property
     def direct(self) -> list[str]:
         """The views of a last stage to which items can go straight, without the dear ones between."""
         least = _DETOUR * self.of(self.groups[-1])
-        skipped = {name for group in self.groups[1:-1] if self.of(group) >= least for name in group}
+        needed = {each for names in self.needs.values() for each in names[:-1]}
+        dear = (group for group in self.groups[1:-1] if self.of(group) >= least and needed.isdisjoint(group))
+        skipped = {name for group in dear for name in group}
         return [name for name in self.levels[-1] if name not in skipped]
 
     @property
@@ -54,7 +63,8 @@ class Pricing:
         return self.levels + ([self.direct] if self.direct != self.levels[-1] else [])
 
     def of(self, names: Sequence[str]) -> float:
-        return min(1.0, sum(self.fractions[name] for name in names))
+        paid = dict.fromkeys(each for name in names for each in self.needs[name])
+        return min(1.0, sum(self.fractions[name] for name in paid))
 
 
 def prior_say(view: View) -> float | None:
@@ -64,7 +74,9 @@ def prior_say(view: View) -> float | None:
     network's size instead: DINOv2 gets an eighth beside SigLIP 2, and colour and texture get nothing beside a
     network. See benchmarks/transfer.py.
     """
-    return view.price**2 if isinstance(view, BackboneView) else 1.0 if view.family == "classic" else None
+    if isinstance(view, BackboneView | SubjectView):
+        return view.price**2
+    return 1.0 if view.family == "classic" else None
 
 
 def price_views(views: Sequence[View], project: Project) -> Pricing:
@@ -78,10 +90,12 @@ def price_views(views: Sequence[View], project: Project) -> Pricing:
             view.family not in priced and family < TRIFLE and not view.kind.tabular
         )
         rank[view.name] = 0.0 if cheap else round(family, 9)
+    needs = {view.name: [each.name for each in with_inputs([view])] for view in views}
+    rank = {name: max(rank[each] for each in needs[name]) for name in rank}
     levels = [[name for name in rank if rank[name] <= level] for level in sorted(set(rank.values()))]
     if len(levels) > MAX_STAGES:
         raise UsageError(
             f"{project.origin.place('prices')}: {len(levels)} different prices would make as many stages; "
             f"the limit is {MAX_STAGES}. Give views of like price the same one."
         )
-    return Pricing(price_shares(prices), sum(prices.values()), levels, views[0].kind.tabular)
+    return Pricing(price_shares(prices), sum(prices.values()), levels, views[0].kind.tabular, needs)

@@ -10,7 +10,7 @@ from itertools import groupby
 import numpy as np
 
 from foresift.errors import ForesiftError
-from foresift.model.scorers import ExternalScorer, Scorer, SvmScorer, Views, WordScorer
+from foresift.model.scorers import ExternalScorer, PresenceScorer, Scorer, SvmScorer, Views, WordScorer
 from foresift.model.stages import HeldOut, Origin, Stage
 from foresift.progress import progress
 from foresift.svm.tasks import FittedTasks, Tasks, ViewData, fit_tasks
@@ -21,6 +21,7 @@ from foresift.training.fitting.pricing import TRIFLE, Pricing, prior_say
 from foresift.tree import BinaryTree
 from foresift.views.classic import is_grey
 from foresift.views.columns import SCORES
+from foresift.views.subject.presence import PRESENCE
 from foresift.views.view import View
 
 log = logging.getLogger(__name__)
@@ -84,13 +85,18 @@ class Candidate:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StageFitter:
-    """What all the stages of a model share. `by_group` says that the scene folds hold out real groups."""
+    """What all the stages of a model share. `by_group` says that the scene folds hold out real groups.
+
+    `words` has a scorer for each view that knows them, the dearest last. `empty` numbers the leaves that mean "no
+    subject".
+    """
 
     tree: BinaryTree
     views: Sequence[View]
     pricing: Pricing
     external: ExternalScorer | None
-    words: WordScorer | None
+    words: Sequence[WordScorer]
+    empty: Sequence[int]
     several: bool
     by_group: bool
     compression: Mapping[str, np.ndarray]
@@ -135,7 +141,9 @@ class StageFitter:
         """Fit each level's SVMs, unless the user's own scores serve every node or words are all there is."""
         tree, classes = self.tree, lessons.classes[used]
         views = [
-            view for view in self.views if view.name != SCORES and any(view.name in each for each in levels)
+            view
+            for view in self.views
+            if view.name not in (SCORES, PRESENCE) and any(view.name in each for each in levels)
         ]
         unserved = np.setdiff1d(np.arange(len(tree.nodes)), self.external.columns if self.external else [])
         if not len(unserved) and views:
@@ -183,11 +191,14 @@ class StageFitter:
         self, level: Sequence[str], fit: FittedTasks | None, lessons: Lessons, used: np.ndarray, rows: HeldOut
     ) -> Candidate | None:
         tree, leaves, classes = self.tree, len(self.tree.leaves), lessons.classes[used]
-        words = self.words if self.words and self.words.view in level else None
+        words = next((each for each in reversed(self.words) if each.view in level), None)
         others: list[Scorer] = [each for each in (self.external, words) if each]
+        width, empty = leaves * (3 if words else 2) - 1, self.empty if PRESENCE in level else ()
+        if empty:
+            others.append(PresenceScorer(width + np.arange(2), PRESENCE))
         if not (fit or others):
             return None
-        scores, distances = np.zeros((len(rows), leaves * (3 if words else 2) - 1), np.float32), {}
+        scores, distances = np.zeros((len(rows), width + 2 * bool(empty)), np.float32), {}
         places, folding = used.searchsorted(rows.rows), (rows.origin == Origin.SCENE).astype(int)
         told = testable(classes, lessons.folds[0, used])[places] if len(rows) else np.zeros(0, bool)
         if fit:  # An SVM that has seen no other example of an item's leaf says nothing of it.
@@ -213,7 +224,9 @@ class StageFitter:
         stage = Stage(
             price=0.0,
             scorers=(*svms, *others),
-            calibration=fit_calibration(tree, rows, counts, words=bool(words), several=self.several),
+            calibration=fit_calibration(
+                tree, rows, counts, words=bool(words), several=self.several, empty=empty
+            ),
             novelty=novelty,
             weights=fit.weights if fit else {},
             solver=fit.solver if fit else "given" if self.external else "words",
@@ -231,7 +244,7 @@ def choose_stages(
 
     A built-in network needs no such proof: at another place it is what cheaper views fall back on.
     """
-    trusted = {view.name for view in views if prior_say(view)}
+    trusted = {view.name for view in views if prior_say(view) or view.name == PRESENCE}
     candidates = list(candidates)
     fitted_both_ways = len(candidates) > 1 and candidates[-2].views == pricing.levels[-1]
     if fitted_both_ways:

@@ -1,0 +1,163 @@
+"""Choose each picture's references among the other pictures of its camera, as they go by in order.
+
+It happens before any picture is classified, and depends on their order alone. So the workers can score presence like
+any other view, and a clear blank can leave before the dear one.
+"""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from foresift.sources.item import WHOLE, Item
+from foresift.sources.source import Arrival
+from foresift.views.subject.patches import WIDTH, tokens_of
+from foresift.views.subject.presence import FEWEST, shares_viewpoint
+
+REFERENCES = 24
+"""For each camera, which takes 0.3 MB. Half as many dropped a tenth fewer blanks, and twice as many no more."""
+AHEAD = 200
+"""Photos that are read ahead, undecoded, where they are all there already."""
+_STRIDE = 8
+"""Once a camera has its references, one photo in this many replaces the oldest."""
+_BURST = 4
+"""References within this many photos of a picture probably hold its subject, and are passed over."""
+_SECONDS = 6.0
+"""Of video, that count as one photo."""
+_MOST_REFERENCES, _LEAST_EACH, _MOST_CAMERAS = 8192, 8, 1024
+"""Many cameras on one source get fewer each, which keeps them all within 100 MB."""
+_SAVED_CAMERAS = 32
+"""The latest cameras, which the checkpoint holds. A source that must resume to the same bytes keeps no more."""
+
+Look = Callable[[Sequence[Item]], Sequence[np.ndarray | None]]
+"""Gives each item's vector of `PatchView`, or None if it is bad."""
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """What is known of the camera `name` after one of its pictures. Its `clock` counts photos.
+
+    Each of the `references` is a reading of that clock and its tokens; the last was chosen at `sampled`. They also
+    serve the next `left` photos, which have been read ahead. `alone` says that the source gives its cameras one
+    after another. `frame` is the file and time of the picture, if it was a video's.
+    """
+
+    name: str
+    clock: float = 0.0
+    sampled: float = 0.0
+    references: tuple[tuple[float, np.ndarray], ...] = ()
+    fixed: bool = False
+    left: int = 0
+    alone: bool = False
+    frame: tuple[str, float] | None = None
+
+    def after(self, item: Item) -> Camera:
+        step, frame = 1.0, None if item.time is None else (item.id, item.time)
+        if frame:
+            goes_on = self.frame is not None and self.frame[0] == frame[0] and self.frame[1] <= frame[1]
+            step = (frame[1] - self.frame[1]) / _SECONDS if self.frame and goes_on else _BURST + 1
+        return replace(self, clock=self.clock + step, left=max(self.left - 1, 0), frame=frame)
+
+    def outside_burst(self, clock: float) -> tuple[np.ndarray, ...]:
+        found = tuple(tokens for when, tokens in self.references if abs(when - clock) > _BURST)
+        return found if len(found) >= FEWEST else ()
+
+    def is_fixed(self) -> bool:
+        """Whether any of some references shares its viewpoint with others. Those of a hand-held camera do not."""
+        pairs = ((tokens, self.outside_burst(when)) for when, tokens in self.references[::-3])
+        return any(others and shares_viewpoint(tokens, np.array(others)) for tokens, others in pairs)
+
+
+def camera_of(item: Item | None) -> str | None:
+    """What the pictures of one camera have in common. None for what is no whole picture."""
+    if item is None or item.error is not None or item.part.box:
+        return None
+    return f"{item.origin.group or ''}/{item.origin.camera or ''}"
+
+
+class Backgrounds:
+    """Gives the pictures of one source their `Item.background`. It reads up to `ahead` photos ahead.
+
+    `attach` may run in its own thread. The state is that of the last arrival that was `passed`.
+    """
+
+    def __init__(self, ahead: int = 1) -> None:
+        self._ahead = ahead
+        self._most = _SAVED_CAMERAS if ahead > 1 else _MOST_CAMERAS
+        self._passed: dict[str, Camera] = {}
+
+    def attach(self, arrivals: Iterable[Arrival], look: Look) -> Iterator[Arrival]:
+        cameras, block, length = dict(self._passed), list[Arrival](), 0
+        for arrival in arrivals:
+            item, name = arrival.item, camera_of(arrival.item)
+            is_photo = item is not None and item.path is not None and item.part == WHOLE
+            if block and name and (name != camera_of(block[0].item) or not is_photo):
+                yield from self._serve(block, cameras, look)
+                block = []
+            if not block and (name is None or (name in cameras and cameras[name].left)):
+                yield self._with_background(arrival, cameras)  # A resumed run finishes its block first.
+                continue
+            block, length = [*block, arrival], (length if block else 0) + (name is not None)
+            if length >= self._ahead or len(block) >= 2 * self._ahead or (name and not is_photo):
+                yield from self._serve(block, cameras, look)
+                block = []
+        if block:
+            yield from self._serve(block, cameras, look)
+
+    def passed(self, arrival: Arrival) -> None:
+        if arrival.camera is not None:
+            self._remember(self._passed, arrival.camera)
+
+    def state(self) -> list[dict[str, Any]]:
+        def encoded(camera: Camera) -> dict[str, Any]:
+            references = [
+                (when, base64.b64encode(tokens.tobytes()).decode()) for when, tokens in camera.references
+            ]
+            return vars(camera) | {"references": references}
+
+        return list(map(encoded, list(self._passed.values())[-_SAVED_CAMERAS:]))
+
+    def restore(self, state: list[dict[str, Any]]) -> None:
+        for saved in state:
+            references = tuple(
+                (when, np.frombuffer(base64.b64decode(text), np.int8).reshape(-1, WIDTH))
+                for when, text in saved["references"]
+            )
+            frame = saved["frame"] and tuple(saved["frame"])
+            self._passed[saved["name"]] = Camera(**saved | {"references": references, "frame": frame})
+
+    def _serve(self, block: list[Arrival], cameras: dict[str, Camera], look: Look) -> Iterator[Arrival]:
+        """Take new references from a block of one camera's pictures, evenly spread, and give it them."""
+        items = [each.item for each in block if each.item and camera_of(each.item)]
+        name = camera_of(items[0]) or ""
+        camera = cameras.get(name) or Camera(name)
+        clocks = camera.after(items[0]).clock + np.arange(len(items))
+        room = min(max(_MOST_REFERENCES // (len(cameras) + 1), _LEAST_EACH), REFERENCES)
+        due = (clocks[-1] - camera.sampled) / (1 if len(camera.references) < room else _STRIDE)
+        if count := min(int(due), len(items), room):
+            places = ((np.arange(count) + 0.5) * len(items) / count).astype(int).tolist()
+            seen = zip(places, look([items[place] for place in places]), strict=True)
+            new = [(float(clocks[place]), tokens_of(vector)) for place, vector in seen if vector is not None]
+            camera = replace(camera, sampled=float(clocks[-1]), references=(*camera.references, *new)[-room:])
+            camera = replace(camera, fixed=camera.is_fixed())
+        cameras[name] = replace(camera, left=len(items), alone=len(items) >= REFERENCES)
+        return (self._with_background(arrival, cameras) for arrival in block)
+
+    def _with_background(self, arrival: Arrival, cameras: dict[str, Camera]) -> Arrival:
+        if arrival.item is None or (name := camera_of(arrival.item)) is None:
+            return arrival
+        self._remember(cameras, camera := cameras[name].after(arrival.item))
+        background = camera.outside_burst(camera.clock) if camera.fixed else ()
+        return replace(arrival, item=replace(arrival.item, background=background), camera=camera)
+
+    def _remember(self, cameras: dict[str, Camera], camera: Camera) -> None:
+        if camera.alone:
+            cameras.clear()
+        cameras.pop(camera.name, None)
+        cameras[camera.name] = camera
+        if len(cameras) > self._most:
+            del cameras[next(iter(cameras))]
