@@ -16,84 +16,77 @@ from __future__ import annotations
 import argparse
 import logging
 import time
-from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from harness import print_table
 
-from foresift.model.model import Model
+from foresift.model.step import classify_in_order
 from foresift.project.schema import Project, read_project
-from foresift.review.labels import Label
-from foresift.review.learner import UNLABELLED, expected_costs, judge, train_known
-from foresift.review.pool import Known, stack
-from foresift.review.queue import RANDOM_EVERY, choose_queue, is_random_turn, unit_rows
+from foresift.review.learner import quick_model
+from foresift.review.queue import RANDOM_EVERY, choose_queue, unit_rows, with_checks
+from foresift.review.rehearsal import MOST_FILES, decided, undecided
+from foresift.sources.item import Example
 from foresift.sources.kinds import PICTURES, Reading
 from foresift.training.data.dataset import read_dataset
-from foresift.training.data.labels import mark_leaves
+from foresift.training.data.labels import mark_leaves, match_labels
 from foresift.views.catalogue import choose_views
+from foresift.views.store import VectorStore
 
 VIEWS = choose_views(["siglip2"], PICTURES)
 READING = Reading(PICTURES, VIEWS[0].size)
 ROUND = 20
 RUN = 20
 
-Photo = tuple[Known, Label]
 
-
-def read_photos(data: Path, project: Project) -> list[Photo]:
-    found = replace(read_dataset([data], project), reading=READING).with_views(VIEWS)
-    rows = zip(found.examples, found.digests, found.features["siglip2"], found.truth, strict=True)
-    return [
-        (Known(example.item, digest, {"siglip2": row}), Label(example.item, truth, "queue"))
-        for example, digest, row, truth in rows
-    ]
-
-
-@dataclass
 class Replay:
     """`folder` is in a random order, as the page's sample is."""
 
-    folder: list[Photo]
-    unseen: list[Photo]
-    project: Project
+    def __init__(
+        self, photos: list[Example], test: list[Example] | None, project: Project, seed: int
+    ) -> None:
+        rng, self.store = np.random.default_rng(seed), VectorStore()
+        aside = np.repeat(rng.permutation(len(photos) // RUN + 1) % 4 == 0, RUN)[: len(photos)] & (
+            test is None
+        )
+        self.folder = [photos[row] for row in rng.permutation(np.flatnonzero(~aside))]
+        self.unseen = test or [photos[row] for row in np.flatnonzero(aside)]
+        self.project, self.items = project, [each.item for each in self.folder]
+        self.features = lambda items: self.store.features(items, READING)
 
-    def train(self, answered: list[int]) -> Model:
-        unlabelled = [known for known, _ in self.folder[:UNLABELLED]]
-        return train_known([self.folder[row] for row in answered], unlabelled, VIEWS, READING, self.project)
+    def train(self, answered: list[int]):
+        taught = [self.folder[row] for row in answered]
+        model = quick_model(
+            taught, self.items[:MOST_FILES], VIEWS, READING, self.store, undecided(self.project)
+        )
+        return decided(model, self.project)[0]
 
     def queue(self, labels: int) -> list[int]:
-        known = [each for each, _ in self.folder]
-        rows, reserved = unit_rows(VIEWS, stack(known, VIEWS)), np.arange(len(known)) % RANDOM_EVERY == 0
-        checks, taught, answered = iter(np.flatnonzero(reserved).tolist()), [], []
+        rows, numbers = unit_rows(VIEWS, self.features(self.items).take(VIEWS)[1]), np.arange(len(self.items))
+        checks, answered = iter(numbers[::RANDOM_EVERY].tolist()), []
         while len(answered) < labels:
-            model, done = self.train(taught), np.isin(np.arange(len(known)), taught)
-            costs = expected_costs(judge(model, known))
-            picks = iter(choose_queue(rows, costs, done, ~done & ~reserved, ROUND))
-            for turn in range(ROUND):
-                answered.append(next(checks if is_random_turn(turn) else picks))
-                taught += [] if is_random_turn(turn) else answered[-1:]
+            taught = [row for row in answered if row % RANDOM_EVERY]
+            free = np.setdiff1d(numbers[numbers % RANDOM_EVERY > 0], taught)
+            verdicts = classify_in_order(
+                self.train(taught), [self.items[row] for row in free], features=self.features
+            )
+            picks = free[choose_queue(rows[free], list(verdicts), rows[taught], ROUND)].tolist()
+            answered += islice(with_checks(iter(picks), checks), ROUND)
         return answered
 
     def costs(self, answered: list[int]) -> tuple[float, float]:
         """The cost per photo of the folder, and of the unseen photos."""
         model = self.train(answered)
-        own = charges(model, self.folder)
+
+        def charges(photos: list[Example]) -> np.ndarray:
+            verdicts = classify_in_order(model, [each.item for each in photos], features=self.features)
+            given = np.array([[name in verdict.labels for name in model.tree.leaves] for verdict in verdicts])
+            return model.costs.charge(given, mark_leaves(match_labels(photos, model.taxonomy), model.leaves))
+
+        own = charges(self.folder)
         own[answered] = 0
-        return own.mean(), charges(model, self.unseen).mean()
-
-
-def charges(model: Model, photos: list[Photo]) -> np.ndarray:
-    verdicts = judge(model, [known for known, _ in photos])
-    given = np.array([[name in verdict.labels for name in model.tree.leaves] for verdict in verdicts])
-    return model.costs.charge(given, mark_leaves([label.concepts for _, label in photos], model.leaves))
-
-
-def replay_of(photos: list[Photo], test: list[Photo] | None, project: Project, seed: int) -> Replay:
-    rng = np.random.default_rng(seed)
-    aside = np.repeat(rng.permutation(len(photos) // RUN + 1) % 4 == 0, RUN)[: len(photos)] & (test is None)
-    folder = [photos[row] for row in rng.permutation(np.flatnonzero(~aside))]
-    return Replay(folder, test or [photos[row] for row in np.flatnonzero(aside)], project)
+        return own.mean(), charges(self.unseen).mean()
 
 
 def main() -> None:
@@ -105,11 +98,11 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     project = read_project(arguments.project)
-    photos = read_photos(arguments.data, project)
-    test = arguments.test and read_photos(arguments.test, project)
+    photos = list(read_dataset([arguments.data], project).examples)
+    test = arguments.test and list(read_dataset([arguments.test], project).examples)
     costs: dict[str, list[tuple[float, float]]] = {}
     for seed in range(arguments.seeds):
-        replay = replay_of(photos, test, project, seed)
+        replay = Replay(photos, test, project, seed)
         queue = replay.queue(100)
         ways = {"None": [], "100 at random": range(100), "200 at random": range(200)}
         for name, answered in (ways | {"60 from the queue": queue[:60], "100 from the queue": queue}).items():

@@ -104,7 +104,7 @@ def time_page(folder: Path, work: Path) -> list[tuple[str, str]]:
 
 
 def settle(session: Session) -> None:
-    while not session.pool.sampled or session.learner.behind:
+    while not session.sampler.finished or session.learner.behind:
         assert not session.state()["problem"], session.state()["problem"]
         time.sleep(0.2)
 

@@ -82,6 +82,9 @@ class Page:
 
         return wait_until(state)
 
+    def effect(self, settings):
+        return wait_until(lambda: "waiting" not in (now := self.post("effect", **settings)) and now)
+
     def results(self, **query):
         defaults = {"status": "", "concept": "", "order": "folder", "count": 200}
         return self.post("results", **defaults | query)

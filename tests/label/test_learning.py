@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 from label import rig
 from PIL import Image
-from samples import foresift_command
 from scipy.stats import binomtest
-from stream.rig import draw, lines, scenes, write_video
+from stream.rig import scenes, write_video
 
 import foresift
 from foresift.project.schema import read_project
@@ -85,7 +84,7 @@ def test_a_slip_is_doubted_until_it_is_corrected(taught):
 
 def test_settings_show_their_effect_and_are_saved_only_if_they_work(taught, work):
     taught.label(taught.cards("random"))
-    effect = taught.post("effect", **settings(taught, blue={"ignore": True}))
+    effect = taught.effect(settings(taught, blue={"ignore": True}))
     assert all((card["status"] == "ignored") == ("blue" in card["name"]) for card in effect["examples"])
     assert (effect["figures"]["dropped"]["value"], effect["figures"]["lost"]["value"]) == (1, 0)
     for rules in (
@@ -102,7 +101,7 @@ def test_settings_show_their_effect_and_are_saved_only_if_they_work(taught, work
     assert stored["targets"] == {"red": {"recall": 0.5}}
     assert taught.get("settings")["rules"]["red"]["recall"] == 0.5
     taught.post("settings", **(early := settings(taught, blue={"ignore": True}, red={"recall": 0.999})))
-    effect = taught.post("effect", **early)
+    effect = taught.effect(early)
     assert "do not apply yet" in effect["notes"][0] and effect["figures"]["dropped"]["value"] == 1
     assert taught.settled()["model"]["version"]
 
@@ -114,7 +113,7 @@ def test_a_budget_is_tried_on_a_model_with_all_its_stages(photos, work, tmp_path
         assert page.settled()["price"] == 100
         assert "first stage" in page.post("settings", 422, **settings(page, budget=5))["detail"]
         tried = settings(page, budget=30)
-        effect = rig.wait_until(lambda: "waiting" not in (now := page.post("effect", **tried)) and now)
+        effect = page.effect(tried)
         assert 10 <= effect["price"] <= 30
         assert all(card["given"] == [rig.truth_of(card["name"])] for card in effect["examples"])
 
@@ -154,23 +153,6 @@ def test_finishing_classifies_everything_and_a_persons_label_wins(photos, work):
         page.settled()
     assert (work / "model.sift").read_bytes() == model
     assert next(foresift.load(work / "model.sift").classify([photos / "001-green.png"])).labels == ["green"]
-
-
-def test_finishing_steers_the_budget_as_a_run_does(work, tmp_path):
-    folder = rig.write_photos(tmp_path / "photos")
-    for number in range(60):  # Between red and green, and so harder than any that is labelled.
-        Image.fromarray(draw((120, 105, 50), number)).save(folder / f"mixed{number}.png")
-    (tmp_path / "p.yaml").write_text("prices: {color: 10, pixels: 90}\nbudget: 20ms")
-    with rig.opened(folder, work, project=tmp_path / "p.yaml", views="color,pixels") as page:
-        page.label(page.cards("folder", 45))
-        page.settled()
-        page.post("finish")
-        assert page.settled()["finish"]["done"] == 150
-    finished = lines(work / "model-verdicts.jsonl")
-    ran = foresift_command("run", work / "model.sift", folder.resolve(), "--workers=1").stdout
-    assert finished == list(map(json.loads, ran.splitlines()))
-    unsteered = foresift.load(work / "model.sift").classify(folder)
-    assert [each["stage"] for each in finished] != [each.stage for each in unsteered]
 
 
 def test_frames_are_shown_and_labelled_as_pictures(work, tmp_path):

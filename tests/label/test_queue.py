@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from foresift.model.verdict import Trace, Verdict
 from foresift.review.queue import choose_queue, find_clusters
 
 
@@ -12,24 +13,31 @@ def blobs(*sizes):
     return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32), members
 
 
+def judged(costs, unfamiliar=()):
+    return [
+        Verdict("", unfamiliar=row in unfamiliar, trace=Trace(None, None, 0, cost))
+        for row, cost in enumerate(costs)
+    ]
+
+
 def test_without_a_model_each_blob_gets_a_pick_before_any_gets_two():
     rows, members = blobs(10, 30, 20)
-    nothing = np.zeros(60, bool)
-    assert members[choose_queue(rows, None, nothing, ~nothing, 3)].tolist() == [1, 2, 0]
+    assert members[choose_queue(rows, None, rows[:0], 3)].tolist() == [1, 2, 0]
 
 
 def test_many_doubtful_items_outweigh_a_lone_one_unless_a_label_is_among_them():
     rows, members = blobs(40, 20, 1)
-    costs, labelled = np.array([0.001, 0.2, 0.9])[members], np.zeros(61, bool)
-    assert members[choose_queue(rows, costs, labelled, ~labelled, 2)].tolist() == [1, 2]
-    labelled[45] = True
-    assert members[choose_queue(rows, costs, labelled, ~labelled, 1)].tolist() == [2]
+    verdicts = judged(np.array([0.001, 0.2, 0.9])[members])
+    assert members[choose_queue(rows, verdicts, rows[:0], 2)].tolist() == [1, 2]
+    assert members[choose_queue(rows, verdicts, rows[45:46], 1)].tolist() == [2]
 
 
-def test_only_free_items_are_picked_and_each_once():
-    rows, free = np.tile(blobs(1)[0], (6, 1)), np.array([1, 0, 1, 1, 0, 1], bool)
-    assert sorted(choose_queue(rows, np.zeros(6), ~free, free, 10)) == [0, 2, 3, 5]
-    assert choose_queue(rows, np.ones(6), free, np.zeros(6, bool), 10) == []
+def test_each_item_is_picked_once_and_junk_does_not_fill_the_queue():
+    rows = np.tile(blobs(1)[0], (6, 1))
+    assert sorted(choose_queue(rows, judged(np.zeros(6)), rows[:1], 10)) == list(range(6))
+    assert choose_queue(rows[:0], [], rows, 10) == []
+    picks = choose_queue(blobs(*[1] * 16)[0], judged([1] * 8 + [0.1] * 8, range(8)), rows[:0], 8)
+    assert [pick < 8 for pick in picks] == [False, False, False, True] * 2
 
 
 def test_clusters_hold_each_item_once_and_mix_no_blobs():

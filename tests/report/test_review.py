@@ -45,8 +45,9 @@ def test_doubtful_and_unfamiliar_rows_are_listed_but_not_a_burst_of_copies(rows_
         write_review_sheet(model, source, tmp_path / f"{workers}.csv", count=30, workers=workers)
     assert (tmp_path / "1.csv").read_bytes() == (tmp_path / "3.csv").read_bytes()
     listed = read_csv(tmp_path / "1.csv")
-    ids = [row["id"].split() for row in listed if row["suggestion_"]]
-    assert len(listed) == 30 and len(ids) == 24 and sum(name == "burst" for name, _ in ids) <= 1
+    ids = [row["id"].split() for row in listed if row["suggestion"]]
+    assert len(listed) == 30 and len(ids) == 18 and sum(name == "burst" for name, _ in ids) <= 1
+    assert [row["how"] for row in listed] == ["queue", "queue", "random", "queue", "queue"] * 6
     assert min(doubt[int(number)] for name, number in ids if name == "usual") > np.quantile(doubt, 0.85)
 
 
@@ -58,11 +59,11 @@ def test_a_sheet_of_rows_holds_no_formula_and_trains_on_just_the_features(rows_m
     )
     write_review_sheet(model, source, sheet := tmp_path / "sheet.csv", count=40)
     listed = read_csv(sheet)
-    assert sheet.read_bytes().startswith(b"\xef\xbb\xbfid,label,suggestion_,reason_,'=x,reason,labels,")
+    assert sheet.read_bytes().startswith(b"\xef\xbb\xbfid,label,suggestion,reason_,how,'=x,reason,labels,")
     for row in listed:
         cells = list(row.values())
         assert not any(cell.startswith(("=", "+", "-", "@")) for cell in cells[:4])
-        assert list(map(float, cells[4:])) == points[int(row["id"].removeprefix("'@"))].tolist()
+        assert list(map(float, cells[5:])) == points[int(row["id"].removeprefix("'@"))].tolist()
     fill(sheet, ["7" if float(row["'=x"]) > 0 else "'=SUM(A1)" for row in listed[:30]])
     for data, items in (([train, sheet], 430), (sheet, 30)):
         again = foresift.train(data)
@@ -94,7 +95,7 @@ def test_the_round_trip_of_photos_from_another_folder(picture_model, tmp_path):
         assert done.returncode == 0 and "broken.jpg" in done.stderr and "4 of 8 items" in done.stdout
         sheet = tmp_path / output
         listed = read_csv(sheet)
-        assert list(listed[0]) == ["path", "label", "suggestion", "reason"]
+        assert list(listed[0]) == ["path", "label", "suggestion", "reason", "how"]
         found = {(sheet.parent / row["path"]).resolve() for row in listed}
         assert found == {(tmp_path / "link" / name).resolve() for name in names}
     fill(sheet, ["red", "green", "red"])

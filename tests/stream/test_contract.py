@@ -10,6 +10,7 @@ from samples import write_table
 from stream import rig
 
 import foresift
+from foresift.app.label.server import Start, open_session
 from foresift.stream.options import RunOptions
 from foresift.stream.run import run
 
@@ -53,6 +54,27 @@ def test_classify(pooling, card, ran, workers):
 def test_evaluate(pooling, card, ran):
     verdicts = foresift.load(pooling).evaluate(card[1], workers=1).verdicts
     assert essence(verdict.to_dict() for verdict in verdicts) == essence(ran)
+
+
+def test_review(pooling, card, ran, tmp_path):
+    picks = foresift.write_review_sheet(foresift.load(pooling), card[0], tmp_path / "s.csv", count=60).picks
+    records = [pick.verdict.to_dict() for pick in picks]
+    assert len(records) > 20 and all(record in ran for record in records)
+
+
+def test_the_labelling_page(pooling, card, ran, tmp_path, monkeypatch):
+    """Decide tries the model on some frames of a clip, so only its photos before the clip can be compared."""
+    model = foresift.load(pooling)
+    monkeypatch.setattr("foresift.review.rehearsal.train", lambda *_, **__: model)
+    with open_session(card[0], tmp_path, Start(views="color")) as session:
+        session.results.start()
+        while session.results.state()["step"]:
+            time.sleep(0.1)
+        trial = session.rehearsal.trial(session.work.project)
+    assert essence(rig.lines(tmp_path / "model-verdicts.jsonl")) == essence(ran)
+    photos = next(place for place, record in enumerate(ran) if "time" in record)
+    tried = [[each.labels, each.scores, each.stage] for each in trial.verdicts[:photos]]
+    assert photos > 20 and tried == [[each["labels"], each["scores"], each["stage"]] for each in ran[:photos]]
 
 
 def test_a_slow_generator_gets_each_verdict_before_it_is_asked_for_more(pooling):

@@ -1,52 +1,59 @@
-"""Go through files or rows, and choose the items most worth labelling next."""
+"""Go through files or rows, and keep the head of their queue."""
 
 from __future__ import annotations
 
 import logging
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from xxhash import xxh3_64_intdigest
 
-from foresift.cores import in_batches, map_on_threads
 from foresift.errors import ForesiftError, UsageError
 from foresift.model.model import Model
 from foresift.model.scorers import Views
+from foresift.model.step import classify_in_order
 from foresift.model.verdict import Verdict
 from foresift.progress import progress
 from foresift.project.schema import Project
-from foresift.review.ranking import ROUND, Candidate, Ranking
+from foresift.review.queue import (
+    CANDIDATES,
+    RANDOM_EVERY,
+    choose_queue,
+    expected_cost,
+    unit_rows,
+    with_checks,
+)
 from foresift.sources.item import Item
 from foresift.sources.kinds import Reading, is_table
 from foresift.sources.labelled.keywords import read_keywords
 from foresift.sources.labelled.names import is_declared
 from foresift.sources.layout import Layout
 from foresift.sources.tables.cells import as_text
-from foresift.sources.tables.table import open_table
 from foresift.training.data.dataset import read_unlabelled
-from foresift.training.data.scaling import SampleScale
 from foresift.views.cache import ViewCache
-from foresift.views.features import Features
 
 log = logging.getLogger(__name__)
 
 MAX_PICKS = 2_000
 _NAMED_ERRORS = 20
-_ENOUGH_ROWS = 30
-"""Fewer training rows than this say too little of how far apart items usually lie."""
 
 
 @dataclass(frozen=True, eq=False)
 class Pick:
-    """An item worth labelling. `entry` is its file or row, of `group`; the verdict's `part` says where in it."""
+    """An item worth labelling. `entry` is its file or row, of `group`; the verdict's `part` says where in it.
+
+    One that is `random` was drawn to measure the model.
+    """
 
     entry: Item
     group: str | None
     verdict: Verdict
-    expected_cost: float
+    random: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,43 +82,50 @@ def choose_for_review(
     listings = [_listing(source, reading, project) for source in sources]
     sizes = [model.kind.count(source) for source in sources]
     model.prepare()
+    shortlist, listed, items, errors = _Shortlist(model, count), deque[_Listed](), 0, 0
     with (
         closing(ViewCache()) as cache,
-        threadpool_limits(1),
         progress("Reviewing", None if None in sizes else sum(filter(None, sizes))) as advance,
     ):
-        chooser = _Chooser(model, count, cache, workers)
-        batches = in_batches(_items(listings, reading, advance), model.kind.batch)
-        for judged in map_on_threads(chooser.judge, batches, workers):
-            for item, pick in judged:
-                chooser.consider(item, pick)
-        return chooser.finish()
+        found = _items(listings, reading, listed, advance)
+        for verdict in classify_in_order(model, found, keep=shortlist.views, workers=workers, cache=cache):
+            pick = Pick(*listed.popleft(), verdict)
+            if verdict.error is None:
+                items += 1
+                shortlist.offer(pick)
+            elif (errors := errors + 1) <= _NAMED_ERRORS:
+                log.warning("%s: %s", verdict.id, verdict.error)
+    if not items:
+        raise ForesiftError(
+            "No item could be read."
+            if errors
+            else "The sources hold no items, or only photos whose keywords already label them."
+        )
+    return Review(shortlist.picks(), items, errors)
 
 
 def _listing(source: str, reading: Reading, project: Project) -> Iterator[_Listed]:
     """A source is listed as it is read, unless its folders name groups."""
-
-    def rows() -> Iterator[_Listed]:
-        with open_table(source, layout=reading.layout) as table:
-            for row in table.features() if reading.kind.tabular else table.files():
-                yield row.item, row.group or None
-
-    if os.path.isfile(source) and is_table(source):
-        return rows()
     if os.path.isdir(source) and "group" in reading.layout.levels and not reading.kind.tabular:
         return ((each.item, each.group) for each in read_unlabelled(source, project, reading.kind).examples)
-    return ((entry, None) for entry in reading.entries(source))
+    states_groups = os.path.isfile(source) and is_table(source)
+    return ((entry, entry.origin.group if states_groups else None) for entry in reading.entries(source))
 
 
 def _items(
-    listings: Sequence[Iterator[_Listed]], reading: Reading, advance: Callable[[float], None]
-) -> Iterator[tuple[Item, _Listed]]:
+    listings: Sequence[Iterator[_Listed]],
+    reading: Reading,
+    listed: deque[_Listed],
+    advance: Callable[[float], None],
+) -> Iterator[Item]:
+    """Give the items that have no label, and add the entry of each to `listed`."""
     for listing in listings:
         for entry, group in listing:
             if isinstance(entry.content, str) and not _can_be_listed(entry.content):
                 entry = Item(entry.id, error="A sheet cannot hold this path. Rename the file or its folder.")
-            if not _has_label(entry, reading.layout):
-                yield from ((item, (entry, group)) for item in reading.expand(entry))
+            for item in () if _has_label(entry, reading.layout) else reading.expand(entry):
+                listed.append((entry, group))
+                yield item
             advance(1)
 
 
@@ -127,85 +141,48 @@ def _can_be_listed(path: str) -> bool:
     return as_text(text) == text
 
 
-@dataclass(eq=False)
-class _Chooser:
-    """Candidates wait in rounds, so that the outcome does not depend on the number of workers.
+class _Shortlist:
+    """Keeps in bounded memory what may reach the head of the queue. Items are compared in the dearest `views`.
 
-    They are compared in the model's dearest views, which most of them have been through. The scale is that of the
-    training rows that the model keeps or, if those are few, that of the first round.
+    A pick goes by a hash of its vectors. So copies count once, and the lowest hashes are a random sample.
     """
 
-    model: Model
-    count: int
-    cache: ViewCache
-    workers: int | None
-    items: int = 0
-    errors: int = 0
-    waiting: list[tuple[Item, Pick]] = field(default_factory=list)
-    ranked: tuple[SampleScale, Ranking[Pick]] | None = None
-
-    def judge(self, batch: Sequence[tuple[Item, _Listed]]) -> list[tuple[Item, Pick]]:
-        verdicts = self.model.classify_batch([item for item, _ in batch], cache=self.cache)
-        return [
-            (item, Pick(*listed, replace(verdict, trace=None), self._expected_cost(verdict)))
-            for (item, listed), verdict in zip(batch, verdicts, strict=True)
+    def __init__(self, model: Model, count: int) -> None:
+        trained = model.trained
+        self.views = [
+            view for view in trained.views if view.name in (trained.sample or trained.stages[-1].views)
         ]
+        self._taught, self._count, self._floor = trained.sample, count, -1.0
+        self._candidates: dict[int, Pick] = {}
+        self._lowest: dict[int, Pick] = {}
 
-    def consider(self, item: Item, pick: Pick) -> None:
-        if pick.verdict.error is not None:
-            self._fail(item, pick.verdict.error)
-            return
-        self.items += 1
-        if not self.ranked or self.ranked[1].wants(pick.expected_cost, pick.verdict.unfamiliar):
-            self.waiting.append((item, pick))
-        if len(self.waiting) >= max(ROUND, self.count // 4):
-            self._settle()
+    def offer(self, pick: Pick) -> None:
+        key = xxh3_64_intdigest(b"".join(vector.tobytes() for vector in _vectors(pick).values()))
+        self._lowest.setdefault(key, pick)
+        if len(self._lowest) > 2 * self._count:
+            self._lowest = dict(sorted(self._lowest.items())[: self._count])
+        if expected_cost(pick.verdict) > self._floor:
+            self._candidates.setdefault(key, pick)
+        if len(self._candidates) >= CANDIDATES + self._count:
+            self._candidates = self._chosen(self._candidates)
+            self._floor = min(expected_cost(each.verdict) for each in self._candidates.values())
 
-    def finish(self) -> Review:
-        self._settle()
-        if not self.ranked:
-            raise ForesiftError(
-                "No item could be read."
-                if self.errors
-                else "The sources hold no items, or only photos whose keywords already label them."
-            )
-        return Review(self.ranked[1].picks, self.items, self.errors)
+    def picks(self) -> list[Pick]:
+        rows = min(self._count, len(self._lowest))
+        checks = dict(sorted(self._lowest.items())[: rows // RANDOM_EVERY])
+        chosen = self._chosen({key: pick for key, pick in self._candidates.items() if key not in checks})
+        drawn = (replace(pick, random=True) for pick in checks.values())
+        return list(with_checks(islice(chosen.values(), rows - len(checks)), drawn))
 
-    def _expected_cost(self, verdict: Verdict) -> float:
-        trace = verdict.trace
-        return float(self.model.costs.expected(trace.probabilities[None])[0]) if trace else 0.0
+    def _chosen(self, candidates: dict[int, Pick]) -> dict[int, Pick]:
+        keys, picks = list(candidates), list(candidates.values())
+        features = {view.name: np.array([_vectors(pick)[view.name] for pick in picks]) for view in self.views}
+        features |= {name: np.vstack([features[name], own]) for name, own in self._taught.items()}
+        rows, known = np.split(unit_rows(self.views, features), [len(picks)])
+        chosen = choose_queue(rows, [pick.verdict for pick in picks], known, self._count)
+        return {keys[place]: picks[place] for place in chosen}
 
-    def _settle(self) -> None:
-        trained, picks, blocks = self.model.trained, [], []
-        views = [view for view in trained.views if view.name in (trained.sample or trained.stages[-1].views)]
 
-        def extract(batch: list[tuple[Item, Pick]]) -> tuple[dict[int, str], Views]:
-            features = Features([item for item, _ in batch], self.model.reading, self.cache)
-            return features.errors, features.take(views)[1]
-
-        batches, self.waiting = list(in_batches(self.waiting, self.model.kind.batch)), []
-        for batch, (errors, block) in zip(
-            batches, map_on_threads(extract, batches, self.workers), strict=True
-        ):
-            for row, error in errors.items():
-                self.items -= 1
-                self._fail(batch[row][0], error)
-            picks += [pick for row, (_, pick) in enumerate(batch) if row not in errors]
-            blocks += [block] if len(errors) < len(batch) else []
-        if not picks:
-            return
-        features = {view.name: np.concatenate([block[view.name] for block in blocks]) for view in views}
-        if not self.ranked:
-            kept = min(map(len, trained.sample.values()), default=0)
-            scale = SampleScale(views, trained.sample if kept >= min(len(picks), _ENOUGH_ROWS) else features)
-            self.ranked = scale, Ranking(self.count, scale.sample)
-        scale, ranking = self.ranked
-        pairs = zip(picks, scale.rows(features), strict=True)
-        ranking.offer(
-            [Candidate(pick, pick.expected_cost, pick.verdict.unfamiliar, row) for pick, row in pairs]
-        )
-
-    def _fail(self, item: Item, error: str) -> None:
-        self.errors += 1
-        if self.errors <= _NAMED_ERRORS:
-            log.warning("%s: %s", item.id, error)
+def _vectors(pick: Pick) -> Views:
+    assert pick.verdict.trace is not None
+    return pick.verdict.trace.views

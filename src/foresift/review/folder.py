@@ -23,9 +23,10 @@ from foresift.errors import ForesiftError, ItemError
 from foresift.review.queue import RANDOM_EVERY
 from foresift.sources.folders import walk
 from foresift.sources.item import WHOLE, Item, Part
-from foresift.sources.kinds import Reading, commonest_kind, is_timed
+from foresift.sources.kinds import MAX_FRAMES, Reading, commonest_kind, is_timed
 from foresift.sources.media.formats import printable
 from foresift.sources.media.metadata import read_capture
+from foresift.sources.origin import in_folder
 from foresift.sources.tables.cells import as_text
 from foresift.views.catalogue import kind_of
 
@@ -104,7 +105,7 @@ class Folder:
                         entry.content, "A table cannot hold this path. Rename the file or its folder."
                     )
                 else:
-                    self.files.append(item := self.item_at(entry.content))
+                    self.files.append(item := in_folder(self.item_at(entry.content), self.root))
                     self._places[item.id] = len(self.files) - 1
         finally:
             self.listed.set()
@@ -148,7 +149,7 @@ class Folder:
         steps = self._steps(file)
         if not steps:
             return [file]
-        count = min(most, steps)
+        count = min(most, steps, MAX_FRAMES)
         return [self._step(file, (2 * place + 1) * steps // (2 * count)) for place in range(count)]
 
     def neighbours(self, item: Item) -> list[Item]:
@@ -181,7 +182,7 @@ class Folder:
     def _step(self, item: Item, step: int) -> Item:
         start = round(step / self.reading.per_second, 3)
         end = round(start + self.reading.window, 3) if self.is_sound else None
-        return self.item_at(str(item.content), Part(start, end))
+        return replace(self.item_at(str(item.content), Part(start, end)), origin=item.origin)
 
     def _relative(self, path: str) -> str:
         return path.removeprefix(self._inside).replace(os.sep, "/")

@@ -30,12 +30,12 @@ def explain(error: Exception) -> str:
 class Job:
     """Runs `work` on a thread that does not hold up the program's exit. `error` says why it failed, if it did."""
 
-    def __init__(self, work: Callable[[], None]) -> None:
+    def __init__(self, work: Callable[[], object]) -> None:
         self.error: str | None = None
         self._thread = threading.Thread(target=self._run, args=(work,), name=_THREAD, daemon=True)
         self._thread.start()
 
-    def _run(self, work: Callable[[], None]) -> None:
+    def _run(self, work: Callable[[], object]) -> None:
         try:
             work()
         except Exception as error:
@@ -54,8 +54,8 @@ def jobs_end_within(seconds: float) -> bool:
     return not any(thread.is_alive() for thread in jobs)
 
 
-class Progress:
-    """`done` of `total`. One thread advances it, and any may read it."""
+class Pace:
+    """`done` of `total`, and the time left. One thread advances it, and any may read it."""
 
     def __init__(self, total: int = 0) -> None:
         self.done, self.total = 0, total

@@ -12,13 +12,15 @@ from pathlib import Path
 from foresift.errors import ForesiftError
 from foresift.records import Csv
 from foresift.review.folder import Folder
-from foresift.sources.item import Item, Part
+from foresift.sources.item import Example, Item, Part
 from foresift.sources.tables.cells import as_text
 from foresift.sources.tables.grids import open_grid
 from foresift.tree.taxonomy import Concept, fold, split_label
 
 RANDOM = "random"
 """In the column `how`: the item was drawn at random, and shown without a suggestion."""
+QUEUE = "queue"
+"""In that column: the queue chose the item, as one that the model is unsure of."""
 _BOX = ("x", "y", "width", "height")
 _OWN = ("path", "label", "how", "start", "end", *_BOX)
 
@@ -32,9 +34,13 @@ class Label:
     how: str
     cells: Mapping[str, str] = field(default_factory=dict)
 
-    @property
-    def group(self) -> str | None:
-        return next((text or None for name, text in self.cells.items() if fold(name) == "group"), None)
+    def example(self) -> Example:
+        """The label as training would read its row."""
+        cells = {fold(name): text for name, text in self.cells.items()}
+        unknown = fold(cells.get("rest", "")) == "unknown"
+        return Example(
+            self.item, self.concepts, "labels.csv", cells.get("group") or None, rest_unknown=unknown
+        )
 
 
 def cells_of(item: Item, group: str | None = None, *, rest_unknown: bool) -> dict[str, str]:
@@ -43,7 +49,7 @@ def cells_of(item: Item, group: str | None = None, *, rest_unknown: bool) -> dic
     return {name: text for name, text in cells.items() if text}
 
 
-def read_sheet(path: Path, folder: Folder) -> Iterator[Label]:
+def read_labels(path: Path, folder: Folder) -> Iterator[Label]:
     """Give each row. One that cannot be read is an error, as the next save would drop it."""
     with open_grid(str(path), str(path), min_confidence=0) as grid:
         names = [as_text(cell) or f"column {place}" for place, cell in enumerate(grid.header, 1)]
@@ -75,7 +81,7 @@ def _label(row: dict[str, str], sheet: Path, folder: Folder) -> Label:
     return Label(item, tuple(filter(None, map(split_label, label.split(";")))), how, row)
 
 
-def encode_sheet(labels: Collection[Label], home: Path) -> bytes:
+def encode_labels(labels: Collection[Label], home: Path) -> bytes:
     """The table as it is saved in the directory `home`, with paths that lead from there."""
 
     @cache

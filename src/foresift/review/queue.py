@@ -7,13 +7,19 @@ photo of that burst. With no model, it covers the data evenly.
 
 from __future__ import annotations
 
+import heapq
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count as count_from
+from typing import TypeVar
 
 import numpy as np
 
+from foresift.model.verdict import Verdict
 from foresift.training.data.scaling import column_scales
 from foresift.views.view import View
+
+T = TypeVar("T")
 
 RANDOM_EVERY = 5
 """One in so many of the queue is drawn at random, to measure the model. The others teach it more."""
@@ -22,15 +28,21 @@ WIDTH = 0.05
 on the training photos, 0.03 and 0.1 did alike; 0.25 to 1 cost up to 8% more on the camera trap."""
 _COVERING_WIDTH = 0.5
 """The same where there is no model, and only what lies around an item can speak for it."""
-_CANDIDATES = 1_500
-"""The costliest items among which the picks are made. Time and memory grow with its square."""
+CANDIDATES = 1_500
+"""The costliest items, beyond the number of picks, among which these are made. Time and memory grow with its square."""
+_UNFAMILIAR_EVERY = 4
+"""One pick in so many is unfamiliar, if any is: enough to find a new concept, too few for junk to fill the queue."""
 _CLUSTERED = 2_000
 _MOST_CLUSTERS = 24
 
 
-def is_random_turn(turn: int) -> bool:
-    """Whether the queue's item of this number, from 0, is drawn at random."""
-    return turn % RANDOM_EVERY == RANDOM_EVERY // 2
+def with_checks(chosen: Iterator[T], checks: Iterator[T], answered: int = 0) -> Iterator[T]:
+    """The queue after so many answers: the chosen items, with a random check among every few, until both run out."""
+    for turn in count_from(answered):
+        first, second = (checks, chosen) if turn % RANDOM_EVERY == RANDOM_EVERY // 2 else (chosen, checks)
+        if (item := next(first, None)) is None and (item := next(second, None)) is None:
+            return
+        yield item
 
 
 def unit_rows(views: Sequence[View], features: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -41,25 +53,48 @@ def unit_rows(views: Sequence[View], features: Mapping[str, np.ndarray]) -> np.n
 
 
 def choose_queue(
-    rows: np.ndarray, costs: np.ndarray | None, labelled: np.ndarray, free: np.ndarray, count: int
+    rows: np.ndarray, verdicts: Sequence[Verdict] | None, known: np.ndarray, count: int
 ) -> list[int]:
-    """Give the numbers of up to `count` of the `free` items, the most useful first.
+    """Give the numbers of up to `count` of the `rows`, the most useful first.
 
-    `rows` come from `unit_rows`. `costs` (items,) is each item's expected cost under the present model, if any.
-    `labelled` and `free` are boolean (items,).
+    `rows` are the candidates and `known` the labelled items, from one call of `unit_rows`. `verdicts` are the
+    present model's on the candidates, if there is a model.
     """
-    costs, width = (np.ones(len(rows)), _COVERING_WIDTH) if costs is None else (costs, WIDTH)
-    candidates = np.flatnonzero(free)
-    candidates = candidates[np.argsort(-costs[candidates], kind="stable")[:_CANDIDATES]]
+    costs, strange, width = np.ones(len(rows)), np.zeros(len(rows), bool), _COVERING_WIDTH
+    if verdicts is not None:
+        costs, width = np.array(list(map(expected_cost, verdicts))), WIDTH
+        strange = np.array([verdict.unfamiliar for verdict in verdicts], bool)
+    best = np.argsort(-costs, kind="stable")
+    spare = np.cumsum(strange[best]) > (CANDIDATES + count) // _UNFAMILIAR_EVERY
+    candidates = best[np.argsort(spare & strange[best], kind="stable")][: CANDIDATES + count]
     own, weights = rows[candidates], costs[candidates].astype(np.float32) + 1e-6
     similar = _similarity(own @ own.T, width)
-    covered = _similarity((own @ rows[labelled].T).max(axis=1, initial=-1.0), width)
-    taken, picks = np.zeros(len(candidates), bool), []
-    for _ in range(min(count, len(candidates))):
-        best = int(np.where(taken, -1, np.maximum(similar - covered, 0) @ weights).argmax())
-        taken[best], covered = True, np.maximum(covered, similar[best])
-        picks.append(int(candidates[best]))
+    covered = _similarity((own @ known.T).max(axis=1, initial=-1.0), width)
+
+    def take(heap: list[tuple[float, int]]) -> int:
+        """A gain only falls as more is covered, so one that is still the largest when renewed is the best."""
+        while True:
+            place = heapq.heappop(heap)[1]
+            renewed = -float(np.maximum(similar[place] - covered, 0) @ weights), place
+            if not heap or renewed <= heap[0]:
+                return place
+            heapq.heappush(heap, renewed)
+
+    familiar, unfamiliar = (
+        [(-math.inf, place) for place in np.flatnonzero(strange[candidates] == kind).tolist()]
+        for kind in (False, True)
+    )
+    picks = []
+    for turn in range(1, min(count, len(candidates)) + 1):
+        place = take((unfamiliar or familiar) if turn % _UNFAMILIAR_EVERY == 0 else (familiar or unfamiliar))
+        covered = np.maximum(covered, similar[place])
+        picks.append(int(candidates[place]))
     return picks
+
+
+def expected_cost(verdict: Verdict) -> float:
+    """What the model expects a verdict to cost. That of an unfamiliar item is a miss."""
+    return verdict.trace.expected_cost if verdict.trace else 0.0
 
 
 def _similarity(cosines: np.ndarray, width: float) -> np.ndarray:

@@ -21,6 +21,8 @@ from foresift.model.model import Model
 from foresift.progress import progress
 from foresift.records import Csv
 from foresift.review.choosing import Pick, Review, choose_for_review
+from foresift.review.labels import QUEUE, RANDOM
+from foresift.review.queue import expected_cost
 from foresift.sources.item import WHOLE, Item, Row, Sound
 from foresift.sources.media.containers import duration
 from foresift.tree.taxonomy import fold
@@ -31,7 +33,7 @@ log = logging.getLogger(__name__)
 Source = str | os.PathLike[str]
 
 _BOX = ("x", "y", "width", "height")
-_ALWAYS = ("path", "label", "suggestion", "reason")
+_ALWAYS = ("path", "label", "suggestion", "reason", "how")
 _IF_ANY = ("look_at", "group", "time", "cut_from", *_BOX)
 _SLACK = 0.1
 """The seconds by which a container's stated length may exceed that of its sound."""
@@ -90,31 +92,39 @@ def _check_free(sheet: Path) -> None:
 
 def _suggestion(pick: Pick, several: bool) -> str:
     verdict = pick.verdict
-    if verdict.unfamiliar:
+    if verdict.unfamiliar or pick.random:
         return ""
     return "; ".join(verdict.labels if several and verdict.labels else list(verdict.scores)[:1])
 
 
+def _how(pick: Pick) -> str:
+    return RANDOM if pick.random else QUEUE
+
+
 def _reason(pick: Pick) -> str:
+    if pick.random:
+        return "random check: no suggestion, so that it measures the model fairly"
     if pick.verdict.unfamiliar:
         return "unfamiliar: unlike the training data"
     (first, chance), *others = pick.verdict.scores.items()
     rivals = "".join(f", {name} {share:.0%}" for name, share in others[:2] if share >= 0.05)
-    return f"expected cost {pick.expected_cost:.2f}: {first} {chance:.0%}{rivals}"
+    return f"expected cost {expected_cost(pick.verdict):.2f}: {first} {chance:.0%}{rivals}"
 
 
 def _feature_rows(model: Model, picks: Sequence[Pick]) -> list[list[Any]]:
     """Training takes any column with a number in it for a feature, so a suggestion such as 7 gets a word."""
     used = {column for view in model.trained.views for column in cast(ColumnView, view).columns}
     columns = [column for column in model.trained.columns if column in used]
-    taken, notes = set(map(fold, columns)), ["suggestion", "reason"]
-    while taken.intersection(notes):
-        notes = [f"{note}_" for note in notes]
+    taken, notes = set(map(fold, columns)), []
+    for note in _ALWAYS[2:]:
+        while note in taken:
+            note += "_"
+        notes.append(note)
     grouped = any(pick.group for pick in picks)
     rows: list[list[Any]] = [["id", "label", *notes, *["group"] * grouped, *columns]]
     for pick in picks:
         suggestion = _suggestion(pick, model.trained.several)
-        words = [suggestion and f"perhaps {suggestion}", _reason(pick), *[pick.group] * grouped]
+        words = [suggestion and f"perhaps {suggestion}", _reason(pick), _how(pick), *[pick.group] * grouped]
         rows.append([pick.verdict.id, "", *words, *cells_of(cast(Row, pick.entry.content), columns)])
     return rows
 
@@ -135,6 +145,7 @@ def _file_rows(model: Model, picks: Sequence[Pick], saved: dict[Pick, str], shee
             "label": "",
             "suggestion": _suggestion(pick, model.trained.several),
             "reason": _reason(pick),
+            "how": _how(pick),
             "group": pick.group,
         }
         if part.box and part.time is None:

@@ -26,7 +26,7 @@ from foresift.locks import locked
 from foresift.project.schema import Project, read_project
 from foresift.review.editing import add_concepts, concept_of, exact_concept, taxonomy_of
 from foresift.review.folder import Folder, UnknownItem, file_id, is_reserved
-from foresift.review.labels import RANDOM, Label, cells_of, encode_sheet, read_sheet
+from foresift.review.labels import RANDOM, Label, cells_of, encode_labels, read_labels
 from foresift.tree.taxonomy import Concept, split_label
 
 log = logging.getLogger(__name__)
@@ -115,13 +115,13 @@ class Work:
                 return
             has_labels, has_project = stamps.values()
             project = read_project(self.project_file) if has_project else self.project
-            rows = read_sheet(self.labels_file, self.folder) if has_labels else self.labels.values()
+            rows = read_labels(self.labels_file, self.folder) if has_labels else self.labels.values()
             wider, labels = _matched(project, list(rows))
             self.project, self.labels, self._stamps = wider, labels, stamps
             if not has_project or wider is not project:
                 self._write(self.project_file, _encode_project(wider))
             if not has_labels:
-                self._write(self.labels_file, encode_sheet(labels.values(), self.path))
+                self._write(self.labels_file, encode_labels(labels.values(), self.path))
 
     def bring_in(self, rows: Sequence[Label]) -> int:
         """Add labels from elsewhere to the items that have none, and count them."""
@@ -186,7 +186,7 @@ class Work:
                 self._write(self.project_file, _encode_project(project))
                 self.project = project
             if labels is not None and labels != self.labels:
-                self._write(self.labels_file, encode_sheet(labels.values(), self.path))
+                self._write(self.labels_file, encode_labels(labels.values(), self.path))
                 self.labels = labels
 
     def _write(self, file: Path, content: bytes) -> None:

@@ -14,12 +14,14 @@ import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from foresift.cores import in_batches, map_on_threads
 from foresift.errors import ForesiftError, ItemError
+from foresift.locks import open_database
 from foresift.progress import progress
 from foresift.sources.item import WHOLE, Item, Part
 from foresift.sources.kinds import Reading
@@ -62,10 +64,10 @@ class VectorStore:
         self._cache, self._lock = ViewCache(), threading.Lock()
         self._path = cache_folder() / "folders-1.sqlite"
         try:
-            self._database = _open(str(self._path) if self._cache else "")
+            self._database = _open(self._path if self._cache else None)
         except sqlite3.Error as error:
             log.warning("Going on without %s (%s). It is safe to delete.", self._path, error)
-            self._database = _open("")
+            self._database = _open(None)
 
     def close(self) -> None:
         self._cache.close()
@@ -198,8 +200,10 @@ class _StoredFeatures(Features):
             store._keep(paths[row], stamps[row], _how(view, reading, self.items[row].part), record)
 
 
-def _open(path: str) -> sqlite3.Connection:
-    database = sqlite3.connect(path, 60, isolation_level=None, check_same_thread=False)
+def _open(path: Path | None) -> sqlite3.Connection:
+    """With no path, the database is a temporary one."""
+    options: dict[str, Any] = {"timeout": 60, "isolation_level": None, "check_same_thread": False}
+    database = open_database(path, **options) if path else sqlite3.connect("", **options)
     database.executescript(_SCHEMA)
     return database
 
@@ -220,7 +224,8 @@ def _stamp(path: str | bytes) -> str | None:
 def _how(view: View, reading: Reading, part: Part, sampled: bool = False) -> str:
     """All that shapes a file's vectors, apart from its content."""
     where = "" if part == WHOLE else f" {part.to_dict()} {reading.window}"
-    return f"{view.fingerprint}@{reading.size}{where}{f' {reading.fps:g} fps' * sampled}"
+    frames = f" {reading.fps:g} fps" if sampled else ""
+    return f"{view.fingerprint}@{reading.size}/{reading.detail}/{reading.trim}{where}{frames}"
 
 
 def _block(records: Sequence[tuple[Item, _Record]]) -> Block:

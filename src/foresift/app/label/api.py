@@ -16,12 +16,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 import foresift
 from foresift.app.http.guard import Guard, Limits
 from foresift.app.label import pictures
-from foresift.app.label.cards import Card, Dealer, card_of
-from foresift.app.label.results import Query
+from foresift.app.label.cards import Card, Dealer, card_of, result_card
 from foresift.app.label.session import Session
 from foresift.errors import ForesiftError, ItemError, UsageError
 from foresift.review.editing import Line, Settings, settings_of, with_outline, with_settings
 from foresift.review.folder import UnknownItem
+from foresift.review.results import Query
 from foresift.review.work import Change
 from foresift.sources.item import Item
 from foresift.sources.media.metadata import read_capture
@@ -128,13 +128,15 @@ def create_app(session: Session) -> Guard:
 
     @app.get("/pictures/{size}/{id}")
     def picture(size: Literal["small", "large", "full"], id: str) -> Response:
-        return Response(pictures.draw(folder.find(id), session.pool.reading, size), 200, _KEPT, "image/jpeg")
+        return Response(
+            pictures.draw(folder.find(id), session.sampler.reading, size), 200, _KEPT, "image/jpeg"
+        )
 
     @app.get("/sounds/{id}")
     def sound(id: str) -> Response:
         if not folder.is_sound:
             raise UnknownItem("The folder holds pictures.")
-        return Response(pictures.record(folder.find(id), session.pool.reading), 200, _KEPT, "audio/wav")
+        return Response(pictures.record(folder.find(id), session.sampler.reading), 200, _KEPT, "audio/wav")
 
     @app.get("/api/figures")
     def figures() -> dict[str, Any]:
@@ -147,7 +149,7 @@ def create_app(session: Session) -> Guard:
 
     @app.post("/api/effect")
     def effect(settings: Settings) -> dict[str, Any]:
-        return session.trials.effect(session.learner.lesson, with_settings(work.project, settings))
+        return session.effect(with_settings(work.project, settings))
 
     @app.post("/api/settings")
     def change_settings(settings: Settings) -> dict[str, str]:
@@ -159,7 +161,7 @@ def create_app(session: Session) -> Guard:
 
     @app.post("/api/finish")
     def finish() -> dict[str, Any]:
-        session.finish()
+        session.results.start()
         return session.results.state()
 
     @app.post("/api/finish/stop")
@@ -171,7 +173,8 @@ def create_app(session: Session) -> Guard:
     def results(query: Query) -> dict[str, Any]:
         if not 0 <= query.count <= MAX_CARDS:
             raise UsageError(f"A page holds 0 to {MAX_CARDS} results.")
-        return session.results.browse(query)
+        page = session.results.browse(query)
+        return page | {"cards": [result_card(each, work) for each in page["cards"]]}
 
     @app.get("/downloads/{name}")
     def download(name: str) -> Response:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, count
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,10 @@ import numpy as np
 from foresift.errors import UsageError
 from foresift.review.editing import taxonomy_of
 from foresift.review.folder import Folder, is_reserved
-from foresift.review.labels import RANDOM, Label
+from foresift.review.labels import QUEUE, RANDOM, Label
 from foresift.review.learner import Lesson, probabilities_of
-from foresift.review.queue import is_random_turn
+from foresift.review.queue import with_checks
+from foresift.review.results import Result
 from foresift.review.work import Work, label_of, paths_of
 from foresift.sources.item import Item
 from foresift.tree.taxonomy import split_label
@@ -33,6 +34,11 @@ _SPREAD = 24
 def card_of(item: Item, folder: Folder, labels: dict[str, Label], **more: Any) -> Card:
     own = paths_of(label_of(labels, item.id))
     return {"id": item.id, "name": folder.name_of(item), "time": item.time, "labels": own, **more}
+
+
+def result_card(result: Result, work: Work) -> Card:
+    more = {key: getattr(result, key) for key in ("status", "confidence", "error")}
+    return card_of(result.item, work.folder, work.labels, given=list(map("/".join, result.given)), **more)
 
 
 @dataclass
@@ -106,7 +112,7 @@ class Dealer:
                 ids = self._like(which)
             case _:
                 raise UsageError(f"There is no list {name!r:.60}.")
-        return (self._card(lesson.items[id].item) for id in self._free(ids))
+        return (self._card(lesson.items[id]) for id in self._free(ids))
 
     def _like(self, id: str) -> Iterator[str]:
         ids, rows = list(self.lesson.items), self.lesson.rows
@@ -118,13 +124,9 @@ class Dealer:
         lesson = self.lesson
         others = (id for id in lesson.items if not is_reserved(id))
         chosen = map(self._asked, self._free(dict.fromkeys(chain(lesson.queue, others))))
-        checks = self.cards("random")
-        answered = sum(label.how in ("queue", RANDOM) for label in self._labels.values())
-        for turn in count(answered + sum(id not in self._labels for id in self.without)):
-            first, second = (checks, chosen) if is_random_turn(turn) else (chosen, checks)
-            if (card := next(first, None) or next(second, None)) is None:
-                return
-            yield card
+        answered = sum(label.how in (QUEUE, RANDOM) for label in self._labels.values())
+        waiting = sum(id not in self._labels for id in self.without)
+        return with_checks(chosen, self.cards("random"), answered + waiting)
 
     def _doubts(self) -> Iterator[Card]:
         """Labels that still lack the leaf that the model is sure of."""
@@ -135,17 +137,15 @@ class Dealer:
                     guess for guess in self._guesses(chances) if split_label(guess[0]) not in label.concepts
                 ]
                 if guesses and guesses[0][1] > 0.5:
-                    yield self._card(self.lesson.items[id].item, guesses=guesses)
+                    yield self._card(self.lesson.items[id], guesses=guesses)
 
     def _asked(self, id: str) -> Card:
         verdict = self.lesson.verdicts.get(id)
         guesses = self._guesses(probabilities_of(verdict)) if verdict else []
-        return self._card(
-            self.lesson.items[id].item, guesses=guesses, unlike=not verdict or verdict.unfamiliar
-        )
+        return self._card(self.lesson.items[id], guesses=guesses, unlike=not verdict or verdict.unfamiliar)
 
     def _check(self, id: str) -> Card:
-        return self._card(self.lesson.items[id].item, guesses=[], random=True)
+        return self._card(self.lesson.items[id], guesses=[], random=True)
 
     def _guesses(self, chances: np.ndarray) -> list[tuple[str, float]]:
         assert self.lesson.model is not None

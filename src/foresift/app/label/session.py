@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
+from statistics import fmean
 from typing import Any
 
-from foresift.app.label.deciding import Trials
-from foresift.app.label.results import Results
+from foresift.app.label.cards import result_card
 from foresift.errors import ForesiftError, UsageError
 from foresift.project.meaning import leaf_costs, leaf_targets
 from foresift.project.schema import Project
 from foresift.review.editing import descriptions_of, taxonomy_of
 from foresift.review.jobs import Job, explain
 from foresift.review.labels import RANDOM
-from foresift.review.learner import UNLABELLED, Learner, Lesson
+from foresift.review.learner import Learner, Lesson
 from foresift.review.measuring import Trend, checks_of, measure
-from foresift.review.pool import Pool
+from foresift.review.rehearsal import Rehearsal
+from foresift.review.results import Results, result_of
+from foresift.review.sampler import Sampler
 from foresift.review.work import Work
 from foresift.training.fitting.pricing import price_views
 from foresift.training.fitting.words import knows_words
-from foresift.views.catalogue import choose_views
+from foresift.views.catalogue import choose_views, reading_for
 from foresift.views.runtime import fetch_networks
+from foresift.views.store import VectorStore
 
 _MERGE_SECONDS = 5.0
 """How soon a correction reaches verdicts.jsonl. A download does not wait for that."""
@@ -35,12 +38,13 @@ class Session:
         views = choose_views(work.project.views, self.folder.reading.kind, folder=work.path)
         self.pricing, self.words = price_views(views, work.project), knows_words(views)
         dearest = [view for view in views if view.name in self.pricing.groups[-1] or knows_words([view])]
-        size, self._stop = max(view.size for view in views), threading.Event()
-        self.pool = Pool(self.folder, dearest, size, self._stop)
-        self.learner = Learner(work, self.pool, self.words, self._keep)
+        reading, self._stop = reading_for(views, self.folder.reading), threading.Event()
+        store = VectorStore()
+        self.sampler = Sampler(self.folder, store, dearest, reading, self._stop)
+        self.learner = Learner(work, self.sampler, self.words, self._keep)
         self.trend = Trend(work.trend_file)
-        self.trials = Trials(work, Pool(self.folder, views, size, self._stop))
-        self.results = Results(work, self._stop)
+        self.rehearsal = Rehearsal(work, store, self._stop)
+        self.results = Results(work, self.rehearsal, self._stop)
         self._merge_error: str | None = None
         self._sampling = Job(self._sample)
         self._jobs = [self._sampling, Job(lambda: self.learner.run(self._stop)), Job(self._merge_often)]
@@ -51,8 +55,8 @@ class Session:
 
     def _sample(self) -> None:
         self.folder.list_files()
-        fetch_networks(self.pool.views)
-        self.pool.draw_sample([label.item for label in self.work.labels.values()])
+        fetch_networks(self.sampler.views)
+        self.sampler.draw([label.item for label in self.work.labels.values()])
 
     def _keep(self, lesson: Lesson) -> None:
         """The quick model is saved only until there is a full one."""
@@ -81,8 +85,23 @@ class Session:
         leaf_targets(project, taxonomy, taxonomy.leaves, leaf_costs(project, taxonomy, taxonomy.leaves))
         check_budget(project, list(map(pricing.of, pricing.levels)), pricing.full_price)
 
-    def finish(self) -> None:
-        self.results.start([each.item for each in self.pool.sample[:UNLABELLED]])
+    def effect(self, project: Project) -> dict[str, Any]:
+        """The figures and examples under this project, or what they are `waiting` for."""
+        if self.learner.lesson.model is None:
+            return {"waiting": self.learner.lesson.need}
+        if (trial := self.rehearsal.trial(project)) is None:
+            return {"waiting": "Training the full model"}
+        model, verdicts = trial.model, {each.id: each for each in trial.verdicts if each.trace}
+        costs = leaf_costs(project, model.taxonomy, model.taxonomy.leaves)
+        prices = [each.trace.price for each in trial.verdicts if each.trace]
+        pairs = zip(trial.items, trial.verdicts, strict=True)
+        return {
+            "model": self.rehearsal.version,
+            "notes": [f"The targets do not apply yet: {trial.refusal}"] if trial.refusal else trial.notes,
+            "figures": measure(model, verdicts, checks_of(self.work.labels, taxonomy_of(project)), costs),
+            "price": fmean(prices) * model.trained.full_price if project.budget else None,
+            "examples": [result_card(result_of(item, each, project), self.work) for item, each in pairs],
+        }
 
     def figures(self) -> dict[str, Any]:
         lesson, labels, project = self.learner.lesson, self.work.labels, self.work.project
@@ -133,11 +152,11 @@ class Session:
                 }
                 for concept in taxonomy.concepts
             ],
-            "views": self.pool.progress.to_dict() | {"running": running, "grouped": bool(lesson.clusters)},
+            "views": self.sampler.pace.to_dict() | {"running": running, "grouped": bool(lesson.clusters)},
             "model": {
                 "version": lesson.version if lesson.model else 0,
                 "labels": lesson.taught,
-                "training": behind and bool(self.pool.known),
+                "training": behind and bool(self.sampler.ready),
                 "leaves": list(map("/".join, lesson.suggested)),
                 "need": lesson.need,
             },

@@ -98,7 +98,10 @@ def _why_unfit(name: str, numbers: np.ndarray, texts: Counter[str]) -> str | Non
         return "dates or times"
     if all(map(looks_like_quantity, texts)):
         return None  # Such as "12 mm", which is a category or a fault.
-    return "notes or names" if len(texts) > filled / 2 or _NOTE_NAME.fullmatch(name) else None
+    is_note = _NOTE_NAME.fullmatch(name) or (
+        name.rstrip("_") == "how" and texts.keys() <= {"queue", "random"}
+    )
+    return "notes or names" if len(texts) > filled / 2 or is_note else None
 
 
 def _why_unfit_numbers(name: str, values: np.ndarray) -> str | None:

@@ -7,43 +7,38 @@ correction brings the model's verdict back.
 from __future__ import annotations
 
 import json
-import logging
 import os
 import shutil
 import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import foresift
-from foresift.app.label.cards import card_of
+from foresift.errors import UsageError
 from foresift.files import replace_file, replacing
-from foresift.model.model import Model
 from foresift.model.verdict import Verdict
 from foresift.project.meaning import leaf_costs
 from foresift.project.schema import Project
-from foresift.records import Csv, json_bytes
+from foresift.records import json_bytes
 from foresift.review.editing import concept_of, taxonomy_of
 from foresift.review.folder import file_id
-from foresift.review.jobs import Job, Progress, training_warnings
-from foresift.review.labels import Label, encode_sheet
+from foresift.review.jobs import Job, Pace
+from foresift.review.labels import Label
+from foresift.review.rehearsal import Rehearsal, decided
 from foresift.review.work import Work
 from foresift.sources.item import Item
 from foresift.stream.options import RunOptions
 from foresift.stream.run import run
 from foresift.tree.taxonomy import Concept, split_label
 
-log = logging.getLogger(__name__)
-
 _UNFINISHED = ".unfinished-"
 
 
-class _Row(NamedTuple):
+class Result(NamedTuple):
     """As much of a verdict as browsing needs."""
 
     item: Item
@@ -51,6 +46,14 @@ class _Row(NamedTuple):
     given: tuple[Concept, ...]
     confidence: float
     error: str | None
+
+
+def result_of(item: Item, verdict: Verdict, project: Project) -> Result:
+    named = next(iter(verdict.scores), "") if verdict.status == "ignored" else verdict.concept
+    written = map(split_label, verdict.labels or filter(None, [named]))
+    given = tuple(concept_of(project, each) or each for each in written)
+    confidence = verdict.levels.get(verdict.concept or "", max(verdict.scores.values(), default=1.0))
+    return Result(item, verdict.status, given, confidence, verdict.error)
 
 
 @dataclass(frozen=True)
@@ -71,14 +74,15 @@ class Query:
 class Results:
     """`step` is "training" or "classifying" while the work runs, and `lock` guards the model's file."""
 
-    def __init__(self, work: Work, stop: threading.Event) -> None:
+    def __init__(self, work: Work, rehearsal: Rehearsal, stop: threading.Event) -> None:
+        self._rehearsal = rehearsal
         self.file = work.results_file
         self.lock = threading.RLock()
         self._work, self._stop, self._own = work, stop, work.uncorrected_file
         self._job: Job | None = None
         self._cancelled = threading.Event()
-        self._step, self._progress = "", Progress()
-        self._rows: tuple[object, list[_Row]] = (None, [])
+        self._step, self._pace = "", Pace()
+        self._rows: tuple[object, list[Result]] = (None, [])
         self._merged: object = None
         for unfinished in work.path.glob(f"{_UNFINISHED}*"):
             shutil.rmtree(unfinished, ignore_errors=True)
@@ -91,7 +95,7 @@ class Results:
     def state(self) -> dict[str, Any]:
         running = self._job is not None and self._job.running and not self._cancelled.is_set()
         made, files = self.made, (self._work.labels_file, self._work.project_file)
-        return self._progress.to_dict() | {
+        return self._pace.to_dict() | {
             "step": self._step if running else None,
             "error": self._job and self._job.error,
             "results": made,
@@ -99,32 +103,31 @@ class Results:
             and any(file.exists() and file.stat().st_mtime_ns // 1000 > made for file in files),
         }
 
-    def start(self, sample: Sequence[Item]) -> None:
-        """`sample` holds unlabelled items for the model to adapt to."""
+    def start(self) -> None:
         with self.lock:
             if self.state()["step"] is None:
                 cancelled = self._cancelled = threading.Event()
-                self._step, self._job = "training", Job(lambda: self._finish(sample, cancelled))
+                self._step, self._job = "training", Job(lambda: self._finish(cancelled))
 
     def cancel(self) -> None:
         self._cancelled.set()
 
-    def _finish(self, sample: Sequence[Item], cancelled: threading.Event) -> None:
+    def _finish(self, cancelled: threading.Event) -> None:
         work = self._work
         with work.lock:
             work.refresh()
             began, project, labels = time.time_ns(), work.project, work.labels
-        with training_warnings() as warnings:
-            model = _train([each for each in labels.values() if each.concepts], sample, project)
-        for warning in warnings:
-            log.warning("%s", warning)
-        work.folder.listed.wait()
+        model, refusal = decided(self._rehearsal.model(labels, project), project)
+        if refusal:
+            raise UsageError(refusal)
         if cancelled.is_set():
             return
-        self._step, self._progress = "classifying", Progress(len(work.folder.files))
+        self._step, self._pace = "classifying", Pace(len(work.folder.files))
         with tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=work.path) as scratch:
             unfinished = Path(scratch, self._own.name)
-            _classify(model, work.folder.files, unfinished, self._progress, lambda: self._halted(cancelled))
+            model.save(model_file := unfinished.with_name("model.sift"))
+            options = RunOptions(str(model_file), (work.folder.root,), str(unfinished))
+            run(options, lambda: self._halted(cancelled), advance=self._pace.advance)
             os.utime(unfinished, ns=(began, began))
             with self.lock:
                 if not self._halted(cancelled):
@@ -158,13 +161,13 @@ class Results:
         """A page of cards, and the counts of each status and concept under the other filter."""
         labels, project = self._work.labels, self._work.project
         winner, wanted = _Winner(labels, project), split_label(query.concept)
-        statuses, givens, found = Counter[str](), Counter[tuple[Concept, ...]](), list[_Row]()
+        statuses, givens, found = Counter[str](), Counter[tuple[Concept, ...]](), list[Result]()
         rows, offset = self._model_rows(project), 0
         for row in sorted(rows, key=lambda row: row.confidence) if query.order == "doubtful" else rows:
             if row.item.id == query.before:
                 offset = max(0, len(found) - query.count)
             if label := winner.label_of(row.item):
-                row = _Row(row.item, winner.status_of(label), label.concepts, 1.0, None)
+                row = Result(row.item, winner.status_of(label), label.concepts, 1.0, None)
             of_status = query.status in ("", row.status)
             of_concept = not wanted or any(concept[: len(wanted)] == wanted for concept in row.given)
             statuses[row.status] += of_concept
@@ -177,58 +180,22 @@ class Results:
         for given, items in givens.items():
             above = {each[:depth] for each in given for depth in range(1, len(each) + 1)}
             concepts.update(dict.fromkeys(map("/".join, above), items))
-        cards = [
-            card_of(row.item, self._work.folder, labels)
-            | {key: getattr(row, key) for key in ("status", "confidence", "error")}
-            | {"given": list(map("/".join, row.given))}
-            for row in found[offset : offset + query.count]
-        ]
         return {
             "offset": offset,
             "total": len(found),
             "statuses": statuses,
             "concepts": concepts,
-            "cards": cards,
+            "cards": found[offset : offset + query.count],
         }
 
-    def _model_rows(self, project: Project) -> list[_Row]:
-        @cache
-        def concepts(*names: str) -> tuple[Concept, ...]:
-            return tuple(concept_of(project, split_label(name)) or split_label(name) for name in names)
-
-        def row(verdict: Verdict) -> _Row:
-            likeliest = next(iter(verdict.scores), "")
-            named = likeliest if verdict.status == "ignored" else verdict.concept
-            given = concepts(*(verdict.labels or filter(None, [named])))
-            confidence = verdict.levels.get(verdict.concept or "", max(verdict.scores.values(), default=1.0))
-            item = self._work.folder.item_at(verdict.id, verdict.part)
-            return _Row(item, verdict.status, given, confidence, verdict.error)
+    def _model_rows(self, project: Project) -> list[Result]:
+        def row(verdict: Verdict) -> Result:
+            return result_of(self._work.folder.item_at(verdict.id, verdict.part), verdict, project)
 
         with self.lock:
             if self._rows[0] != (inputs := (self.made, project.concepts)):
                 self._rows = inputs, list(map(row, self._read())) if self.made else []
             return self._rows[1]
-
-
-def _train(labels: Sequence[Label], sample: Sequence[Item], project: Project) -> Model:
-    """Train as `foresift train` would, on copies of the tables, which the page goes on changing."""
-    with tempfile.TemporaryDirectory() as scratch:
-        home = Path(scratch).resolve()
-        tables = {home / "labels.csv": labels, home / "sample.csv": [Label(item, (), "") for item in sample]}
-        for path, rows in tables.items():
-            path.write_bytes(encode_sheet(rows, home))
-        data, unlabelled = (path if rows else None for path, rows in tables.items())
-        return foresift.train(data, project, unlabelled=unlabelled)
-
-
-def _classify(
-    model: Model, files: Sequence[Item], output: Path, progress: Progress, halted: Callable[[], bool]
-) -> None:
-    """Classify exactly these files as `foresift run` would, with the run's own files beside `output`."""
-    model.save(model_file := output.with_name("model.sift"))
-    form, rows = Csv(("id", "path")), [{"id": file.content, "path": file.content} for file in files]
-    (table := output.with_name("files.csv")).write_bytes(form.header + form.encode(rows))
-    run(RunOptions(str(model_file), (str(table),), str(output)), halted, advance=progress.advance)
 
 
 class _Winner:
