@@ -46,6 +46,7 @@ def test_each_file_of_a_folder_is_judged_alone(tmp_path):
     "line",
     [
         "tune m.sift -o out.sift",
+        "run m.sift {table} --workers 1 --summary out.json",
         "eval m.sift {table} --report out.html",
     ],
 )

@@ -47,6 +47,14 @@ class Output:
         if not folder:
             self.check()
 
+    def beside(self, path: Path) -> Output:
+        """A second file of the same command."""
+        return Output(path, self._overwrite, inputs=self._inputs)
+
+    def spare(self, path: str | os.PathLike[str]) -> None:
+        """Add to the `inputs` a file that the work has led to."""
+        self._inputs.append(path)
+
     def check(self, name: str = "") -> None:
         """Raise `UsageError` unless the file, or the one of this `name` in the folder, may be written."""
         file = self.path / name

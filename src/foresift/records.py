@@ -13,16 +13,8 @@ Record = dict[str, Any]
 
 VERDICT_COLUMNS = ("id", "time", "labels", "concept", "scores", "stage", "unfamiliar", "error", "version")
 ADDED_COLUMNS = (
-    "status",
-    "likeliest",
-    "probability",
-    "end",
-    "box",
-    "levels",
-    "path",
-    "group",
-    "taken",
-    "origin",
+    *("status", "likeliest", "probability", "end", "box", "levels", "path", "group", "taken"),
+    *("sequence", "subject", "zone", "concepts", "leaf_numbers", "origin"),
 )
 """They stand last, after any `explanation`, so that the others keep their places."""
 EVENT_COLUMNS = ("id", "label", "start", "end", "score", "error")

@@ -9,60 +9,18 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
-import pandas as pd
 import pytest
+from exports.records import FOX, ODD, blank, photo, placed, table, verdict, written
 from PIL import Image
 from samples import foresift_command
 from sources.media import write_wave
 from stream import rig
 
+import foresift
 from foresift import ForesiftError, UsageError, export
 from foresift.records import VERDICT_COLUMNS, Csv
+from foresift.sources.labelled.keywords import read_keywords
 from foresift.stream.checkpoint import Checkpoint, write_checkpoint
-
-ODD = '=1+1; "é" <b>&'
-FOX = {"animal": 0.99, "animal/predator": 0.95, "animal/predator/fox": 0.6}
-
-
-def verdict(id, *labels, **changes):
-    usual = {
-        "id": str(id),
-        "labels": list(labels),
-        "concept": None,
-        "stage": 1,
-        "unfamiliar": False,
-        "error": None,
-    }
-    usual |= {
-        "status": "labelled" if labels else "unsure",
-        "scores": dict.fromkeys(labels, 0.6) | {"deer": 0.25},
-    }
-    if labels[:1] == ("fox",):
-        usual |= {"concept": "animal/predator/fox", "levels": FOX}
-    return usual | changes
-
-
-def blank(id, **changes):
-    return verdict(id, status="ignored", scores={"empty": 0.9}, levels={"empty": 0.9}, **changes)
-
-
-def written(*records, name="v.jsonl"):
-    Path(name).write_text("".join(json.dumps(record) + "\n" for record in records))
-    return name
-
-
-def photo(name, taken=None, camera="Trap", **options):
-    exif = Image.Exif()
-    exif[0x0110] = camera
-    if taken:
-        exif.get_ifd(0x8769)[0x9003] = f"2024:05:01 {taken}"
-    Path(name).parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(rig.draw("red", 0)).save(name, exif=exif, **options)
-    return name
-
-
-def table(path):
-    return pd.read_csv(path, dtype=str, keep_default_na=False)
 
 
 def valid_batch(path, folder):
@@ -85,21 +43,16 @@ def tags(path):
     return {name: value for name, value in found.items() if name not in ("SourceFile", "Added")}
 
 
-@pytest.fixture(autouse=True)
-def inside(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return rig.train_colours(tmp_path_factory.mktemp("model"))
-
-
 @pytest.fixture
 def survey():
     """File order is not time order, and two cameras at one station fire together."""
     return written(
-        verdict(photo("card/north/DCIM/100RECNX/a.jpg", "10:05:00"), "fox", ODD),
+        verdict(
+            photo("card/north/DCIM/100RECNX/a.jpg", "10:05:00"),
+            "fox",
+            ODD,
+            concepts=["animal/predator/fox", f"odd/{ODD}"],
+        ),
         verdict(photo("card/north/DCIM/100RECNX/b.jpg", "10:00:00"), concept="animal", levels=FOX),
         blank(photo("card/north/DCIM/101RECNX/c.jpg", "10:00:40")),
         verdict(
@@ -182,15 +135,16 @@ def test_wrong_input_is_refused_and_nothing_is_lost(survey):
     Path("kept.csv").write_text("earlier")
     for content, cause in (
         (json.dumps(verdict("a")) + "\nnonsense\n", "line 2, is no verdict"),
-        ('{"id": "a", "label": "fox", "start": 1, "end": 2, "score": 1, "error": null}\n', "holds events"),
+        (json.dumps(verdict("a") | {"labels": 5}) + "\n", "line 1, is no verdict .labels"),
     ):
         Path("bad.jsonl").write_text(content)
         with pytest.raises(ForesiftError, match=cause):
-            export("bad.jsonl", output="kept.csv")
+            export("bad.jsonl", output="kept.csv", overwrite=True)
     assert Path("kept.csv").read_text() == "earlier"
     Path("v.csv").write_bytes(Csv(VERDICT_COLUMNS).header)
     for wrong in (
         {"output": "v.csv"},
+        {"output": "kept.csv"},
         {"output": "a.txt"},
         {"to": "rave"},
         {"gap": -1},
@@ -216,7 +170,7 @@ def test_whole_pictures_boxes_and_videos_as_megadetector(survey):
         for name, image in images.items()
     }
     assert tops == {
-        "a": ["fox"],
+        "a": ["fox", ODD],
         "b": ["deer"],
         "c": [],
         "d": ["unfamiliar"],
@@ -256,8 +210,12 @@ def test_boxes_go_back_into_the_detectors_file(model):
     ]
     assert document["images"] == images and document["info"]["detector"] == "v5a"
     with pytest.raises(UsageError, match="is an input"):
-        export("v.csv", "megadetector", "card/md.json")
+        export("v.csv", "megadetector", "card/md.json", overwrite=True)
     assert Path("card/md.json").read_text() == original
+    images[0]["detections"].reverse()
+    Path("card/md.json").write_text(json.dumps(before | {"images": images}))
+    with pytest.raises(ForesiftError, match="has changed"):
+        export("v.csv", "megadetector")
 
 
 def test_a_sheets_rows_are_found_again_from_another_folder_and_in_a_copy(model):
@@ -274,8 +232,7 @@ def test_a_sheets_rows_are_found_again_from_another_folder_and_in_a_copy(model):
     assert not list(Path("project").rglob("*.xmp"))
     assert tags("copy/photos/00000-red.jpg.xmp")["Subject"] == ["red"]
     Path("copy/sheet.csv").write_text("\n".join([lines[0], lines[2], lines[1]]) + "\n")
-    with pytest.raises(ForesiftError, match="changed"):
-        export("copy/v.jsonl", "xmp")
+    assert table(export("copy/v.jsonl"))[rows.columns].equals(rows)
 
 
 def test_two_sheets_of_version_0_1_number_their_rows_alike():
@@ -360,3 +317,74 @@ def test_sidecars_that_are_shared_damaged_or_wanted_elsewhere():
 def test_a_name_that_is_not_utf8_is_found_again():
     photo(os.fsdecode(b"caf\xe9.jpg"), "09:00:00")
     assert table(export(written(verdict("caf\\xe9.jpg", "fox")))).loc[0, "time"] == "09:00:00"
+
+
+def test_a_new_sidecar_hides_no_keyword_and_our_guess_is_no_truth():
+    names = [photo(f"card/{name}.jpg") for name in ("iptc", "lightroom")]
+    exiftool("-overwrite_original", "-IPTC:Keywords=deer", "-XMP:Subject=dusk", names[0])
+    exiftool("-Subject=deer", "-Rating=3", "card/lightroom.xmp")
+    export(written(*(verdict(name, "fox") for name in names)), "xmp")
+    assert tags(f"{names[0]}.xmp")["Subject"] == ["dusk", "deer", "fox"]
+    assert (tags(f"{names[1]}.xmp")["Subject"], tags(f"{names[1]}.xmp")["Rating"]) == (["deer", "fox"], 3)
+    assert list(map(read_keywords, names)) == [(("dusk",), ("deer",)), (("deer",),)]
+
+
+def test_a_folder_that_takes_no_sidecar_stops_no_other(monkeypatch):
+    name = written(verdict(photo("cards/elm/1.jpg"), "fox"), verdict(photo("cards/oak/1.jpg"), "fox"))
+    touch = Path.touch
+
+    def barred(path, *arguments, **options):  # Permissions would not hold the superuser back.
+        if path.parent.name == "elm":
+            raise PermissionError(13, "Permission denied")
+        touch(path, *arguments, **options)
+
+    monkeypatch.setattr(Path, "touch", barred)
+    with pytest.raises(ForesiftError, match=r"Wrote 1 sidecars.*elm/1\.jpg.*Permission denied"):
+        export(name, "xmp")
+    assert tags("cards/oak/1.jpg.xmp")["Subject"] == ["fox"]
+
+
+def test_a_persons_selection_table_stays():
+    Path("n").mkdir()
+    (own := Path("n/night.selections.txt")).write_text("by hand")
+    name = written(*(verdict(f"n/{stem}.wav", "wren", time=0, end=1) for stem in ("dusk", "night")))
+    with pytest.raises(UsageError, match="--overwrite"):
+        export(name, "raven", "n")
+    assert os.listdir("n") == [own.name] and own.read_text() == "by hand"
+    export(name, "raven", "n", overwrite=True)
+    assert "wren" in (export(name, "raven", "n") / own.name).read_text()
+
+
+def test_two_cards_number_their_classes_alike_and_a_damaged_clip_is_a_failure(model):
+    categories = []
+    for colour in ("red", "blue"):
+        rig.write_video(Path(f"{colour}.mp4"), rig.scenes([colour], 2))
+        frames = [each.to_dict() for each in foresift.load(model).classify(f"{colour}.mp4", workers=1)]
+        damaged = frames[0] | {"time": 9.0, "labels": [], "error": "It is cut short.", "status": "error"}
+        document = valid_batch(export(written(*frames, damaged), "megadetector"), ".")
+        [image] = document["images"]
+        assert (image["failure"], image["detections"]) == ("It is cut short.", None)
+        categories.append(document["classification_categories"])
+    leaves = [leaf[-1] for leaf in foresift.load(model).leaves]
+    assert (
+        categories[0]
+        == categories[1]
+        == {str(number): name for number, name in enumerate(["unfamiliar", *leaves])}
+    )
+
+
+def test_a_subjects_box_and_a_detectors_category_are_written():
+    origin = {"size": [200, 100]}
+    name = written(
+        placed("a.jpg", "oak", None, "fox", subject=[50, 25, 100, 50], origin=origin),
+        placed("b.jpg", "oak", None, box=[0, 0, 20, 50], origin=origin | {"category": "person"}),
+        placed("c.jpg", "Mühle", None, status="none"),
+    )
+    document = json.loads(export(name, "megadetector").read_text())
+    found = [image["detections"][0] for image in document["images"]]
+    assert [(each["category"], each["bbox"]) for each in found[:2]] == [
+        ("1", [0.25, 0.25, 0.5, 0.5]),
+        ("2", [0, 0, 0.1, 0.5]),
+    ]
+    assert table(path := export(name))["category"].tolist() == ["", "person", ""]
+    assert path.read_bytes().startswith(b"\xef\xbb\xbfid,") and "Mühle".encode() in path.read_bytes()

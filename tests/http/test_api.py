@@ -47,7 +47,7 @@ def test_uploads_get_the_models_verdicts(client, model, tmp_path):
     }
     before = counts(client)
     photo, path, *frames = client.post("/classify", files=[("file", pair) for pair in uploads.items()]).json()
-    (expected,) = foresift.load(model).classify([str(tmp_path / "a.jpg")])
+    (expected,) = foresift.load(model).classify([uploads["café.jpg"]])
     assert photo == expected.to_dict() | {"id": "café.jpg"} and path["error"]
     assert [(frame["time"], rig.likeliest(frame)) for frame in frames] == [(0, "red"), (0.5, "green")]
     after = counts(client)

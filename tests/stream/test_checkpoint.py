@@ -20,7 +20,7 @@ WRITTEN = (
     b'{"foresift_checkpoint": 2, "checksum": 3525385291, "body": {"settings": {"--fps": 2.0}, '
     b'"sink": {"length": 120, "checksum": 7}, "loop": {"count": 1}, "finished": false}}\n'
 )
-SAVED = Checkpoint({"--fps": 2.0}, {"length": 120, "checksum": 7}, {"count": 1})
+SAVED = Checkpoint({"--fps": 2.0}, {"length": 120, "checksum": 7}, {"count": 1}, format=2)
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,6 @@ import pytest
 from stream import rig
 
 from foresift.errors import ForesiftError
-from foresift.stream.checkpoint import run_origin
 from foresift.stream.options import RunOptions
 from foresift.stream.run import run
 
@@ -42,14 +41,13 @@ def test_a_folder_goes_on_inside_its_video_and_takes_a_card_that_came_since():
     os.utime("folder.jsonl.checkpoint")
     time.sleep(0.05)
     rig.write_photos(Path("in/n"), 1)
-    assert run_origin(Path("folder.jsonl")).sources == ["in/"]
     summary = resume("folder.jsonl", "in").summary
     found = essence("folder.jsonl")
     assert found.pop(66)[0] == os.path.join("in", "n", "00000-red.jpg") and found == essence(
         "whole-folder.jsonl"
     )
     assert (summary["items"], summary["uncounted"], sum(summary["statuses"].values())) == (73, 10, 63)
-    assert run_origin(Path("folder.jsonl")).folder == os.getcwd() and resume("folder.jsonl", "in").fresh == 0
+    assert resume("folder.jsonl", "in").fresh == 0
 
 
 def test_a_folder_that_lost_a_file_is_refused():

@@ -5,70 +5,88 @@ from __future__ import annotations
 import logging
 import math
 import os
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from foresift.errors import UsageError, suggest
+from foresift.errors import ForesiftError, UsageError, suggest
 from foresift.exports.megadetector import write_megadetector
 from foresift.exports.raven import write_raven
 from foresift.exports.results import Results
-from foresift.exports.table import check_ending, write_table
+from foresift.exports.sheets import SHEET_ENDINGS
+from foresift.exports.table import write_table
 from foresift.exports.xmp import write_xmp
-from foresift.records import is_output
+from foresift.outputs import Output
 
 log = logging.getLogger(__name__)
 
-_WRITERS = {"table": write_table, "megadetector": write_megadetector, "raven": write_raven}
-_ENDINGS = {"table": ".table.csv", "megadetector": ".megadetector.json", "raven": ".raven"}
-FORMATS = (*_WRITERS, "xmp")
+PathLike = str | os.PathLike[str]
+
+
+class _Format(NamedTuple):
+    """`write` takes the results, the output and those of its `options` that were given, and gives a summary.
+
+    `suffix` makes the default name. An output with no `endings` is a folder.
+    """
+
+    write: Callable[..., str]
+    suffix: str
+    endings: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+    takes_events: bool = True
+
+
+_FORMATS = {
+    "table": _Format(write_table, ".table.csv", SHEET_ENDINGS, ("gap",)),
+    "megadetector": _Format(write_megadetector, ".megadetector.json", (".json",), takes_events=False),
+    "raven": _Format(write_raven, ".raven", options=("gap",)),
+    "xmp": _Format(write_xmp, "", takes_events=False),
+}
 
 
 def export(
-    verdicts: str | os.PathLike[str],
+    verdicts: PathLike | Sequence[PathLike],
     to: str = "table",
-    output: str | os.PathLike[str] | None = None,
+    output: PathLike | None = None,
     gap: float | None = None,
+    *,
+    deployments: PathLike | None = None,
+    about: PathLike | None = None,
+    overwrite: bool = False,
 ) -> Path:
-    """Write the verdicts in a JSON Lines or CSV file from `run` in another format. Give the file or folder written.
+    """Write the verdicts or events of one or more runs in another format. Give the file or folder written.
 
-    `to` is `table`, `megadetector`, `raven` or `xmp`. `output` is a file for the first two and a folder for the
-    others; by default it lies beside the verdicts, and sidecars beside their photos. `gap` is the seconds that may
-    lie within one sequence of a table, or within one selection for Raven.
+    The arguments are those of `foresift export`. By default the output lies beside the first verdicts, and XMP
+    sidecars beside their photos.
     """
-    source = Path(verdicts)
-    if to not in FORMATS:
-        raise UsageError(f"Cannot export to {to!r}.{suggest(to, FORMATS)}")
-    if gap is not None and to not in ("table", "raven"):
-        raise UsageError(f"A gap has no meaning for {to}. It is for table and raven.")
-    if gap is not None and not 0 <= gap < math.inf:
-        raise UsageError(f"The gap is {gap}. Give a number of seconds from 0.")
-    target = Path(output) if output is not None else source.parent / (source.stem + _ENDINGS.get(to, ""))
-    if to != "xmp" or output is not None:
-        _check_output(target, to)
-    with closing(Results(source)) as results:
-        if target.is_file() and any(map(target.samefile, results.inputs)):
-            raise UsageError(
-                f"The output {target} is an input of the run or of this export. Choose another name."
+    sources = [Path(verdicts)] if isinstance(verdicts, str | os.PathLike) else list(map(Path, verdicts))
+    if to not in _FORMATS:
+        raise UsageError(f"Cannot export to {to!r}.{suggest(to, _FORMATS)}")
+    if not sources:
+        raise UsageError("Give the verdicts to export.")
+    form, given = _FORMATS[to], {"gap": gap, "deployments": deployments, "about": about and Path(about)}
+    options = _checked_options(to, given)
+    target = None
+    if output is not None or form.suffix:
+        path = Path(output) if output is not None else sources[0].parent / (sources[0].stem + form.suffix)
+        if form.endings and path.suffix.lower() not in form.endings and not path.is_dir():
+            raise UsageError(f"The output {path} must end in {' or '.join(form.endings)}.")
+        target = Output(path, overwrite, folder=not form.endings, inputs=[*sources, deployments, about])
+    with closing(Results(sources)) as results:
+        if "is_event" in results.keys and not form.takes_events:
+            raise ForesiftError(
+                f"{results.name} holds events, and {to} needs a verdict on every file. Run without --events."
             )
-        if to != "xmp":
-            log.info("%s", _WRITERS[to](results, target, gap))
-            return target
-        log.info("%s", write_xmp(results, None if output is None else target))
-        return Path(results.root) if output is None else target
+        log.info("%s", form.write(results, target, **options))
+        return target.path if target else Path(results.root)
 
 
-def _check_output(target: Path, to: str) -> None:
-    if to in ("raven", "xmp"):
-        if target.exists() and not target.is_dir():
-            raise UsageError(f"{target} is a file, but {to} writes one file for each input. Give a folder.")
-        return
-    if target.is_dir():
-        raise UsageError(f"{target} is a folder. Give the name of a file to write.")
-    if to == "table":
-        check_ending(target)
-    elif target.suffix.lower() != ".json":
-        raise UsageError(f"The output {target} must end in .json.")
-    if target.is_file():
-        with target.open("rb") as file:
-            if is_output(file.readline(2**20)):
-                raise UsageError(f"{target} holds verdicts, so it is not replaced. Choose another name.")
+def _checked_options(to: str, given: dict[str, Any]) -> dict[str, Any]:
+    options = {name: value for name, value in given.items() if value is not None}
+    for name in options.keys() - _FORMATS[to].options:
+        others = ", ".join(other for other, form in _FORMATS.items() if name in form.options)
+        raise UsageError(f"--{name} has no meaning for {to}. It is for {others}.")
+    if not 0 <= options.get("gap", 0) < math.inf:
+        raise UsageError(f"The gap is {options['gap']}. Give a number of seconds from 0.")
+    return options

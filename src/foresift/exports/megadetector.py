@@ -3,139 +3,156 @@
 from __future__ import annotations
 
 import json
+import logging
+import mimetypes
+import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from contextlib import suppress
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from foresift.errors import ForesiftError, ItemError
-from foresift.exports.results import Result, Results
-from foresift.exports.verdicts import WrittenVerdict
-from foresift.files import replacing
-from foresift.sources.item import Item, Part
-from foresift.sources.kinds import PICTURES, Reading
-from foresift.sources.media.formats import printable
-from foresift.sources.media.images import picture_size
+from foresift.errors import ForesiftError
+from foresift.exports.concepts import box_fractions, findings
+from foresift.exports.results import Results
+from foresift.model.verdict import Verdict
+from foresift.outputs import Output
+
+log = logging.getLogger(__name__)
 
 _CATEGORIES = {"animal": "1", "person": "2", "vehicle": "3"}
 _WHOLE_PICTURE = [0.0, 0.0, 1.0, 1.0]
+_WITHHELD = {"unfamiliar": 0, "none": 9999}
+"""The scores of an item with such a status mean nothing, so the status is its class."""
+_Classifications = list[list[Any]]
 
 
 class _Classes:
-    """Numbers the classification categories as they are met, after those that a document already has."""
+    """Numbers the leaves as the model does, so that the files of two cards merge. A document's own come first."""
 
-    def __init__(self, document: dict[str, Any]) -> None:
+    def __init__(self, document: dict[str, Any], leaf_numbers: dict[str, int]) -> None:
         self._names = document["classification_categories"] = document.get("classification_categories") or {}
         self._descriptions = document.get("classification_category_descriptions")
         self._numbers = {name: number for number, name in self._names.items()}
+        self._first, self._wanted = max(map(int, self._names), default=-1) + 1, _WITHHELD | leaf_numbers
+        for name in ["unfamiliar", *sorted(leaf_numbers, key=leaf_numbers.__getitem__)]:
+            self._number(name)
 
-    def of(self, verdict: WrittenVerdict) -> list[list[Any]]:
-        """The scores of an unfamiliar item mean nothing, so it gets a category of its own."""
-        scores = {"unfamiliar": 1.0} if verdict.unfamiliar else verdict.scores
-        return [[self._number(name), scores[name]] for name in sorted(scores, key=lambda name: -scores[name])]
+    def of(self, verdict: Verdict) -> list[_Classifications]:
+        """One list for each label, which that label leads: Timelapse keeps only a detection's likeliest class."""
+        scores = {verdict.status: 1.0} if verdict.status in _WITHHELD else verdict.scores
+        others = sorted(scores.keys() - set(verdict.labels), key=lambda name: (-scores[name], name))
+        lists = [
+            [label, *(name for name in others if scores[name] < scores[label])] for label in verdict.labels
+        ]
+        return [[[self._number(name), scores[name]] for name in names] for names in lists or [others]]
 
     def _number(self, name: str) -> str:
         if name not in self._numbers:
-            number = self._numbers[name] = str(max(map(int, self._names), default=0) + 1)
-            self._names[number] = name
+            number = self._first + self._wanted.get(name, 1)
+            while str(number) in self._names:
+                number += 1
+            self._numbers[name], self._names[str(number)] = str(number), name
             if self._descriptions is not None:
-                self._descriptions[number] = name
+                self._descriptions[str(number)] = name
         return self._numbers[name]
 
 
-def write_megadetector(results: Results, output: Path, _gap: float | None) -> str:
+def write_megadetector(results: Results, output: Output) -> str:
     images: Iterable[dict[str, Any]]
-    if results.detectors:
-        document = _classified_detections(results)
+    if document := _classified_detections(results, output):
         images, advice = document.pop("images"), ""
     else:
-        results.require_files()
         categories = {number: name for name, number in _CATEGORIES.items()}
         document = {
             "info": {"format_version": "1.4", "detector": "foresift"},
             "detection_categories": categories,
         }
-        images, advice = (
-            _images(results, _Classes(document)),
-            f" Its paths start at {printable(results.root)}.",
-        )
+        images = _images(results, _Classes(document, results.leaf_numbers))
+        advice = f" Its paths start at {results.root or os.curdir}."
     document.setdefault("info", {"format_version": "1.4"})["classifier"] = "foresift"
-    with replacing(output) as temporary, temporary.open("w", encoding="ascii") as file:
+    with output.writing() as temporary, temporary.open("w", encoding="ascii") as file:
         file.write('{"images": [')
         for number, image in enumerate(images):
             file.write(f"{',' if number else ''}\n{json.dumps(image)}")
         # The rest comes last, because only now are all classes known.
         file.write(f"\n],{json.dumps(document, indent=1).removeprefix('{')}\n")
-    return f"Wrote {results.count:,} items to {output}.{advice}"
+    return f"Wrote {len(results):,} items to {output.path}.{advice}"
 
 
-def _classified_detections(results: Results) -> dict[str, Any]:
-    """The detector's own document, with new classifications on the boxes that have verdicts."""
-    source, *others = results.detectors
-    document = json.loads(Path(source).read_bytes())
-    classes = _Classes(document)
-    for result in results:
-        if others or result.detection is None:
-            raise ForesiftError(
-                f"{results.name} holds verdicts that are not on the boxes now in {source}. "
-                "Run that file on its own, and export those verdicts."
-            )
-        image, box = result.detection
-        if box is not None and result.verdict.error is None:
-            document["images"][image]["detections"][box]["classifications"] = classes.of(result.verdict)
-    return document
+def _classified_detections(results: Results, output: Output) -> dict[str, Any] | None:
+    """The detector's own document with our classes on its boxes, if the verdicts are on one such file alone."""
+    sources = {
+        (each.run, each.verdict.origin.source if each.verdict.origin.detection else None) for each in results
+    }
+    run, source = sources.pop() if len(sources) == 1 else (None, None)
+    if run is None or source is None:
+        return None
+    if not (path := Path(run.find(source))).is_file():
+        log.warning("%s is gone, so the export has only the boxes that were classified.", source)
+        return None
+    output.spare(path)
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        if "images" not in (document := json.loads(path.read_bytes())):
+            return None
+        classes = _Classes(document, results.leaf_numbers)
+        if all(_classify(document, result.verdict, classes) for result in results):
+            return document
+    raise ForesiftError(
+        f"{source} has changed since the run. Put it back as it was, or run again with --overwrite."
+    )
+
+
+def _classify(document: dict[str, Any], verdict: Verdict, classes: _Classes) -> bool:
+    """Put a verdict on its box. False if that is no longer in its place."""
+    picture, place = verdict.origin.detection or (0, None)
+    if place is None or verdict.error is not None:
+        return True
+    image = document["images"][picture]
+    detection, ours = image["detections"][place], box_fractions(verdict)
+    is_moved = (
+        ours and max(abs(a - max(b, 0)) for a, b in zip(ours[:2], detection["bbox"], strict=False)) > 0.01
+    )
+    if is_moved or PureWindowsPath(image["file"]).stem.casefold() not in (verdict.path or "").casefold():
+        return False
+    if verdict.scores and verdict.origin.category in (None, "animal"):
+        detection["classifications"], *others = classes.of(verdict)
+        image["detections"] += [detection | {"classifications": own} for own in others]
+    return True
 
 
 def _images(results: Results, classes: _Classes) -> Iterator[dict[str, Any]]:
-    for path, own in results.by_file():
-        image = {"file": printable(results.relative(path))}
-        try:
-            yield image | _detections(results, path, own, classes)
-        except ItemError as error:
-            yield image | {"failure": str(error), "detections": None}
+    """Of the photos that had one name in turn, the latest is the one that is there."""
+    held: dict[str, Any] = {}
+    for own in results.by_file():
+        name = results.relative(own[0].verdict.path or "")
+        if held and held["file"] != name:
+            yield held
+        held = {"file": name} | _detections([result.verdict for result in own], classes)
+    if held:
+        yield held
 
 
-def _detections(results: Results, path: str, own: list[Result], classes: _Classes) -> dict[str, Any]:
+def _detections(verdicts: list[Verdict], classes: _Classes) -> dict[str, Any]:
     """Whatever is not ignored is a detection of confidence 1, so that no threshold downstream drops it."""
-    verdicts = [result.verdict for result in own if result.verdict.error is None]
-    if not verdicts:
-        raise ItemError(own[0].verdict.error)
-    image: dict[str, Any] = {"detections": []}
-    if times := [verdict.time for verdict in verdicts if verdict.time is not None]:
-        rate = _frame_rate(path)
-        image |= {"frame_rate": rate, "frames_processed": sorted({round(time * rate) for time in times})}
-    size = _size(path, times) if any(verdict.box for verdict in verdicts) else (1, 1)
-    for verdict in verdicts:
-        if verdict.status == "ignored":
-            continue
-        names = [name.casefold() for _, concept, _ in results.concepts(verdict)[:1] for name in concept]
-        category = next((_CATEGORIES[name] for name in names if name in _CATEGORIES), _CATEGORIES["animal"])
-        box = _fractions(verdict.box, *size) if verdict.box else _WHOLE_PICTURE
-        detection = {"category": category, "conf": 1.0, "bbox": box, "classifications": classes.of(verdict)}
-        if times:
-            detection["frame_number"] = round((verdict.time or 0.0) * image["frame_rate"])
-        image["detections"].append(detection)
+    origin, image = verdicts[0].origin, dict[str, Any]()
+    if verdicts[0].end is not None and origin.frame_rate is None:
+        raise ForesiftError(f"{origin.path} is a sound, which this format cannot hold. Use --to raven.")
+    rate = origin.frame_rate or 25.0
+    if frames := sorted({round(verdict.time * rate) for verdict in verdicts if verdict.time is not None}):
+        image = {"frame_rate": rate, "frames_processed": frames}
+    elif (mimetypes.guess_type(origin.path or "")[0] or "").startswith("video/"):
+        image = {"frame_rate": -1.0}  # The format's mark of a video that could not be opened.
+    kept = [verdict for verdict in verdicts if verdict.status not in ("ignored", "error")]
+    failed = next((verdict for verdict in verdicts if verdict.error), None)
+    if failed and not (failed.box and kept):  # One bad box does not cost a photo its others.
+        return image | {"failure": failed.error, "detections": None}
+    image["detections"] = []
+    for verdict in kept:
+        named = [finding.category for finding in findings(verdict)] or [None]
+        for category, classifications in zip(named, classes.of(verdict), strict=True):
+            number = _CATEGORIES.get(verdict.origin.category or category or "", _CATEGORIES["animal"])
+            detection = {"category": number, "conf": 1.0, "bbox": box_fractions(verdict) or _WHOLE_PICTURE}
+            detection |= {"classifications": classifications} if classifications else {}
+            detection |= {"frame_number": round((verdict.time or 0.0) * rate)} if frames else {}
+            image["detections"].append(detection)
     return image
-
-
-def _size(path: str, times: list[float]) -> tuple[int, int]:
-    """The width and height of the upright picture, or of a video's frame at the first of `times`."""
-    if not times:
-        return picture_size(path)
-    return PICTURES.decode(Item(path, path, Part(times[0])), Reading(PICTURES)).image.size
-
-
-def _fractions(box: tuple[float, float, float, float], width: int, height: int) -> list[float]:
-    left, top = max(box[0] / width, 0.0), max(box[1] / height, 0.0)
-    right, bottom = min((box[0] + box[2]) / width, 1.0), min((box[1] + box[3]) / height, 1.0)
-    return [round(value, 6) for value in (left, top, right - left, bottom - top)]
-
-
-def _frame_rate(path: str) -> float:
-    from foresift.sources.media.containers import open_container, picture_stream
-
-    with open_container(path, "a video") as container:
-        if (stream := picture_stream(container)) is None:
-            raise ForesiftError(
-                f"{printable(path)} is a sound, which this format cannot hold. Use --to raven."
-            )
-        return float(stream.average_rate or stream.guessed_rate or 25)

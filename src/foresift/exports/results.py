@@ -1,262 +1,257 @@
-"""Join verdicts with their files, groups and table rows again.
-
-A verdict holds only an id. The checkpoint beside the verdicts names the run's sources, and its tables are read again
-to learn what each row's id stood for. All of it goes into a temporary SQLite database, which can sort by file or by
-time in bounded memory.
-"""
+"""Gather the verdicts that count, in a temporary SQLite database that sorts them in bounded memory."""
 
 from __future__ import annotations
 
 import itertools
-import json
 import logging
+import marshal
 import os
-import re
 import sqlite3
-from collections.abc import Iterator
-from dataclasses import dataclass
-from operator import attrgetter
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
-from foresift.errors import ForesiftError
-from foresift.exports.verdicts import WrittenVerdict, read_verdicts
-from foresift.sources.folders import CARD_FOLDER
-from foresift.sources.kinds import is_table
-from foresift.sources.live.address import is_address
-from foresift.sources.media.formats import printable
-from foresift.sources.tables.table import open_table
-from foresift.stream.checkpoint import Origin, run_origin
-from foresift.tree.taxonomy import Concept
+from foresift.errors import ForesiftError, name_some
+from foresift.exports.locating import RunFolder
+from foresift.exports.migration import Migration
+from foresift.exports.verdicts import VerdictFile
+from foresift.model.verdict import Verdict
+from foresift.sources.item import Origin
+from foresift.sources.origin import group_below
+from foresift.sources.sequences import SequenceFinder, Shot
 
 log = logging.getLogger(__name__)
 
-_CARD_FOLDER = re.compile(f"(?i:DCIM)|{CARD_FOLDER}")
-_FILE_NAME = re.compile(r".*\.[A-Za-z]\w{1,4}", re.DOTALL)
+DEFAULT_GAP = 60.0
+"""Seconds within a sequence. It also joins the bursts of cameras that record only minutes."""
+
 _SCHEMA = """
-CREATE TABLE rows (key, box, start, path, grp, sequence, detection, used);
-CREATE INDEX by_key ON rows (key, box);
-CREATE TABLE results (verdict, path, stem, grp, sequence, detection, own_id, time);
-CREATE INDEX by_own_id ON results (own_id);
+    PRAGMA journal_mode = OFF;
+    CREATE TABLE records (record);
+    CREATE TABLE items (run, item, path, stamp, station, camera, start, seconds, stated, source, replaces);
+    CREATE TABLE sequences (number INTEGER PRIMARY KEY, name);
+"""
+_REPLACED = """
+    WITH last AS (SELECT run, replaces, stamp, max(rowid) AS number FROM items WHERE replaces NOT NULL GROUP BY 1, 2, 3)
+    SELECT old.rowid FROM last JOIN items old ON old.path = last.replaces AND old.stamp IS last.stamp
+    WHERE old.run = last.run AND old.rowid < number
+    UNION ALL
+    SELECT old.rowid FROM items old JOIN last ON old.source = last.replaces
+    WHERE old.path IS NULL AND old.run = last.run AND old.rowid < number
+"""
+"""The verdicts on a file under its former name, and on a table that was then classified again from its top."""
+_OUTDATED = """
+    WITH last AS (
+        SELECT run, path, stamp, start, max(rowid) AS number FROM items
+        WHERE path IN (SELECT path FROM items GROUP BY path HAVING count(DISTINCT ifnull(stamp, '')) > 1)
+        GROUP BY 1, 2, 3, 4
+    )
+    SELECT old.rowid, old.path, old.stamp FROM last JOIN items old USING (path, run)
+    WHERE old.rowid < number AND old.stamp IS NOT last.stamp AND (old.start IS NULL OR old.start = last.start)
+"""
+"""The verdicts on an earlier version of a file. One that was taken at another time is another photo, and stays."""
+_REPEATED = """
+    SELECT old.rowid FROM (
+        SELECT path, stamp, item, max(rowid) AS number FROM items WHERE path NOT NULL
+        GROUP BY 1, 2, 3 HAVING count(*) > 1
+    ) last JOIN items old ON old.path = last.path AND old.stamp IS last.stamp AND old.item = last.item
+    WHERE old.rowid < number
+"""
+_COPIES = """
+    SELECT min(path) FROM items WHERE start NOT NULL AND stamp NOT NULL GROUP BY stamp HAVING min(path) < max(path)
 """
 
 
-@dataclass(frozen=True)
-class Result:
-    """`path` is absolute, and None for an item that is no file. `file` is the path as the run saw it.
+class Result(NamedTuple):
+    """A verdict with its station, its sequence, and the run that gave it. An event may stand for several `photos`."""
 
-    `detection` is the place of a box in a MegaDetector file: that of its picture, and its own there.
-    """
-
-    verdict: WrittenVerdict
-    path: str | None
-    file: str | None
+    verdict: Verdict
     group: str | None
     sequence: str | None
-    detection: tuple[int, int | None] | None
+    run: RunFolder
+    photos: int
 
 
 class Results:
-    """`root` is the folder of all files. `inputs` are the verdicts and the run's tables; `detectors` are among them."""
+    """The verdicts of one or more runs. Where an item was classified twice, the later verdict counts.
 
-    def __init__(self, verdicts: Path) -> None:
-        self.name, self.root, self.inputs = str(verdicts), "", [str(verdicts)]
-        self.detectors: list[str] = []
-        self.depth = self.count = 0
-        self.has_times = self.has_boxes = False
-        self._concepts: dict[str, Concept] = {}
-        self._folders: list[str] = []
-        self._last = 0, 0.0  # The row of the latest verdict, and its time.
+    `root` is the folder of all files. `keys` holds every key that some verdict has, `depth` is that of the deepest
+    concept, and `leaf_numbers` gives each leaf's number in its model.
+    """
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.name, self.depth = ", ".join(map(str, paths)), 1
+        self.keys: set[str] = set()
+        self.leaf_numbers: dict[str, int] = {}
+        self._folders: set[str] = set()
+        self._runs: list[RunFolder] = []
         self._database = sqlite3.connect("")
         self._database.executescript(_SCHEMA)
-        origin = run_origin(verdicts)
-        self._sources = None if origin is None else [each for each in origin.sources if not is_address(each)]
-        folders = (origin and origin.folder, os.curdir, verdicts.parent)
-        self._bases = [os.path.abspath(folder) for folder in folders if folder]
-        if origin is not None:
-            for leaf in origin.leaves:
-                self._learn(leaf, is_leaf=True)
-        if origin is not None and self._sources:
-            present = (base for base in self._bases if os.path.exists(os.path.join(base, self._sources[0])))
-            self._bases = [next(present, self._bases[0])]
-            for source in self._sources:
-                self._read_source(source, origin)
-        for verdict in read_verdicts(verdicts):
-            self._add(verdict)
-        if len(self._folders) == 1 and len(self._sources or ()) == 1:
-            self.root = self._folders[0]
+        try:
+            for path in paths:
+                self._read(VerdictFile(path))
+            self._drop_superseded()
+            self.root = self._common_folder()
+            self._database.create_function("station_of", 1, self._station_of)
+            self._database.create_function("stem", 1, lambda path: os.path.splitext(path)[0])
+            self._database.execute(
+                "UPDATE items SET station = station_of(path) WHERE station IS NULL AND path NOT NULL"
+            )
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
         self._database.close()
 
+    def __len__(self) -> int:
+        return self._database.execute("SELECT count(*) FROM items").fetchone()[0]
+
     def __iter__(self) -> Iterator[Result]:
         """In the order of the verdicts."""
-        return self._select("ORDER BY rowid")
+        return self._select("ORDER BY items.rowid")
 
-    def by_file(self) -> Iterator[tuple[str, list[Result]]]:
+    def by_file(self) -> Iterator[list[Result]]:
         """The results of each file. Files that differ only in their ending follow each other."""
-        results = self._select("WHERE path IS NOT NULL ORDER BY stem, path, time, rowid")
-        return ((path, list(own)) for path, own in itertools.groupby(results, attrgetter("path")))
+        if not self._database.execute("SELECT 1 FROM items WHERE path NOT NULL").fetchone() and len(self):
+            raise ForesiftError(f"The verdicts in {self.name} name no files.")
+        results = self._select(
+            "WHERE path NOT NULL ORDER BY stem(path), path, start, stamp, seconds, items.rowid"
+        )
+        return (list(own) for _, own in itertools.groupby(results, lambda each: each.verdict.origin[:4]))
 
-    def require_files(self) -> None:
-        if (
-            self.count
-            and not self._database.execute("SELECT 1 FROM results WHERE path IS NOT NULL").fetchone()
-        ):
-            raise ForesiftError(
-                f"The verdicts in {self.name} name no files. If the run read a table of files, keep that table and "
-                f"{self.name}.checkpoint where they were."
-            )
+    def by_station(self) -> Iterator[tuple[str | None, Iterator[Result]]]:
+        return itertools.groupby(self._select("ORDER BY station, items.rowid"), lambda each: each.group)
+
+    def find_sequences(self, gap: float | None = None) -> None:
+        """Name the sequences of the files that have a time, such as `oak-1`, for the results from here on."""
+        gap = DEFAULT_GAP if gap is None else gap
+        rows = self._database.execute(
+            "SELECT rowid, station, camera, start, seconds FROM items "
+            "WHERE start NOT NULL AND path NOT NULL AND stated IS NULL ORDER BY station, start, path"
+        )
+
+        def named() -> Iterator[tuple[int, str]]:
+            for station, own in itertools.groupby(rows, lambda row: row[1]):
+                finders: dict[str | None, SequenceFinder] = defaultdict(lambda: SequenceFinder(gap))
+                latest: dict[str | None, tuple[int, str]] = {}  # Each camera's sequence: its number and name.
+                names = (f"{station or 'sequence'}-{count}" for count in itertools.count(1))
+                for number, _, camera, start, seconds in own:
+                    shot = Shot(Origin(taken=datetime.fromisoformat(start)), None, seconds)
+                    sequence = finders[camera].place(shot).sequence
+                    if latest.get(camera, (None,))[0] != sequence:
+                        latest[camera] = sequence, next(names)
+                    yield number, latest[camera][1]
+
+        self._database.executemany("INSERT INTO sequences VALUES (?, ?)", named())
 
     def relative(self, path: str) -> str:
         """A file's path from `root`, with forward slashes."""
-        return PurePath(os.path.relpath(path, self.root) if self.root else path).as_posix()
+        return PurePath(os.path.relpath(path, self.root or os.curdir)).as_posix()
 
-    def concepts(self, verdict: WrittenVerdict) -> list[tuple[str | None, Concept, float | None]]:
-        """What a verdict stands behind: each label with its path and probability, or else an inner concept."""
-        if verdict.labels:
-            return [(name, self._concept(name), verdict.scores.get(name)) for name in verdict.labels]
-        if verdict.concept:
-            return [(None, tuple(verdict.concept.split("/")), verdict.levels.get(verdict.concept))]
-        return []
+    def name_untimed(self, consequence: str) -> None:
+        """Warn of the files that could be read but have no time."""
+        where = "FROM items WHERE start IS NULL AND stamp NOT NULL AND path NOT NULL"
+        if count := self._database.execute(f"SELECT count(DISTINCT path) {where}").fetchone()[0]:
+            names = [path for (path,) in self._database.execute(f"SELECT DISTINCT path {where} LIMIT 5")]
+            more = f" and {count - len(names):,} more" if count > len(names) else ""
+            log.warning("These files have no time, %s: %s%s.", consequence, ", ".join(names), more)
 
-    def _concept(self, leaf: str) -> Concept:
-        return self._concepts.get(leaf) or tuple(leaf.split("/"))
+    def _read(self, file: VerdictFile) -> None:
+        self._runs.append(run := RunFolder(file.path))
+        if run.checkpoint and not run.checkpoint.finished:
+            log.warning("The run that writes %s has not finished, so this is only a part of it.", file.path)
+        rows = self._rows(file, Migration(run), len(self._runs) - 1)
+        while batch := list(itertools.islice(rows, 1000)):
+            self._database.executemany("INSERT INTO records VALUES (?)", [row[:1] for row in batch])
+            self._database.executemany(f"INSERT INTO items VALUES (?{',?' * 10})", [row[1:] for row in batch])
 
-    def _absolute(self, name: str) -> str:
-        return os.path.normpath(os.path.join(self._bases[0], name))
+    def _rows(self, file: VerdictFile, migrate: Migration, run: int) -> Iterator[tuple[Any, ...]]:
+        """Give each record with its row of `items`, and note what the exports must know beforehand."""
+        for record in file:
+            try:
+                record = record if "path" in record else migrate(record)
+                verdict = Verdict.from_dict(record)
+            except (ValueError, TypeError, AttributeError, OverflowError) as error:
+                raise file.fault(error) from None
+            origin, part = verdict.origin, verdict.part
+            self._note(verdict)
+            item = verdict.id
+            if part.time is not None or part.box or verdict.zone or "is_event" in record:
+                item = repr((item, part, verdict.zone, origin.detection, record.get("label")))
+                self.keys.update(key for key, value in record.items() if value is not None)
+            start, seconds = origin.taken and origin.taken.isoformat(), part.end or part.time or 0.0
+            about = (
+                origin.group,
+                origin.camera,
+                start,
+                seconds,
+                origin.sequence,
+                origin.source,
+                origin.replaces,
+            )
+            yield marshal.dumps(record), run, item, origin.path, origin.stamp, *about
 
-    def _learn(self, text: str, is_leaf: bool) -> None:
-        """Note a concept's path, since a verdict gives that of its first label only."""
-        concept = tuple(text.split("/"))
-        self.depth = max(self.depth, len(concept))
-        if is_leaf:
-            self._concepts[concept[-1]] = concept
-
-    def _read_source(self, name: str, origin: Origin) -> None:
-        source = self._absolute(name)
-        if os.path.isdir(source):
-            self._folders.append(source)
-        elif is_table(source) and not os.path.exists(source):
-            log.warning("%s is gone, so the files and groups of its rows are unknown.", source)
-        elif is_table(source):
-            self.inputs.append(source)
-            with open_table(source, layout=origin.layout) as table:
-                if not (table.format or table.header.stated("id")) and origin.was_edited(name, source):
-                    raise ForesiftError(
-                        f"{name} has changed since the run, and the verdicts name its rows by number. Put it back as "
-                        "it was, or run again with --overwrite. A table with an id column may be edited freely."
-                    )
-                self.detectors += [source] * (table.format == "megadetector")
-                for row in table.files() if table.file_column else table.features():
-                    item, detection = row.item, row.detection if table.format == "megadetector" else None
-                    path = item.path and _stored(self._absolute(item.path))
-                    key = (_stored(self._absolute(item.id)), _box_key(item.part.box), item.time or 0.0)
-                    about = (row.group or None, item.sequence, detection and json.dumps(detection))
-                    self._database.execute("INSERT INTO rows VALUES (?,?,?,?,?,?,?,0)", (*key, path, *about))
-
-    def _add(self, verdict: WrittenVerdict) -> None:
-        self.count += 1
-        self.has_times |= verdict.time is not None and not is_address(verdict.id)
-        self.has_boxes |= verdict.box is not None
-        if verdict.concept:
-            self._learn(verdict.concept, is_leaf=bool(verdict.labels))
-        if verdict.levels:
-            self._learn(max(verdict.levels, key=len), is_leaf=True)
-        own_id: bytes | int | None = None
-        if (row := self._row(verdict)) is not None:
-            own_id, path, *about = row
-            path = path and _loaded(path)
-        else:
-            path, about = self._file_named(verdict.id), [None] * 3
-            own_id = _stored(path) if path and verdict.box is None else None
-        if own_id is not None:
-            self._forget_earlier(own_id, verdict)
-        if path:
-            self._widen_root(os.path.dirname(path))
-        place = (_stored(path), _stored(os.path.splitext(path)[0])) if path else (None, None)
-        values = (json.dumps(verdict.model_dump(by_alias=True)), *place, *about)
-        self._database.execute(
-            "INSERT INTO results VALUES (?,?,?,?,?,?,?,?)", (*values, own_id, verdict.time)
+    def _note(self, verdict: Verdict) -> None:
+        origin = verdict.origin
+        if origin.path is not None:
+            source = origin.source
+            self._folders.add(
+                source if source and origin.path.startswith(source) else os.path.dirname(origin.path)
+            )
+        if origin.category:
+            self.keys.add("category")
+        self.leaf_numbers.update(zip(verdict.scores, verdict.leaf_numbers or (), strict=False))
+        self.depth = max(
+            self.depth,
+            len(verdict.levels),
+            *(path.count("/") + 1 for path in verdict.concepts or [verdict.concept or ""]),
         )
 
-    def _row(self, verdict: WrittenVerdict) -> tuple[Any, ...] | None:
-        """The number, path, group, sequence and detection of a verdict's row.
+    def _drop_superseded(self) -> None:
+        execute = self._database.execute
+        execute("CREATE INDEX by_path ON items (path, stamp, item)")
+        if outdated := sorted(
+            path for (path,) in execute(f"SELECT DISTINCT path FROM ({_OUTDATED}) WHERE stamp NOT NULL")
+        ):
+            log.info(
+                "These files have changed, so only their later verdicts count: %s.",
+                name_some(outdated, 5),
+            )
+        for query in (_REPLACED, f"SELECT rowid FROM ({_OUTDATED})", _REPEATED):
+            execute(f"DELETE FROM items WHERE rowid IN ({query})")
+        if copies := [path for (path,) in execute(_COPIES)]:
+            log.warning(
+                "These files also have a copy among the verdicts, so they may be counted twice: %s.",
+                name_some(copies, 5),
+            )
 
-        Rows that share an id take turns, but the frames or windows of one stay with it, in the last span begun.
-        """
-        time, (last_row, last_time) = verdict.time or 0.0, self._last
-        found = self._database.execute(
-            "SELECT rowid, path, grp, sequence, detection FROM rows WHERE key = ? AND box IS ? "
-            "ORDER BY start > ?, start DESC, rowid != ?, used, rowid LIMIT 1",
-            (
-                _stored(self._absolute(verdict.id)),
-                _box_key(verdict.box),
-                time,
-                last_row if time > last_time else 0,
-            ),
-        ).fetchone()
-        if found:
-            self._database.execute("UPDATE rows SET used = 1 WHERE rowid = ?", found[:1])
-            self._last = found[0], time
-        return found
-
-    def _file_named(self, id: str) -> str | None:
-        """The file that an id is the path of. The id of a broker's message is never taken for one."""
-        if self._sources is not None:
-            path = PurePath(self._absolute(id))
-            if not any(path.is_relative_to(printable(self._absolute(source))) for source in self._sources):
-                return None
-        raw = os.fsdecode(
-            re.sub(rb"\\x([89a-f][\da-f])", lambda byte: bytes([int(byte[1], 16)]), _stored(id))
+    def _common_folder(self) -> str:
+        is_mixed = len(set(map(os.path.isabs, self._folders))) > 1 or any(
+            os.pardir in each for each in self._folders
         )
-        paths = [os.path.normpath(os.path.join(base, name)) for base in self._bases for name in (id, raw)]
-        is_gone = _FILE_NAME.fullmatch(id) and not is_address(id) and not is_table(paths[0])
-        return next(filter(os.path.isfile, paths), paths[0] if is_gone else None)
-
-    def _forget_earlier(self, own_id: bytes | int, verdict: WrittenVerdict) -> None:
-        """A file or row that was written again has been classified again, and only the later verdicts hold."""
-        first = self._database.execute(
-            "SELECT time FROM results WHERE own_id = ? ORDER BY rowid LIMIT 1", (own_id,)
-        ).fetchone()
-        if first and (first[0] == verdict.time or (first[0] is None and verdict.error is None)):
-            self.count -= self._database.execute("DELETE FROM results WHERE own_id = ?", (own_id,)).rowcount
-
-    def _widen_root(self, folder: str) -> None:
         try:
-            self.root = os.path.commonpath([self.root or folder, folder])
+            return os.path.commonpath(
+                [os.path.abspath(each) if is_mixed else each for each in self._folders] or [""]
+            )
         except ValueError:
             raise ForesiftError(
-                f"The files of {self.name} lie on several drives. Run each on its own."
+                f"The files of {self.name} lie on several drives. Export each on its own."
             ) from None
 
+    def _station_of(self, path: str) -> str | None:
+        """A table may list files without saying where they were taken. Their folders then do."""
+        return group_below(parent, self.root) if (parent := os.path.dirname(path)) else None
+
     def _select(self, clause: str) -> Iterator[Result]:
-        query = f"SELECT verdict, path, grp, sequence, detection FROM results {clause}"
-        for text, stored, group, sequence, detection in self._database.execute(query):
-            verdict, path = WrittenVerdict.model_validate(json.loads(text)), stored and _loaded(stored)
-            file = path and printable(path.removeprefix(os.path.join(self._bases[0], "")))
-            if group is None:
-                group = self._group(path) if path else verdict.id if is_address(verdict.id) else None
-            yield Result(verdict, path, file, group, sequence, detection and tuple(json.loads(detection)))
-
-    def _group(self, path: str) -> str:
-        """The first folder below the source, or else the source's own name. With several sources, both."""
-        source = next((each for each in self._folders if PurePath(path).is_relative_to(each)), self.root)
-        above, below = PurePath(source).parts, PurePath(path).parent.relative_to(source).parts
-        own, first = (
-            [name for name in names if not _CARD_FOLDER.fullmatch(name)] for names in (above, below)
+        query = (
+            "SELECT record, station, ifnull(stated, name), run FROM items JOIN records ON records.rowid = items.rowid "
+            f"LEFT JOIN sequences ON number = items.rowid {clause}"
         )
-        return printable("/".join(own[-1:] * (len(self._folders) > 1 or not first) + first[:1]))
-
-
-def _stored(path: str) -> bytes:
-    """SQLite takes no text with the stray surrogates of a name that is not UTF-8."""
-    return path.encode(errors="surrogatepass")
-
-
-def _loaded(stored: bytes) -> str:
-    return stored.decode(errors="surrogatepass")
-
-
-def _box_key(box: tuple[float, ...] | None) -> str | None:
-    return (box and json.dumps([float(number) for number in box])) or None
+        for stored, station, sequence, run in self._database.execute(query):
+            verdict = Verdict.from_dict(record := marshal.loads(stored))
+            yield Result(
+                verdict, station, sequence or verdict.sequence, self._runs[run], record.get("photos") or 1
+            )

@@ -1,102 +1,140 @@
-"""Read back the JSON Lines or CSV that `run` wrote."""
+"""Read back the verdicts or events that `run` wrote, as JSON Lines or as a table that a spreadsheet may have saved."""
 
 from __future__ import annotations
 
-import csv
 import json
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, Required
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict
 
 from foresift.errors import ForesiftError
-from foresift.records import as_text
+from foresift.records import Record, as_text
+from foresift.sources.folders import TABLE_ENDINGS
+from foresift.sources.tables import cells
+from foresift.sources.tables.grids import MAX_LINE_CHARACTERS, open_grid
 
 log = logging.getLogger(__name__)
 
-_JSON_COLUMNS = ("scores", "levels", "box")
-_MOST_LINE_CHARACTERS = 2**24
+_JSON_COLUMNS = ("scores", "levels", "box", "subject", "origin", "concepts", "leaf_numbers")
+_NUMBER_COLUMNS = ("time", "start", "end", "score", "stage", "photos")
 
 
-class WrittenVerdict(BaseModel, allow_inf_nan=False):
-    """A verdict as it stands in a file. Those of version 0.1 have no `status`, `levels` or `end`."""
+@with_config(ConfigDict(allow_inf_nan=False, extra="allow"))
+class _Keys(TypedDict, total=False):
+    """The types that the exports rely on."""
 
-    id: str
-    labels: list[str] = []
-    scores: dict[str, float] = {}
-    concept: str | None = None
+    id: Required[str]
+    labels: list[str]
+    concept: str | None
+    scores: dict[str, float]
+    levels: dict[str, float]
     unfamiliar: bool
-    error: str | None = None
-    given_status: Annotated[str | None, Field(alias="status")] = None
-    levels: dict[str, float] = {}
-    sequence: str | None = None
-    time: float | None = None
-    end: float | None = None
-    box: tuple[float, float, float, float] | None = None
+    error: str | None
+    time: float | None
+    end: float | None
+    box: tuple[float, float, float, float] | None
+    path: str | None
+    group: str | None
+    photos: int | None
 
-    @property
-    def status(self) -> str:
-        if self.error is not None:
-            return "error"
-        return self.given_status or (
-            "unfamiliar" if self.unfamiliar else "labelled" if self.labels else "unsure"
+
+_checked = TypeAdapter(_Keys).validator.validate_python
+
+
+class VerdictFile:
+    """Gives each line as a verdict's record. An event becomes that of a verdict on its span, with `is_event` set."""
+
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise ForesiftError(f"There is no file {path}. Give the output of `foresift run`.")
+        self.path = path
+        self._line = 0
+
+    def __iter__(self) -> Iterator[Record]:
+        is_table = self.path.suffix.lower() in set(TABLE_ENDINGS) - {".jsonl", ".ndjson"}
+        try:
+            for record in self._rows() if is_table else self._lines():
+                if "labels" not in record:
+                    record = _from_event(record)
+                yield _checked(record)
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            raise self.fault(error) from None
+
+    def fault(self, error: Exception) -> ForesiftError:
+        """The error for the line that was given last."""
+        reason = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        if isinstance(error, ValidationError):
+            first = error.errors()[0]
+            reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        return ForesiftError(
+            f"{self.path}, line {self._line}, is no verdict ({reason}). Give what `foresift run` wrote."
         )
 
-    @property
-    def likeliest(self) -> str | None:
-        return max(self.scores, key=self.scores.__getitem__, default=None)
+    def _lines(self) -> Iterator[Any]:
+        with self.path.open(encoding="utf-8-sig", errors="backslashreplace") as file:
+            while line := file.readline(MAX_LINE_CHARACTERS):
+                self._line += 1
+                try:
+                    yield json.loads(line)
+                except ValueError:
+                    if self._line > 1 and not line.endswith("\n") and not file.read(1):
+                        self._warn_of_half_line()
+                    elif line.strip():
+                        raise
+
+    def _rows(self) -> Iterator[Record]:
+        with open_grid(str(self.path), str(self.path), 0) as grid:
+            header = [cells.as_text(name).lower() for name in grid.header]
+            for self._line, row in grid.rows:
+                if isinstance(row, str) or (grid.separator and 0 < len(row) < len(header)):
+                    if next(grid.rows, None) is not None:
+                        raise ValueError(row if isinstance(row, str) else "it has too few cells")
+                    self._warn_of_half_line()
+                elif not all(map(cells.is_blank, row)):
+                    yield _from_cells(dict(zip(header, row, strict=False)), grid.separator)
+
+    def _warn_of_half_line(self) -> None:
+        log.warning("%s ends in half a line, which is left out.", self.path)
 
 
-def read_verdicts(path: Path) -> Iterator[WrittenVerdict]:
-    """Give each verdict in turn. A last line that a run has not finished is left out, with a warning."""
-    if not path.is_file():
-        raise ForesiftError(f"There is no file {path}. Give the output of `foresift run`.")
-    number, last = 0, ""
-
-    def lines() -> Iterator[str]:
-        nonlocal number, last
-        with path.open(encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-            while line := file.readline(_MOST_LINE_CHARACTERS):
-                number, last = number + 1, line
-                if line.strip():
-                    yield line
-
-    is_csv = path.suffix.lower() == ".csv"
-    try:
-        for record in map(_from_cells, csv.DictReader(lines())) if is_csv else map(json.loads, lines()):
-            if (
-                isinstance(record, dict)
-                and "label" in record
-                and "labels" not in record
-                and "score" in record
-            ):
-                raise ForesiftError(f"{path} holds events, not verdicts. Run without --events to export.")
-            yield WrittenVerdict.model_validate(record)
-    except (ValueError, csv.Error, RecursionError) as error:
-        if number > 1 + is_csv and not last.endswith("\n") and len(last) < _MOST_LINE_CHARACTERS:
-            log.warning("%s ends in half a line, which is left out. Its run has not finished.", path)
-            return
-        first = error.errors()[0] if isinstance(error, ValidationError) else None
-        fault = f"{'.'.join(map(str, first['loc']))}: {first['msg']}" if first else error
-        raise ForesiftError(
-            f"{path}, line {number}, is no verdict ({fault}). Give the .jsonl or .csv as `foresift run` wrote it."
-        ) from None
-
-
-def _from_cells(cells: dict[str, Any]) -> dict[str, Any]:
-    if None in cells.values():
-        raise ValueError("it has fewer cells than the header")
-    record: dict[str, Any] = {
-        name: json.loads(cell) if name in _JSON_COLUMNS else _plain(cell)
-        for name, cell in cells.items()
-        if name and cell
+def _from_event(event: Record) -> Record:
+    """An event of `photos` has the times of day as its start and end, so only its length is kept."""
+    label, start, end, error = event["label"], event["start"], event["end"], event.get("error")
+    if event.get("photos"):
+        start, end = None, start and end - start
+    if event.get("trouble"):
+        error = f"The camera was {event['trouble']}."
+    said = {"labels": [label], "concept": label, "scores": {label: event["score"]}} if label else {}
+    return {
+        "labels": [],
+        **event,
+        **said,
+        "time": start,
+        "end": end,
+        "stage": 1,
+        "error": error,
+        "is_event": True,
     }
-    if "score" in cells and "label" in cells:
-        record |= {"label": None, "score": None}
-    if "labels" in record:
-        record["labels"] = _split_labels(cells["labels"], record.get("scores", {}))
+
+
+def _from_cells(row: dict[str, Any], separator: str) -> Record:
+    record: Record = {}
+    for name, cell in row.items():
+        if not (text := cell if isinstance(cell, str) else cells.as_text(cell)):
+            if name not in ("scores", "levels", "origin", "unfamiliar"):
+                record[name] = None
+        elif name in _NUMBER_COLUMNS:
+            record[name] = cells.as_measure(cell, separator)
+        else:
+            record[name] = json.loads(text) if name in _JSON_COLUMNS else _plain(text)
+    if "labels" in row:
+        record["labels"] = _split_labels(cells.as_text(row["labels"]), record.get("scores", {}))
+    if record.get("status"):  # A spreadsheet writes true and false in its own language.
+        record["unfamiliar"] = record["status"] == "unfamiliar"
     return record
 
 
@@ -107,7 +145,7 @@ def _plain(cell: str) -> str:
 
 def _split_labels(cell: str, scores: dict[str, float]) -> list[str]:
     """A name may hold the separator, but every label is among the scores."""
-    labels, pieces = [], cell.split("; ")
+    labels, pieces = [], cell.split("; ") if cell else []
     while pieces:
         whole = (n for n in range(len(pieces), 0, -1) if _plain("; ".join(pieces[:n])) in scores)
         count = next(whole, 1)

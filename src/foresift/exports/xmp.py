@@ -15,9 +15,12 @@ from typing import Any
 
 from lxml import etree
 
-from foresift.errors import ForesiftError, name_some
+from foresift.errors import ForesiftError, ItemError, name_some
+from foresift.exports.concepts import findings
 from foresift.exports.results import Results
 from foresift.files import write_atomically
+from foresift.outputs import Output
+from foresift.sources.labelled.keywords import keywords_by_place
 from foresift.sources.labelled.shots import shot_mates
 from foresift.sources.media.formats import is_raw_photo, open_file, printable
 from foresift.sources.media.images import open_image
@@ -43,77 +46,101 @@ _NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 _MOST_BYTES = 20_000_000
 
 
-def write_xmp(results: Results, output: Path | None) -> str:
-    """Write beside each file, or into a copy of the folders below `output`."""
-    results.require_files()
+def write_xmp(results: Results, output: Output | None) -> str:
+    """Write beside each file, or into a copy of the folders below `output`. A file that fails stops no other."""
     changed = files = 0
-    missing, faults = [], []
-    for stem, shot in itertools.groupby(results.by_file(), lambda pair: os.path.splitext(pair[0])[0]):
+    faults = []
+    for _, shot in itertools.groupby(
+        results.by_file(), lambda own: os.path.splitext(own[0].verdict.path or "")[0]
+    ):
         given: dict[str, list[Concept]] = {}
-        for path, own in shot:
-            if all(result.verdict.error for result in own):
-                continue
-            if os.path.isfile(path):
-                given[path] = [
-                    concept for result in own for _, concept, _ in results.concepts(result.verdict)
-                ]
-            else:
-                missing.append(printable(path))
-        files += len(given)
-        for sidecar, (path, concepts) in _sidecars(stem, given).items():
-            target = output / results.relative(sidecar) if output else Path(sidecar)
+        lost: dict[str, ItemError] = {}
+        for own in shot:
+            verdicts, name = (
+                [each.verdict for each in own if not each.verdict.error],
+                own[0].verdict.path or "",
+            )
             try:
-                changed += _update(target, Path(sidecar), path, concepts)
-            except (OSError, ValueError, etree.XMLSyntaxError) as error:
-                faults.append(f"{printable(sidecar)} ({error})")
+                if verdicts:
+                    path = own[0].run.file_of(verdicts[0].origin)
+                    given[path] = [finding.concept for verdict in verdicts for finding in findings(verdict)]
+                    lost.pop(name, None)  # It was an earlier photo of this name.
+            except ItemError as error:
+                if own[0].run.find(name) not in given:
+                    lost[name] = error
+        files += len(given)
+        faults += [f"{name} ({error})" for name, error in lost.items()]
+        for sidecar, (path, concepts) in _sidecars(given).items():
+            copy = output and (output.path / results.relative(name)).with_name(os.path.basename(sidecar))
+            try:
+                changed += _update(copy or Path(sidecar), Path(sidecar), path, concepts)
+            except (ForesiftError, OSError, ValueError, etree.XMLSyntaxError) as error:
+                faults.append(f"{printable(sidecar)} ({str(error).rstrip('.')})")
     summary = f"Wrote {changed:,} sidecars for {files:,} files."
-    problems = [f"These files are gone: {name_some(missing, 3)}."] * bool(missing)
-    problems += [f"These sidecars cannot be read, and are left alone: {name_some(faults, 3)}."] * bool(faults)
-    if problems:
-        raise ForesiftError(" ".join([summary, *problems]))
+    if faults:
+        raise ForesiftError(f"{summary} These are left alone: {name_some(faults, 5)}.")
     return summary
 
 
-def _sidecars(stem: str, given: dict[str, list[Concept]]) -> dict[str, tuple[str, list[Concept]]]:
+def _named(start: str) -> str:
+    return next(filter(os.path.isfile, (f"{start}.xmp", f"{start}.XMP")), f"{start}.xmp")
+
+
+def _sidecars(given: dict[str, list[Concept]]) -> dict[str, tuple[str, list[Concept]]]:
     """For the files of one name, each sidecar with a file that it is about, and its concepts.
 
     Each file has digiKam's IMG.JPG.xmp. They share IMG.xmp if it exists, or for a raw file, as Lightroom needs.
     """
-
-    def named(start: str) -> str:
-        return next(filter(os.path.isfile, (f"{start}.xmp", f"{start}.XMP")), f"{start}.xmp")
-
-    sidecars = {named(path): (path, concepts) for path, concepts in given.items()}
-    mates = (mate for path in given for mate in shot_mates(path))
-    if given and (os.path.isfile(named(stem)) or any(map(is_raw_photo, mates))):
-        sidecars[named(stem)] = next(iter(given)), [concept for own in given.values() for concept in own]
+    sidecars = {_named(path): (path, concepts) for path, concepts in given.items()}
+    for first in itertools.islice(given, 1):
+        shared, mates = (
+            _named(os.path.splitext(first)[0]),
+            (mate for path in given for mate in shot_mates(path)),
+        )
+        if os.path.isfile(shared) or any(map(is_raw_photo, mates)):
+            sidecars[shared] = first, [concept for own in given.values() for concept in own]
     return sidecars
 
 
 def _update(target: Path, sidecar: Path, path: str, concepts: list[Concept]) -> bool:
-    """Make `target` hold the concepts, on top of itself, the sidecar or the photo's own XMP. Say if it changed."""
-    if existing := next((each for each in (target, sidecar) if each.is_file() and each.stat().st_size), None):
-        if existing.stat().st_size > _MOST_BYTES:
-            raise ValueError(f"it is over {_MOST_BYTES:,} bytes")
-        packet = _Packet(existing.read_bytes())
-    elif concepts:
-        packet = _embedded(path)
-    else:
+    """Make `target` hold the concepts, on top of itself or the sidecar. Say if it changed.
+
+    A sidecar overrides IMG.xmp and the photo's own metadata. So a new one starts from those, with all their keywords.
+    """
+    shared = Path(_named(os.path.splitext(path)[0]))
+    start = next((each for each in (target, sidecar, shared) if each.is_file() and each.stat().st_size), None)
+    if start not in (target, sidecar) and not concepts:
         return False
-    changed = packet.set_concepts(concepts) or (existing != target and bool(concepts))
+    if start and start.stat().st_size > _MOST_BYTES:
+        raise ValueError(f"it is over {_MOST_BYTES:,} bytes")
+    packet = _Packet(start.read_bytes()) if start else _embedded(path)
+    if start not in (target, sidecar):
+        packet.keep(word for place in keywords_by_place(path) for word in place)
+    changed = packet.set_concepts(concepts) or (start != target and bool(concepts))
     if changed:
         write_atomically(target, packet.to_bytes())
     return changed
 
 
 def _embedded(path: str) -> _Packet:
-    """A sidecar overrides what the photo holds, so a new one starts from that."""
     try:
         with open_file(path) as file:
             text = open_image(file).info["xmp"]
         return _Packet((text.encode() if isinstance(text, str) else text).strip(b"\0 \r\n"))
     except Exception:  # It has none, it is no picture, or it is damaged, on which Pillow raises many types.
         return _Packet(_EMPTY)
+
+
+def _entries(concepts: Iterable[Concept]) -> dict[str, list[str]]:
+    """The concepts as each field spells them, without those that lie above another."""
+    paths = dict.fromkeys(tuple(_NOT_IN_XML.sub(" ", name) for name in concept) for concept in concepts)
+    above = {path[:depth] for path in paths for depth in range(1, len(path))}
+    wanted = [path for path in paths if path not in above]
+    return {
+        _LIGHTROOM: ["|".join(name.replace("|", "¦") for name in path) for path in wanted],
+        _DIGIKAM: ["/".join(path) for path in wanted],
+        _FLAT: [path[-1] for path in wanted],
+    }
 
 
 class _Packet:
@@ -127,16 +154,14 @@ class _Packet:
     def to_bytes(self) -> bytes:
         return etree.tostring(self._tree, encoding="utf-8") + b"\n"
 
+    def keep(self, keywords: Iterable[Concept]) -> None:
+        """Add a person's keywords, as theirs."""
+        for field, texts in _entries(keywords).items():
+            self._set(field, list(dict.fromkeys([*self._texts(field), *texts])))
+
     def set_concepts(self, concepts: Iterable[Concept]) -> bool:
         """Make these the keywords that foresift gives. Say whether anything changed."""
-        paths = dict.fromkeys(tuple(_NOT_IN_XML.sub(" ", name) for name in concept) for concept in concepts)
-        above = {path[:depth] for path in paths for depth in range(1, len(path))}
-        wanted = [path for path in paths if path not in above]
-        texts = {
-            _LIGHTROOM: ["|".join(name.replace("|", "¦") for name in path) for path in wanted],
-            _DIGIKAM: ["/".join(path) for path in wanted],
-            _FLAT: [path[-1] for path in wanted],
-        }
+        texts = _entries(concepts)
         before = {field: self._texts(field) for field in (*texts, _ADDED)}
         # A reader takes the first of these fields that it finds, so a new one must repeat what the others hold.
         theirs = [text.split("|") for text in before[_LIGHTROOM]] or [

@@ -79,7 +79,11 @@ class Reuse:
         assert self._recorded is not None
         verdict = self._recorded[1]
         trace = verdict.trace and replace(verdict.trace, price=0.0, reused=True)
-        return replace(verdict, part=item.part, trace=trace) if verdict.error is None else None
+        return (
+            replace(verdict, part=item.part, origin=item.origin, trace=trace)
+            if verdict.error is None
+            else None
+        )
 
     def mend(self, verdict: Verdict) -> None:
         """Let a skipped frame's own verdict stand in for the error that `recall` met."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from dataclasses import dataclass, field, fields
+from datetime import datetime, timedelta, timezone
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ from foresift.model.decision import Beliefs, Policy, decide
 from foresift.model.stages import MISFIT, Trained
 from foresift.sources.item import NOWHERE, WHOLE, Item, Origin, Part
 from foresift.sources.media.formats import printable
+from foresift.sources.media.metadata import split_zone
 from foresift.sources.sequences import Shot
 from foresift.tree import BinaryTree, Costs
 from foresift.views.columns import unusual_columns
@@ -20,8 +21,20 @@ from foresift.views.columns import unusual_columns
 Status = Literal["labelled", "ignored", "unsure", "unfamiliar", "error"]
 """What became of an item. Only an `ignored` one is safe to discard."""
 SHOWN_SCORES = 5
-_DETAILS = Origin._fields[3:]
-"""What a verdict's JSON holds under `origin`: all but `path`, `group` and `taken`, which are for users."""
+_WHEN_SET = (
+    "sequence",
+    "subject",
+    "zone",
+    "unfamiliar_columns",
+    "concepts",
+    "leaf_numbers",
+    "version",
+    "explanation",
+)
+_DETAILS = [
+    pair for pair in enumerate(Origin._fields) if pair[1] not in ("path", "group", "taken", "utc_offset")
+]
+"""The places and names of what a verdict's JSON holds under `origin`."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +64,10 @@ class Verdict:
     """One item's labels. `stage` counts from 1, and is None for an error.
 
     `levels` holds the probability of each concept on the path to the likeliest leaf. Photos that were judged
-    together have the id of the first as their `sequence`.
+    together have the id of the first as their `sequence`. `subject` is the box in which the model looked closer.
+
+    So that an export needs no model, several labels have their paths in `concepts`, and a picture has the number
+    of each leaf of `scores` in `leaf_numbers`, from 1.
     """
 
     id: str
@@ -68,6 +84,10 @@ class Verdict:
     sequence: str | None = None
     version: int | None = None
     explanation: list[dict[str, Any]] | None = None
+    subject: list[float] | None = None
+    zone: str | None = None
+    concepts: list[str] | None = None
+    leaf_numbers: list[int] | None = None
     origin: Origin = NOWHERE
     trace: Trace | None = field(default=None, compare=False, repr=False)
 
@@ -100,7 +120,7 @@ class Verdict:
 
     @property
     def taken(self) -> datetime | None:
-        """When the item was taken: for a frame or a window, its `time` after the start of its file."""
+        """When the item was taken, by its device's clock. A frame or a window lies its `time` into its file."""
         start = self.origin.taken
         return start + timedelta(seconds=self.part.time) if start and self.part.time else start
 
@@ -117,8 +137,7 @@ class Verdict:
         return list(self.part.box) if self.part.box else None
 
     def to_dict(self) -> dict[str, Any]:
-        """The verdict as it is written to JSON. The part, `version` and `explanation` appear only when set."""
-        origin, taken = self.origin, self.taken
+        """The verdict as it is written to JSON. The part and the keys of `_WHEN_SET` appear only when set."""
         record = {
             "id": self.id,
             **self.part.to_dict(),
@@ -130,46 +149,50 @@ class Verdict:
             "error": self.error,
             "status": self.status,
             "levels": self.levels,
-            "path": origin.path and printable(origin.path),
-            "group": origin.group,
-            "taken": taken and taken.isoformat(),
+            **self.origin_keys(),
         }
-        if details := _details(origin, self.part.box is not None):
-            record["origin"] = details
-        if self.sequence is not None:
-            record["sequence"] = self.sequence
-        if self.unfamiliar_columns:
-            record["unfamiliar_columns"] = self.unfamiliar_columns
-        if self.version is not None:
-            record["version"] = self.version
-        if self.explanation is not None:
-            record["explanation"] = self.explanation
+        for name in _WHEN_SET:
+            if (value := getattr(self, name)) is not None:
+                record[name] = value
         return record
+
+    def origin_keys(self) -> dict[str, Any]:
+        """`path`, `group` and `taken` as JSON has them, and under `origin` whatever else is known."""
+        origin, taken = self.origin, self.taken
+        if taken and origin.utc_offset is not None:
+            taken = taken.replace(tzinfo=timezone(timedelta(seconds=origin.utc_offset)))
+        path = origin.path and printable(origin.path)
+        keys: dict[str, Any] = {"path": path, "group": origin.group, "taken": taken and taken.isoformat()}
+        details = {name: origin[place] for place, name in _DETAILS if origin[place] is not None}
+        if origin.source:
+            details["source"] = printable(origin.source)
+        if not (self.part.box or self.subject):  # A picture's size serves only to place a box.
+            details.pop("size", None)
+        if details:
+            keys["origin"] = details
+        return keys
 
     @classmethod
     def from_dict(cls, record: Mapping[str, Any]) -> Verdict:
-        """Undo `to_dict`."""
-        fields = dict(record)
-        time, end, box = (fields.pop(name, None) for name in ("time", "end", "box"))
-        ignored = fields.pop("status", None) == "ignored"
-        path, group, taken = (fields.pop(name, None) for name in ("path", "group", "taken"))
-        start = taken and datetime.fromisoformat(taken) - timedelta(seconds=time or 0)
-        details: dict[str, Any] = {
-            name: tuple(value) if isinstance(value, list) else value
-            for name, value in fields.pop("origin", {}).items()
+        """Undo `to_dict`. Keys that a verdict does not have are passed over."""
+        get = record.get
+        time, end, box, taken = get("time"), get("end"), get("box"), get("taken")
+        details = {
+            name: tuple(value) if type(value) is list else value for name, value in get("origin", {}).items()
         }
-        origin = Origin(path, group, start, **details)
-        return cls(**fields, ignored=ignored, part=Part(time, end, box and tuple(box)), origin=origin)
+        if taken:
+            taken, details["utc_offset"] = split_zone(datetime.fromisoformat(taken))
+        start = taken - timedelta(seconds=time) if taken and time else taken
+        return cls(
+            **{name: record[name] for name in _PLAIN.intersection(record)},
+            part=WHOLE if time is end is box is None else Part(time, end, box and tuple(box)),
+            ignored=get("status") == "ignored",
+            origin=Origin(get("path"), get("group"), start, **details),
+        )
 
 
-def _details(origin: Origin, has_box: bool) -> dict[str, Any]:
-    """The fields of `_DETAILS` that are set. A picture's size serves only to place a box."""
-    details = {name: value for name, value in zip(_DETAILS, origin[3:], strict=True) if value is not None}
-    if origin.source:
-        details["source"] = printable(origin.source)
-    if not has_box:
-        details.pop("size", None)
-    return details
+_PLAIN = {each.name for each in fields(Verdict)} - {"part", "ignored", "origin", "trace"}
+"""The fields that JSON has as they are."""
 
 
 def write_verdicts(
@@ -222,6 +245,8 @@ def write_verdicts(
             levels=levels[row],
             unfamiliar_columns=columns or None,
             explanation=explanation,
+            concepts=["/".join(trained.leaves[leaf]) for leaf in given] if len(given) > 1 else None,
+            leaf_numbers=(order + 1).tolist() if trained.reading.kind.has_frames else None,
             origin=item.origin,
             trace=Trace(
                 probabilities[row],

@@ -10,6 +10,7 @@ import threading
 import zlib
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -126,6 +127,23 @@ class Files:
         if progress.ended:
             self._taken.discard(progress.key)
 
+    def with_former_name(self, entry: Entry) -> Entry:
+        """Note in a file's origin that it was done under a name that is gone, as after a folder was renamed."""
+        number = entry.key.partition("/")[0]
+        if not (self.ledger.has_history and number.isdecimal() and entry.version != UNREAD):
+            return entry
+        places = (key.partition("/") for key in self.ledger.keys_with(entry.version))
+        done = (
+            os.path.join(self.paths[int(top)], name[:-1])
+            for top, _, name in places
+            if name and top.isdecimal()
+        )
+        gone = [path for path in done if not os.path.lexists(path)]
+        if not gone:
+            return entry
+        former = max(gone, key=lambda path: os.path.basename(path) == os.path.basename(entry.item.id))
+        return entry._replace(item=_replacing(entry.item, printable(former)))
+
     def is_timed(self, entry: Entry) -> bool:
         content = entry.item.content
         return not self.reading.kind.tabular and isinstance(content, str | bytes) and is_timed(content)
@@ -143,6 +161,7 @@ class Files:
         """The rows of a table that follow those done, or all of them if one of those has changed."""
         key, version, rows = entry.key, entry.version, self._table(entry)
         done = checksum = 0
+        is_again = False
         if (known := self.ledger.find(key)) and known.pieces:
             for earlier in islice(rows, known.pieces):
                 done, checksum = done + 1, _add_row(earlier, checksum)
@@ -151,7 +170,7 @@ class Files:
                 return
             if (done, checksum) != (known.pieces, known.checksum):
                 log.info("Earlier rows of %s have changed, so all of it is classified again.", entry.item.id)
-                done, checksum, rows = 0, 0, self._table(entry)
+                done, checksum, rows, is_again = 0, 0, self._table(entry), True
         following = next(rows, None)
         while (row := following) is not None:
             following = next(rows, None)
@@ -159,6 +178,7 @@ class Files:
                 version = UNREAD
                 break
             done, checksum = done + 1, _add_row(row, checksum)
+            row = _replacing(row, row.origin.source) if is_again and done == 1 else row
             yield Arrival(row, Progress(key, version, done, checksum, False), False)
         yield Arrival(None, Progress(key, version, done, checksum))
 
@@ -198,7 +218,7 @@ class FileSource(Source):
                 return
             if not self._files.take(entry):
                 continue
-            timed = self._files.is_timed(entry)
+            entry, timed = self._files.with_former_name(entry), self._files.is_timed(entry)
             ahead.append((self._read(entry, timed), timed))
             decoding += timed
             while ahead and (not ahead[0][1] or decoding >= self._at_once or len(ahead) > ENTRIES_AHEAD):
@@ -277,6 +297,10 @@ class FileSource(Source):
 
         threading.Thread(target=produce, daemon=True).start()
         return consume()
+
+
+def _replacing(item: Item, name: str | None) -> Item:
+    return replace(item, origin=item.origin._replace(replaces=name))
 
 
 def _own_below(folder: str, own: Sequence[str]) -> tuple[str, ...]:

@@ -108,8 +108,11 @@ class Origin(NamedTuple):
     size: tuple[int, int] | None = None
     """The width and height of the whole upright picture, in pixels."""
     frame_rate: float | None = None
+    sample_rate: int | None = None
     source: str | None = None
     """The table that listed it, or the source folder if that is not the file's own."""
+    replaces: str | None = None
+    """The file or table whose earlier verdicts give way: this file's former name, or a table that begins again."""
     row: int | None = None
     """For a row of features, its count in that table, from 1."""
     detection: tuple[int, int | None] | None = None

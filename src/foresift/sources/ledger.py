@@ -69,6 +69,7 @@ class Ledger:
         self._page: dict[str, Progress] = {}  # All that is saved for the keys from `_first` to `_last`.
         self._first = self._last = ""
         self._rows = self._checksum = 0
+        self._is_restored = False
         self._lock = threading.RLock()
 
     def find(self, key: str) -> Progress | None:
@@ -81,6 +82,18 @@ class Ledger:
                 self._page = {row[0]: Progress(*row[:-1]) for row in rows}
                 self._first, self._last = key, rows[-1][0] if len(rows) == _PAGE else chr(sys.maxunicode)
             return self._page.get(key)
+
+    @property
+    def has_history(self) -> bool:
+        """Whether it goes on from an earlier run."""
+        return self._is_restored
+
+    def keys_with(self, version: str) -> list[str]:
+        """The keys of some saved files of this version. The index for that is made at the first call."""
+        with self._guarded():
+            self._database.execute("CREATE INDEX IF NOT EXISTS by_version ON progress (version)")
+            query = f"SELECT DISTINCT key FROM progress WHERE version = ? LIMIT {_PAGE}"
+            return [key for (key,) in self._database.execute(query, (version,))]
 
     def add(self, progress: Progress) -> None:
         with self._lock:
@@ -103,7 +116,7 @@ class Ledger:
         """Go back to what `sync` gave, or raise `ForesiftError` if the database does not hold it."""
         if state == [self._rows, self._checksum]:
             return
-        self._rows, self._checksum = state
+        (self._rows, self._checksum), self._is_restored = state, True
         try:
             with self._database:
                 self._database.execute("DELETE FROM progress WHERE number > ?", (self._rows,))

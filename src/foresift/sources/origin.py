@@ -56,6 +56,7 @@ def described(item: Item) -> Item:
         taken=origin.taken or capture.taken,
         utc_offset=origin.utc_offset if origin.taken else capture.utc_offset,
         size=capture.size,
+        sample_rate=capture.sample_rate,
     )
     return replace(item, origin=origin)
 

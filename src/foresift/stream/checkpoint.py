@@ -31,17 +31,15 @@ from foresift.records import (
     JsonLines,
     is_output,
 )
-from foresift.sources.kinds import is_table
-from foresift.sources.layout import AUTOMATIC, Layout
 from foresift.sources.live.address import is_address, parse_address, redact
 from foresift.sources.source import START_AGAIN
 from foresift.stream.migration import migrate_settings
 from foresift.stream.options import RunOptions
-from foresift.stream.sinks import BrokerSink, FileSink, Sink, StandardOutput, check_unchanged, file_state
+from foresift.stream.sinks import BrokerSink, FileSink, Sink, StandardOutput, check_unchanged
 
 log = logging.getLogger(__name__)
 
-FORMAT = 2
+FORMAT = 3
 MAX_BYTES = 256 * 2**20
 _OPENING = b'{"foresift_checkpoint": '
 
@@ -50,7 +48,7 @@ _OPENING = b'{"foresift_checkpoint": '
 class Checkpoint:
     """`settings` is all that shapes the output. `sink` and `loop` are their states, or None at the start.
 
-    `origin` holds what `run_origin` needs beside the settings. Format 1 did not record it.
+    `origin` holds the working `folder`, except in format 1. Version 0.2 also noted there what its ids stood for.
     """
 
     settings: dict[str, Any]
@@ -93,39 +91,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     return replace(checkpoint, settings=migrate_settings(checkpoint.settings)) if number == 1 else checkpoint
 
 
-@dataclass(frozen=True)
-class Origin:
-    """What an output's ids and labels refer to.
-
-    Relative paths among the `sources` start at `folder`, if that is known. `leaves` are the model's, as full paths.
-    """
-
-    folder: str | None
-    sources: list[str]
-    layout: Layout
-    leaves: list[str]
-    tables: dict[str, dict[str, int]] = field(default_factory=dict)
-
-    def was_edited(self, source: str, path: str) -> bool:
-        """Whether a table among the sources, now at `path`, has changed other than by growing."""
-        return (
-            source in self.tables and file_state(path, self.tables[source]["length"]) != self.tables[source]
-        )
-
-
-def run_origin(output: Path) -> Origin | None:
-    """Read that from the checkpoint beside an output, if it has one."""
-    if not is_checkpoint(path := _beside(output)):
-        return None
-    checkpoint = read_checkpoint(path)
-    sources, origin = checkpoint.settings["the sources"], checkpoint.origin
-    if origin is None:
-        return Origin(None, sources, AUTOMATIC, [])
-    layout, tables = Layout(**origin["layout"]), origin.get("tables", {})
-    return Origin(_folder_of(checkpoint, path), sources, layout, origin["leaves"], tables)
-
-
-def _folder_of(checkpoint: Checkpoint, path: Path) -> str:
+def run_folder(checkpoint: Checkpoint, path: Path) -> str:
     """The run's working folder. It is stored relative to the checkpoint, so a project can be moved."""
     relative = (checkpoint.origin or {}).get("folder")
     return str((path.parent.resolve() / relative).resolve()) if relative else os.getcwd()
@@ -189,7 +155,7 @@ class Claim:
             if self.checkpoint.exists() and (self._options.resume or not is_checkpoint(self.checkpoint)):
                 checkpoint = read_checkpoint(self.checkpoint)
                 if self.file is None or self._is_there(self.file):
-                    self._check_resumable(checkpoint, _folder_of(checkpoint, self.checkpoint))
+                    self._check_resumable(checkpoint, run_folder(checkpoint, self.checkpoint))
                     self.resumed = checkpoint
                 elif checkpoint.loop is not None:
                     log.warning("%s is gone, so the run starts from the beginning.", self.file)
@@ -198,18 +164,12 @@ class Claim:
             yield
 
     @contextmanager
-    def open(self, layout: Layout, leaves: Sequence[str]) -> Iterator[Output]:
-        """Open the sink. The run's `layout` and the model's `leaves` are kept for `run_origin`."""
+    def open(self) -> Iterator[Output]:
+        """Open the sink."""
         folder = os.getcwd()
         with suppress(ValueError):  # They are on different drives.
             folder = os.path.relpath(folder, self.checkpoint and self.checkpoint.parent.resolve())
-        names = ("columns", "folders", "min_confidence", "name_tables")
-        origin = {
-            "folder": folder,
-            "layout": {name: getattr(layout, name) for name in names},
-            "leaves": leaves,
-            "tables": dict(self._tables()),
-        }
+        origin = ((self.resumed and self.resumed.origin) or {}) | {"folder": folder}
         with ExitStack() as stack:
             if self.file is not None:
                 self._begin(origin)  # First, so that no verdict is ever on disk without a checkpoint.
@@ -226,15 +186,6 @@ class Claim:
                 sink = StandardOutput()
             yield Output(sink, self.settings, self.checkpoint, origin)
 
-    def _tables(self) -> Iterator[tuple[str, dict[str, int]]]:
-        """The length and checksum of each table among the sources. One that was edited keeps those of before."""
-        earlier = ((self.resumed and self.resumed.origin) or {}).get("tables", {})
-        for source in self.settings["the sources"]:
-            if self.file is not None and os.path.isfile(source) and is_table(source):
-                then = earlier.get(source)
-                edited = then is not None and file_state(source, then["length"]) != then
-                yield source, then if edited else file_state(source, os.path.getsize(source))
-
     def _begin(self, origin: dict[str, Any]) -> None:
         if self._keep_old and self.file is not None:
             names = (self.file.with_stem(f"{self.file.stem}.old{number}") for number in itertools.count(1))
@@ -244,6 +195,8 @@ class Claim:
             )
         if self.checkpoint is not None and self.resumed is None:
             write_checkpoint(self.checkpoint, Checkpoint(self.settings, origin=origin))
+        elif self.checkpoint is not None and self.resumed is not None and self.resumed.format == FORMAT:
+            write_checkpoint(self.checkpoint, replace(self.resumed, finished=False))
 
     def _form(self, file: Path) -> JsonLines | Csv:
         if file.suffix.lower() != ".csv":
@@ -273,6 +226,14 @@ class Claim:
                 raise ForesiftError(f"Cannot resume: {reason}. {START_AGAIN}")
         if self.file is not None and checkpoint.sink is not None:
             check_unchanged(self.file, checkpoint.sink)
+            if (
+                checkpoint.finished
+                and checkpoint.format > 2
+                and self.file.stat().st_size > checkpoint.sink["length"]
+            ):
+                raise ForesiftError(
+                    f"Cannot resume: lines were added to {self.file} after the run. {START_AGAIN}"
+                )
 
     def _check_replaceable(self, file: Path) -> None:
         if self._options.overwrite:
@@ -299,14 +260,14 @@ def _same_sources(then: Any, now: Sequence[str], folder: str) -> bool:
     return isinstance(then, list) and len(then) == len(now) and all(map(same, map(str, then), now))
 
 
-def _beside(file: Path) -> Path:
+def checkpoint_beside(file: Path) -> Path:
     return Path(f"{os.path.realpath(file) if file.is_symlink() else file}.checkpoint")
 
 
 def _checkpoint_path(options: RunOptions, file: Path | None) -> Path | None:
     """Beside an output file. Files sent to a broker have theirs among the user's state; brokers need none."""
     if file is not None:
-        return _beside(file)
+        return checkpoint_beside(file)
     if options.output is None or not options.paths:
         return None
     from platformdirs import user_state_path

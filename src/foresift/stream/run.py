@@ -15,10 +15,10 @@ from typing import Any
 from foresift.cores import usable_cores
 from foresift.engines.engine import Engine, open_engine
 from foresift.errors import ForesiftError, UsageError
-from foresift.files import write_atomically
 from foresift.model.model import Model, load
 from foresift.model.steering import Steering
 from foresift.model.step import OrderedStep
+from foresift.outputs import Output
 from foresift.processes import Process
 from foresift.progress import progress
 from foresift.sources.decoders import Decoders
@@ -66,6 +66,7 @@ def run(
     `advance` takes the place of the progress bar: it gets the count of files, or rows, that each batch has ended.
     """
     began, model = time.monotonic(), load(options.model)
+    summary_file = None if options.summary is None else Output(options.summary, options.overwrite)
     inherited = ["name_tables"] if options.copy or options.link else ["name_tables", "--link"]
     claim = Claim(options, _settings(model, options), inherited)
     model, lanes, finished = _fit_to(model, options), tuple[Lane, ...](), True
@@ -79,12 +80,12 @@ def run(
             loop = Loop(engine, recorder, options.batch_size or 2 * model.kind.batch)
             if options.metrics is not None:
                 stack.enter_context(expose(make_registry(tally, loop.by_source), options.metrics))
-            output = stack.enter_context(claim.open(files.reading.layout, list(map("/".join, model.leaves))))
+            output = stack.enter_context(claim.open())
             recorder.advance = advance or stack.enter_context(_progress(options, files, recorder))
             finished, lanes = loop.run(output, stopping), loop.lanes
     summary = summarise(tally, model) | {"finished": finished}
-    if options.summary is not None:
-        write_atomically(options.summary, json.dumps(summary, indent=2).encode() + b"\n")
+    if summary_file is not None:
+        summary_file.write(json.dumps(summary, indent=2).encode() + b"\n")
     return Outcome(finished, tally, summary, tally.items - earlier, time.monotonic() - began, lanes)
 
 

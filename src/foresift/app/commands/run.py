@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from foresift.app import options
-from foresift.outputs import Output
 
 if TYPE_CHECKING:
     from foresift.stream.options import RunOptions
@@ -119,8 +118,6 @@ def run(
         address=address,
         pins=tuple(pin or ()),
     )
-    if summary is not None:
-        Output(summary, overwrite=True)
     caught = _catch_signals()
     try:
         outcome = _run(wanted, stopping=lambda: bool(caught))

@@ -219,7 +219,8 @@ class NodesEngine:
             if audited[row]:
                 trace = replace(trace, scores=(scores[row],), novelty=(viewed[row].novelty,))
             shown = {leaf: score for leaf, score in verdict.scores.items() if leaf in reached}
-            verdicts[row] = replace(verdict, scores=shown, trace=trace)
+            numbers = verdict.leaf_numbers and [model.tree.leaves.index(leaf) + 1 for leaf in shown]
+            verdicts[row] = replace(verdict, scores=shown, leaf_numbers=numbers, trace=trace)
         return verdicts
 
     def _send(self, policy: ActivePolicy, load: Load, scores: np.ndarray) -> Agreement:

@@ -48,12 +48,17 @@ def read_keywords(path: str) -> Labels:
 
     They come from the first of these that has any: IMG.JPG.xmp, IMG.xmp, the file's own XMP, and its IPTC.
     """
+    return next(filter(None, keywords_by_place(path)), ())
+
+
+def keywords_by_place(path: str) -> Iterator[Labels]:
+    """Give a person's keywords in each of the places that `read_keywords` looks in."""
     stems = (path, os.path.splitext(path)[0])
     sidecars = filter(os.path.isfile, (f"{stem}.{ending}" for stem in stems for ending in ("xmp", "XMP")))
     places = [*map(_from_sidecar, sidecars), *_embedded(path)]
     # A guess that was copied from the sidecar into the photo has lost its mark there.
     guesses = {note for fields in places for note in fields.get(_ADDED, ())}
-    return next(filter(None, (_without(guesses, fields) for fields in places)), ())
+    return (_without(guesses, fields) for fields in places)
 
 
 def keyword_labels(data: str, paths: Sequence[str | None], layout: Layout) -> list[Labels]:

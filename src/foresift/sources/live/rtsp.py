@@ -16,7 +16,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -205,6 +205,11 @@ def _stamped(items: Iterable[Item]) -> Iterator[Item]:
         if offset - origin > MOST_BEHIND:
             raise CameraLost(f"decoding fell {MOST_BEHIND:g} seconds behind, so that stretch is skipped")
         last = round(max(origin + start, last + 0.001), 3)
-        epoch = datetime(1970, 1, 1, tzinfo=UTC).astimezone(datetime.now().astimezone().tzinfo)
+        ahead = time.localtime(last).tm_gmtoff
+        epoch = datetime(1970, 1, 1) + timedelta(seconds=ahead)  # An item's `time` counts from then.
         part = Part(last, end and round(last + end - start, 3))
-        yield replace(item, part=part, origin=Origin(group=item.id, taken=epoch, size=item.origin.size))
+        yield replace(
+            item,
+            part=part,
+            origin=Origin(group=item.id, taken=epoch, utc_offset=ahead, size=item.origin.size),
+        )

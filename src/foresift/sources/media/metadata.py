@@ -53,12 +53,13 @@ class Capture:
     taken: datetime | None = None
     size: tuple[int, int] | None = None
     utc_offset: int | None = None
+    sample_rate: int | None = None
 
 
 def read_capture(content: str | os.PathLike[str] | bytes) -> Capture:
     """Read a path or a file's bytes. What is missing or cannot be read is None; nothing is raised."""
     content = content if isinstance(content, bytes) else os.fspath(content)
-    camera = time = size = None
+    camera = time = size = rate = None
     with suppress(
         Exception
     ):  # Pillow raises many types on damaged metadata, and decoding reports a damaged file.
@@ -66,11 +67,14 @@ def read_capture(content: str | os.PathLike[str] | bytes) -> Capture:
         if found and found.medium == "image":
             camera, time, size = _of_photo(content)
         elif found:
-            camera, time = (_of_sound if found.medium == "sound" else _of_video)(content)
+            tags, seconds, rate = _container_tags(content)
+            camera, time = (
+                _of_sound(content, tags) if found.medium == "sound" else _of_video(content, tags, seconds)
+            )
         if found and time is None and isinstance(content, str):
             time = _takeout_time(content)
     taken, utc_offset = split_zone(time)
-    return Capture(camera, taken, size, utc_offset)
+    return Capture(camera, taken, size, utc_offset, rate)
 
 
 def split_zone(time: datetime | None) -> tuple[datetime | None, int | None]:
@@ -127,9 +131,8 @@ def _of_photo(content: str | bytes) -> tuple[str | None, datetime | None, tuple[
     )
 
 
-def _of_sound(content: str | bytes) -> tuple[str | None, datetime | None]:
+def _of_sound(content: str | bytes, tags: dict[str, str]) -> tuple[str | None, datetime | None]:
     """GUANO comes first, then an AudioMoth's comment, a broadcast WAV's own time, and last the file's name."""
-    tags, _ = _container_tags(content)
     with open_file(content) as file:
         lines = wav_chunk(file, b"guan").decode(errors="replace").replace("\0", "").splitlines()
     guano = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
@@ -144,9 +147,10 @@ def _of_sound(content: str | bytes) -> tuple[str | None, datetime | None]:
     )
 
 
-def _of_video(content: str | bytes) -> tuple[str | None, datetime | None]:
+def _of_video(
+    content: str | bytes, tags: dict[str, str], seconds: float
+) -> tuple[str | None, datetime | None]:
     """A clip that names no camera has that of the still which a hybrid camera took with it."""
-    tags, seconds = _container_tags(content)
     still = _still_beside(content) if isinstance(content, str) else None
     its_camera = its_time = None
     with suppress(Exception):  # A damaged still must not cost the clip its own time.
@@ -166,15 +170,15 @@ def _of_video(content: str | bytes) -> tuple[str | None, datetime | None]:
     return camera, time or named or (its_time if is_one_shot else None)
 
 
-def _container_tags(content: str | bytes) -> tuple[dict[str, str], float]:
-    """Give the tags by the last word of their names, and the length in seconds."""
+def _container_tags(content: str | bytes) -> tuple[dict[str, str], float, int | None]:
+    """Give the tags by the last word of their names, the length in seconds, and the sound's samples a second."""
     from foresift.sources.media.containers import open_container
 
     with open_container(content, "a video or a sound") as container:
         tags = {key.lower().rpartition(".")[2]: value for key, value in container.metadata.items()}
-        return tags | {"android": container.metadata.get("com.android.version", "")}, (
-            container.duration or 0
-        ) / 1e6
+        tags["android"] = container.metadata.get("com.android.version", "")
+        rate = next((stream.rate for stream in container.streams.audio if stream.codec_context), None)
+        return tags, (container.duration or 0) / 1e6, rate
 
 
 def _time_in_name(content: str | bytes) -> datetime | None:
