@@ -11,11 +11,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from foresift.errors import ForesiftError, UsageError, suggest
+from foresift.exports.camtrap import write_camtrap
+from foresift.exports.clips import write_clips
 from foresift.exports.megadetector import write_megadetector
 from foresift.exports.raven import write_raven
 from foresift.exports.results import Results
 from foresift.exports.sheets import SHEET_ENDINGS
 from foresift.exports.table import write_table
+from foresift.exports.visits import write_visits
 from foresift.exports.xmp import write_xmp
 from foresift.outputs import Output
 
@@ -39,6 +42,11 @@ class _Format(NamedTuple):
 
 _FORMATS = {
     "table": _Format(write_table, ".table.csv", SHEET_ENDINGS, ("gap",)),
+    "visits": _Format(write_visits, ".visits.csv", SHEET_ENDINGS, ("gap", "deployments")),
+    "camtrap-dp": _Format(
+        write_camtrap, ".camtrap-dp", options=("gap", "deployments", "about"), takes_events=False
+    ),
+    "clips": _Format(write_clips, ".clips", options=("gap",)),
     "megadetector": _Format(write_megadetector, ".megadetector.json", (".json",), takes_events=False),
     "raven": _Format(write_raven, ".raven", options=("gap",)),
     "xmp": _Format(write_xmp, "", takes_events=False),

@@ -3,33 +3,54 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
+from typer import Argument, Option
+
+from foresift.app import options
 
 
 def export(
-    verdicts: Annotated[Path, typer.Argument(help="The .jsonl or .csv that run wrote.")],
+    verdicts: Annotated[
+        list[Path],
+        Argument(metavar="VERDICTS...", help="Verdicts or events: the .jsonl or .csv that run wrote."),
+    ],
     to: Annotated[
-        Literal["table", "megadetector", "raven", "xmp"], typer.Option(help="The format.")
+        Literal["table", "visits", "camtrap-dp", "clips", "megadetector", "raven", "xmp"],
+        Option(help="The format."),
     ] = "table",
     output: Annotated[
         Path | None,
-        typer.Option(
+        Option(
             "--output",
             "-o",
             metavar="PATH",
-            help="A .csv, .xlsx, .parquet or .json file, or a folder for raven and xmp. "
-            "Default: beside the verdicts, or for xmp beside each photo.",
+            help="A .csv, .xlsx or .parquet file for table and visits, a .json file for megadetector, and else a "
+            "folder. [default: beside the verdicts; for xmp, beside each photo]",
         ),
     ] = None,
     gap: Annotated[
         float | None,
-        typer.Option(
-            metavar="SECONDS",
-            help="The longest pause within a table's sequence (default 60), or within a Raven selection.",
+        Option(
+            metavar="S",
+            help="The pause that parts two visits (default 1800), sequences (60), clips or Raven selections.",
         ),
     ] = None,
+    deployments: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="For visits and camtrap-dp: a table with group, start, end, latitude, longitude and timezone.",
+        ),
+    ] = None,
+    about: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="For camtrap-dp: a YAML file with the project, contributors and scientific names.",
+        ),
+    ] = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
-    """Turn verdicts into a table, or into files for Timelapse, Raven, digiKam or Lightroom."""
+    """Turn verdicts into a table, visits, a Camtrap DP, clips, or files for Timelapse, Raven and digiKam."""
     from foresift.exports.export import export
 
-    export(verdicts, to, output, gap)
+    export(verdicts, to, output, gap, deployments=deployments, about=about, overwrite=overwrite)

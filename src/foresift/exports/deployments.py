@@ -1,0 +1,204 @@
+"""Read when and where each camera was out: a plain table, or Camtrap DP's deployments.csv."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo
+
+from foresift.errors import ForesiftError, name_some
+from foresift.model.verdict import Verdict
+from foresift.sources.tables.cells import as_measure, as_text, is_blank, is_missing
+from foresift.sources.tables.grids import open_grid
+from foresift.tree.taxonomy import fold
+
+log = logging.getLogger(__name__)
+
+_HEADINGS = {
+    "group": ("group", "station", "site", "locationname", "locationid", "deploymentid"),
+    "start": ("start", "deploymentstart", "startdate", "setupdate"),
+    "end": ("end", "deploymentend", "enddate", "retrievaldate"),
+    "latitude": ("latitude", "lat"),
+    "longitude": ("longitude", "lon", "long", "lng"),
+    "timezone": ("timezone", "tz"),
+}
+"""Without case, spaces or underscores. A verdict's group may be the cell of any of the `group` columns."""
+_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y:%m:%d", "%d.%m.%Y", "%d.%m.%y", "%d %b %Y", "%d-%b-%Y", "%d %B %Y")
+_DAY_OR_MONTH_FIRST = (("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y"), ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y"))
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_OFFSET = re.compile(r"(?:UTC|GMT)?\s*([+-]?)(\d\d?)(?::?([0-5]\d))?", re.IGNORECASE)
+_HAS_CLOCK = re.compile(r"[ T]\d\d?:\d\d|T\d{4}")
+_DAY = timedelta(days=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Deployment:
+    """One stay of a camera. `start` and `end` are by its clock, which runs in `zone` if that is known.
+
+    `nights` is the effort. A start or an end that is only a date counts from its noon for that, but takes in all of
+    that day's photos. `cells` is the table's row, by its headings as `_HEADINGS` spells them.
+    """
+
+    id: str
+    name: str
+    start: datetime
+    end: datetime
+    nights: float
+    zone: tzinfo | None
+    latitude: float | None
+    longitude: float | None
+    cells: dict[str, str]
+
+    def clock_time(self, verdict: Verdict) -> datetime:
+        """When an item was taken, by this clock. A file that states its own offset from UTC is converted."""
+        taken, offset = verdict.taken, verdict.origin.utc_offset
+        assert taken is not None
+        return _on_clock(
+            taken if offset is None else taken.replace(tzinfo=timezone(timedelta(seconds=offset))), self.zone
+        )
+
+    def seconds_outside(self, verdict: Verdict) -> float:
+        taken = self.clock_time(verdict).replace(microsecond=0)
+        return max((self.start - taken).total_seconds(), (taken - self.end).total_seconds(), 0.0)
+
+
+class Deployments:
+    """All rows of the table, which must fill the `needed` columns besides `group`, `start` and `end`."""
+
+    def __init__(self, path: str | os.PathLike[str], needed: Sequence[str] = ()) -> None:
+        self.name = os.fspath(path)
+        rows = _read_rows(self.name)
+        self._parse_time = _time_reader(
+            self.name, [_cell(row, role) for row in rows.values() for role in ("start", "end")]
+        )
+        self._by_group: dict[str, list[Deployment]] = defaultdict(list)
+        self._ids: Counter[str] = Counter()
+        self.all = [self._add(number, row, needed) for number, row in rows.items()]
+        self._outside: dict[str, None] = {}
+
+    def at(self, group: str | None) -> list[Deployment]:
+        """Those of a station. A group such as `may/oak` also matches `oak`, or else `may`."""
+        names = [group or "", *reversed((group or "").split("/"))]
+        return next(filter(None, (self._by_group.get(fold(name)) for name in names)), [])
+
+    def of(self, group: str | None, verdict: Verdict) -> tuple[Deployment | None, bool]:
+        """The station's deployment that is nearest in time, and whether the item lies within it."""
+        nearest = min(self.at(group), key=lambda each: each.seconds_outside(verdict), default=None)
+        is_within = nearest is not None and not nearest.seconds_outside(verdict)
+        if nearest is not None and not is_within:
+            self._outside.setdefault(f"{verdict.path or verdict.id} ({verdict.origin.taken:%Y-%m-%d %H:%M})")
+        return nearest, is_within
+
+    def name_outside(self, consequence: str) -> None:
+        """Warn of the files that `of` has found outside their station's dates."""
+        if self._outside:
+            log.warning(
+                "These files lie outside their station's dates in %s, so its clock may be wrong; %s: %s.",
+                *(self.name, consequence, name_some(self._outside)),
+            )
+
+    def _add(self, number: int, row: dict[str, str], needed: Sequence[str]) -> Deployment:
+        try:
+            first, last = (
+                self._parse_time(text) if (text := _cell(row, role)) else None for role in ("start", "end")
+            )
+            zone = _zone(_cell(row, "timezone")) or (first and first.tzinfo)
+            known = {role: _cell(row, role) for role in _HEADINGS} | {"timezone": zone}
+            if (lacking := [role for role in ("group", "start", "end", *needed) if not known[role]]) or not (
+                first and last
+            ):
+                raise ValueError(
+                    f"it has no {' and no '.join(lacking)}. Every row needs that, in a column of that name"
+                )
+            place = [self._degrees(row, role, most) for role, most in (("latitude", 90), ("longitude", 180))]
+            start, end = _on_clock(first, zone), _on_clock(last, zone)
+            is_date = [not _HAS_CLOCK.search(_cell(row, role)) for role in ("start", "end")]
+            nights = (end - start) / _DAY + (is_date[1] - is_date[0]) / 2
+            end += (_DAY - timedelta(seconds=1)) * is_date[1]
+            if end < start:
+                raise ValueError("its end lies before its start")
+        except ValueError as error:
+            raise ForesiftError(f"{self.name}, row {number}: {error}.") from None
+        name = _cell(row, "group")
+        self._ids[id := row.get("deploymentid") or name] += 1
+        id += f"-{self._ids[id]}" * (self._ids[id] > 1)
+        deployment = Deployment(id, name, start, end, max(nights, 0.0), zone, place[0], place[1], row)
+        for alias in {fold(row[heading]) for heading in _HEADINGS["group"] if heading in row}:
+            self._by_group[alias].append(deployment)
+        return deployment
+
+    def _degrees(self, row: dict[str, str], role: str, most: int) -> float | None:
+        if not (text := _cell(row, role)):
+            return None
+        if math.isnan(degrees := as_measure(text.replace(",", "."))) or abs(degrees) > most:
+            raise ValueError(f"its {role} is {text!r}. Give decimal degrees from -{most} to {most}")
+        return degrees
+
+
+def _read_rows(name: str) -> dict[int, dict[str, str]]:
+    """The filled cells of each row, by the row's number."""
+    with open_grid(name, name, 0) as grid:
+        header, rows = [re.sub(r"[\W_]", "", as_text(cell).casefold()) for cell in grid.header], {}
+        for number, cells in grid.rows:
+            if isinstance(cells, str):
+                raise ForesiftError(f"{name}, row {number}: {cells}")
+            if not all(map(is_blank, cells)):
+                texts = zip(header, map(as_text, cells), strict=False)
+                rows[number] = {heading: text for heading, text in texts if text and not is_missing(text)}
+    if not rows:
+        raise ForesiftError(f"{name} has no rows. Give each camera's group, start and end.")
+    return rows
+
+
+def _cell(row: dict[str, str], role: str) -> str:
+    return next((row[heading] for heading in _HEADINGS[role] if heading in row), "")
+
+
+def _time_reader(name: str, texts: list[str]) -> Callable[[str], datetime]:
+    """Whether 05/06/2024 is in May or in June must follow from the table's other dates."""
+
+    def read(text: str, order: tuple[str, ...]) -> datetime | None:
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)
+        for form in (date + clock for date in (*_DATES, *order) for clock in _CLOCKS):
+            with suppress(ValueError):
+                return datetime.strptime(text, form)
+        return None
+
+    readings = [{text: read(text, order) for text in texts if text} for order in _DAY_OR_MONTH_FIRST]
+    best, other = sorted(readings, key=lambda times: sum(time is None for time in times.values()))
+    if None not in other.values() and (unclear := [text for text in best if best[text] != other[text]]):
+        raise ForesiftError(
+            f"{name}: in {unclear[0]!r}, the day or the month may come first. Write dates as 2024-05-31."
+        )
+
+    def parse(text: str) -> datetime:
+        if (time := best[text]) is None:
+            raise ValueError(f"{text!r} is no date. Write 2024-05-31, or 2024-05-31 14:30")
+        return time
+
+    return parse
+
+
+def _zone(text: str) -> tzinfo | None:
+    if not text or text.upper() in ("Z", "UTC", "GMT"):
+        return UTC if text else None
+    with suppress(KeyError, ValueError, OSError):
+        if match := _OFFSET.fullmatch(text):
+            offset = timedelta(hours=int(match[2]), minutes=int(match[3] or 0))
+            return timezone(-offset if match[1] == "-" else offset)
+        return ZoneInfo(text)
+    raise ValueError(
+        f"its timezone is {text!r}. Give a name such as Europe/Berlin, or an offset such as UTC+1"
+    )
+
+
+def _on_clock(time: datetime, zone: tzinfo | None) -> datetime:
+    return (time.astimezone(zone) if time.tzinfo and zone else time).replace(tzinfo=None)
