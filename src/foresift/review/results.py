@@ -14,7 +14,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ from foresift.review.labels import Label
 from foresift.review.rehearsal import Rehearsal, decided
 from foresift.review.work import Work
 from foresift.sources.item import Item
+from foresift.sources.media.formats import printable
 from foresift.stream.options import RunOptions
 from foresift.stream.run import run
 from foresift.tree.taxonomy import Concept, split_label
@@ -125,9 +126,11 @@ class Results:
         self._step, self._pace = "classifying", Pace(len(work.folder.files))
         with tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=work.path) as scratch:
             unfinished = Path(scratch, self._own.name)
-            model.save(model_file := unfinished.with_name("model.sift"))
-            options = RunOptions(str(model_file), (work.folder.root,), str(unfinished))
-            run(options, lambda: self._halted(cancelled), advance=self._pace.advance)
+            files = [replace(file, id=printable(str(file.content))) for file in work.folder.files]
+            options = RunOptions(str(work.model_file), (), str(unfinished))
+            run(
+                options, lambda: self._halted(cancelled), advance=self._pace.advance, model=model, items=files
+            )
             os.utime(unfinished, ns=(began, began))
             with self.lock:
                 if not self._halted(cancelled):

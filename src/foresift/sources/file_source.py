@@ -51,12 +51,20 @@ class Entry(NamedTuple):
 class Files:
     """The run's `paths`, shared by the sources that read them, so that no two take the same file.
 
-    `own` names the files and folders that the run writes, which are never items.
+    `own` names the files and folders that the run writes, which are never items. `given` are files that a caller
+    has listed itself. They count as one more source, after the paths.
     """
 
-    def __init__(self, paths: Sequence[str], own: Sequence[str], decoders: Decoders, ledger: Ledger) -> None:
+    def __init__(
+        self,
+        paths: Sequence[str],
+        own: Sequence[str],
+        decoders: Decoders,
+        ledger: Ledger,
+        given: Sequence[Item] = (),
+    ) -> None:
         self.paths, self.decoders, self.ledger = paths, decoders, ledger
-        self.reading = decoders.reading
+        self.reading, self._given, self.numbers = decoders.reading, given, range(len(paths) + bool(given))
         self.folders = [number for number, path in enumerate(paths) if os.path.isdir(path)]
         self._own = {number: _own_below(paths[number], own) for number in self.folders}
         self._taken: set[str] = set()
@@ -64,17 +72,16 @@ class Files:
 
     def entries(self, number: int) -> Iterator[Entry]:
         """Everything in the source of that number, in a fixed order."""
+        if number == len(self.paths):
+            yield from _listed(number, self._given)
+            return
         source = self.paths[number]
         if number in self.folders:
             yield from self.in_folder(number, walk(source, self.reading.kind.tabular))
         elif self.reading.kind.tabular or not is_table(source):
             yield Entry(str(number), named_file(source), source, version_of(source), named=True)
         else:
-            seen: Counter[int] = Counter()
-            for item in self.reading.entries(source):
-                name = ascii([item.id, os.path.basename(item.path or ""), *item.part.to_dict().values()])
-                seen[hash(name)] += 1
-                yield Entry(f"{number}{name}{seen[hash(name)]}", item, item.path, version_of(item.path or ""))
+            yield from _listed(number, self.reading.entries(source))
 
     def in_folder(self, number: int, items: Iterable[Item]) -> Iterator[Entry]:
         """The entries for items that lie below the source of that number."""
@@ -86,12 +93,12 @@ class Files:
                 yield Entry(f"{number}/{name}", placed, item.path, version_of(item.path or ""))
 
     def unfinished(self) -> Iterator[Entry]:
-        every = (entry for number in range(len(self.paths)) for entry in self.entries(number))
+        every = (entry for number in self.numbers for entry in self.entries(number))
         return (entry for entry in every if not self.is_done(entry))
 
     def survey(self) -> Iterator[Entry]:
         """Everything, and then what has appeared in the folders meanwhile."""
-        for number in range(len(self.paths)):
+        for number in self.numbers:
             yield from self.entries(number)
         for _ in range(LATER_WALKS):
             found = False
@@ -301,6 +308,15 @@ class FileSource(Source):
 
 def _replacing(item: Item, name: str | None) -> Item:
     return replace(item, origin=item.origin._replace(replaces=name))
+
+
+def _listed(number: int, items: Iterable[Item]) -> Iterator[Entry]:
+    """The entries of a list, which may name a file or a part more than once."""
+    seen: Counter[int] = Counter()
+    for item in items:
+        name = ascii([item.id, os.path.basename(item.path or ""), *item.part.to_dict().values()])
+        seen[hash(name)] += 1
+        yield Entry(f"{number}{name}{seen[hash(name)]}", item, item.path, version_of(item.path or ""))
 
 
 def _own_below(folder: str, own: Sequence[str]) -> tuple[str, ...]:

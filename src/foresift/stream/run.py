@@ -23,6 +23,7 @@ from foresift.processes import Process
 from foresift.progress import progress
 from foresift.sources.decoders import Decoders
 from foresift.sources.file_source import Files, FileSource
+from foresift.sources.item import Item
 from foresift.sources.ledger import Ledger
 from foresift.sources.live import open_source
 from foresift.sources.live.address import is_address, parse_address, redact
@@ -60,19 +61,23 @@ def run(
     stopping: Callable[[], bool] = lambda: False,
     launched: Sequence[Process] = (),
     advance: Callable[[int], None] | None = None,
+    *,
+    model: Model | None = None,
+    items: Sequence[Item] = (),
 ) -> Outcome:
     """Do what `foresift run` does. Once `stopping` is true, finish the batches in flight and return.
 
     `advance` takes the place of the progress bar: it gets the count of files, or rows, that each batch has ended.
+    A `model` takes the place of the file that the options name, and the files in `items` follow their sources.
     """
-    began, model = time.monotonic(), load(options.model)
+    began, model = time.monotonic(), model or load(options.model)
     summary_file = None if options.summary is None else Output(options.summary, options.overwrite)
     inherited = ["name_tables"] if options.copy or options.link else ["name_tables", "--link"]
     claim = Claim(options, _settings(model, options), inherited)
     model, lanes, finished = _fit_to(model, options), tuple[Lane, ...](), True
     with ExitStack() as stack:
         stack.enter_context(claim.hold([options.model, *options.paths, *filter(None, [options.feedback])]))
-        files = _open_files(model, options, claim, stack)
+        files = _open_files(model, options, claim, items, stack)
         recorder = _open_recorder(model, options, claim, files, stack)
         tally, earlier = recorder.tally, recorder.tally.items
         if not _is_finished(claim, recorder, files):
@@ -131,7 +136,9 @@ def _fit_to(model: Model, options: RunOptions) -> Model:
     return model
 
 
-def _open_files(model: Model, options: RunOptions, claim: Claim, stack: ExitStack) -> Files:
+def _open_files(
+    model: Model, options: RunOptions, claim: Claim, items: Sequence[Item], stack: ExitStack
+) -> Files:
     layout = model.reading.layout
     layout = replace(
         layout,
@@ -148,6 +155,7 @@ def _open_files(model: Model, options: RunOptions, claim: Claim, stack: ExitStac
         [str(path) for path in own if path is not None],
         stack.enter_context(closing(Decoders(reading, most))),
         stack.enter_context(closing(Ledger(claim.ledger))),
+        items,
     )
 
 
@@ -197,7 +205,7 @@ def _file_sources(options: RunOptions, files: Files, at_least: int) -> list[Sour
 
         watch = WatchSource(files, ", ".join(printable(files.paths[number]) for number in files.folders))
         sources = [FileSource(files, watch.backlog_entries(), at_once, watch.name), watch]
-    elif files.paths:
+    elif files.numbers:
         sources = [FileSource(files, files.survey(), at_once)]
     return sources + [FileSource(files) for _ in range(at_least - len(sources))]
 
