@@ -9,17 +9,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from foresift.model.decision import Beliefs, Policy, decide
+from foresift.model.decision import LIKELY_ENOUGH, Beliefs, Policy, decide
 from foresift.model.stages import MISFIT, Trained
 from foresift.sources.item import NOWHERE, WHOLE, Item, Origin, Part
 from foresift.sources.media.formats import printable
 from foresift.sources.media.metadata import split_zone
 from foresift.sources.sequences import Shot
-from foresift.tree import BinaryTree, Costs
+from foresift.tree import NONE, BinaryTree, Costs
 from foresift.views.columns import unusual_columns
 
-Status = Literal["labelled", "ignored", "unsure", "unfamiliar", "error"]
-"""What became of an item. Only an `ignored` one is safe to discard."""
+Status = Literal["labelled", "none", "ignored", "unsure", "unfamiliar", "error"]
+"""What became of an item. `none` is confidently none of the concepts. Only an `ignored` one is safe to discard."""
 SHOWN_SCORES = 5
 _WHEN_SET = (
     "sequence",
@@ -79,6 +79,7 @@ class Verdict:
     error: str | None = None
     part: Part = WHOLE
     ignored: bool = False
+    none: bool = False
     levels: dict[str, float] = field(default_factory=dict)
     unfamiliar_columns: list[str] | None = None
     sequence: str | None = None
@@ -101,7 +102,7 @@ class Verdict:
             return "error"
         if self.unfamiliar:
             return "unfamiliar"
-        return "labelled" if self.labels else "ignored" if self.ignored else "unsure"
+        return "labelled" if self.labels else "ignored" if self.ignored else "none" if self.none else "unsure"
 
     @property
     def computed(self) -> bool:
@@ -187,11 +188,12 @@ class Verdict:
             **{name: record[name] for name in _PLAIN.intersection(record)},
             part=WHOLE if time is end is box is None else Part(time, end, box and tuple(box)),
             ignored=get("status") == "ignored",
+            none=get("status") == "none",
             origin=Origin(get("path"), get("group"), start, **details),
         )
 
 
-_PLAIN = {each.name for each in fields(Verdict)} - {"part", "ignored", "origin", "trace"}
+_PLAIN = {each.name for each in fields(Verdict)} - {"part", "ignored", "none", "origin", "trace"}
 """The fields that JSON has as they are."""
 
 
@@ -211,12 +213,14 @@ def write_verdicts(
     """
     tree, probabilities = trained.tree, beliefs.probabilities
     decided = decide(trained, costs, policy, beliefs)
-    ranks = np.argsort(-probabilities, axis=1, kind="stable")
+    own = len(trained.leaves) - (trained.leaves[-1] == NONE)
+    none = probabilities[:, own:].sum(axis=1) >= LIKELY_ENOUGH
+    ranks = np.argsort(-probabilities[:, :own], axis=1, kind="stable")
     shown = np.take_along_axis(decided.labels, ranks, axis=1)
     shown[:, :SHOWN_SCORES] = True
     prices = np.array([stage.price for stage in trained.stages])[beliefs.stages] if prices is None else prices
     expected = costs.expected_for(decided.labels, probabilities)
-    concepts, levels = list(trained.inner_concepts), _levels(trained, probabilities)
+    concepts, levels = list(trained.inner_concepts), _levels(trained, probabilities, ranks[:, 0])
     verdicts = []
     for row, item in enumerate(items):
         order, labels, unfamiliar = ranks[row, shown[row]], decided.labels[row], bool(decided.unfamiliar[row])
@@ -242,6 +246,7 @@ def write_verdicts(
             unfamiliar=unfamiliar,
             part=item.part,
             ignored=bool(decided.ignored[row]),
+            none=bool(none[row]) and not (concept or unfamiliar),
             levels=levels[row],
             unfamiliar_columns=columns or None,
             explanation=explanation,
@@ -260,11 +265,11 @@ def write_verdicts(
     return verdicts
 
 
-def _levels(trained: Trained, probabilities: np.ndarray) -> list[dict[str, float]]:
-    """For each item, the probability of each concept on the path to its likeliest leaf."""
+def _levels(trained: Trained, probabilities: np.ndarray, likeliest: np.ndarray) -> list[dict[str, float]]:
+    """For each item, the probability of each concept on the path to its `likeliest` leaf."""
     places = {concept: place for place, concept in enumerate(trained.inner_concepts)}
     inner, levels = trained.inner_probabilities(probabilities), []
-    for row, number in enumerate(probabilities.argmax(axis=1).tolist()):
+    for row, number in enumerate(likeliest.tolist()):
         leaf = trained.leaves[number]
         path = {leaf[:depth]: inner[row, places[leaf[:depth]]] for depth in range(1, len(leaf))}
         path[leaf] = probabilities[row, number]
@@ -307,6 +312,8 @@ def _explain(
             reason = (
                 f"labelled {names}" if labels[~target] else f"reached {names}, but only one label is given"
             )
+        elif names == NONE[0]:
+            reason = "stopped: this side is for none of the concepts"
         elif not wanted[below].any():
             reason = f"stopped: ignored ({names})"
         elif thresholds[gate] == np.inf:

@@ -3,9 +3,10 @@
 from foresift.tree.binary import BinaryTree, build_tree
 from foresift.tree.costs import Costs
 from foresift.tree.routing import least_cost_thresholds, passed_gates, route
-from foresift.tree.taxonomy import Concept, Taxonomy
+from foresift.tree.taxonomy import NONE, Concept, Taxonomy
 
 __all__ = [
+    "NONE",
     "BinaryTree",
     "Concept",
     "Costs",

@@ -13,6 +13,9 @@ from foresift.errors import UsageError, suggest
 Concept = tuple[str, ...]
 """A concept is its path of names from the top. The root is the empty path."""
 
+NONE: Concept = ("(none)",)
+"""The leaf that a model which rests on words has for all that is none of the user's concepts. It is never a label."""
+
 MAX_DEPTH = 64
 MAX_CONCEPTS = 50_000
 

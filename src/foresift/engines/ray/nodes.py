@@ -26,7 +26,7 @@ from foresift.engines.ray.workers import ray_pool
 from foresift.model.classifying import ActivePolicy
 from foresift.model.decision import believe
 from foresift.model.model import Model
-from foresift.model.scorers import Scorer, SvmScorer, Views
+from foresift.model.scorers import ExternalScorer, Scorer, SvmScorer, Views
 from foresift.model.stages import Trained
 from foresift.model.verdict import Verdict, write_verdicts
 from foresift.sources.item import Item
@@ -55,7 +55,7 @@ class NodeClassifier:
         own = (
             each.select([each.columns.tolist().index(node)])
             for each in stage.scorers[::-1]
-            if node in each.columns
+            if isinstance(each, SvmScorer | ExternalScorer) and node in each.columns
         )
         return cls(next(own, None), stage.calibration.slope)
 
