@@ -169,3 +169,10 @@ def test_a_category_and_gaps_that_mean_nothing_cost_next_to_nothing():
         for columns in ({}, {"ignore": "kind,w"})
     )
     assert noisy < 1.15 * clean
+
+
+def test_a_sequence_keeps_its_rows_together_and_is_no_feature():
+    visits = [f"visit{row // 6}" for row in range(N)]
+    data = to_train(table(sequence=visits))
+    assert data.examples[0].item.content.columns == ("mass",)
+    assert groups(data) == visits

@@ -190,8 +190,9 @@ def test_a_folder_of_recordings_with_their_tracks(caplog):
         ("noon", None, None, "background"),
     ]
     assert "night.wav" in caplog.text
-    with pytest.raises(ForesiftError, match="no recording named 'dawn'"):
-        read_labelled("d/tracks/dawn.txt")
+    assert spans("d/tracks/dawn.txt") == spans("d")[:2]
+    with pytest.raises(ForesiftError, match="there is no file dusk"):
+        read_labelled(write("d/dusk.txt", AUDACITY))
 
 
 COCO = {
@@ -263,11 +264,8 @@ def test_pixels_with_a_thousands_mark(row):
 
 def test_the_least_confidence_chooses_the_detections():
     photos("a.jpg", "b.jpg")
-    with open_table(write("s.json", json.dumps(MEGADETECTOR)), layout=Layout(min_confidence=0.5)) as table:
-        assert [(row.item.id, row.detection) for row in table.files()] == [
-            ("a.jpg", (0, 0)),
-            ("b.jpg", (1, None)),
-        ]
+    items = PICTURES.entries(write("s.json", json.dumps(MEGADETECTOR)), Layout(min_confidence=0.5))
+    assert [(item.id, item.origin.detection) for item in items] == [("a.jpg", (0, 0)), ("b.jpg", (1, None))]
     with pytest.raises(ForesiftError, match="cut short"):
         to_train(write("s.json", json.dumps(MEGADETECTOR)[:-9]))
     with pytest.raises(ForesiftError, match="'file' is missing"):

@@ -20,6 +20,7 @@ import numpy as np
 from PIL import Image
 
 from foresift.errors import ForesiftError, ItemError, UsageError
+from foresift.sources.annotations import listed_items
 from foresift.sources.folders import TABLE_ENDINGS, walk
 from foresift.sources.item import SAMPLE_RATE, WHOLE, Item, Origin, Part, Picture, Row, Sound
 from foresift.sources.layout import AUTOMATIC, Layout
@@ -164,7 +165,7 @@ class Kind(ABC):
         if os.path.isdir(source):
             return (in_folder(item, source) for item in walk(source))
         _require(source)
-        return _listed_files(source, layout) if is_table(source) else iter([named_file(source)])
+        return listed_items(source, layout) if is_table(source) else iter([named_file(source)])
 
     def count(self, source: str) -> int | None:
         """Count what `entries` would give, or give None where that would take long."""
@@ -376,7 +377,9 @@ def is_timed(content: str | bytes) -> bool:
 
 def is_table(path: str) -> bool:
     """Whether a file that the user named is meant as a table."""
-    return path.lower().endswith((*TABLE_ENDINGS, ".txt", ".json")) and identify(path) is None
+    return (
+        path.lower().endswith((*TABLE_ENDINGS, ".txt", ".json", ".yaml", ".yml")) and identify(path) is None
+    )
 
 
 def _from(origin: Origin, piece: Item) -> Item:
@@ -395,11 +398,6 @@ def _or_error(entry: Item, items: Iterator[Item], reported: bool = False) -> Ite
     except ItemError as error:
         if not reported:
             yield replace(entry, content=None, error=str(error))
-
-
-def _listed_files(path: str, layout: Layout) -> Iterator[Item]:
-    with open_table(path, layout=layout) as table:
-        yield from (row.item for row in table.files())
 
 
 def _feature_rows(path: str, layout: Layout) -> Iterator[Item]:

@@ -1,4 +1,4 @@
-"""Read labelled data: a folder tree, a sheet that lists files, or a table of features.
+"""Read labelled data: a folder tree, another program's files, a sheet that lists files, or a table of features.
 
 Where the meaning is plain, it is read, and one line says what was understood. Where it is not, an error names the
 option that settles it.
@@ -12,17 +12,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from foresift.errors import ForesiftError
+from foresift.sources.annotations import listings_in, open_listing
+from foresift.sources.annotations.listing import Listing
 from foresift.sources.item import Example, Item
 from foresift.sources.kinds import ROWS, Kind, commonest_kind
 from foresift.sources.labelled.features import only_features
 from foresift.sources.labelled.given import given_examples
-from foresift.sources.labelled.names import Use, settle_labels
+from foresift.sources.labelled.listed import read_listings
+from foresift.sources.labelled.names import settle_labels
 from foresift.sources.labelled.sheets import lists_files, read_sheet
 from foresift.sources.labelled.shots import with_shots
 from foresift.sources.labelled.trees import read_tree
 from foresift.sources.layout import AUTOMATIC, Layout
 from foresift.sources.media.formats import identify, printable
 from foresift.sources.origin import described
+from foresift.sources.splits import Use
 from foresift.sources.tables.table import open_table
 
 Data = str | os.PathLike[str] | Sequence[Any]
@@ -54,16 +58,23 @@ def read_labelled(
     if os.path.isdir(path):
         if kind and kind.tabular:
             raise ForesiftError(f"{printable(path)} is a folder, but the model takes a table of features.")
-        examples = read_tree(path, layout, use)
+        is_tree = layout.keywords or use == "unlabelled" or (layout.folders and use == "train")
+        listings = [] if is_tree else listings_in(path, layout)
+        examples = read_listings(printable(path), listings, use) if listings else read_tree(path, layout, use)
     elif use == "unlabelled" and not (kind and kind.tabular) and identify(path):
         examples = [Example(Item(printable(path), path), (), printable(path))]
     else:
-        with open_table(path, layout=layout) as table:
-            tabular = kind.tabular if kind else not lists_files(table)
-            examples, used = read_sheet(table, tabular, use)
-        if tabular:
-            examples = settle_labels(printable(path), examples, layout)
-            return Labelled(ROWS, examples if kind else only_features(table, examples, used))
+        with (
+            open_table(path, layout=layout) if kind and kind.tabular else open_listing(path, layout) as found
+        ):
+            if isinstance(found, Listing):
+                examples = read_listings(found.name, [found], use)
+            elif kind.tabular if kind else not lists_files(found):
+                examples, used = read_sheet(found, True, use)
+                examples = settle_labels(found.name, examples, layout)
+                return Labelled(ROWS, examples if kind else only_features(found, examples, used))
+            else:
+                examples, _ = read_sheet(found, False, use)
     return _files(settle_labels(printable(path), examples, layout), kind, use)
 
 

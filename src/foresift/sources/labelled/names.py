@@ -1,15 +1,14 @@
-"""Turn what a cell or a folder says into labels, and tell the usual names of splits."""
+"""Turn what a cell or a folder says into labels."""
 
 from __future__ import annotations
 
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import replace
-from typing import Literal
 
 from foresift.errors import ForesiftError, name_some
+from foresift.sources.annotations.speciesnet import common_name
 from foresift.sources.item import Example
 from foresift.sources.layout import Layout
 from foresift.sources.tables.cells import is_missing
@@ -17,42 +16,9 @@ from foresift.tree.taxonomy import Concept, fold, split_label
 
 log = logging.getLogger(__name__)
 
-Use = Literal["train", "add", "test", "unlabelled"]
-"""What data is read for. The layout must fit the first data to `train` on; later data may be laid out otherwise."""
 Labels = tuple[Concept, ...]
 
-_SPLIT = re.compile(
-    r"(?:[^\W_]+[ _-])?(?:(?P<train>train(?:ing|val)?)|(?P<val>val(?:id(?:ation)?)?|dev)|"
-    r"(?P<test>test(?:ing)?|eval(?:uation)?|hold[ _-]?out))(?:[ _-]?(?:set|data|images|imgs|split|\d+))?"
-)
 _CODE = re.compile(r"[A-Z]{2}")
-
-
-def split_named(name: str) -> str | None:
-    """Give "train", "val" or "test" for a name such as `Training`, `valid` or `seg_test`."""
-    match = _SPLIT.fullmatch(fold(name))
-    return match and match.lastgroup
-
-
-def choose_splits(data: str, names: Iterable[str], use: Use) -> set[str]:
-    """Of the splits with these names, training takes all but the test split, and testing only that one."""
-    splits = {name: split_named(name) for name in sorted(names)}
-    tests = [name for name, split in splits.items() if split == "test"]
-    others = [name for name in splits if name not in tests]
-    if use == "test" and not tests:
-        if len(others) > 1:
-            log.warning("%s has no test split, so all of it is used: %s.", data, name_some(others))
-        return set(others)
-    if use == "test":
-        log.info("%s: testing on the split %s.", data, name_some(tests))
-        return set(tests)
-    if not others:
-        raise ForesiftError(
-            f"{data} has only the test split {name_some(tests)}, which is never learned from."
-        )
-    kept_out = f"; {name_some(tests)} is kept out for `foresift eval`" if tests else ""
-    log.info("%s: learning from the splits %s%s.", data, name_some(others), kept_out)
-    return set(others)
 
 
 def is_declared(label: Concept, layout: Layout) -> bool:
@@ -61,7 +27,8 @@ def is_declared(label: Concept, layout: Layout) -> bool:
 
 
 def split_labels(text: str, layout: Layout) -> Labels:
-    """Split `fox; bird/wren` into its labels. A declared name stays whole."""
+    """Split `fox; bird/wren` into its labels. A declared name stays whole, and so does a class of SpeciesNet."""
+    text = common_name(text)
     label = split_label(text)
     if ";" not in text or (is_declared(label, layout) and ";" in label[-1]):
         return (label,) if label else ()

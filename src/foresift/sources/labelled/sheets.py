@@ -1,50 +1,51 @@
-"""Read the labels of a table: from a column of names, from one-hot columns, or from the files' keywords."""
+"""Read the labels of a general sheet: from a column of names, from one-hot columns, or from the files' keywords."""
 
 from __future__ import annotations
 
 import logging
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import cast
 
 from foresift.errors import ForesiftError, name_some
-from foresift.sources.item import WHOLE, Example, Item, Part, Row
+from foresift.sources.annotations.listing import Listed
+from foresift.sources.item import Example, Row
 from foresift.sources.labelled.keywords import keyword_labels
-from foresift.sources.labelled.names import Labels, Use, choose_splits, is_declared, split_labels, split_named
+from foresift.sources.labelled.listed import check_given, examples_of, marked_spans, merged, splits_to_read
+from foresift.sources.labelled.names import Labels, is_declared, split_labels
 from foresift.sources.layout import BACKGROUND
-from foresift.sources.tables.cells import as_measure, as_text, is_missing
-from foresift.sources.tables.finding import MEDIA_NAME
-from foresift.sources.tables.table import Table, TableRow
+from foresift.sources.splits import Use
+from foresift.sources.tables.cells import MARKS, as_measure, as_text, is_missing
+from foresift.sources.tables.table import FILE_OR_ADDRESS, Table, TableRow
 from foresift.tree.taxonomy import fold, split_label
 
 log = logging.getLogger(__name__)
 
-_MARKS = dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "x"), True) | dict.fromkeys(
-    ("0", "0.0", "0,0", "false", "no", "n"), False
-)
 _RIVAL_LABELS = ("class", "species", "category", "target")
 _TOTAL = re.compile(r"(?:grand )?(?:totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 _MEASURED_COLUMNS = 5
-"""A sheet of photos may note a latitude, a longitude and a temperature. More fractional columns are features."""
+"""A sheet of files may note a few measurements, besides those below. More fractional columns are features."""
+_ABOUT_A_FILE = re.compile(
+    r"^(?:lat$|lon$|lng|gps|utm|bbox|conf|elev|easting|northing)|(?:lat|long|alt)itude$", re.IGNORECASE
+)
 
 
 def lists_files(table: Table) -> bool:
     """Whether a table is a sheet of files, not one of features. It is an error if that is not plain."""
     header = table.header
-    if header.stated("path") or table.format:
+    if header.stated("path"):
         return True
     if header.given("features"):
         return bool(table.file_column and table.file_column.found)
     measured = _is_measured(table)
     first_row = (as_text(cell) for cells in table.sample[:1] for cell in cells)
-    if measured and not header.candidates("path") and not any(map(MEDIA_NAME.fullmatch, first_row)):
+    if measured and not header.candidates("path") and not any(map(FILE_OR_ADDRESS.fullmatch, first_row)):
         return False
     column = table.file_column
     if column is None:
-        return table.part_roles == ("start", "end") and _holds_only_spans(table)
-    if column.found != measured or column.place is None:
+        return False
+    if column.found != measured:
         return column.found
     name, example = table.header.names[column.place], table.texts(column.place)[0]
     if column.found:
@@ -59,7 +60,7 @@ def lists_files(table: Table) -> bool:
     )
 
 
-def read_sheet(table: Table, tabular: bool, use: Use, quiet: bool = False) -> tuple[list[Example], set[int]]:
+def read_sheet(table: Table, tabular: bool, use: Use) -> tuple[list[Example], set[int]]:
     """Give the examples of a sheet of files or, if `tabular`, of features, and the columns that have a role."""
     rows = list(table.features() if tabular else table.files())
     for row in rows:
@@ -67,45 +68,34 @@ def read_sheet(table: Table, tabular: bool, use: Use, quiet: bool = False) -> tu
             raise ForesiftError(row.item.error)
     if not rows:
         raise ForesiftError(f"{table.name} has no rows below its header.")
-    roles, marked = _roles(table, tabular), _marked_spans(rows)
+    roles, marked = _roles(table, tabular), marked_spans(row.item for row in rows)
     if not tabular:
         _check_parts(table, rows)
     labels: list[Labels] = [()] * len(rows)
     if use != "unlabelled":
-        _check_given(table, use)
+        check_given(table, use)
         rows = _in_split(table, rows, roles, use)
         labels, roles["label"] = _read_labels(table, rows, tabular, roles)
-        if not quiet:
-            _say_roles(table, roles)
-    examples, unlabelled, rest = [], [], table.header.place("rest")
-    spelling = {fold(row.group): row.group for row in reversed(rows)}  # `North` and `north` are one site.
+        _say_roles(table, roles)
+    listed, unlabelled, rest = [], [], table.header.place("rest")
     for row, own in zip(rows, labels, strict=True):
         if own or use == "unlabelled":
             partial = rest is not None and fold(as_text(row.cells[rest])) == "unknown"
-            place, spans = f"{table.name}, row {row.number}", marked.get(row.item.path, frozenset())
-            group = _group(row.item, spelling[fold(row.group)])
-            examples.append(Example(row.item, own, place, group, rest_unknown=partial, marked=spans))
+            listed.append((Listed(row.item, f"{table.name}, row {row.number}", rest_unknown=partial), own))
         else:
             unlabelled.append(str(row.number))
-    if not examples:
+    if not listed:
         raise ForesiftError(f"{table.name} has no row with a label.")
     if unlabelled:
         rows_word = "row" if len(unlabelled) == 1 else "rows"
         log.warning(
             "%s: left out, because the label is empty: %s %s.", table.name, rows_word, name_some(unlabelled)
         )
+    examples = examples_of(listed, marked)
     if tabular and use != "unlabelled":
         examples = _without_footer(examples)
     used = {place for places in roles.values() for place in places}
-    return examples if tabular else _merged(examples, bool(table.layout.several_labels)), used
-
-
-def _marked_spans(rows: Sequence[TableRow]) -> dict[str | None, frozenset[Part]]:
-    spans = defaultdict(list)
-    for row in rows:
-        if row.item.time is not None:
-            spans[row.item.path].append(row.item.part)
-    return {path: frozenset(parts) for path, parts in spans.items()}
+    return examples if tabular else merged(examples, bool(table.layout.several_labels)), used
 
 
 def _check_parts(table: Table, rows: Sequence[TableRow]) -> None:
@@ -138,49 +128,36 @@ def _is_measured(table: Table) -> bool:
     fractional = (
         place
         for place in header.feature_places[:200]
-        if place not in parts and any(as_measure(cells[place]) % 1 > 0 for cells in table.sample[:20])
+        if place not in parts
+        and not _ABOUT_A_FILE.search(header.names[place])
+        and any(as_measure(cells[place]) % 1 > 0 for cells in table.sample[:20])
     )
     return sum(1 for _ in fractional) >= _MEASURED_COLUMNS or any(
         fold(name).startswith("score:") or name.endswith(".0") for name in header.features
     )
 
 
-def _holds_only_spans(table: Table) -> bool:
-    """Whether this is an Audacity track or a Raven table, whose recording is missing."""
-    return len(table.header.places) == 3 or {"selection", "begin time (s)"} <= table.header.places.keys()
-
-
 def _roles(table: Table, tabular: bool) -> dict[str, list[int]]:
     header = table.header
-    found = {"group": header.place("group"), "id": next(iter(header.stated("id")), None)}
+    found = {
+        "group": header.place("group"),
+        "sequence": header.place("sequence"),
+        "id": next(iter(header.stated("id")), None),
+    }
     if not tabular and (column := table.file_column):
-        found |= {"path": column.place, "folder": column.folder_place, "sequence": header.place("sequence")}
+        found |= {"path": column.place, "folder": column.folder_place}
         found |= dict(zip(table.part_roles, table.part_places, strict=True))
     return {role: [place] for role, place in found.items() if place is not None}
-
-
-def _check_given(table: Table, use: Use) -> None:
-    """A misspelt name must not pass in silence. A project's names may not fit later data, which is no error."""
-    for role, name in table.layout.columns.items():
-        if table.header.given(role) or role == "folder" or (role == "label" and table.layout.keywords):
-            continue
-        if use == "train":
-            raise ForesiftError(
-                f"{table.name} has no column {name!r} to be the {role}; its header reads {table.header}."
-            )
-        if role in ("group", "sequence") and table.header.place(role) is None:
-            log.warning("%s has no column %r, so its rows have no %s.", table.name, name, role)
 
 
 def _in_split(table: Table, rows: list[TableRow], roles: dict[str, list[int]], use: Use) -> list[TableRow]:
     place = table.header.place("split")
     if place is None:
         return rows
-    names = {as_text(row.cells[place]) for row in rows}
-    if not all(map(split_named, names - {""})):
+    chosen = splits_to_read(table.name, {as_text(row.cells[place]) for row in rows}, use)
+    if chosen is None:
         return rows
     roles["split"] = [place]
-    chosen = choose_splits(table.name, names, use) if len(names) > 1 else names
     return [row for row in rows if as_text(row.cells[place]) in chosen]
 
 
@@ -238,7 +215,7 @@ def _texts(rows: Sequence[TableRow], place: int) -> list[str]:
 def _holds_marks(texts: Sequence[str]) -> bool:
     """A stray value must not hide a column, or its concept would silently become background."""
     filled = [text.casefold() for text in texts if not is_missing(text)]
-    return sum(text in _MARKS for text in filled) > 0.9 * len(filled)
+    return sum(text in MARKS for text in filled) > 0.9 * len(filled)
 
 
 def _one_hot_labels(table: Table, rows: Sequence[TableRow], places: Sequence[int]) -> list[Labels]:
@@ -255,11 +232,11 @@ def _one_hot_labels(table: Table, rows: Sequence[TableRow], places: Sequence[int
 
 def _mark(table: Table, row: TableRow, place: int) -> bool | None:
     text = as_text(row.cells[place])
-    if text.casefold() not in _MARKS and not is_missing(text):
+    if text.casefold() not in MARKS and not is_missing(text):
         raise ForesiftError(
             f"{table.name}, row {row.number}, column {table.header.names[place]!r}: {text[:60]!r} is neither 0 nor 1."
         )
-    return _MARKS.get(text.casefold())
+    return MARKS.get(text.casefold())
 
 
 def _say_roles(table: Table, roles: dict[str, list[int]]) -> None:
@@ -272,25 +249,3 @@ def _say_roles(table: Table, roles: dict[str, list[int]]) -> None:
         told.append(f"files in {column.finder.folder}")
     if told:
         log.info("%s: read with %s.", table.name, "; ".join(told))
-
-
-def _group(item: Item, stated: str) -> str | None:
-    """With no group of their own, the photos of a sequence stay in one fold, as do the parts of a file."""
-    file = None if item.part == WHOLE else item.path
-    return next((name for name in (stated, item.sequence) if name and not is_missing(name)), file)
-
-
-def _merged(examples: list[Example], several: bool) -> list[Example]:
-    """Join the rows about one part of a file, which Raven repeats for each view.
-
-    Those about one whole file are joined only if `several`. Otherwise different labels are likelier a mistake.
-    """
-    merged: dict[object, Example] = {}
-    for number, example in enumerate(examples):
-        item = example.item
-        key = (
-            (item.content, item.part) if item.content and (several or item.part.time is not None) else number
-        )
-        if (first := merged.setdefault(key, example)) is not example:
-            merged[key] = replace(first, labels=tuple(dict.fromkeys(first.labels + example.labels)))
-    return list(merged.values())

@@ -10,15 +10,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from foresift.errors import ForesiftError, name_some
-from foresift.sources.folders import CARD_FOLDER, is_hidden, walk_with_folders
+from foresift.sources.annotations.tracks import read_tracks
+from foresift.sources.folders import CARD_FOLDER, walk_with_folders
 from foresift.sources.item import Example, Item
 from foresift.sources.labelled.keywords import keyword_labels, read_keywords
-from foresift.sources.labelled.names import Labels, Use, choose_splits, is_declared, split_labels, split_named
-from foresift.sources.labelled.sheets import read_sheet
-from foresift.sources.layout import BACKGROUND, Layout
+from foresift.sources.labelled.listed import read_rows
+from foresift.sources.labelled.names import Labels, is_declared, split_labels
+from foresift.sources.layout import Layout
 from foresift.sources.media.formats import printable
-from foresift.sources.tables.finding import MEDIA_NAME, STILL_NAME, recording_stem
-from foresift.sources.tables.table import open_table
+from foresift.sources.splits import Use, choose_splits, split_named
+from foresift.sources.tables.finding import TIMED_NAME
 from foresift.tree.taxonomy import fold
 
 log = logging.getLogger(__name__)
@@ -260,60 +261,21 @@ def _from_keywords(data: str, files: list[_File], layout: Layout, use: Use) -> l
 
 
 def _from_tracks(folder: str, files: list[_File], layout: Layout, use: Use) -> list[Example]:
-    """Read Raven tables and Audacity tracks, unless most recordings have none and folders can label them."""
-    recordings = [
-        file
-        for file in files
-        if file.path and MEDIA_NAME.fullmatch(file.path) and not STILL_NAME.fullmatch(file.path)
-    ]
-    tracks = _find_tracks(folder, recordings) if recordings and "label" not in layout.levels else {}
-    if not any(tracks.values()) or (
+    """Read the tables of spans in a folder, unless most recordings have none and folders can label them."""
+    recordings = [file for file in files if file.path and TIMED_NAME.fullmatch(file.path)]
+    if not recordings or "label" in layout.levels:
+        return []
+    tracks = read_tracks(folder, [str(file.path) for file in recordings], layout)
+    if all(row.item.time is None for rows in tracks.values() for row in rows) or (
         len(tracks) < len(recordings) / 2 and all(file.folders for file in recordings)
     ):
         return []
     data, tops = printable(folder), {file.folders[0] for file in recordings if file.folders}
     levels = layout.levels or (("-",) if tops and _are_splits(tops) else ())
-    examples, bare = [], []
-    for file in _in_split(data, [_placed(file, levels) for file in recordings], use):
-        if file.path not in tracks:
-            bare.append(file.item.id)
-        elif not tracks[file.path]:
-            examples.append(_example(data, replace(file, group=file.group or file.path), (BACKGROUND,)))
-        for track in tracks.get(str(file.path), ()):
-            beside = os.path.relpath(os.path.dirname(str(file.path)), os.path.dirname(track))
-            with open_table(
-                track, layout=replace(layout, columns={**layout.columns, "folder": beside})
-            ) as table:
-                spans = read_sheet(table, False, "add", quiet=True)[0]
-            examples += [replace(span, group=file.group or file.path) for span in spans]
+    chosen = _in_split(data, [_placed(file, levels) for file in recordings], use)
+    groups = {file.path: file.group or file.path for file in chosen}
+    rows = [row for file in chosen for row in tracks.get(str(file.path), ())]
     log.info("%s: the labels are the spans in the tracks of %s recordings.", data, f"{len(tracks):,}")
-    if bare:
+    if bare := [file.item.id for file in chosen if file.path not in tracks]:
         log.warning("Left out, because they have no track of labels: %s.", name_some(bare))
-    return examples
-
-
-def _find_tracks(folder: str, recordings: list[_File]) -> dict[str, list[str]]:
-    """Give the tracks of each recording that has any. Empty ones, which mean no calls, are not listed."""
-    by_stem = defaultdict(list)
-    for path in (str(file.path) for file in recordings):
-        by_stem[os.path.splitext(os.path.basename(path))[0]].append(path)
-    tracks: dict[str, list[str]] = {}
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not is_hidden(name))
-        for name in sorted(name for name in names if name.lower().endswith(".txt")):
-            alike = by_stem.get(recording_stem(name), [])
-            owners = [path for path in alike if os.path.samefile(os.path.dirname(path), parent)] or alike
-            if len(owners) == 1 and (spans := _count_spans(track := os.path.join(parent, name))) is not None:
-                tracks.setdefault(owners[0], []).extend([track] if spans else [])
-    return tracks
-
-
-def _count_spans(path: str) -> int | None:
-    """Count the spans at the top of a track. None if the file is something else, such as a transcript."""
-    try:
-        if not os.path.getsize(path):
-            return 0
-        with open_table(path) as table:
-            return len(table.sample) if table.part_roles == ("start", "end") else None
-    except (ForesiftError, OSError):
-        return None
+    return [replace(each, group=groups.get(each.item.path)) for each in read_rows(data, rows, layout, "add")]

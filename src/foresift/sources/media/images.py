@@ -67,6 +67,20 @@ def upright_size(image: Image.Image, orientation: int | None) -> tuple[int, int]
     return (image.height, image.width) if turned else image.size
 
 
+def upright_box(path: str, box: Sequence[float], stated: tuple[float, float]) -> tuple[float, ...]:
+    """Turn a box, in fractions of a picture that is stored on its side, as EXIF turns the picture."""
+    x, y, width, height = box
+    with _as_item_error(), open_file(path) as file:
+        orientation = _orientation(open_image(file))
+    if orientation not in (5, 6, 7, 8):
+        raise ItemError(
+            "The box is for a picture of {:g} x {:g}, and this one has been turned since.".format(*stated)
+        )
+    left = 1 - y - height if orientation in (6, 7) else y
+    top = 1 - x - width if orientation in (7, 8) else x
+    return left, top, height, width
+
+
 def crop(image: Image.Image, box: Sequence[float]) -> Image.Image:
     """Cut out (x, y, width, height), less what overhangs the edge. `ItemError` if most of it lies outside."""
     x, y, width, height = box

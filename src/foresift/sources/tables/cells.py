@@ -27,6 +27,10 @@ _SPELLINGS = {
 """How a number may be written, for each decimal mark."""
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
 _TRUTH = {"true": 1.0, "false": 0.0}
+MARKS = dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "x"), True) | dict.fromkeys(
+    ("0", "0.0", "0,0", "false", "no", "n"), False
+)
+"""How a flag may be written, in lower case."""
 
 
 def as_text(cell: Any) -> str:

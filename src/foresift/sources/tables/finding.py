@@ -13,15 +13,11 @@ from foresift.sources.media.formats import printable
 from foresift.tree.taxonomy import fold
 
 STILL_NAME = re.compile(r".+\.(?:jpe?g|png|hei[cf]|hif|avif|webp|tiff?|gif|bmp|jp2|p[bgpn]m)", re.IGNORECASE)
-MEDIA_NAME = re.compile(
-    STILL_NAME.pattern
-    + r"|.+\.(?:wav|flac|mp3|ogg|opus|m4a|aac|aiff?|mp4|mov|m4v|mkv|webm|avi|mts|mpe?g|wmv)",
-    re.IGNORECASE,
+TIMED_NAME = re.compile(
+    r".+\.(?:wav|flac|mp3|ogg|opus|m4a|aac|aiff?|mp4|mov|m4v|mkv|webm|avi|mts|mpe?g|wmv)", re.IGNORECASE
 )
+MEDIA_NAME = re.compile(f"{STILL_NAME.pattern}|{TIMED_NAME.pattern}", re.IGNORECASE)
 """Names that look like those of files. What a file really holds is told by its content."""
-_ANNOTATION_ENDING = re.compile(
-    r"(?:[._ -]Table[._ ]\d+)?(?:[._ -](?:selections?|labels?|annotations?))?\.\w+$", re.IGNORECASE
-)
 _NAMES_TRIED = 50
 _FOLDERS_TRIED = 200
 
@@ -29,8 +25,8 @@ _FOLDERS_TRIED = 200
 class Finder:
     """Finds files from one folder: with either slash, in any letter case or Unicode form, or without an ending."""
 
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
+    def __init__(self, folder: str, media: re.Pattern[str] = MEDIA_NAME) -> None:
+        self.folder, self._media = folder, media
         self._listings: dict[str, dict[str, str]] = {}
 
     def find(self, written: str) -> str | None:
@@ -60,7 +56,7 @@ class Finder:
     def _listing(self, folder: str) -> dict[str, str]:
         """A folder's media by folded name and by stem. Of a still and a clip with one stem, the still wins."""
         if folder not in self._listings:
-            names = [name for name in _names_in(folder) if MEDIA_NAME.fullmatch(name)]
+            names = [name for name in _names_in(folder) if self._media.fullmatch(name)]
             names.sort(key=lambda name: (bool(STILL_NAME.fullmatch(name)), name))
             self._listings[folder] = {
                 fold(printable(key)): name for name in names for key in (name.rpartition(".")[0], name)
@@ -88,9 +84,10 @@ def choose_finder(sheet: str, names: Sequence[str]) -> Finder:
     return (alike or best or [own])[0]
 
 
-def recording_stem(annotations: str) -> str:
-    """Give `dawn` for the Raven table `dawn.Table.1.selections.txt` or the Audacity track `dawn.txt`."""
-    return _ANNOTATION_ENDING.sub("", os.path.basename(annotations))
+def given_folder(beside: str, named: str | None) -> str | None:
+    """The real folder that `--column folder=` names, from the sheet's folder `beside` or from here, if it names one."""
+    folders = (os.path.normpath(os.path.join(beside, named)), named) if named else ()
+    return next(filter(os.path.isdir, folders), None)
 
 
 def _words(name: str) -> set[str]:

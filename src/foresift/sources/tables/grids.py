@@ -15,8 +15,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 
 from foresift.errors import ForesiftError, ItemError
-from foresift.sources.media.formats import HEAD_BYTES, identify, open_file, refusal
-from foresift.sources.tables.detections import COLUMNS, MAX_JSON_BYTES, read_detections
+from foresift.sources.media.formats import HEAD_BYTES, identify, open_file, printable, refusal
 from foresift.sources.tables.headers import HEADER_ROWS, MAX_COLUMNS, find_header, header_fit
 
 if TYPE_CHECKING:
@@ -25,14 +24,17 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MAX_LINE_CHARACTERS = 16_000_000
+MAX_DOCUMENT_BYTES = 1_000_000_000
 _ENCODING_SAMPLE = 1 << 24
 """Bytes from which the encoding is told, so that a table of any size is streamed."""
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _AUDACITY_LABEL = re.compile(
-    r"(?:\d+[.,]\d{6}\t){2}[^\t]*|(?:\d+(?:[.,]\d+)?\t){2}(?!(?:label|id|group)\s*$)[^\W\d][^\t]*",
+    r"(?:\d+[.,]\d{6}\t){2}[^\t]*"
+    r"|(?:\d+(?:[.,]\d+)?\t){2}(?!(?:label|id|group)\s*$)[^\W\d][^\t]*(?:\t[01]\.\d+\s*)?",
     re.IGNORECASE,
 )
-"""A track has no header. A line that starts with a backslash holds the frequencies of the label above it."""
+"""A track has no header, and BirdNET adds a confidence. A line after a backslash holds a label's frequencies."""
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
 Cells = Sequence[Any]
 NumberedRow = tuple[int, "Cells | str"]
@@ -43,24 +45,19 @@ NumberedRow = tuple[int, "Cells | str"]
 class Grid:
     """A table's header and the rows below it. `separator` is empty unless the table is delimited text.
 
-    `header_row` is the header's own number. `format` names a detector's file: "megadetector" or "coco".
+    `header_row` is the header's own number.
     """
 
     header: Cells
     rows: Iterator[NumberedRow]
     header_row: int = 0
     separator: str = ""
-    format: str = ""
 
 
 @contextmanager
-def open_grid(name: str, content: str | bytes, min_confidence: float) -> Iterator[Grid]:
+def open_grid(name: str, content: str | bytes) -> Iterator[Grid]:
     """Open a table from its path or its bytes. The format is told by content; `name` is for messages."""
-    try:
-        file = io.BytesIO(content) if isinstance(content, bytes) else open_file(content)
-    except ItemError as error:
-        raise ForesiftError(f"{name}: {error}") from error
-    with file:
+    with _opened(name, content) as file:
         head = file.read(HEAD_BYTES)
         file.seek(0)
         if head.startswith(b"PAR1"):
@@ -80,11 +77,36 @@ def open_grid(name: str, content: str | bytes, min_confidence: float) -> Iterato
             raise ForesiftError(f"{name}: {refusal(head, 'a table')}")
         else:
             text = _as_text(name, file)
-            if isinstance(content, str) and (boxes := _detections_grid(name, text, min_confidence)):
-                yield boxes
-                return
             is_json = any(re.match(r'\s*\[?\s*\{\s*(?:"|$)', line) for line in islice(_lines(name, text), 5))
             yield _json_grid(name, text) if is_json else _delimited_grid(name, text)
+
+
+def read_text(path: str) -> str:
+    """Give all the text of a file that cannot be read row by row."""
+    name = printable(path)
+    with _opened(name, path) as file:
+        if file.seek(0, io.SEEK_END) > MAX_DOCUMENT_BYTES:
+            raise ForesiftError(f"{name} is over the limit of {MAX_DOCUMENT_BYTES:,} bytes. Split it.")
+        file.seek(0)
+        return "".join(_lines(name, _as_text(name, file), MAX_DOCUMENT_BYTES))
+
+
+def read_json(path: str) -> Any:
+    """Give the document in a JSON file, or None if it holds JSON Lines or other text."""
+    text = read_text(path)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if getattr(error, "msg", "") == "Extra data" or not re.match(r"\s*[\[{]", text):
+            return None
+        raise ForesiftError(f"{printable(path)} is damaged JSON, or was cut short: {error}.") from error
+
+
+def _opened(name: str, content: str | bytes) -> BinaryIO:
+    try:
+        return open_file(content)
+    except ItemError as error:
+        raise ForesiftError(f"{name}: {error}") from error
 
 
 def decode(content: bytes) -> CharsetMatch | None:
@@ -124,26 +146,26 @@ def _lines(name: str, text: TextIO, longest: int = MAX_LINE_CHARACTERS) -> Itera
         raise ForesiftError(f"{name} mixes text encodings ({error}). Save it as CSV UTF-8.") from error
 
 
-def _detections_grid(name: str, text: TextIO, min_confidence: float) -> Grid | None:
-    if not name.lower().endswith(".json") or not re.match(r"\ufeff?\s*\{", text.read(HEAD_BYTES)):
-        return None
-    if text.buffer.seek(0, io.SEEK_END) > MAX_JSON_BYTES:
-        raise ForesiftError(
-            f"{name} is over the limit of {MAX_JSON_BYTES:,} bytes for a JSON file. Split it."
-        )
-    found = read_detections(name, "".join(_lines(name, text, MAX_JSON_BYTES)), min_confidence)
-    return found and Grid(COLUMNS, iter(found[1]), format=found[0])
-
-
 def _delimited_grid(name: str, text: TextIO) -> Grid:
     """The separator is the one under which a row names our columns and the rows below it line up."""
     top = list(islice(_uncommented(_lines(name, text)), HEADER_ROWS))
     if top and _AUDACITY_LABEL.fullmatch(top[0]):
-        labels = enumerate((line.rstrip("\r\n").split("\t", 2) for line in _lines(name, text)), 1)
-        return Grid(["start", "end", "label"], (row for row in labels if row[1][0] != "\\"))
+        labels = (
+            (number, cells[:3]) for number, cells in _tab_records(_lines(name, text)) if cells[0] != "\\"
+        )
+        return Grid(["start", "end", "label"], labels)
+    if any("\tBegin Time (s)\t" in line for line in top):
+        return Grid(*_below_header(name, _tab_records(_lines(name, text))), "\t")
     separator = max(_SEPARATORS, key=lambda mark: header_fit([_split(line, mark) for line in top]))
     records = _records(name, _uncommented(_lines(name, text)), separator)
     return Grid(*_below_header(name, records), separator)
+
+
+def _tab_records(lines: Iterator[str]) -> Iterator[tuple[int, Cells]]:
+    """Raven and Audacity write a quotation mark as it was typed. Only a spreadsheet puts a cell between two."""
+    for number, line in enumerate(lines, 1):
+        cells = line.rstrip("\r\n").split("\t")
+        yield number, [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in cells]
 
 
 def _uncommented(lines: Iterator[str]) -> Iterator[str]:

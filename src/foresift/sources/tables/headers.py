@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from foresift.errors import ForesiftError, name_some
@@ -19,16 +20,15 @@ OWN_NAMES = frozenset({"label", "path", "id", "group"})
 """A column of one of these names has that role, and is never a feature."""
 _USUAL_NAMES = {
     "path": "filepath imagepath imgpath fullpath filename file imagename imagefile image img photo picture "
-    "beginfile beginpath recording audiofile soundfile fname relativepath imageid imgid photoid fileid",
+    "recording audiofile soundfile fname relativepath imageid imgid photoid fileid",
     "folder": "relativepath folder directory",
     "label": "labels class classname species category annotation commonname scientificname target",
     "group": "site siteid sitename station stationid location locationid locationname camera cameraid deploymentid",
     "sequence": "sequence sequenceid seqid episode burst",
     "split": "split",
-    "start": "start starttime starttimes starts startsec startseconds begin begintime begintimes onset",
+    "start": "start starttime starttimes starts startsec startseconds begin begintime onset",
     "end": "end endtime endtimes ends endsec endseconds stop stoptime offset",
     "duration": "durations durationsec durationseconds",
-    "file offset": "fileoffsets",
     "x": "x bboxx left xmin x1",
     "y": "y bboxy top ymin y1",
     "width": "bboxwidth w width",
@@ -36,7 +36,7 @@ _USUAL_NAMES = {
     "right": "xmax x2 right",
     "bottom": "ymax y2 bottom",
 }
-"""What else people call each column, best first, reduced to letters and digits. "begintimes" is `Begin Time (s)`."""
+"""What else people call each column, best first, reduced to letters and digits. "starts" is `Start (s)`."""
 _ROLE_OF = {name: role for role in ("path", "label", "group") for name in _USUAL_NAMES[role].split()}
 _UNNAMED = re.compile(r"|unnamed: [\d.]+|__index_level_\d+__|\.\.\.\d+", re.IGNORECASE)
 
@@ -87,6 +87,15 @@ class Header:
         """The best column for a role."""
         return next(iter(self.candidates(role)), None)
 
+    def has(self, *names: str) -> bool:
+        """Whether there are columns of all these names. Letter case, spaces and signs do not matter."""
+        return all(_key(name) in self._by_key for name in names)
+
+    def named(self, name: str) -> int | None:
+        """The column of such a name, unless the user has it ignored."""
+        place = self._by_key.get(_key(name))
+        return None if place in self.given("ignore") else place
+
     def is_free(self, place: int) -> bool:
         """Whether the user has given a column no role."""
         return place not in self._taken
@@ -103,6 +112,7 @@ class Header:
         return []
 
 
+@lru_cache(maxsize=256)
 def _key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 

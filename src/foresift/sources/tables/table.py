@@ -8,16 +8,14 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import chain, islice
 from operator import itemgetter
-from typing import cast
 
 from foresift.errors import ForesiftError, ItemError
 from foresift.sources.item import WHOLE, Item, Origin, Part, Row
 from foresift.sources.layout import AUTOMATIC, Layout
 from foresift.sources.media.formats import printable
-from foresift.sources.media.images import picture_size
 from foresift.sources.tables.cells import (
     NumberReader,
     as_measure,
@@ -26,12 +24,13 @@ from foresift.sources.tables.cells import (
     is_missing,
     looks_numeric,
 )
-from foresift.sources.tables.finding import MEDIA_NAME, STILL_NAME, Finder, choose_finder, recording_stem
+from foresift.sources.tables.finding import MEDIA_NAME, STILL_NAME, Finder, choose_finder, given_folder
 from foresift.sources.tables.grids import Cells, Grid, NumberedRow, open_grid, parse_object
 from foresift.sources.tables.headers import Header
 
 _SAMPLE_CELLS = 100_000
 _ID_NAME = re.compile(r"(?i:(?:.*[\W_])?(?:id|name))|.*[a-z]I[Dd]")
+FILE_OR_ADDRESS = re.compile(rf"(?:{MEDIA_NAME.pattern})(?:\?.*)?|(?:gs|s3)://.+", re.IGNORECASE)
 _SPAN = ("start", "end")
 _SPANS = (_SPAN, ("start", "duration"))
 _BOXES = (("x", "y", "right", "bottom"), ("x", "y", "width", "height"))
@@ -39,23 +38,18 @@ _BOXES = (("x", "y", "right", "bottom"), ("x", "y", "width", "height"))
 
 @dataclass(frozen=True)
 class TableRow:
-    """An item with what else its row says. `number` is a spreadsheet's; a broken row has no `cells`.
-
-    `detection` is a box's place in a detector's file: that of its picture, and its own there, both from 0.
-    """
+    """An item with the rest of its row. `number` is a spreadsheet's; a broken row has no `cells`."""
 
     item: Item
     number: int
     cells: Cells = ()
-    group: str = ""
-    detection: tuple[int, int | None] | None = None
 
 
 @dataclass(frozen=True)
 class FileColumn:
-    """Where a sheet names its files. Without a `place`, all rows are about the recording named like the sheet."""
+    """Where a sheet names its files."""
 
-    place: int | None
+    place: int
     folder_place: int | None
     finder: Finder
     found: bool
@@ -64,7 +58,7 @@ class FileColumn:
 @contextmanager
 def open_table(path: str, content: bytes | None = None, layout: Layout = AUTOMATIC) -> Iterator[Table]:
     """Open the table at `path`, or the one in `content` under that name. `ForesiftError` if it is none."""
-    with open_grid(printable(path), path if content is None else content, layout.min_confidence) as grid:
+    with open_grid(printable(path), path if content is None else content) as grid:
         yield Table(path, grid, layout)
 
 
@@ -77,18 +71,17 @@ def table_of_object(name: str, content: bytes, layout: Layout = AUTOMATIC) -> Ta
 
 
 class Table:
-    """An open table, whose rows can be read once: by `files`, `labels` or `features`.
+    """An open table, whose rows can be read once: by `rows`, `files`, `labels` or `features`.
 
     `sample` holds the cells of the rows at the top, by which the columns are judged.
     """
 
     def __init__(self, path: str, grid: Grid, layout: Layout) -> None:
-        self.name, self.format, self.layout = printable(path), grid.format, layout
+        self.name, self.separator, self.layout = printable(path), grid.separator, layout
         self.header = Header(self.name, grid.header, layout.columns)
-        self.folder, self._path, self._grid = os.path.dirname(path), path, grid
+        self.folder, self.path, self._grid = os.path.dirname(path), path, grid
         self._rest = self._tidy(grid)
         self._top = list(islice(self._rest, max(10, min(2000, _SAMPLE_CELLS // max(len(grid.header), 1)))))
-        self._picture_size = lru_cache(1)(picture_size)
 
     @property
     def sample(self) -> list[Cells]:
@@ -120,16 +113,12 @@ class Table:
             return self._fit(stated[0])
         usual = header.candidates("path")
         free = [place for place in header.places.values() if header.is_free(place)]
-        named = [place for place in free if _mostly(MEDIA_NAME, self.texts(place)[:20])]
+        named = [place for place in free if _mostly(FILE_OR_ADDRESS, self.texts(place)[:20])]
         ids = [place for place in free if _ID_NAME.fullmatch(header.names[place])]
         fitted = {place: self._fit(place) for place in dict.fromkeys([*usual, *named, *ids][:10])}
         for place, column in fitted.items():
             if column.found and (place in named or self._is_varied(place)):
                 return column
-        if self.part_roles == _SPAN and not usual:
-            stem = [printable(recording_stem(self._path))]
-            if (finder := self._finder(stem)).share(stem):
-                return FileColumn(None, None, finder, True)
         likely = [*named, *filter(self._is_varied, usual)]
         return fitted.get(likely[0]) if likely else None
 
@@ -162,39 +151,31 @@ class Table:
                     return roles
         return ()
 
+    def rows(self) -> Iterator[NumberedRow]:
+        """Give each row's number, and its cells or the reason why it has none."""
+        return chain(self._top, self._rest)
+
     def files(self) -> Iterator[TableRow]:
         """Give each row's file, undecoded, with its span or box."""
         column = self.file_column
         if column is None:
-            if self.part_roles == _SPAN:
-                raise ForesiftError(
-                    f"{self.name} holds spans of time, but there is no recording named "
-                    f"{printable(recording_stem(self._path))!r} beside it. Name the two alike, or add a 'path' column."
-                )
             raise self.lacks("path", "each file's path")
         group, sequence = self.header.place("group"), self.header.place("sequence")
-        for count, (number, cells) in enumerate(chain(self._top, self._rest), 1):
+        for count, (number, cells) in enumerate(self.rows(), 1):
             if isinstance(cells, str):
                 yield self._failed(count, number, cells)
                 continue
             written = self._written(cells, column.place, column.folder_place)
-            path = column.finder.find(written)
-            id = printable(path or written) if self.format else self._id(cells, count)
-            detection = (number - 1, cast("int | None", cells[-1])) if self.format else None
-            origin = Origin(
-                path,
-                _text(cells, group) or None,
-                sequence=_text(cells, sequence) or None,
-                source=self.name,
-                detection=detection if self.format == "megadetector" else None,
-            )
+            id, path = self.row_id(cells, count), column.finder.find(written)
+            site, burst = _text(cells, group), _text(cells, sequence)
+            origin = Origin(path, site or None, sequence=burst or None, source=self.name)
             try:
                 if path is None:
                     raise ItemError(self._no_file(written, column))
                 item = Item(id, path, self._part(cells, path), origin=origin)
             except ItemError as error:
                 item = Item(id, error=f"{self.name}, row {number}: {error}", origin=origin)
-            yield TableRow(item, number, cells, _text(cells, group), detection)
+            yield TableRow(item, number, cells)
 
     def labels(self) -> Iterator[tuple[int, str, str]]:
         """Give the number, id and label of each row that has both."""
@@ -202,7 +183,7 @@ class Table:
             self.require("id", "the id in each item's verdict"),
             self.require("label", "each item's concept"),
         )
-        for number, cells in chain(self._top, self._rest):
+        for number, cells in self.rows():
             if not isinstance(cells, str):
                 id, label = (as_text(cells[place]) for place in places)
                 if id and label:
@@ -211,18 +192,14 @@ class Table:
     def features(self) -> Iterator[TableRow]:
         """Give each row's cells as a `Row`."""
         columns, places = self.header.features, self.header.feature_places
-        if self.format:
-            raise ForesiftError(
-                f"{self.name} lists boxes in pictures, but the model takes a table of features."
-            )
         if not columns:
             raise ForesiftError(f"{self.name} has no feature columns, only {self.header}.")
         adjacent = places[-1] - places[0] == len(places) - 1
         pick = itemgetter(slice(places[0], places[-1] + 1)) if adjacent else itemgetter(*places)
         self._check_unnamed()
-        numbers = NumberReader([pick(cells) for cells in self.sample], self._grid.separator)
-        group, sequence = self.header.place("group"), next(iter(self.header.given("sequence")), None)
-        for count, (number, cells) in enumerate(chain(self._top, self._rest), 1):
+        numbers = NumberReader([pick(cells) for cells in self.sample], self.separator)
+        group, sequence = self.header.place("group"), self.header.place("sequence")
+        for count, (number, cells) in enumerate(self.rows(), 1):
             if isinstance(cells, str):
                 yield self._failed(count, number, cells)
                 continue
@@ -236,7 +213,7 @@ class Table:
             )
             site, burst = _text(cells, group), _text(cells, sequence)
             origin = Origin(group=site or None, sequence=burst or None, source=self.name, row=count)
-            yield TableRow(Item(self._id(cells, count), row, origin=origin), number, cells, site)
+            yield TableRow(Item(self.row_id(cells, count), row, origin=origin), number, cells)
 
     def _tidy(self, grid: Grid) -> Iterator[NumberedRow]:
         """Pass over blank rows and repeats of the header, and bring each row to the header's width."""
@@ -280,20 +257,16 @@ class Table:
 
     def _finder(self, names: Sequence[str]) -> Finder:
         """`--column folder=` may name a real folder, from the sheet or from here, in place of a column."""
-        if (named := self.layout.columns.get("folder")) and not self.header.given("folder"):
-            for folder in (os.path.normpath(os.path.join(self.folder, named)), named):
-                if os.path.isdir(folder):
-                    return Finder(folder)
-        return choose_finder(self._path, names)
+        named = None if self.header.given("folder") else self.layout.columns.get("folder")
+        folder = given_folder(self.folder, named)
+        return Finder(folder) if folder else choose_finder(self.path, names)
 
     def _is_varied(self, place: int) -> bool:
         """Whether a column could name a file for each row. Rows of spans or boxes may well share one."""
         texts = self.texts(place)
         return len(set(texts)) > len(texts) / 2 or bool(texts and self.part_roles)
 
-    def _written(self, cells: Cells, place: int | None, folder_place: int | None) -> str:
-        if place is None:
-            return printable(recording_stem(self._path))
+    def _written(self, cells: Cells, place: int, folder_place: int | None) -> str:
         folder, name = _text(cells, folder_place), as_text(cells[place])
         return f"{folder}/{name}" if folder and name else name
 
@@ -301,7 +274,7 @@ class Table:
         texts = {role: as_text(cells[at]) for role, at in zip(self.part_roles, self.part_places, strict=True)}
 
         def measure(role: str) -> float:
-            value = as_measure(texts[role], self._grid.separator)
+            value = as_measure(texts[role], self.separator)
             if not math.isfinite(value):
                 name = self.header.names[self.require(role, role)]
                 unit = "seconds" if role in self._time_roles else "pixels"
@@ -315,27 +288,19 @@ class Table:
                 end = measure("end")
             elif "duration" in filled:
                 end = round(start + measure("duration"), 9)
-            part = self._span(cells, start, end)
+            if not 0 <= start <= end:
+                raise ItemError(
+                    f"the span runs from {start:g} to {end:g} s. Give a start from 0, and a later end."
+                )
+            part = Part(start, end)
         if filled.intersection(self._box_roles):
-            part = replace(part, box=self._box(path, *map(measure, self._box_roles)))
+            part = replace(part, box=self._box(*map(measure, self._box_roles)))
         return part
 
-    def _span(self, cells: Cells, start: float, end: float) -> Part:
-        """A Raven table of several files counts its times through all of them, and has an offset into each."""
-        if not 0 <= start <= end:
-            raise ItemError(
-                f"the span runs from {start:g} to {end:g} s. Give a start from 0, and a later end."
-            )
-        offset = as_measure(_text(cells, self.header.place("file offset")))
-        return Part(offset, round(offset + end - start, 9)) if offset >= 0 else Part(start, end)
-
-    def _box(self, path: str, x: float, y: float, width: float, height: float) -> tuple[float, ...]:
+    def _box(self, x: float, y: float, width: float, height: float) -> tuple[float, ...]:
         if "right" in self._box_roles:
             width, height = width - x, height - y
-        if self.format == "megadetector":
-            across, down = self._picture_size(path)
-            x, y, width, height = x * across, y * down, width * across, height * down
-        elif 0 < max(x, y, width, height) <= 1.001:
+        if 0 < max(x, y, width, height) <= 1.001:
             raise ItemError("the box is given in fractions of the picture. Give it in pixels.")
         return tuple(round(value, 2) for value in (x, y, width, height))
 
@@ -348,17 +313,18 @@ class Table:
                     f"{self.name}: column {place + 1} holds numbers but has no name. Name it."
                 )
 
-    def _id(self, cells: Cells, count: int) -> str:
+    def row_id(self, cells: Cells, count: int) -> str:
+        """The id of the row with this count, from 1."""
         own = _text(cells, next(iter(self.header.stated("id")), None)) if cells else ""
         return own or (f"{self.name}#{count}" if self.layout.name_tables else str(count))
 
     def _failed(self, count: int, number: int, reason: str) -> TableRow:
         error, origin = f"{self.name}, row {number}: {reason}", Origin(source=self.name, row=count)
-        return TableRow(Item(self._id((), count), error=error, origin=origin), number)
+        return TableRow(Item(self.row_id((), count), error=error, origin=origin), number)
 
     def _no_file(self, written: str, column: FileColumn) -> str:
         if not written:
-            return f"the cell in column {self.header.names[column.place or 0]!r} is empty."
+            return f"the cell in column {self.header.names[column.place]!r} is empty."
         return f"there is no file {written[:300]}. A path must be absolute on this machine, or relative to the table."
 
 

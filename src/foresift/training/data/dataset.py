@@ -21,8 +21,8 @@ from foresift.project.schema import Project
 from foresift.sources.item import Example, Item, Row
 from foresift.sources.kinds import Kind, Reading
 from foresift.sources.labelled import Data, read_labelled
-from foresift.sources.labelled.names import Use
 from foresift.sources.layout import BACKGROUND, Layout
+from foresift.sources.splits import Use
 from foresift.training.data.labels import (
     Truth,
     check_declared,

@@ -1,0 +1,99 @@
+"""The CSV file that Timelapse exports. Its columns beyond the file's name and time are each project's own."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+
+from foresift.sources.annotations.annotation import EMPTY, Annotation, Record, stated
+from foresift.sources.annotations.locating import shared_start
+from foresift.sources.folders import CARD_FOLDER
+from foresift.sources.media.metadata import parse_time
+from foresift.sources.tables.cells import MARKS, looks_numeric
+from foresift.sources.tables.table import Table
+
+log = logging.getLogger(__name__)
+
+NAME = "a Timelapse table"
+_OWN_COLUMNS = ("RootFolder", "DeleteFlag", "DateTime", "ImageQuality", "Episode", "Sequence")
+_SPECIES = re.compile(r"(?:[^\W_]+[ _.])?(?:species|animal)(?:[ _.]?(?:\d|name|id))?", re.IGNORECASE)
+_FLAG = re.compile(r"(?:[^\W_]+[ _.])?(empty|blank|person|human|people|vehicle)", re.IGNORECASE)
+_BURST = re.compile(r"(?:(\d+):)?(\d+)\|(\d+)")
+"""An episode's `23:1|7`, or a sequence's `1|7`: the first of seven photos."""
+_CARD = re.compile(f"(?i:DCIM)|{CARD_FOLDER}|")
+
+
+def is_table(table: Table) -> bool:
+    header = table.header
+    return header.has("File", "RelativePath") and any(map(header.has, _OWN_COLUMNS))
+
+
+def read_table(table: Table, rows: Iterable[Record]) -> Iterator[Annotation]:
+    """Flags such as DeleteFlag are no labels. Only a photo with no species is what a flag `empty` or `person` says."""
+    rows, header = list(rows), table.header
+    free = [place for place in header.places.values() if header.is_free(place)]
+    words = [place for place in free if any(_is_word(row.at(place)) for row in rows)]
+    species = [place for place in words if _SPECIES.fullmatch(header.names[place])]
+    species = species or [place for place in header.candidates("label") if place in words][:1]
+    flags = {place: match[1].lower() for place in free if (match := _FLAG.fullmatch(header.names[place]))}
+    folders = [
+        tuple(name for name in re.split(r"[\\/]", row.text("RelativePath")) if not _CARD.fullmatch(name))
+        for row in rows
+    ]
+    depth = shared_start(folders)
+    times = list(map(_time, rows))
+    if unread := next((row.text("DateTime") for row, time in zip(rows, times, strict=True) if not time), ""):
+        log.warning(
+            "%s: a time such as %r does not start with its year, so the file's own is used.",
+            table.name,
+            unread,
+        )
+    for row, names, time, burst in zip(rows, folders, times, _bursts(table, rows, free), strict=True):
+        flagged = (
+            EMPTY if name == "blank" else name
+            for at, name in flags.items()
+            if MARKS.get(row.at(at).casefold())
+        )
+        label = row.label(row.labels_at(species)) or (";".join(flagged) if species else "")
+        # The first folder in which the rows differ is the station, unless the photos are sorted by species.
+        folder = next((name for name in names[depth:] if name.casefold() != label.casefold()), None)
+        path = "/".join(filter(None, (row.text("RelativePath").rstrip("\\/"), row.text("File"))))
+        yield row.annotation(
+            path, label=label, origin=stated(row.role("group") or folder, burst, time), id=row.id
+        )
+
+
+def _is_word(text: str) -> bool:
+    return bool(text) and text.casefold() not in MARKS and not looks_numeric(text)
+
+
+def _time(row: Record) -> datetime | None:
+    """Before version 2.3, the date stood apart, as 01-May-2024."""
+    with suppress(ValueError):
+        return datetime.strptime(f"{row.text('Date')} {row.text('Time')}", "%d-%b-%Y %H:%M:%S")
+    return parse_time(row.text("DateTime") or f"{row.text('Date')} {row.text('Time')}")
+
+
+def _bursts(table: Table, rows: Sequence[Record], free: Sequence[int]) -> list[str]:
+    """Name each row's burst. A sequence has no number, so a new one starts where the count within it starts again."""
+    marked = {
+        place: match for place in free if (match := _BURST.fullmatch(next(iter(table.texts(place)), "")))
+    }
+    places = table.header.given("sequence") or sorted(marked, key=lambda place: not marked[place][1])
+    place = places[0] if places else table.header.place("sequence")
+    names, last = [""] * len(rows), ("", 0, "")
+    for index in sorted(
+        range(len(rows)), key=lambda at: (rows[at].text("RelativePath"), rows[at].text("File"))
+    ):
+        folder, name = rows[index].text("RelativePath"), rows[index].at(place)
+        if (match := _BURST.fullmatch(name)) and not match[1]:
+            if (folder, match[3]) != last[::2] or int(match[2]) <= last[1]:
+                first = rows[index].text("File")
+            name, last = first, (folder, int(match[2]), match[3])
+        elif match:
+            name = match[1]
+        names[index] = name and f"{folder}#{name}"
+    return names
