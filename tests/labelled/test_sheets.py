@@ -306,3 +306,17 @@ def test_each_box_gets_its_own_crop_in_the_sheets_order(caplog):
     }
     assert labels(data) == ["p", "q", "s", "t"]
     assert "s.csv, row 4" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "picked"),
+    [
+        ("label,mass,how\nfox,1.5,random\nowl,2.5,queue\nowl,3.5,", [False, True, True]),
+        ("label,mass,suggestion,reason\nfox,1.5,fox,unsure\nowl,2.5,fox,unsure", [True, True]),
+        ("label,mass,how\nfox,1.5,random\nowl,2.5,trapped", [False, False]),
+    ],
+)
+def test_only_the_random_checks_of_our_own_sheets_are_a_sample(text, picked):
+    examples = read_labelled(write("s.csv", text)).examples
+    assert [example.picked for example in examples] == picked
+    assert examples[0].item.content.columns == ("mass",)

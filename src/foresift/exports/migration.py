@@ -18,12 +18,14 @@ from foresift.errors import ForesiftError, ItemError
 from foresift.exports.locating import RunFolder
 from foresift.model.verdict import Verdict
 from foresift.records import Record
+from foresift.sources.annotations import open_listing
+from foresift.sources.annotations.listing import Listed, Listing
 from foresift.sources.item import Item, Origin
 from foresift.sources.kinds import PICTURES, SOUND, Reading, commonest_kind, is_table, is_timed
 from foresift.sources.layout import Layout
 from foresift.sources.live.address import is_address
 from foresift.sources.origin import described, in_folder
-from foresift.sources.tables.table import open_table
+from foresift.sources.tables.table import TableRow
 from foresift.stream.sinks import file_state
 
 log = logging.getLogger(__name__)
@@ -123,23 +125,28 @@ class Migration:
             log.warning("%s is gone, so the files and groups of its rows are unknown.", source)
             return
         then = self._noted.get("tables", {}).get(source)
-        with open_table(path, layout=Layout(**self._noted.get("layout", {}))) as table:
-            if (
-                then
-                and not (table.format or table.header.stated("id"))
-                and file_state(path, then["length"]) != then
-            ):
+        with open_listing(path, Layout(**self._noted.get("layout", {}))) as found:
+            table = found.table if isinstance(found, Listing) else found
+            if then and table and not table.header.stated("id") and file_state(path, then["length"]) != then:
                 raise ForesiftError(
                     f"{source} has changed since the run, and the verdicts name its rows by number. Put it back as "
                     "it was, or run again with --overwrite."
                 )
+            of_files = isinstance(found, Listing) or found.file_column
+            rows: Iterator[Listed | TableRow] = (
+                found.rows()
+                if isinstance(found, Listing)
+                else found.files()
+                if of_files
+                else found.features()
+            )
             above = path.removesuffix(source) if path.endswith(source) else ""
-            for count, row in enumerate(table.files() if table.file_column else table.features()):
+            for count, row in enumerate(rows):
                 item, origin = row.item, row.item.origin
                 origin = origin._replace(
                     path=origin.path and origin.path.removeprefix(above),
                     source=source,
-                    replaces=None if table.file_column or count else source,
+                    replaces=None if of_files or count else source,
                 )
                 yield replace(item, id=item.id.removeprefix(above), origin=origin)
 

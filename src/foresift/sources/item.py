@@ -161,7 +161,8 @@ class Example:
     `place` says where the label stands, for messages: a folder, or a table's row. Examples of one `group`, such
     as a site, share a fold. Those of one `shot`, such as a clip's frames, also count as one example together.
     `marked` holds every span that the sheet has in this file, even in rows that were left out. The rest of the
-    file is background, unless `rest_unknown`.
+    file is background, unless `rest_unknown`. An example is `picked` if a model or a person chose it for labelling,
+    so that it is no random sample. It `stands_for` as many as it was drawn from, if only a sample is kept.
     """
 
     item: Item
@@ -170,4 +171,6 @@ class Example:
     group: str | None = None
     shot: str | None = None
     rest_unknown: bool = False
+    picked: bool = False
+    stands_for: float = 1.0
     marked: frozenset[Part] = field(default=frozenset(), repr=False)

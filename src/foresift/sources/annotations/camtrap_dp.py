@@ -37,7 +37,9 @@ def is_json(document: Any) -> bool:
 
 def read_json(document: dict[str, Any], path: str, layout: Layout) -> Iterator[Annotation]:
     def rows(name: str) -> list[Record]:
-        parts = next((each["path"] for each in document["resources"] if each.get("name") == name), [])
+        parts: str | list[str] = next(
+            (each["path"] for each in document["resources"] if each.get("name") == name), []
+        )
         paths = [
             os.path.join(os.path.dirname(path), part)
             for part in ([parts] if isinstance(parts, str) else parts)
@@ -90,7 +92,8 @@ def _joined(
             parse_time(file.text("timestamp")),
         )
         hosted = (path.startswith(("http", "gs:", "s3:")) and "://" in path) or not MEDIA_NAME.fullmatch(path)
-        for seen in _best(about[id]) or [None]:
+        chosen: Sequence[Record | None] = _best(about[id])
+        for seen in chosen or [None]:
             box = [seen.measure(side) for side in _BOX] if seen and with_boxes else [None]
             part = {} if None in box else {"box": box, "scale": FRACTIONS}
             yield (seen or file).annotation(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
@@ -88,7 +88,7 @@ def read_json(document: list[dict[str, Any]], path: str, layout: Layout) -> Iter
     return _annotations(printable(path), tasks, layout)
 
 
-def _annotations(name: str, tasks: list[_Task], layout: Layout) -> Iterator[Annotation]:
+def _annotations(name: str, tasks: Sequence[_Task], layout: Layout) -> Iterator[Annotation]:
     """Where several people labelled a file, the last to do so counts."""
     keys = list(dict.fromkeys(key for fields, _ in tasks for key in fields if key not in _OWN_KEYS))
     media = [
@@ -141,7 +141,7 @@ def _region(whole: Annotation, region: Any) -> Annotation:
     """A shape is in percent of its picture, and a rectangle may be turned about its top left corner."""
     if not isinstance(region, dict):
         return whole._replace(label=str(region))
-    labels = next((region[key] for key in _LABEL_KEYS if key in region), [])
+    labels: list[Any] = next((region[key] for key in _LABEL_KEYS if key in region), [])
     whole = whole._replace(
         label=";".join("/".join(each) if isinstance(each, list) else each for each in labels)
     )

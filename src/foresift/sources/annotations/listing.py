@@ -6,7 +6,6 @@ import logging
 import math
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -33,6 +32,7 @@ class Listed(NamedTuple):
     split: str = ""
     rest_unknown: bool = False
     is_guess: bool = False
+    picked: bool = False
 
 
 @dataclass(frozen=True)
@@ -108,8 +108,7 @@ def _measure(path: str) -> tuple[tuple[int, int], float | None]:
         return picture_size(path), None
     from foresift.sources.media.video import read_video
 
-    with closing(read_video(path, path, fps=1, size=16)) as frames:
-        origin = next((frame.origin for frame in frames if not frame.error), None)
+    origin = next((frame.origin for frame in read_video(path, path, fps=1, size=16) if not frame.error), None)
     if origin is None or origin.size is None:
         raise ItemError("The video has no frame that can be decoded.")
     return origin.size, origin.frame_rate

@@ -90,7 +90,7 @@ def _label_file(picture: str) -> str | None:
 
 def _listed_splits(folder: str, settings: Mapping[str, Any]) -> dict[str, str]:
     """The split of each folder or picture that data.yaml names, itself or in a list such as train.txt."""
-    splits = {}
+    splits: dict[str, str] = {}
     for split in ("test", "val", "train"):  # Small data sets name one folder for all three, and train on it.
         entries = settings.get(split) or []
         for entry in (str(each) for each in (entries if isinstance(entries, list) else [entries])):

@@ -108,7 +108,11 @@ def examples_of(
             None if item.part == WHOLE else item.path,
         )
         spans = marked.get(item.path, frozenset())
-        examples.append(Example(item, labels, row.place, group, rest_unknown=row.rest_unknown, marked=spans))
+        examples.append(
+            Example(
+                item, labels, row.place, group, rest_unknown=row.rest_unknown, picked=row.picked, marked=spans
+            )
+        )
     return examples
 
 

@@ -22,6 +22,9 @@ from foresift.tree.taxonomy import fold, split_label
 
 log = logging.getLogger(__name__)
 
+RANDOM = "random"
+"""In the column `how` of our own sheets: the item was drawn at random, and shown without a suggestion."""
+_HOWS = {RANDOM, "queue", "chosen", "accepted", "imported", ""}
 _RIVAL_LABELS = ("class", "species", "category", "target")
 _TOTAL = re.compile(r"(?:grand )?(?:totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 _MEASURED_COLUMNS = 5
@@ -78,10 +81,15 @@ def read_sheet(table: Table, tabular: bool, use: Use) -> tuple[list[Example], se
         labels, roles["label"] = _read_labels(table, rows, tabular, roles)
         _say_roles(table, roles)
     listed, unlabelled, rest = [], [], table.header.place("rest")
-    for row, own in zip(rows, labels, strict=True):
+    for row, own, picked in zip(rows, labels, _picked(table, rows, roles), strict=True):
         if own or use == "unlabelled":
             partial = rest is not None and fold(as_text(row.cells[rest])) == "unknown"
-            listed.append((Listed(row.item, f"{table.name}, row {row.number}", rest_unknown=partial), own))
+            listed.append(
+                (
+                    Listed(row.item, f"{table.name}, row {row.number}", rest_unknown=partial, picked=picked),
+                    own,
+                )
+            )
         else:
             unlabelled.append(str(row.number))
     if not listed:
@@ -96,6 +104,16 @@ def read_sheet(table: Table, tabular: bool, use: Use) -> tuple[list[Example], se
         examples = _without_footer(examples)
     used = {place for places in roles.values() for place in places}
     return examples if tabular else merged(examples, bool(table.layout.several_labels)), used
+
+
+def _picked(table: Table, rows: Sequence[TableRow], roles: dict[str, list[int]]) -> list[bool]:
+    """Mark the rows of our own sheets that are no random checks. A review sheet of version 0.2 has none."""
+    how = table.header.named("how")
+    hows = [fold(as_text(row.cells[how])) for row in rows] if how is not None else []
+    if how is None or not (any(hows) and _HOWS.issuperset(hows)):
+        return [table.header.has("suggestion", "reason")] * len(rows)
+    roles["how"] = [how]
+    return [each != RANDOM for each in hows]
 
 
 def _check_parts(table: Table, rows: Sequence[TableRow]) -> None:

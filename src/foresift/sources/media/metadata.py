@@ -7,7 +7,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 from PIL import ExifTags, Image
 
@@ -161,7 +161,7 @@ def _of_video(
     )  # An iPhone's, in local time.
     if time is None and (created := parse_time(tags.get("creation_time", ""))):
         # This is UTC on phones, but most cameras write their own clock's time, and FFmpeg adds a Z to both.
-        zone = _zone(tags.get("utc_offset", "")) or _zone_between(named, created, seconds)
+        zone: tzinfo | None = _zone(tags.get("utc_offset", "")) or _zone_between(named, created, seconds)
         if zone is None and tags["android"]:
             zone = (its_time and its_time.tzinfo) or UTC
         time = created.replace(tzinfo=UTC).astimezone(zone) if zone else created.replace(tzinfo=None)
