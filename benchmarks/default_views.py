@@ -19,7 +19,7 @@ def main(train: str, project: str, *lists: str) -> None:
     for views in lists:
         model = foresift.train(train, project, views=views)
         forecasts = [model.tune(budget=budget).forecast for budget in BUDGETS]
-        costs = [f"{each['cost']:.3f} / {each['new_scenes']['cost']:.3f}" for each in forecasts]
+        costs = [f"{each['cost']:.3f}" for each in forecasts]
         rows.append((views, *costs, f"{forecasts[-1]['price'] * model.trained.full_price:.0f}"))
     print_table(("Views", *(budget or "No budget" for budget in BUDGETS), "Its price, ms"), rows)
 

@@ -51,7 +51,7 @@ def measure(name: str, train: Path, test: Path) -> tuple[str, ...]:
     model = foresift.train(train)
     result = model.evaluate(test)
     own = np.mean([trace.expected_cost for trace in result.traces])
-    costs = (model.forecast["cost"], model.forecast["new_scenes"]["cost"], result.cost, own)
+    costs = (model.forecast["cost"], result.cost, own)
     staged = ["", ""]
     if len(model.stages) > 1:
         last_only = replace(
@@ -81,7 +81,7 @@ def main(sports: Path, trap: Path) -> None:
                 "Jittered table", jittered_table(scratch / "a.csv", 0), jittered_table(scratch / "b.csv", 1)
             ),
         ]
-    forecasts = ("Forecast", "For new scenes", "Real cost", "Own estimate")
+    forecasts = ("Forecast", "Real cost", "Own estimate")
     print_table(("Data", *forecasts, "Last stage for all", "Compute to a budget"), rows)
 
 

@@ -15,7 +15,7 @@ from tree_sports import read, scores, table, train
 
 from foresift.tree import route
 from foresift.tuning.evidence import replay
-from foresift.tuning.targets import Target, UnreachableTarget, meet_targets
+from foresift.tuning.targets import Target, meet_targets
 from foresift.tuning.thresholds import choose_thresholds, plain_thresholds
 
 STRATEGIES = ("auto", "myopic", "foresighted", "exact")
@@ -70,10 +70,8 @@ def target_row(training, test, target):
     for _ in range(TRIALS):
         drawn = random.integers(len(world.truth), size=len(training.truth))
         sample = replace(world, scores=world.scores[drawn], truth=world.truth[drawn])
-        try:
-            outcomes.append(rates(world, meet_targets(sample, start, [target]), target))
-        except UnreachableTarget:
-            continue
+        if (thresholds := meet_targets(sample, start, [target])) is not None:
+            outcomes.append(rates(world, thresholds, target))
     missed = sum(outcome[target.measure] < target.least for outcome in outcomes)
     after = f"{np.mean([outcome[other] for outcome in outcomes]):.2f}" if outcomes else "-"
     name = f"{target.concept}, {target.measure} {target.least}"

@@ -32,9 +32,19 @@ def test_new_costs_lower_the_cost_that_eval_counts(row_model, test_table):
         assert list(verdict.scores.values()) == sorted(verdict.scores.values(), reverse=True)
 
 
-def test_a_project_replaces_the_old_one_and_keywords_change_it(row_model):
-    tuned = row_model.tune({"costs": COSTS})
-    assert tuned.tune({}).digest == row_model.digest
+def test_a_project_replaces_all_but_the_promises_and_keywords_change_it(row_model):
+    tuned = row_model.tune({"costs": COSTS, "targets": {"dog": {"recall": 0.8}}})
+    assert tuned.tune({"budget": 0.5}).project.to_dict() == {
+        "budget": 0.5,
+        "costs": {"stone": {"ignore": True}},
+        "targets": {"dog": {"recall": 0.8}},
+    }
+    swapped = tuned.tune({"targets": {"animal/dog": "None", "cat": {"recall": 0.8}}})
+    assert list(swapped.project.targets) == ["cat"]
+    assert tuned.tune({"targets": {}, "costs": {"stone": {"miss": 1}}}).costs.wanted.all()
+    assert tuned.tune(targets=None, costs=None).digest == row_model.digest
+    few = row_model.tune(costs={"default": "ignore", "bus": {"miss": 3}})
+    assert few.tune({}).digest == few.digest
     assert tuned.tune(strategy="myopic").costs.miss.max() == 20
     with pytest.raises(foresift.UsageError, match="no concept 'animal/cat'"):
         row_model.tune({"concepts": ["dog", "fox"]})
@@ -81,11 +91,11 @@ def test_without_a_budget_only_what_is_free_is_skipped(staged_model, test_table)
 
 
 def test_a_dear_view_is_needed_only_by_items_that_go_on(staged_model, test_table):
-    model = staged_model.tune(budget=0.4)
+    model = staged_model
     with open(test_table) as file:
         rough = [{key: value for key, value in row.items() if "rough" in key} for row in csv.DictReader(file)]
     for whole, part in zip(model.classify(test_table), model.classify(rough), strict=True):
-        assert part == whole if whole.stage == 1 else "fine.0" in part.error
+        assert part.scores == whole.scores if whole.stage == 1 else "fine.0" in part.error
 
 
 @pytest.mark.parametrize("size", [1, 7, 64])
@@ -115,6 +125,11 @@ def test_targets_hold_through_the_stages(staged_model, test_table):
     assert [row["reached"] >= row["least"] for row in reached] == [True, True]
     with pytest.raises(foresift.UsageError, match="more"):
         staged_model.tune(targets={"dog": {"recall": 0.999}})
+
+
+def test_a_target_lets_items_leave_early(staged_model, test_table):
+    result = staged_model.tune(targets={"animal": {"recall": 0.9}}).evaluate(test_table).to_dict()
+    assert result["price"] < 0.8 and result["targets"][0]["reached"] > 0.9
 
 
 def test_a_target_cannot_overload_a_node(row_model):

@@ -1,16 +1,19 @@
 """Statuses, targets on inner concepts, and sequences."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from samples import CONCEPTS, make_table, read_labels, write_table
+from samples import CONCEPTS, LEAVES, draw_rows, foresift_command, make_table, read_labels, write_table
 
 import foresift
 from foresift.model.pooling import THUMBNAIL, grey_thumbnail, motions
 from foresift.sources.item import Picture
+from foresift.training.tune import support
+from foresift.tuning.targets import UnreachableTarget
 
 
 @pytest.fixture(scope="module")
@@ -20,21 +23,74 @@ def hard(tmp_path_factory):
     return foresift.train(train, {"concepts": CONCEPTS, "costs": {"stone": "ignore"}}), test
 
 
-def test_statuses_and_levels_follow_the_probabilities(hard):
-    model, test = hard
+@pytest.fixture(scope="module")
+def stony(tmp_path_factory):
+    """Half of the rows are to be ignored."""
+    folder, tables = tmp_path_factory.mktemp("stony"), []
+    for each in (100, 300):
+        labels = [*LEAVES, *["stone"] * 4] * each
+        tables.append(
+            write_table(folder / f"{each}.csv", {"label": labels, **draw_rows(labels, each, {"rough": 0.9})})
+        )
+    return foresift.train(tables[0], {"concepts": CONCEPTS, "costs": {"stone": "ignore"}}), tables[1]
+
+
+def test_statuses_and_levels_follow_the_probabilities(stony):
+    model, test = stony
     verdicts = [*model.classify(test), *model.classify([[99.0] * 6, [1.0]])]
     assert [verdict.status for verdict in verdicts[-2:]] == ["unfamiliar", "error"]
+    novelty = [each.trace.exit_novelty for each in verdicts if each.ignored]
     for verdict in (each for each in verdicts if each.status not in ("unfamiliar", "error")):
         chances = dict(zip(model.tree.leaves, verdict.trace.probabilities, strict=True))
-        assert verdict.status == (
-            "labelled" if verdict.labels else "ignored" if chances["stone"] >= 0.8 else "unsure"
-        )
+        blank = chances["stone"] >= 0.8 and verdict.trace.exit_novelty <= max(novelty)
+        assert verdict.status == ("labelled" if verdict.labels else "ignored" if blank else "unsure")
         *above, leaf = verdict.levels
         assert leaf.rpartition("/")[2] == max(chances, key=chances.get)
         for parent in above:
             assert verdict.levels[parent] == pytest.approx(sum(map(chances.get, CONCEPTS[parent])), abs=1e-5)
     careful = model.tune(costs={"default": {"miss": 9}, "stone": "ignore"})
     assert careful.forecast["dropped"]["ignored"] < model.forecast["dropped"]["ignored"]
+
+
+def test_only_what_was_measured_is_ignored(stony):
+    model, test = stony
+    stones = [v for v, label in zip(model.classify(test), read_labels(test), strict=True) if label == "stone"]
+    sure = [verdict.ignored for verdict in stones if verdict.scores.get("stone", 0) >= 0.8]
+    assert 0.85 < np.mean(sure) < 1
+    rows, stone = model.trained.held_out, model.tree.leaves.index("stone")
+    for kept in (~rows.truth[:, stone], rows.truth[:, stone]):
+        blind = replace(model, trained=replace(model.trained, held_out=rows[kept])).tune()
+        assert not any(verdict.ignored for verdict in blind.classify(test))
+
+
+def test_a_recall_of_all_that_is_wanted_needs_no_parent_and_adds_no_concept(stony):
+    model, test = stony
+    target = model.tune(targets={"Wanted": {"recall": 0.99}})
+    before, after = (each.evaluate(test) for each in (model, target))
+    lost = [each.to_dict()["dropped"]["wanted"] for each in (before, after)]
+    assert lost[0] > 0.01 > lost[1] == pytest.approx(1 - after.to_dict()["targets"][0]["reached"])
+    assert after.to_dict()["dropped"]["ignored"] > 0.1
+    assert [each.concept for each in before.verdicts] == [each.concept for each in after.verdicts]
+    with pytest.raises(UnreachableTarget) as refusal:
+        model.tune(targets={"wanted": {"recall": 0.999}})
+    assert support(model, least=0.999) == refusal.value.support
+    assert support(model).holds and support(model).highest == refusal.value.support.highest == 0.995
+    with pytest.raises(foresift.UsageError, match="give some concept the cost `ignore`"):
+        model.tune(costs=None, targets={"wanted": {"recall": 0.9}})
+
+
+def test_a_run_says_how_many_wanted_items_it_ignored(stony, tmp_path):
+    model, test = stony
+    model.save(tmp_path / "m.sift")
+    arguments = ("-o", tmp_path / "v.jsonl", "--summary", tmp_path / "s.json", "--workers", 1)
+    printed = foresift_command("run", tmp_path / "m.sift", test, *arguments).stderr
+    expected = json.loads((tmp_path / "s.json").read_text())["wanted_among_ignored"]
+    lost = sum(
+        v.ignored and label != "stone"
+        for v, label in zip(model.classify(test), read_labels(test), strict=True)
+    )
+    assert lost / 2 < expected < 2 * lost
+    assert f"Expect about {expected:.0f} wanted among the" in printed
 
 
 @pytest.mark.parametrize("one_label", [False, True])

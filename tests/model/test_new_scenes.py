@@ -39,21 +39,27 @@ def clumped_model(tmp_path_factory):
     return foresift.train(sites(tmp_path_factory.mktemp("sites") / "train.csv", 15, 0))
 
 
-def test_the_forecast_for_new_scenes_holds_without_any_group(clumped_model, elsewhere):
+def test_without_groups_there_is_no_forecast_for_new_scenes_but_a_run_has_its_own(clumped_model, elsewhere):
     result, forecast = clumped_model.evaluate(elsewhere), clumped_model.forecast
     assert clumped_model.trained.scenes == "clusters"
     assert forecast["cost"] < 0.7 * result.cost
-    assert result.cost / 1.5 < forecast["new_scenes"]["cost"] < 1.5 * result.cost
+    assert forecast["new_scenes"]["cost"] is forecast["new_scenes"]["cost_high"] is None
     own = np.mean([verdict.trace.expected_cost for verdict in result.verdicts])
     assert result.cost / 1.5 < own < 1.5 * result.cost
 
 
-def test_named_sites_replace_guessed_ones_and_widen_the_interval(tmp_path, clumped_model):
+def test_named_sites_lower_the_cost_elsewhere_and_give_an_interval_for_one_site(
+    tmp_path, clumped_model, elsewhere
+):
     model = foresift.train(sites(tmp_path / "t.csv", 15, 0, named=True))
-    named, guessed = (each.forecast["new_scenes"] for each in (model, clumped_model))
+    result, named = model.evaluate(elsewhere), model.forecast["new_scenes"]
     assert model.trained.scenes == "groups"
-    assert named["cost"] > 1.3 * model.forecast["cost"]
-    assert named["cost_high"] - named["cost_low"] > guessed["cost_high"] - guessed["cost_low"]
+    assert (
+        named["cost"] / 1.5 < result.cost < min(1.5 * named["cost"], clumped_model.evaluate(elsewhere).cost)
+    )
+    by_site = result.item_costs.reshape(60, 30).mean(axis=1)
+    assert np.mean((named["cost_low"] <= by_site) & (by_site <= named["cost_high"])) > 0.9
+    assert named["cost_high"] < 3 * named["cost"]
 
 
 def test_rows_that_are_alike_by_chance_do_not_chain_the_sites_into_one(tmp_path):
@@ -66,9 +72,7 @@ def test_rows_that_are_alike_by_chance_do_not_chain_the_sites_into_one(tmp_path)
 
 def test_a_target_holds_at_other_sites(clumped_model, elsewhere):
     model = clumped_model.tune(targets={"a": {"recall": 0.85}})
-    assert (
-        model.forecast["targets"][0]["reached"] > model.forecast["new_scenes"]["targets"][0]["reached"] > 0.85
-    )
+    assert model.forecast["targets"][0]["reached"] > 0.85
     assert (
         model.evaluate(elsewhere).leaves["a"]["recall"]
         > 0.8

@@ -1,15 +1,16 @@
 """Targets on items that are right or wrong together."""
 
 import re
-from contextlib import suppress
 
 import numpy as np
 import pytest
-from samples import read_labels, write_table
+from samples import write_table
 from scipy.special import expit
 from scipy.stats import binom
 
 import foresift
+from benchmarks.promises import WORLDS, trials
+from foresift.training.tune import support
 from foresift.tuning.targets import UnreachableTarget
 
 
@@ -23,19 +24,21 @@ def visits(path, count, seed, each=10, alike=0.97, apart=2.5):
     return write_table(path, {"label": np.where(fox, "fox", "dog"), "group": group, "score:fox": score})
 
 
-def test_targets_on_groups_are_missed_no_more_often_than_their_confidence_allows(tmp_path):
-    world = visits(tmp_path / "world.csv", 4000, 999, each=1, apart=2.2)
-    fox, reached = np.array(read_labels(world)) == "fox", {"recall": [], "precision": []}
-    for seed in range(40):
-        model = foresift.train(visits(tmp_path / f"{seed}.csv", 300, seed, apart=2.2), {"unfamiliar": False})
-        for measure, rates in reached.items():
-            with suppress(UnreachableTarget):
-                verdicts = model.tune(targets={"fox": {measure: 0.9}}).classify(world)
-                given = np.array(["fox" in verdict.labels for verdict in verdicts])
-                rates.append(given[fox].mean() if measure == "recall" else fox[given].mean())
-    for rates in reached.values():
-        assert len(rates) >= 30
-        assert np.sum(np.array(rates) < 0.9) <= binom.ppf(0.99, 40, 0.1)
+@pytest.mark.parametrize(
+    "world", [WORLDS[number] for number in (1, 4, 5, 6, 11)], ids=lambda world: world.name
+)
+def test_targets_are_missed_no_more_often_than_their_confidence_allows(world, tmp_path):
+    promised, reached = trials(world, 20, tmp_path, 100_000).T
+    assert promised.min() > 0.6
+    assert np.sum(reached < promised) <= binom.ppf(0.95, 20, 0.1)
+
+
+def test_independent_rows_need_no_more_than_the_exact_test(tmp_path):
+    for seed in range(5):
+        model = foresift.train(
+            visits(tmp_path / f"{seed}.csv", 90, seed, each=1, apart=12), {"unfamiliar": False}
+        )
+        assert support(model, "fox").highest == 0.95
 
 
 def test_a_few_flawless_groups_prove_less_than_as_many_single_rows(tmp_path):

@@ -110,13 +110,13 @@ def test_near_copies_add_no_evidence(trap, tmp_path):
     assert five_times["cost_high"] == pytest.approx(once["cost_high"], rel=0.1)
 
 
-def test_both_forecasts_have_intervals_even_from_nine_examples(trap, tmp_path, capsys):
+def test_forecasts_have_intervals_even_from_nine_examples(trap, tmp_path, capsys):
     tiny = foresift.train(fabric.blobs(tmp_path / "nine.csv", NAMES[:3], 3, seed=0, spread=0.01))
     print_forecast(tiny)
     highs = re.findall(
         r"Expected cost 0.000 per item \(95% interval 0.000 to ([\d.]+)\)", capsys.readouterr().out
     )
-    assert len(highs) == 2 and min(map(float, highs)) > 0.3
+    assert len(highs) == 1 and min(map(float, highs)) > 0.3
     expected, words = json.loads(call("info", trap[1], "--json"))["expected"], call("info", trap[1])
     for figures, place in ((expected, "on items like"), (expected["new_scenes"], "on new sites")):
         assert figures["cost_low"] < figures["cost"] < figures["cost_high"]

@@ -1,4 +1,3 @@
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,12 +9,19 @@ from tuning.made import make_evidence
 
 from foresift.errors import UsageError
 from foresift.tree import Costs, route
-from foresift.tuning.targets import BinomialCounts, Target, UnreachableTarget, holds, meet_targets
+from foresift.tuning.binomial import Clusters, RateTest
+from foresift.tuning.support import find_support
+from foresift.tuning.targets import Target, holds, meet_targets
 from foresift.tuning.thresholds import plain_thresholds
 
 
 def meet(evidence, *targets):
     return meet_targets(evidence, plain_thresholds(evidence), targets)
+
+
+def support(evidence, target):
+    count = np.isin(evidence.truth, target.leaves).sum()
+    return find_support(target, count, lambda tried: meet(evidence, tried) is not None)
 
 
 def achieved(evidence, thresholds, target):
@@ -33,11 +39,18 @@ def reweighted(evidence, by_leaf):
     return replace(evidence, weights=weights / weights.mean())
 
 
-def test_equal_weights_give_the_exact_binomial_test():
-    right, wrong = np.array([45, 76, 200, 3]), np.array([0, 1, 9, 5])
-    tally = BinomialCounts(np.array([right, right]), np.array([wrong, wrong]), 1.0, 1.0)
-    assert tally.p_values(0.95) == pytest.approx(binom.cdf(wrong, right + wrong, 0.05))
-    assert tally.fewest(0.95, 0.1) == 45
+@pytest.mark.parametrize("size", [1, 7])
+@pytest.mark.parametrize("recall", [False, True])
+def test_clusters_of_copies_give_the_exact_binomial_test_on_the_originals(recall, size):
+    rng = np.random.default_rng(0)
+    true = rng.random(300) < 0.8
+    levels, cuts = rng.normal(size=300) + 3 * true, np.array([3.0, 1.5, 0.5])
+    numbers = rng.permutation(np.repeat(np.arange(300), size))
+    counted = {"true": true[numbers], "weights": np.ones(len(numbers)), "clusters": Clusters(numbers, size)}
+    given = levels >= cuts[:, None]
+    right, wrong = (given & true).sum(axis=1), (~given & true if recall else given & ~true).sum(axis=1)
+    p_values = RateTest(levels[numbers], cuts, recall=recall, **counted).p_values(0.95)
+    assert p_values == pytest.approx(binom.cdf(wrong, right + wrong, 0.05))
 
 
 @pytest.mark.parametrize(
@@ -59,10 +72,8 @@ def test_a_target_is_missed_in_no_more_than_a_tenth_of_200_trials(joint, target,
     world, outcomes = draw(999, 40_000), []
     assert achieved(world, plain_thresholds(world), target) < target.least
     for seed in range(200):
-        try:
-            outcomes.append(achieved(world, meet(draw(seed, 1200), target), target))
-        except UnreachableTarget:
-            continue
+        if (thresholds := meet(draw(seed, 1200), target)) is not None:
+            outcomes.append(achieved(world, thresholds, target))
     assert len(outcomes) > 130
     assert sum(outcome < target.least for outcome in outcomes) <= binom.ppf(0.99, 200, 0.1)
     assert np.quantile(outcomes, 0.1) < target.least + 0.05
@@ -112,35 +123,32 @@ def test_several_targets_hold_together(joint):
 
 
 def test_targets_that_conflict_are_refused():
-    with pytest.raises(UnreachableTarget, match="cannot be held together"):
-        meet(make_evidence(0, 8000), Target("a", (0,), "recall", 0.95), Target("a", (0,), "precision", 0.95))
+    targets = Target("a", (0,), "recall", 0.95), Target("a", (0,), "precision", 0.95)
+    assert meet(make_evidence(0, 8000), *targets) is None
 
 
 @pytest.mark.parametrize("measure", ["precision", "recall"])
 def test_a_refusal_says_how_many_labels_are_needed_and_what_holds_now(measure):
     evidence = make_evidence(0, 160, apart=8)
     count = (evidence.truth == 0).sum()
-    with pytest.raises(
-        UnreachableTarget, match=f"has {count} labelled items, and needs about {45 - count} more"
-    ) as error:
-        meet(evidence, Target("a", (0,), measure, 0.95))
-    promised = float(re.search(r"of ([\d.]+) can be promised", str(error.value))[1])
-    assert promised == np.floor(100 * 0.1 ** (1 / count)) / 100
-    meet(evidence, Target("a", (0,), measure, promised))
+    found = support(evidence, Target("a", (0,), measure, 0.95))
+    assert f"has {count} labelled items, and needs about {45 - count} more" in found.text
+    assert found.highest == np.floor(100 * 0.1 ** (1 / count)) / 100
+    assert support(evidence, Target("a", (0,), measure, 0.5)).highest == found.highest
 
 
 def test_a_refusal_says_when_labels_would_not_help():
     evidence = make_evidence(0, 2000)
     withheld = np.where(np.arange(2000)[:, None] % 4, evidence.scores, -np.inf)
-    with pytest.raises(UnreachableTarget, match="would not help"):
-        meet(replace(evidence, scores=withheld), Target("a", (0,), "recall", 0.9))
+    found = support(replace(evidence, scores=withheld), Target("a", (0,), "recall", 0.9))
+    assert (found.holds, found.more_labels) == (False, None) and "would not help" in found.text
 
 
 @pytest.mark.parametrize("measure", ["precision", "recall"])
 def test_a_concept_with_no_items(measure):
     evidence = make_evidence(0, 300)
-    with pytest.raises(UnreachableTarget, match="no labelled items, and needs at least 22 more"):
-        meet(replace(evidence, truth=np.maximum(evidence.truth, 1)), Target("a", (0,), measure, 0.9))
+    found = support(replace(evidence, truth=np.maximum(evidence.truth, 1)), Target("a", (0,), measure, 0.9))
+    assert (found.highest, found.more_labels) == (None, 22)
 
 
 def test_ignored_leaves_stay_closed():
@@ -168,9 +176,6 @@ def test_any_targets_from_any_thresholds_hold_on_the_evidence_or_are_refused(see
         Target("c", [(0,), (1,), (0, 1), (3,)][random.integers(4)], measure, random.uniform(0.3, 0.95))
         for measure in random.choice(["precision", "recall"], random.integers(1, 4))
     ]
-    try:
-        thresholds = meet_targets(evidence, random.choice([-np.inf, 0, 0.5, np.inf], 6), targets)
-    except UnreachableTarget as error:
-        assert "promised now" in str(error) or "together" in str(error)
-    else:
+    thresholds = meet_targets(evidence, random.choice([-np.inf, 0, 0.5, np.inf], 6), targets)
+    if thresholds is not None:
         assert all(achieved(evidence, thresholds, target) > target.least for target in targets)

@@ -14,7 +14,6 @@ Figures = Mapping[str, Any]
 
 _WEAKEST = 5
 _MOST_GROUPS = 20
-_HELD_OUT = {"groups": "whole groups", "cameras": "whole cameras", "clusters": "clusters of like items"}
 
 
 def print_forecast(model: Model) -> None:
@@ -57,17 +56,15 @@ def _print_forecasts(model: Model) -> None:
     )
     if new["cost"] is None:
         print(
-            f"That is from {like['items']:,} held-out items. "
-            "New sites, days or scenes are not measured, and may cost more."
+            "Another site, camera or source is not measured, and may cost several times as much: to measure it, "
+            "train on two or more, and name each item's in a `group` column."
         )
     else:
+        print(f"Expected cost {_cost(new)} on new sites, accuracy {percent(new['accuracy'])}.")
         print(
-            f"Expected cost {_cost(new)} on new sites, days or scenes, accuracy {percent(new['accuracy'])}."
+            f"The first holds out {like['items']:,} items at random. "
+            f"The second holds out whole {model.trained.scenes}, and its interval is for one new one."
         )
-        how = _HELD_OUT[model.trained.scenes or "clusters"]
-        print(f"The first holds out {like['items']:,} items at random, the second holds out {how}.")
-        if new["leaves"] == like["leaves"]:
-            print("The two ways gave the same results, so a truly new site may cost more than either says.")
     if not model.trained.several:
         print(f"For scale, giving no label at all would cost {amount(model.priors @ model.costs.miss)}.")
     if like["tuned_on"]:

@@ -293,10 +293,12 @@ class Evaluation:
 
     def _target(self, target: Target) -> dict[str, Any]:
         """The recall of an inner concept is the share of its items that are kept, as unfamiliar ones are."""
-        concept = self.model.taxonomy.find(target.concept)
+        concept = () if target.everything else self.model.taxonomy.find(target.concept)
         below = self.costs.wanted & [leaf[: len(concept)] == concept for leaf in self.leaf_concepts]
         given, true = (np.any(marks[:, below], axis=1) for marks in (self.labels, self.truth))
-        if concept in self.named:
+        if target.everything:
+            given = self.statuses != "ignored"
+        elif concept in self.named:
             given |= self.named[concept] | (self.statuses == "unfamiliar") & (target.measure == "recall")
         rate = self.sample.rate(given & true, among=given if target.measure == "precision" else true)
         stated = {"concept": target.concept, "measure": target.measure, "least": target.least}

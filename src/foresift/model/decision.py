@@ -39,6 +39,9 @@ class Policy:
     `kept`, `barred` and `favoured` serve targets. An item is named as an inner concept whose probability is above
     its entry in `kept`. It gets nothing at or below one whose probability is not above that in `barred`. Under
     `one_label`, the leaves marked in `favoured` win.
+
+    An item with no label is ignored if its `stakes` are at most its likeliest leaf's entry in `ignore_below`, and
+    its `signs` lie within `blank_ranges` (stages, signs, 2), as those of the measured blanks do.
     """
 
     thresholds: np.ndarray
@@ -55,6 +58,8 @@ class Policy:
     kept: np.ndarray | None = None
     barred: np.ndarray | None = None
     favoured: np.ndarray | None = None
+    ignore_below: np.ndarray | None = None
+    blank_ranges: np.ndarray | None = None
 
     @property
     def scoring(self) -> JointScoring:
@@ -92,23 +97,37 @@ class Beliefs:
     """What is known of some items, each at its entry in `stages`, counted from 0.
 
     `probabilities` is (items, leaves), `gates` holds what each gate compares with its threshold (items, gates),
-    and `novelty` is (items,).
+    and `novelty` is (items,). Photos that were judged together have their `motion`, which is NaN for a lone one.
     """
 
     stages: np.ndarray
     probabilities: np.ndarray
     gates: np.ndarray
     novelty: np.ndarray
+    motion: np.ndarray | None = None
 
     def __getitem__(self, rows: np.ndarray) -> Beliefs:
-        return Beliefs(self.stages[rows], self.probabilities[rows], self.gates[rows], self.novelty[rows])
+        motion = None if self.motion is None else self.motion[rows]
+        return Beliefs(
+            self.stages[rows], self.probabilities[rows], self.gates[rows], self.novelty[rows], motion
+        )
+
+    @property
+    def signs(self) -> np.ndarray:
+        """What may betray a subject that no classifier knows (items, 3); NaN where it is not known.
+
+        They are the novelty, and how far one spot stands out in the change from the most alike neighbour and from the
+        background. That is high for a small animal, and low for one that fills the frame.
+        """
+        motion = np.full((len(self.novelty), 2), np.nan) if self.motion is None else self.motion[:, [0, 3]]
+        return np.c_[self.novelty, motion]
 
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
     """`passed` is (items, gates), `labels` (items, leaves), and `named` (items, inner concepts).
 
-    An item is `unfamiliar` above its entry in `limits`, and `ignored` if it is safe to discard.
+    An item is `unfamiliar` above its entry in `limits`, and `ignored` if it may be discarded.
     """
 
     passed: np.ndarray
@@ -154,7 +173,9 @@ def pooled(
     if trained.pooling is None:
         return beliefs
     probabilities = trained.pooling.apply(beliefs.probabilities, positions, motion, folds)
-    return Beliefs(beliefs.stages, probabilities, trained.tree.gather(probabilities), beliefs.novelty)
+    linked = np.isin(positions - 1, positions) | np.isin(positions + 1, positions)
+    known = np.where(linked[:, None], motion, np.nan)
+    return Beliefs(beliefs.stages, probabilities, trained.tree.gather(probabilities), beliefs.novelty, known)
 
 
 def risk(costs: Costs, policy: Policy, beliefs: Beliefs) -> np.ndarray:
@@ -192,11 +213,24 @@ def decide(trained: Trained, costs: Costs, policy: Policy, beliefs: Beliefs) -> 
     if policy.one_label:
         bonus = 0.0 if policy.favoured is None else _ABOVE_ANY_SAVING * policy.favoured
         labels = keep_best_label(labels, costs.saving(probabilities) + bonus)
-    # A leaf whose miss is dearer than its false alarm counts for that much more against discarding.
-    stakes = np.maximum(probabilities, probabilities / np.maximum(2 * costs.break_even, 1e-6)) * costs.wanted
-    ignored = ~costs.wanted[likeliest] & (stakes.sum(axis=1) <= 1 - LIKELY_ENOUGH)
-    ignored &= ~(labels.any(axis=1) | kept | unfamiliar)
+    ignored = _looks_blank(trained, costs, policy, beliefs) & ~(labels.any(axis=1) | kept | unfamiliar)
     return Decisions(passed, labels, named & ~unfamiliar[:, None], unfamiliar, ignored, limits)
+
+
+def stakes(costs: Costs, probabilities: np.ndarray) -> np.ndarray:
+    """Each item's probability of being wanted. A leaf whose miss is dearer than its false alarm counts for more."""
+    return (probabilities * costs.wanted / np.clip(2 * costs.break_even, 1e-6, 1)).sum(axis=1)
+
+
+def _looks_blank(trained: Trained, costs: Costs, policy: Policy, beliefs: Beliefs) -> np.ndarray:
+    likeliest, cuts = beliefs.probabilities.argmax(axis=1), policy.ignore_below
+    if cuts is None:  # Before planning has measured a cut, and in models of the formats that stored none.
+        cuts = np.where(trained.counts > 0, 1 - LIKELY_ENOUGH, -np.inf)
+    blank = ~costs.wanted[likeliest] & (stakes(costs, beliefs.probabilities) <= cuts[likeliest])
+    if policy.blank_ranges is not None:
+        ranges, signs = policy.blank_ranges[beliefs.stages], beliefs.signs
+        blank &= ~((signs < ranges[..., 0]) | (signs > ranges[..., 1])).any(axis=1)
+    return blank
 
 
 def _bar(

@@ -80,7 +80,7 @@ class Figures(TypedDict):
 
 
 class Forecast(Figures):
-    """The figures for items like the training items, with those for `new_scenes`.
+    """The figures for items like the training items, with those for `new_scenes` if real groups measured them.
 
     If the model was `tuned_on` a stream, both are weighted to resemble it. `curve` runs from the cheapest routes
     through the stages to the dearest; compute beyond `free_price` gains nothing measurable.
@@ -221,19 +221,27 @@ def _forecast_from_format_1(old: dict[str, Any]) -> dict[str, Any]:
         "dropped": None,
         "targets": [],
     }
-    unknown = dict.fromkeys(("cost", "cost_low", "cost_high", "cost_error", "accuracy", "withheld"))
     return {
         **old,
         **added,
-        "new_scenes": old | added | unknown | {"items": 0, "leaves": {}},
+        "new_scenes": _unmeasured(old | added),
         "tuned_on": None,
         "curve": [point | {"skips": ["inf"] * len(point["cutoffs"])} for point in curve],
         "free_price": max([old["price"], *(point["price"] for point in curve[:-1])]),
     }
 
 
+def _unmeasured(figures: dict[str, Any]) -> dict[str, Any]:
+    unknown = dict.fromkeys(
+        ("cost", "cost_low", "cost_high", "cost_error", "accuracy", "withheld", "dropped")
+    )
+    return figures | unknown | {"items": 0, "leaves": {}, "targets": []}
+
+
 def _from_format_2(document: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    """Format 2 marked grey pictures with a scorer that filled no column."""
+    """Format 2 marked grey pictures with a scorer that filled no column, and forecast new scenes from clusters."""
+    if document["trained"].get("scenes") == "clusters":
+        document["forecast"]["new_scenes"] = _unmeasured(document["forecast"]["new_scenes"])
     for stage in document["trained"]["stages"]:
         for grey in [scorer for scorer in stage["scorers"] if "histogram" in scorer]:
             stage["novelty"]["colour"] = grey["histogram"]

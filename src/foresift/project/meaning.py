@@ -11,18 +11,25 @@ from foresift.errors import UsageError, suggest
 from foresift.project.schema import Project
 from foresift.tree import Concept, Costs, Taxonomy
 from foresift.tree.taxonomy import fold
-from foresift.tuning.targets import Target
+from foresift.tuning.targets import WANTED, Target
 from foresift.views.view import View
 
 T = TypeVar("T")
 _EMPTY = ("empty", "blank", "nothing")
 
 
+def stated_concept(key: str, name: str, taxonomy: Taxonomy, place: str) -> Concept:
+    """The concept that a name under a project's key means. `default` costs and the `wanted` target mean the top."""
+    is_free = key == "targets" and WANTED not in (fold(concept[-1]) for concept in taxonomy.concepts)
+    top = "default" if key == "costs" else WANTED if is_free else None
+    return () if fold(name) == top else taxonomy.find(name, place)
+
+
 def _by_concept(project: Project, key: str, stated: Mapping[str, T], taxonomy: Taxonomy) -> dict[Concept, T]:
     found: dict[Concept, T] = {}
     for name, value in stated.items():
         place = project.origin.place(key, name)
-        concept = () if key == "costs" and fold(name) == "default" else taxonomy.find(name, place)
+        concept = stated_concept(key, name, taxonomy, place)
         if concept in found:
             raise UsageError(f"{place}: {taxonomy.name(concept)!r} is given twice. Keep one.")
         found[concept] = value
@@ -89,8 +96,14 @@ def leaf_targets(
     """The project's targets, each with the wanted leaves that it covers."""
     targets = []
     wanted = costs.wanted
-    for concept, rule in _by_concept(project, "targets", project.targets, taxonomy).items():
-        name = taxonomy.name(concept)
+    stated = {name: rule for name, rule in project.targets.items() if not rule.none}
+    for concept, rule in _by_concept(project, "targets", stated, taxonomy).items():
+        name = taxonomy.name(concept) if concept else WANTED
+        if not concept and (rule.precision is not None or wanted.all()):
+            raise UsageError(
+                f"{project.origin.place('targets', name)}: this is the share of all wanted items that are not "
+                "discarded. Give it a recall alone, and give some concept the cost `ignore`."
+            )
         covered = tuple(i for i, leaf in enumerate(leaves) if leaf[: len(concept)] == concept and wanted[i])
         if not covered:
             raise UsageError(
@@ -100,7 +113,7 @@ def leaf_targets(
         if rule.precision is not None:
             targets.append(Target(name, covered, "precision", rule.precision, rule.confidence))
         if rule.recall is not None:
-            targets.append(Target(name, covered, "recall", rule.recall, rule.confidence))
+            targets.append(Target(name, covered, "recall", rule.recall, rule.confidence, not concept))
     return targets
 
 

@@ -102,17 +102,22 @@ def _cost_rule(value: Any) -> Any:
 
 
 class TargetRule(_Section):
-    """A least precision or recall, and the confidence with which it is held."""
+    """A least precision or recall, and the confidence with which it is held. `none` takes a model's target back."""
 
     precision: Probability | None = None
     recall: Probability | None = None
     confidence: Probability = 0.9
+    none: bool = False
 
     @model_validator(mode="after")
     def _names_a_measure(self) -> Self:
-        if self.precision is None and self.recall is None:
+        if self.precision is None and self.recall is None and not self.none:
             raise ValueError("a target needs a precision or a recall, such as {precision: 0.95}")
         return self
+
+
+def _target_rule(value: Any) -> Any:
+    return {"none": True} if _word(value) == "none" else value
 
 
 class Project(_Section):
@@ -120,7 +125,7 @@ class Project(_Section):
 
     concepts: Any = None
     costs: dict[str, Annotated[CostRule, BeforeValidator(_cost_rule)]] = {}
-    targets: dict[str, TargetRule] = {}
+    targets: dict[str, Annotated[TargetRule, BeforeValidator(_target_rule)]] = {}
     shares: dict[str, Amount] = {}
     views: list[str] | None = Field(None, min_length=1)
     prices: dict[str, Amount] = {}

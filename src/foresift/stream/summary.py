@@ -29,6 +29,8 @@ class Tally:
     and `cost` their expected costs. `columns` counts those that made a row unfamiliar. Of the first `uncounted`
     items, which a checkpoint of format 1 stood for, only the errors are known.
 
+    `among_ignored` sums the leaves' probabilities over the ignored items.
+
     `lag` is the seconds from the latest item's arrival to its verdict, and `overload` the steps by which the
     cameras' budget is lowered.
     """
@@ -48,11 +50,13 @@ class Tally:
     stages: Counter[str] = field(default_factory=Counter)
     columns: Counter[str] = field(default_factory=Counter)
     passed: np.ndarray = field(init=False)
+    among_ignored: np.ndarray = field(init=False)
     lag: float = 0.0
     overload: int = 0
 
     def __post_init__(self) -> None:
         self.passed = np.zeros(len(self.gates), dtype=np.int64)
+        self.among_ignored = np.zeros(len(self.gates) // 2 + 1)
 
     def add(self, verdict: Verdict) -> None:
         self.items += 1
@@ -61,6 +65,8 @@ class Tally:
             self.labels[label] += 1
         for column in verdict.unfamiliar_columns or ():
             self.columns[column] += 1
+        if verdict.ignored and verdict.trace:
+            self.among_ignored += verdict.trace.probabilities
         if verdict.error is not None:
             self.errors += 1
             self.first_error = self.first_error or f"{verdict.id!r}: {verdict.error}"
@@ -76,13 +82,13 @@ class Tally:
 
     def state(self) -> dict[str, Any]:
         kept = {name: value for name, value in vars(self).items() if name not in ("gates", "lag", "overload")}
-        return kept | {"passed": self.passed.tolist()}
+        return kept | {"passed": self.passed.tolist(), "among_ignored": self.among_ignored.tolist()}
 
     def restore(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
             own = getattr(self, name)
             setattr(self, name, Counter(value) if isinstance(own, Counter) else value)
-        self.passed = np.array(self.passed, dtype=np.int64)
+        self.passed, self.among_ignored = np.array(self.passed, dtype=np.int64), np.array(self.among_ignored)
 
 
 def summarise(tally: Tally, model: Model) -> dict[str, Any]:
@@ -92,6 +98,7 @@ def summarise(tally: Tally, model: Model) -> dict[str, Any]:
         "items": tally.items,
         "statuses": {name: tally.statuses[name] for name in STATUSES} | {"error": tally.errors},
         "labels": dict(tally.labels.most_common()),
+        "wanted_among_ignored": round(_wanted_among_ignored(tally, model), 1),
         "reused": tally.reused,
         "uncounted": tally.uncounted,
         "compute": round(tally.price / count, 6) if count else None,
@@ -103,6 +110,16 @@ def summarise(tally: Tally, model: Model) -> dict[str, Any]:
     }
 
 
+def _wanted_among_ignored(tally: Tally, model: Model) -> float:
+    """The larger of what the model's probabilities say, and what the held-out items say of as many ignored ones."""
+    wanted, counts = model.costs.wanted, []
+    share = float(model.priors[wanted].sum())
+    for figures in (model.forecast, model.forecast["new_scenes"]):
+        if (dropped := figures["dropped"]) and (lost := share * (dropped["wanted"] or 0)):
+            counts.append(tally.statuses["ignored"] * lost / (lost + (1 - share) * (dropped["ignored"] or 0)))
+    return max([float(tally.among_ignored[wanted].sum()), *counts])
+
+
 def describe(summary: dict[str, Any]) -> list[str]:
     """The findings in a summary as lines of text, without its count of items and its warnings."""
     lines = []
@@ -112,6 +129,12 @@ def describe(summary: dict[str, Any]) -> list[str]:
         )
     if statuses := {name: count for name, count in summary["statuses"].items() if count and name != "error"}:
         lines.append(", ".join(f"{count:,} {name}" for name, count in statuses.items()) + ".")
+    if ignored := summary["statuses"]["ignored"]:
+        lost = summary["wanted_among_ignored"]
+        lines.append(
+            f"Expect {f'about {lost:,.0f}' if lost >= 1 else 'less than 1'} wanted among the {ignored:,} ignored, "
+            "and more if this source has concepts that the model lacks."
+        )
     for title, key, most in (
         ("Labels", "labels", 30),
         ("Unfamiliar by the columns", "unfamiliar_columns", 5),

@@ -5,21 +5,22 @@ from __future__ import annotations
 import logging
 import os
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from foresift.errors import UsageError
 from foresift.model.model import Model
 from foresift.model.stages import Trained
-from foresift.project.meaning import leaf_costs, leaf_shares, leaf_targets
+from foresift.project.meaning import leaf_costs, leaf_shares, leaf_targets, stated_concept
 from foresift.project.schema import Project, ProjectLike, read_project
 from foresift.sources.layout import BACKGROUND
 from foresift.sources.media.formats import printable
 from foresift.training.data.labels import extended
 from foresift.training.planning.forecast import forecast
-from foresift.training.planning.plan import make_plan
+from foresift.training.planning.plan import draft_plan, make_plan
 from foresift.training.planning.streams import match_stream
 from foresift.tree import BinaryTree, Concept, Taxonomy
 from foresift.tree.taxonomy import fold
+from foresift.tuning.targets import WANTED, Support
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,10 @@ def apply_project(
         words_alone = trained.stages[-1].solver == "words"
         mend = " Train with --unlabelled, from which cheap stages learn." if words_alone else ""
         log.warning("The budget has no effect: the model has one stage, so there is no view to skip.%s", mend)
-    settings = read_project(project.changed(concepts=None).to_dict())
+    targets = {
+        name: rule for name, rule in project.to_dict().get("targets", {}).items() if not rule.get("none")
+    }
+    settings = read_project(project.changed(concepts=None, targets=targets).to_dict())
     return Model(trained, taxonomy, settings, costs, priors, plan.policy, forecast(plan, project, tuned_on))
 
 
@@ -47,7 +51,9 @@ def retune(
     model: Model, given: ProjectLike = None, /, *, on: str | os.PathLike[str] | None = None, **changes: Any
 ) -> Model:
     """Apply a new project, or changes to the model's own. The stream that it was tuned on stays, unless `on` is one."""
-    project = (model.project if given is None else read_project(given)).changed(**changes)
+    project = (model.project if given is None else _with_promises(model, read_project(given))).changed(
+        **changes
+    )
     _check_views(model, project)
     own, stated = model.project.to_dict(), project.to_dict()
     learned = own | {"several_labels": model.trained.several}
@@ -77,6 +83,51 @@ def retune(
     source = os.fspath(on)
     trained = match_stream(replace(model, trained=trained, project=project), source)
     return apply_project(trained, project, taxonomy, printable(source))
+
+
+def support(
+    model: Model,
+    concept: str = WANTED,
+    measure: Literal["precision", "recall"] = "recall",
+    least: float = 0.95,
+    confidence: float = 0.9,
+) -> Support:
+    """Whether `tune` would accept this target beside the model's others, and what it needs and can promise."""
+    rule = {measure: least, "confidence": confidence}
+    (target,) = leaf_targets(
+        model.project.changed(targets={concept: rule}), model.taxonomy, model.leaves, model.costs
+    )
+    stated = leaf_targets(model.project, model.taxonomy, model.leaves, model.costs)
+    targets = [each for each in stated if (each.concept, each.measure) != (target.concept, measure)]
+    return draft_plan(
+        model.trained, model.project, model.costs, model.priors, [*targets, target]
+    ).trial.support(target)
+
+
+def _with_promises(model: Model, project: Project) -> Project:
+    """Add the model's targets and ignored concepts that the project does not name. `targets: {}` drops all targets."""
+    taxonomy, own, stated = project.taxonomy or model.taxonomy, model.project.to_dict(), project.to_dict()
+
+    def unnamed(key: str) -> dict[str, Concept]:
+        named = {
+            stated_concept(key, name, taxonomy, project.origin.place(key, name))
+            for name in stated.get(key, ())
+        }
+        place = f"{project.origin.place('concepts')}, which must hold the model's own {key}"
+        promised = {name: stated_concept(key, name, taxonomy, place) for name in own.get(key, ())}
+        return {name: concept for name, concept in promised.items() if concept not in named}
+
+    cleared = "targets" in project.model_fields_set and not project.targets
+    targets = {name: own["targets"][name] for name in (() if cleared else unnamed("targets"))}
+    costs = unnamed("costs") if any(rule.ignore for rule in model.project.costs.values()) else {}
+    ignored = [concept for name, concept in costs.items() if model.project.costs[name].ignore]
+    # A cost below an ignored concept lifts the `ignore`, so it must stay with it.
+    kept = {
+        name: own["costs"][name]
+        for name, at in costs.items()
+        if any(at[: len(top)] == top for top in ignored)
+    }
+    return project.changed(targets=targets | stated.get("targets", {}), costs=kept | stated.get("costs", {}))
 
 
 def _check_views(model: Model, project: Project) -> None:

@@ -25,6 +25,8 @@ from foresift.training.data.sequences import find_sequences
 
 _SMALL_GROUP = 12
 """A group up to this size is taken for a burst, which no fold cuts. A larger one is a site, which random folds do."""
+_LINKED_BY_CHANCE = 0.35
+"""The most of a table's independent rows that pass for near-copies of others. About a tenth do on average."""
 _HELPERS = (OUTLINE.name, THUMBNAIL.name)
 _MOST_CLUSTERED = 1_500
 """Ward's method takes memory for each pair, so further items join the nearest cluster."""
@@ -55,7 +57,7 @@ def make_folds(
     basis: Literal["groups", "cameras", "clusters"] = "clusters"
     sites: Keys = [example.group for example in data.examples]
     if not (named := any(sites)):
-        sites = _fixed_cameras(captures)
+        sites = _few_recordings(data) or _fixed_cameras(captures)
     # A leaf that lies at one site only cannot be held out by site, so it keeps its clusters.
     spread = Counter(
         leaf for leaf, site in set(zip(classes.tolist(), sites, strict=True)) if site is not None
@@ -64,17 +66,20 @@ def make_folds(
     for row in real:
         scenes[row] = ("site", sites[row])
     if len(real) > len(sites) / 2:
-        basis = "groups" if named else "cameras"
+        basis = "groups" if named or _few_recordings(data) else "cameras"
+    evidence, at_site = _evidence_units(data, units), set(real)
+    by_site = join_groups(
+        [scenes[row] if row in at_site else unit for row, unit in enumerate(evidence.tolist())]
+    )
     # Items of two sites can look like copies by chance, and a few such pairs would chain all sites into one.
     homes = {units[row]: scenes[row] for row in reversed(real)}
     for row in real:
         scenes[row] = homes[units[row]]
-    both = np.array([units, join_groups(units.tolist(), scenes)])
-    numbers = np.array([assign_folds(classes, each, seed) for each in both])
+    whole = (units, join_groups(units.tolist(), scenes))
+    numbers = np.array([assign_folds(classes, each, seed) for each in whole])
     lost = testable(classes, numbers[0]) & ~testable(classes, numbers[1])
     numbers[1, lost] = numbers[0, lost]
-    both[0] = _evidence_units(data, units)
-    return Folds(numbers, both, basis)
+    return Folds(numbers, np.array([evidence, by_site]), basis)
 
 
 def find_units(data: Dataset, classes: np.ndarray) -> np.ndarray:
@@ -114,17 +119,27 @@ def _small_groups(data: Dataset) -> Keys:
 
 
 def _evidence_units(data: Dataset, units: np.ndarray) -> np.ndarray:
-    """The `units`, but with a table's small groups and sequences apart: rows alike by chance can link many."""
+    """The `units`, less the links that chance makes between a table's rows, which would count many as one."""
     if not data.reading.kind.tabular:
         return units
-    bursts = join_groups(_small_groups(data), [example.item.sequence for example in data.examples])
-    return join_groups(np.where(np.bincount(bursts)[bursts] > 1, ~bursts, units).tolist())
+    stated = zip(*((each.item.sequence, each.shot) for each in data.examples), strict=True)
+    bursts = join_groups(_small_groups(data), *stated)
+    loose = np.bincount(bursts)[bursts] == 1
+    copied = loose & (np.bincount(units)[units] > 1)
+    are_copies = copied.sum() > _LINKED_BY_CHANCE * loose.sum()
+    return join_groups(np.where(copied & are_copies, units, ~bursts).tolist())
 
 
 def _captures(data: Dataset) -> list[Capture]:
     files = [each.item.content if isinstance(each.item.content, str) else None for each in data.examples]
     known = {file: read_capture(file) for file in set(files) if file}
     return [known[file] if file else Capture(None, None) for file in files]
+
+
+def _few_recordings(data: Dataset) -> Keys:
+    """Each item's file, if all are spans of so few recordings that random folds must cut those; else nothing."""
+    files = [each.item.path if each.item.time is not None else None for each in data.examples]
+    return files if all(files) and len(set(files)) < 2 * FOLDS else ()
 
 
 def _fixed_cameras(captures: Sequence[Capture]) -> Keys:

@@ -41,6 +41,7 @@ class Cascade:
     `expected` is that loss as the last stage's probabilities foresee it, which no lucky item can lower. Each row
     of `kinds` (kinds, items) weighs one kind of held-out items, and `payers` those on which a budget is met; all
     sum to 1. `path_prices` is as in `Trained`, and `policy` is the one whose cut-offs are to be chosen.
+    Every item skips the stages before the `first`.
     """
 
     risk: np.ndarray
@@ -50,6 +51,7 @@ class Cascade:
     payers: np.ndarray
     path_prices: np.ndarray
     policy: Policy
+    first: int = 0
 
     def measure(self, policy: Policy) -> tuple[float, float]:
         """The mean loss and the mean price."""
@@ -77,14 +79,20 @@ class Cascade:
         price = self.measure(best)[1]
         # The frontier can have gaps, so the prices down to its next point are tried too.
         below = self._frontier_prices[self._frontier_prices < price].max(initial=0)
-        return cheapest((best, *map(self._best_at, np.linspace(below, price, 8)[1:-1])))
+        return cheapest((best, *map(self.best_at, np.linspace(below, price, 8)[1:-1])))
 
     def within(self, budget: float) -> Policy:
         """The policy of least loss whose mean price is at most `budget`, or else the cheapest there is."""
-        return self.free if self.measure(self.free)[1] <= budget else self._best_at(budget)
+        return self.free if self.measure(self.free)[1] <= budget else self.best_at(budget)
 
-    def _best_at(self, budget: float) -> Policy:
-        best, least = replace(self._start, cutoffs=np.full(self.risk.shape[1], np.inf)), np.inf
+    @cached_property
+    def cheapest(self) -> Policy:
+        """Every item leaves at the first stage."""
+        return replace(self._start, cutoffs=np.where(self._skipped, -np.inf, np.inf))
+
+    def best_at(self, budget: float) -> Policy:
+        """As `within`, but it also spends what gains nothing measurable."""
+        best, least = self.cheapest, np.inf
         for place in np.argsort(np.abs(self._frontier_prices - budget), kind="stable")[:3]:
             policy = self._frontier[place]
             for coordinate in self._coordinates():
@@ -103,7 +111,11 @@ class Cascade:
         """Every item goes on from the first stage to the last."""
         count = self.risk.shape[1]
         skips = np.where(np.arange(count) < count - 1, _ALL_ON, np.inf)
-        return replace(self.policy, cutoffs=np.full(count, _ALL_ON), skips=skips)
+        return replace(self.policy, cutoffs=np.where(self._skipped, -np.inf, _ALL_ON), skips=skips)
+
+    @property
+    def _skipped(self) -> np.ndarray:
+        return np.arange(self.risk.shape[1]) < self.first
 
     @cached_property
     def _frontier(self) -> list[Policy]:
@@ -116,7 +128,7 @@ class Cascade:
         found: dict[bytes, Policy] = {}
         for rate in _RATES * float(self._weights @ self.loss.mean(axis=1)):
             free = plain = self._descend(plain, rate, skipping=False)[1]
-            if self.risk.shape[1] > 1:
+            if self.risk.shape[1] > self.first + 1:
                 starts = (plain, list(found.values())[-1] if found else self._start)
                 ends = [self._descend(start, rate, skipping=True) for start in starts]
                 free = min(ends, key=lambda end: end[0])[1]
@@ -136,7 +148,7 @@ class Cascade:
         return least, policy
 
     def _coordinates(self, skipping: bool = True) -> Iterator[Coordinate]:
-        for stage in reversed(range(self.risk.shape[1])):
+        for stage in reversed(range(self.first, self.risk.shape[1])):
             yield "cutoffs", stage
             if skipping and stage < self.risk.shape[1] - 1:
                 yield "skips", stage

@@ -6,19 +6,46 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foresift.errors import UsageError
+from foresift.errors import UsageError, name_some
 from foresift.model.stages import Trained
 from foresift.project.schema import Project
+from foresift.tree import Costs
 
 
 def check_budget(project: Project, prices: Sequence[float], full_price: float) -> None:
     """Refuse a budget that even the first stage would break."""
     if len(prices) > 1 and (project.budget_share(full_price) or 1) < prices[0] - 1e-9:
-        scale, unit = (full_price, "ms") if isinstance(project.budget, str) else (1, "")
         raise UsageError(
             f"{project.origin.place('budget')}: {project.budget} is below the price of the first stage. "
-            f"Give at least {np.ceil(prices[0] * scale * 1000) / 1000:g}{unit}, or train with cheaper views."
+            f"Give at least {_as_budget(project, prices[0], full_price)}, or train with cheaper views."
         )
+
+
+def first_stage(project: Project, trained: Trained, costs: Costs) -> int:
+    """The first stage at which an item may leave: from there on, each can give every wanted leaf.
+
+    A budget that cannot pay for that stage is refused, as it would lose the leaves that only words give.
+    """
+    needed = trained.by_words & costs.wanted
+    lacking = [
+        needed & ~each.calibration.taught & (not each.calibration.has_words) for each in trained.stages
+    ]
+    first = max((number + 1 for number, own in enumerate(lacking) if own.any()), default=0)
+    price = float(trained.path_prices[1 << first])
+    if first and (project.budget_share(trained.full_price) or 1) < price - 1e-9:
+        names = name_some(np.array(trained.tree.leaves)[lacking[first - 1]].tolist())
+        raise UsageError(
+            f"{project.origin.place('budget')}: {project.budget} would lose what only words give: {names}. "
+            f"Give at least {_as_budget(project, price, trained.full_price)}, or train with some of their "
+            "pictures, labelled or under --unlabelled."
+        )
+    return first
+
+
+def _as_budget(project: Project, price: float, full_price: float) -> str:
+    """A price, rounded up, in the unit of the project's budget."""
+    scale, unit = (full_price, "ms") if isinstance(project.budget, str) else (1, "")
+    return f"{np.ceil(price * scale * 1000) / 1000:g}{unit}"
 
 
 def check_scoring(project: Project, trained: Trained) -> None:

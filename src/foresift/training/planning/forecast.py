@@ -23,9 +23,10 @@ _CURVE_POINTS = 20
 
 def forecast(plan: Plan, project: Project, tuned_on: str | None) -> Forecast:
     optimism, curve = _optimism(plan, project), _curve(plan)
-    usual, new_scenes = (
-        _figures(plan, plan.scored.only(origin), optimism) for origin in (Origin.RANDOM, Origin.SCENE)
-    )
+    usual = _figures(plan, plan.scored.only(Origin.RANDOM), optimism)
+    # Clusters of one place all share it. They serve to choose by, but can say nothing of another place.
+    elsewhere = () if plan.scored.trained.scenes == "clusters" else (Origin.SCENE,)
+    new_scenes = _figures(plan, plan.scored.only(*elsewhere), optimism, one_site=True)
     if plan.cascade:
         stages = follow(plan.cascade.risk, plan.policy)[0]
         usual["price"] = plan.cascade.measure(plan.policy)[1]
@@ -42,7 +43,8 @@ def forecast(plan: Plan, project: Project, tuned_on: str | None) -> Forecast:
     }
 
 
-def _figures(plan: Plan, scored: Scored, optimism: float) -> Figures:
+def _figures(plan: Plan, scored: Scored, optimism: float, one_site: bool = False) -> Figures:
+    """The figures on some held-out rows. With `one_site`, the cost's interval is for a single new group."""
     trained, costs, weights, truth = scored.trained, scored.costs, scored.weights, scored.items.truth
     last = len(trained.stages) - 1
     left, decided = scored.outcome(plan.policy)
@@ -60,12 +62,12 @@ def _figures(plan: Plan, scored: Scored, optimism: float) -> Figures:
             zip(trained.tree.leaves, leaf_rates(decided.labels, truth, weights, costs), strict=True)
         ),
         "dropped": dropped_shares(decided.ignored, truth, weights, costs),
-        "targets": target_rates(trained, decided, truth, weights, plan.targets),
+        "targets": target_rates(trained, decided, truth, weights, plan.trial.targets),
     }
     if not len(truth):
         return figures
     sample, charges = Sample(weights, scored.items.units), costs.charge(decided.labels, truth)
-    cost = sample.cost(charges, float((costs.miss + costs.false_alarm)[costs.wanted].mean()))
+    cost = sample.cost(charges, float((costs.miss + costs.false_alarm)[costs.wanted].mean()), one_site)
     return figures | {
         "cost": cost.value + optimism,
         "cost_low": cost.low + optimism,
@@ -96,15 +98,24 @@ def _optimism(plan: Plan, project: Project) -> float:
 
 
 def _curve(plan: Plan) -> list[CurvePoint]:
-    """Cost against compute, at the plan's thresholds, from the cheapest cut-offs to the last stage alone."""
+    """Cost against compute, at the plan's thresholds, from the cheapest cut-offs to the last stage alone.
+
+    A run steers along this curve, so it leaves out the cheaper cut-offs through which a target is not proved.
+    """
     scored, cascade = plan.scored.only(Origin.RANDOM), plan.cascade
     never = np.full(len(plan.policy.cutoffs), np.inf)
     straight = replace(plan.policy, cutoffs=-never, skips=never)
     priced: list[tuple[float, Policy]] = [(scored.trained.direct_price, straight)]
     if cascade:
-        least, most = float(scored.trained.path_prices[1]), cascade.measure(cascade.free)[1]
+        least, most = cascade.measure(cascade.cheapest)[1], cascade.measure(cascade.free)[1]
         budgets = np.linspace(np.sqrt(least), np.sqrt(most), _CURVE_POINTS) ** 2 + 1e-9
-        priced += [(cascade.measure(each)[1], each) for each in (plan.policy, *map(cascade.within, budgets))]
+        own = cascade.measure(plan.policy)[1]
+        others = (
+            replace(plan.policy, cutoffs=each.cutoffs, skips=each.skips)
+            for each in map(cascade.within, budgets)
+        )
+        priced += [(cascade.measure(each)[1], each) for each in (plan.policy, *others)]
+        priced = [(price, each) for price, each in priced if price >= own or plan.trial.hold_under(each)]
     points: dict[float, CurvePoint] = {}
     for price, policy in priced:
         assert policy.skips is not None

@@ -61,12 +61,6 @@ class Sample:
             share, max(0.0, (middle - reach) / (1 + slack)), min(1.0, (middle + reach) / (1 + slack))
         )
 
-    def design_effect(self, hits: np.ndarray) -> float:
-        """The factor by which the clusters raise the variance of the share of `hits`; 1 if those come singly."""
-        if self[hits].size == np.count_nonzero(hits):
-            return 1.0
-        return _kish(self.weights) / self._effective_size(hits)
-
     def _effective_size(self, hits: np.ndarray) -> float:
         """Korn and Graubard's effective sample size, which lies between the numbers of clusters and of items.
 
@@ -78,15 +72,18 @@ class Sample:
             count = max(count, min(share * (1 - share) / variance, _kish(self.weights)))
         return count
 
-    def cost(self, charges: np.ndarray, unseen: float) -> Estimate:
+    def cost(self, charges: np.ndarray, unseen: float, one_cluster: bool = False) -> Estimate:
         """Fay and Feuer's gamma interval for the mean of `charges`, which suits a few large ones among zeros.
 
         Its upper end allows for one more cluster with mistakes, so it is never zero. That one is as dear as the
-        others, counting among them a cluster in which every item costs `unseen`.
+        others, counting among them a cluster in which every item costs `unseen`. With `one_cluster` it is a
+        prediction interval for the mean of a single new cluster, which also varies as these do among themselves.
         """
         mean, error, dearest = self.mean(charges), self.standard_error(charges), max(unseen, charges.max())
         if self.size < 2:
             return Estimate(mean, 0.0, float(dearest))
+        if one_cluster:
+            error *= math.sqrt(1 + self.size) * self._student / _Z
         parts = np.bincount(self.clusters, self.weights * charges) / self.weights.sum()
         extra = max(
             unseen / len(charges),

@@ -45,7 +45,7 @@ def with_limits(scored: Scored, policy: Policy, protected: np.ndarray) -> Policy
         policy = replace(policy, limits=limits, suspect=suspect, far=far)
     taught = max(int(np.count_nonzero(scored.trained.counts)), 1)
     enough = len(scored.measured.items) >= 2 * _MISFIT_ITEMS * taught
-    if enough and _has_strong_views(scored.trained) and policy.scoring.sees_all_leaves:
+    if enough and has_strong_views(scored.trained) and policy.scoring.sees_all_leaves:
         policy = _with_misfit_limits(scored.measured, policy, protected)
     if described := list(scored.trained.stages[-1].novelty.described):
         limits = policy.limits.copy()
@@ -54,10 +54,10 @@ def with_limits(scored: Scored, policy: Policy, protected: np.ndarray) -> Policy
     return policy
 
 
-def _has_strong_views(trained: Trained) -> bool:
-    """Only under these is an item that fits no leaf more likely new than merely hard."""
-    last = trained.stages[-1]
-    return bool(last.weights) and any(view.price >= DEAR for view in trained.views_of(last))
+def has_strong_views(trained: Trained, number: int = -1) -> bool:
+    """Whether a stage has trained on a large network, under which an item that fits no leaf is likely new."""
+    stage = trained.stages[number]
+    return bool(stage.weights) and any(view.price >= DEAR for view in trained.views_of(stage))
 
 
 def _with_misfit_limits(scored: Scored, policy: Policy, protected: np.ndarray) -> Policy:
@@ -103,7 +103,7 @@ def _choose_limits(
     if shared:
         caution[:] = 0 if protected.any() else caution[costs.wanted].mean()
 
-    tolerated = TOLERATED_COST / (3 if _has_strong_views(scored.trained) else 1)  # Then misfits tell more.
+    tolerated = TOLERATED_COST / (3 if has_strong_views(scored.trained) else 1)  # Then misfits tell more.
 
     def affordable(most: float, parts: np.ndarray | float) -> float:
         return min(most, tolerated * cost / max(np.mean(weights * (parts * costs.miss)[truth]), 1e-300))

@@ -15,10 +15,11 @@ from foresift.model.records import ModelParts
 from foresift.model.stages import Origin, Trained
 from foresift.project.schema import Project
 from foresift.training.planning.cascade import Cascade
-from foresift.training.planning.checks import check_budget, check_scoring, check_settings
+from foresift.training.planning.checks import check_budget, check_scoring, check_settings, first_stage
+from foresift.training.planning.discarding import with_discarding
 from foresift.training.planning.limits import with_limits
 from foresift.training.planning.replay import Scored
-from foresift.training.planning.targets import hold_targets, protected_leaves
+from foresift.training.planning.targets import Trial, protected_leaves
 from foresift.tree import Costs, least_cost_thresholds
 from foresift.tuning.evidence import Evidence, Tuned, replay
 from foresift.tuning.targets import Target
@@ -32,6 +33,8 @@ _OFF_TOPIC_CHANCE = 0.2
 """The held-out items hold nothing off-topic, so one that looks novel and leaves early is charged for this chance."""
 _STAGE_GAIN = 0.01
 """A middle stage must lower the loss by this share, on average over the budgets."""
+_TARGET_LOSS = 0.05
+"""Under targets, items leave early only if the cost rises, and the items discarded fall, by less than this share."""
 _MOST_CASCADE_ROWS = 12_000
 """More rows would place the few cut-offs no better, and make `tune` slow."""
 
@@ -67,8 +70,11 @@ class Plan:
     policy: Policy
     tuned: Tuned
     cascade: Cascade | None
-    scored: Scored
-    targets: Sequence[Target]
+    trial: Trial
+
+    @property
+    def scored(self) -> Scored:
+        return self.trial.scored
 
 
 def make_plan(
@@ -81,14 +87,38 @@ def make_plan(
     sharpness: float = 1.0,
     bias: np.ndarray | float = 0.0,
 ) -> Plan:
-    """Choose limits, cut-offs and thresholds, in that order, each on the pipeline as the ones before left it.
+    """Choose limits, cut-offs, thresholds and the cut for discarding, each on the pipeline as those before left it.
 
-    `sharpness` and `bias` are a correction of the probabilities that late labels have called for.
+    Then prove the targets through all of them, or raise `UnreachableTarget`. `sharpness` and `bias` are a
+    correction of the probabilities that late labels have called for.
     """
+    plan = draft_plan(trained, project, costs, priors, targets, sharpness=sharpness, bias=bias)
+    if not (policy := plan.trial.held()):
+        raise plan.trial.refusal()
+    plan = replace(plan, policy=policy)
+    if targets and plan.cascade and not project.budget_share(trained.full_price):
+        plan = _with_early_exits(plan, plan.cascade, project)
+    if targets and project.capacities:
+        _check_capacities(plan.scored.measured.evidence(plan.policy), plan.policy.thresholds, project)
+    return plan
+
+
+def draft_plan(
+    trained: Trained,
+    project: Project,
+    costs: Costs,
+    priors: np.ndarray,
+    targets: Sequence[Target],
+    *,
+    sharpness: float = 1.0,
+    bias: np.ndarray | float = 0.0,
+) -> Plan:
+    """The plan before its targets are met. With targets and no budget, it sends every item to the last stage."""
     check_budget(project, [stage.price for stage in trained.stages], trained.full_price)
     check_settings(project, several=trained.several, measured=bool(trained.held_out.measured.any()))
     check_scoring(project, trained)
-    scored = Scored.held_out(trained, costs, priors)
+    scored, budget = Scored.held_out(trained, costs, priors), project.budget_share(trained.full_price)
+    first = first_stage(project, trained, costs)
     policy = replace(
         _plain_policy(trained, costs, priors), local=project.scoring == "local", one_label=project.one_label
     )
@@ -97,20 +127,47 @@ def make_plan(
         policy, scored = corrected, _reweighted(scored, policy, corrected)
     if project.unfamiliar:
         policy = with_limits(scored, policy, protected_leaves(trained, targets))
-    cascade = _cascade(scored, policy) if len(trained.stages) > 1 and len(scored.items) else None
-    if cascade and (budget := project.budget_share(trained.full_price)):
+    cascade = (
+        _cascade(scored, policy, first) if len(trained.stages) > first + 1 and len(scored.items) else None
+    )
+    if cascade and budget:
         policy = cascade.within(budget)
-    elif cascade and _can_save_freely(scored, policy, targets):
+    elif cascade and policy.scoring.sees_all_leaves and not targets:
         policy = cascade.free
-    tuned, measured = Tuned(policy.thresholds, 0.0, honest_cost=0.0), scored.measured
+    return _through(policy, cascade, scored, project, targets)
+
+
+def _through(
+    policy: Policy, cascade: Cascade | None, scored: Scored, project: Project, targets: Sequence[Target]
+) -> Plan:
+    """Choose the thresholds and the cut for discarding, for items that leave by this policy's cut-offs."""
+    trained, measured = scored.trained, scored.measured
+    tuned = Tuned(policy.thresholds, 0.0, honest_cost=0.0)
     if len(measured.items) and not trained.several:
-        tuned = open_to_words(
-            tune_thresholds(measured.evidence(policy), project, trained.seed), trained, costs
-        )
-    policy = hold_targets(scored, replace(policy, thresholds=tuned.thresholds), targets)
-    if targets and project.capacities:
-        _check_capacities(measured.evidence(policy), policy.thresholds, project)
-    return Plan(policy, tuned, cascade, scored, targets)
+        tuned = tune_thresholds(measured.evidence(policy), project, trained.seed)
+        tuned = open_to_words(tuned, trained, scored.costs)
+    policy = with_discarding(scored, replace(policy, thresholds=tuned.thresholds))
+    return Plan(policy, tuned, cascade, Trial(scored, policy, targets))
+
+
+def _with_early_exits(plan: Plan, cascade: Cascade, project: Project) -> Plan:
+    """The cheapest of a few sets of cut-offs through which the targets are proved at next to no loss."""
+    scored = plan.scored.measured
+
+    def losses(policy: Policy) -> tuple[float, float]:
+        decided = scored.outcome(policy)[1]
+        cost = np.average(scored.costs.charge(decided.labels, scored.items.truth), weights=scored.weights)
+        return float(cost), -float(np.average(decided.ignored, weights=scored.weights))
+
+    if not plan.policy.scoring.sees_all_leaves:
+        return plan
+    most = [loss + _TARGET_LOSS * abs(loss) for loss in losses(plan.policy)]
+    for price in np.linspace(cascade.measure(cascade.free)[1], scored.trained.direct_price, 4)[:-1]:
+        exits = cascade.free if price <= cascade.measure(cascade.free)[1] else cascade.best_at(price)
+        tried = _through(exits, cascade, plan.scored, project, plan.trial.targets)
+        if (policy := tried.trial.held()) and np.all(np.less_equal(losses(policy), most)):
+            return replace(tried, policy=policy)
+    return plan
 
 
 def open_to_words(tuned: Tuned, trained: Trained, costs: Costs) -> Tuned:
@@ -124,12 +181,6 @@ def _plain_policy(trained: Trained, costs: Costs, priors: np.ndarray) -> Policy:
     never, limits = np.full(len(trained.stages), np.inf), np.full((len(trained.stages), len(priors)), np.inf)
     thresholds = least_cost_thresholds(trained.tree, costs)
     return Policy(thresholds, -never[1:], limits, never, never, _shift(trained, priors), skips=never[1:])
-
-
-def _can_save_freely(scored: Scored, policy: Policy, targets: Sequence[Target]) -> bool:
-    """What costs nothing measurable may still matter to a target, to a node, or to a leaf that only words know."""
-    hidden = scored.trained.by_words.any() and scored.items.measured.all()
-    return policy.scoring.sees_all_leaves and not (targets or hidden)
 
 
 def _check_capacities(evidence: Evidence, thresholds: np.ndarray, project: Project) -> None:
@@ -166,7 +217,7 @@ def _reweighted(scored: Scored, old: Policy, new: Policy) -> Scored:
     return replace(scored, weights=weights / weights.mean())
 
 
-def _cascade(scored: Scored, policy: Policy) -> Cascade:
+def _cascade(scored: Scored, policy: Policy, first: int = 0) -> Cascade:
     """An item's loss is half its real cost and half what the last stage expects, which is far less noisy."""
     if len(scored.items) > _MOST_CASCADE_ROWS:
         draws = np.random.default_rng(0).random(len(scored.items)) * len(scored.items)
@@ -187,7 +238,7 @@ def _cascade(scored: Scored, policy: Policy) -> Cascade:
     kinds /= kinds.sum(axis=1, keepdims=True)
     # A budget is met on the items most like the stream: a sample of it, else those of the random folds.
     payers = kinds[-1 if origins[-1] > Origin.SCENE else 0]
-    return Cascade(risk, loss, expected, kinds, payers, scored.trained.path_prices, policy)
+    return Cascade(risk, loss, expected, kinds, payers, scored.trained.path_prices, policy, first)
 
 
 def prune_stages(trained: Trained) -> Trained:
