@@ -118,12 +118,9 @@ def test_forecasts_have_intervals_even_from_nine_examples(trap, tmp_path, capsys
     )
     assert len(highs) == 1 and min(map(float, highs)) > 0.3
     expected, words = json.loads(call("info", trap[1], "--json"))["expected"], call("info", trap[1])
-    for figures, place in ((expected, "on items like"), (expected["new_scenes"], "on new sites")):
-        assert figures["cost_low"] < figures["cost"] < figures["cost_high"]
-        assert (
-            "{cost:.3f} per item (95% interval {cost_low:.3f} to {cost_high:.3f}) ".format(**figures) + place
-            in words
-        )
+    assert expected["cost_low"] < expected["cost"] < expected["cost_high"]
+    assert "{cost:.3f} per item (95% interval {cost_low:.3f} to {cost_high:.3f})".format(**expected) in words
+    assert expected["new_scenes"]["cost"] is None and "is not measured" in words
     assert f"Expected to drop {expected['dropped']['ignored']:.1%}" in words
     assert f"recall at least 90.0%: expected {expected['targets'][0]['reached']:.1%}" in words
 
