@@ -79,7 +79,7 @@ def test_a_camtrap_dp_package(given, caplog):
 
 
 def test_observations_without_their_media_are_no_features():
-    with pytest.raises(ForesiftError, match=r"media\.csv of their files is not beside it"):
+    with pytest.raises(ForesiftError, match=r"no media\.csv beside it"):
         read(write("observations.csv", OBSERVATIONS))
 
 
@@ -160,6 +160,25 @@ def test_timelapse_without_a_species_asks_which_columns_are_labels():
     with pytest.raises(ForesiftError, match="--column label=NAME"):
         read("t.csv")
     assert read("t.csv", label="Elk,Deer") == [("1.jpg", "Elk"), ("2.jpg", "Deer")]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ("01/05/2024 21:10", "21/05/2024 08:00", "2024-05-01 21:10:00"),
+        ("5/1/24 9:10:00 PM", "5/21/24 8:00:00 AM", "2024-05-01 21:10:00"),
+        ("01.05.2024 21:10", "02.05.2024 08:00", "2024-05-01 21:10:00"),
+        ("01-May-2024 21:10:00", "May 2, 2024 8:00", "2024-05-01 21:10:00"),
+        ("45413.88194444", "", "2024-05-01 21:10:00"),
+        ("01/05/2024 21:10", "02/05/2024 08:00", "None"),
+        ("2024-05-01", "", "None"),
+    ],
+)
+def test_times_as_a_spreadsheet_saves_them(first, second, expected, caplog):
+    pictures("1.jpg", "2.jpg")
+    write("t.csv", f"File;RelativePath;DateTime\n1.jpg;;{first}\n2.jpg;;{second}")
+    assert origins("t.csv", "taken")[0] == expected
+    assert ("the day or the month may come first" in caplog.text) == second.startswith("02/")
 
 
 def taxon(name, ranks=";;;;"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,9 @@ from foresift.sources.media.metadata import split_zone
 from foresift.sources.tables.cells import MARKS, as_measure, as_text, is_missing
 from foresift.sources.tables.grids import Cells
 from foresift.sources.tables.table import Table, open_table
+from foresift.sources.tables.times import has_clock, read_times
+
+log = logging.getLogger(__name__)
 
 FRACTIONS = (1.0, 1.0)
 """The `scale` of a box that is given in fractions of its picture."""
@@ -147,6 +151,18 @@ def read_records(path: str, layout: Layout) -> list[Record]:
     if broken:
         raise ForesiftError(f"{broken[0].place}: {broken[0].error}")
     return found
+
+
+def times_of(rows: Sequence[Record], texts: Sequence[str]) -> list[datetime | None]:
+    """Read a time for each row. Where it is unclear or only a date, there is none, and the file's own will count."""
+    try:
+        times = read_times(filter(has_clock, texts))
+        if unread := [text for text, time in times.items() if time is None]:
+            log.warning("%s: %r is no time, so the file's own is used.", rows[0].table.name, unread[0][:60])
+    except ValueError as error:
+        log.warning("%s: %s. The files' own times are used.", rows[0].table.name, error)
+        times = {}
+    return [times.get(text) for text in texts]
 
 
 def stations(places: Mapping[str, str]) -> dict[str, str]:

@@ -68,7 +68,7 @@ def read_table(table: Table, rows: Iterable[Record]) -> Iterator[Annotation]:
     media = own if table.header.has("filePath") else beside("media")
     if not media:
         raise ForesiftError(
-            f"{table.name} holds Camtrap DP observations, but the media.csv of their files is not beside it."
+            f"{table.name} holds Camtrap DP observations, but no media.csv beside it lists their files."
         )
     observations = own if is_observations else beside("observations")
     return _joined(media, observations, beside("deployments"), with_boxes=is_observations)

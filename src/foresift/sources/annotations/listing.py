@@ -73,7 +73,7 @@ class Listing:
         away, measure = {}, lru_cache(1)(_measure)
         for each in self.annotations:
             paths = found.get(each.files, [])
-            if each.hosted and not paths:
+            if each.hosted and each.files and not paths:
                 away[each.files] = each.files[-1][:100]
                 continue
             path = paths[0] if len(paths) == 1 else None

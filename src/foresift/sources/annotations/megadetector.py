@@ -29,7 +29,7 @@ def read_json(document: dict[str, Any], path: str, layout: Layout) -> Iterator[A
         boxes = [
             (at, box)
             for at, box in enumerate(image.get("detections") or [])
-            if box["conf"] >= layout.min_confidence
+            if float(box["conf"]) >= layout.min_confidence
         ]
         if not boxes:
             yield whole._replace(label="" if image.get("failure") else EMPTY)

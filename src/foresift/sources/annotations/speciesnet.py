@@ -37,11 +37,13 @@ def read_json(document: dict[str, Any], path: str, layout: Layout) -> Iterator[A
     """Newer versions classify each detection. Older ones give one prediction, which is that of the surest."""
     for number, image in enumerate(document["predictions"], 1):
         whole = Annotation((str(image["filepath"]),), f"{printable(path)}, image {number}", is_guess=True)
-        found = sorted(image.get("detections") or [], key=lambda box: -box["conf"])
+        found = sorted(image.get("detections") or [], key=lambda box: -float(box["conf"]))
         pictures = [_answer(box) for box in found if box["category"] == _WHOLE_PICTURE]
         answer = next(iter(pictures), None) or image.get("prediction") or _answer(image)
         boxes = [
-            box for box in found if box["category"] != _WHOLE_PICTURE and box["conf"] >= layout.min_confidence
+            box
+            for box in found
+            if box["category"] != _WHOLE_PICTURE and float(box["conf"]) >= layout.min_confidence
         ]
         if not boxes:
             nothing = "blank" if "detections" in image and not image.get("failures") else ""

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from datetime import datetime
 
-from foresift.sources.annotations.annotation import EMPTY, Annotation, Record, stated
+from foresift.sources.annotations.annotation import EMPTY, Annotation, Record, stated, times_of
 from foresift.sources.annotations.locating import shared_start
 from foresift.sources.folders import CARD_FOLDER
-from foresift.sources.media.metadata import parse_time
 from foresift.sources.tables.cells import MARKS, looks_numeric
 from foresift.sources.tables.table import Table
-
-log = logging.getLogger(__name__)
 
 NAME = "a Timelapse table"
 _OWN_COLUMNS = ("RootFolder", "DeleteFlag", "DateTime", "ImageQuality", "Episode", "Sequence")
@@ -44,13 +38,8 @@ def read_table(table: Table, rows: Iterable[Record]) -> Iterator[Annotation]:
         for row in rows
     ]
     depth = shared_start(folders)
-    times = list(map(_time, rows))
-    if unread := next((row.text("DateTime") for row, time in zip(rows, times, strict=True) if not time), ""):
-        log.warning(
-            "%s: a time such as %r does not start with its year, so the file's own is used.",
-            table.name,
-            unread,
-        )
+    # Before version 2.3, the date and the time stood apart.
+    times = times_of(rows, [row.text("DateTime") or f"{row.text('Date')} {row.text('Time')}" for row in rows])
     for row, names, time, burst in zip(rows, folders, times, _bursts(table, rows, free), strict=True):
         flagged = (
             EMPTY if name == "blank" else name
@@ -68,13 +57,6 @@ def read_table(table: Table, rows: Iterable[Record]) -> Iterator[Annotation]:
 
 def _is_word(text: str) -> bool:
     return bool(text) and text.casefold() not in MARKS and not looks_numeric(text)
-
-
-def _time(row: Record) -> datetime | None:
-    """Before version 2.3, the date stood apart, as 01-May-2024."""
-    with suppress(ValueError):
-        return datetime.strptime(f"{row.text('Date')} {row.text('Time')}", "%d-%b-%Y %H:%M:%S")
-    return parse_time(row.text("DateTime") or f"{row.text('Date')} {row.text('Time')}")
 
 
 def _bursts(table: Table, rows: Sequence[Record], free: Sequence[int]) -> list[str]:

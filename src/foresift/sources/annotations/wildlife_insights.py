@@ -8,8 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from foresift.errors import ForesiftError
-from foresift.sources.annotations.annotation import Annotation, Record, read_records, stated, stations
-from foresift.sources.media.metadata import parse_time
+from foresift.sources.annotations.annotation import (
+    Annotation,
+    Record,
+    read_records,
+    stated,
+    stations,
+    times_of,
+)
 from foresift.sources.tables.cells import MARKS
 from foresift.sources.tables.table import Table
 
@@ -46,7 +52,7 @@ def read_table(table: Table, rows: Iterable[Record]) -> Iterator[Annotation]:
     labels = defaultdict(list)
     for row in sequences:
         labels[row.text("deployment_id"), row.text("sequence_id")].append(_label(row))
-    for row in images:
+    for row, time in zip(images, times_of(images, [row.text("timestamp") for row in images]), strict=True):
         deployment, sequence, address = (
             row.text(name) for name in ("deployment_id", "sequence_id", "location")
         )
@@ -54,7 +60,7 @@ def read_table(table: Table, rows: Iterable[Record]) -> Iterator[Annotation]:
             address,
             f"{deployment}/{name}" if (name := row.text("filename")) else "",
             label=";".join(labels.get((deployment, sequence)) or [_label(row)]),
-            origin=stated(station.get(deployment, deployment), sequence, parse_time(row.text("timestamp"))),
+            origin=stated(station.get(deployment, deployment), sequence, time),
             is_guess=row.text("identified_by").casefold() == "computer vision",
             hosted="://" in address,
         )

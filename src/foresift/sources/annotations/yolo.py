@@ -69,7 +69,7 @@ def read_folder(folder: str, settings_file: str | None, layout: Layout) -> list[
 def _settings(path: str) -> dict[str, Any]:
     """The base loader keeps the class `no` a name. Other YAML, such as a project file, gives nothing."""
     if os.path.getsize(path) > _MOST_SETTINGS_BYTES or not re.search(
-        r"(?m)^\W?names\W?\s*:", text := read_text(path)
+        r"(?:^|[\r\n])\W?names\W?\s*:", text := read_text(path)
     ):
         return {}
     try:
