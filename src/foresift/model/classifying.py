@@ -11,7 +11,7 @@ import numpy as np
 from foresift.model.decision import Policy, believe, next_stages, risk
 from foresift.model.pooling import THUMBNAIL, grey_thumbnail
 from foresift.model.stages import Trained
-from foresift.model.verdict import Verdict, write_verdicts
+from foresift.model.verdict import Trace, Verdict, write_verdicts
 from foresift.sources.item import WHOLE, Item
 from foresift.sources.origin import described
 from foresift.sources.sequences import Shot
@@ -30,7 +30,8 @@ class ActivePolicy:
     The share `audit` of the items is also scored at the stages after the one that it leaves. Under drift,
     `version` goes into each verdict, and `priors` are the leaves' shares that the policy was chosen for.
     `shots` asks for each photo's `Trace.shot` even if the model does not judge sequences together, and
-    `keep` for these views' vectors in `Trace.views`.
+    `keep` for these views' vectors in `Trace.views`. With `references`, nothing is classified: a verdict holds only
+    the vector there that a camera's background is made from.
     """
 
     policy: Policy
@@ -39,6 +40,7 @@ class ActivePolicy:
     priors: np.ndarray | None = None
     shots: bool = False
     keep: tuple[View, ...] = ()
+    references: bool = False
 
     def audits(self, item: Item) -> bool:
         """Whether an item is in the audited sample, which depends on its id and time alone."""
@@ -52,6 +54,8 @@ def classify_features(
     trained: Trained, costs: Costs, active: ActivePolicy, features: Features, explain: bool
 ) -> list[Verdict]:
     """Give one verdict per item. A bad item gets an error verdict."""
+    if active.references and trained.presence_view:
+        return _unclassified(features, trained.presence_view.patches)
     items = [described(item) for item in features.items]
     policy, last = active.policy, len(trained.stages) - 1
     audits: dict[int, list[tuple[np.ndarray, float]]] = {
@@ -75,7 +79,8 @@ def classify_features(
             bound[here[due]] = next_stages(policy, number, risk(costs, policy, beliefs))[due]
         leaves = bound[here] == number
         if leaving := here[leaves].tolist():
-            own, prices = [items[row] for row in leaving], trained.path_prices[visits[leaving]]
+            own = [items[row] for row in leaving]
+            prices = np.array([trained.prices_for(items[row])[visits[row]] for row in leaving])
             written = write_verdicts(
                 trained, costs, policy, own, beliefs[leaves], explain=explain, prices=prices
             )
@@ -102,6 +107,16 @@ def classify_features(
         for row, item in enumerate(items)
     ]
     return ordered if active.version is None else [replace(each, version=active.version) for each in ordered]
+
+
+def _unclassified(features: Features, view: View) -> list[Verdict]:
+    rows, views = features.take([view])
+    nothing = np.zeros(0)
+    traces = {
+        row: Trace(nothing, nothing, 0.0, views={view.name: own})
+        for row, own in zip(rows, views[view.name], strict=True)
+    }
+    return [Verdict(item.id, trace=traces.get(row)) for row, item in enumerate(features.items)]
 
 
 def _with_trace(verdict: Verdict, **fields: Any) -> Verdict:

@@ -19,6 +19,7 @@ from foresift.sources.kinds import Reading
 from foresift.tree import BinaryTree, Concept
 from foresift.views.catalogue import reading_for, restore_view, store_view
 from foresift.views.classic import is_grey
+from foresift.views.subject.presence import PresenceView
 from foresift.views.view import DerivedView, View, with_inputs
 
 FOLDS = 5
@@ -235,6 +236,12 @@ class Trained:
         counts = np.where(self.counts > 0, self.counts, mean or 1)
         return counts / counts.sum()
 
+    @cached_property
+    def presence_view(self) -> PresenceView | None:
+        """The view that needs each picture's background, if some stage uses it."""
+        used = (view for stage in self.stages for view in self.views_of(stage))
+        return next((view for view in used if isinstance(view, PresenceView)), None)
+
     def views_of(self, stage: Stage) -> list[View]:
         return [view for view in self.views if view.name in stage.views]
 
@@ -247,11 +254,13 @@ class Trained:
     def _idle_prices(self) -> dict[frozenset[str], np.ndarray]:
         return {}
 
+    @cached_property
+    def _derived(self) -> list[DerivedView]:
+        return [view for view in self.views if isinstance(view, DerivedView)]
+
     def prices_for(self, item: Item) -> np.ndarray:
         """The `path_prices` for one item, which does not pay for a view that has no work to do on it."""
-        derived = (view for view in self.views if isinstance(view, DerivedView))
-        if not (idle := frozenset(view.name for view in derived if not view.applies(item))):
-            return self.path_prices
+        idle = frozenset(view.name for view in self._derived if not view.applies(item))
         if idle not in self._idle_prices:
             self._idle_prices[idle] = self._path_prices(idle)
         return self._idle_prices[idle]

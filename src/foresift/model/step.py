@@ -1,7 +1,8 @@
 """The ordered step: all that makes a verdict depend on the items before it.
 
-Workers classify each batch on its own. Around them, in the items' order, the step steers the policy, spares them
-the frames that have not changed, and holds a photo's verdict back until its sequence can be judged together.
+Workers classify each batch on its own. Around them, in the items' order, the step gives each picture its camera's
+background, steers the policy, spares them the frames that have not changed, and holds a photo's verdict back until its
+sequence can be judged together.
 `classify_in_order` drives it on threads, and the loop of `run` on an engine.
 """
 
@@ -14,6 +15,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from foresift.cores import usable_cores
 from foresift.model.classifying import ActivePolicy, classify_features
@@ -29,12 +32,15 @@ from foresift.sources.sequences import SequenceFinder
 from foresift.sources.source import Arrival
 from foresift.views.cache import ViewCache
 from foresift.views.features import Features
+from foresift.views.subject.backgrounds import Backgrounds
 from foresift.views.view import View
 
 BATCHES_PER_WORKER = 3
 """In flight at once, so that a worker has its next batch while an earlier, slower one is awaited."""
 PROMPT_SECONDS = 0.1
 """How long an item of a live iterator may wait for its batch to fill."""
+_REFERENCE_SHARE = 0.25
+"""Under a budget of which a camera's references would take more than this, presence is not scored."""
 
 Submit = Callable[[Sequence[Item], ActivePolicy], Future[list[Verdict]]]
 """Starts to classify a batch."""
@@ -54,6 +60,7 @@ class Track:
     `sequence` holds the photos that wait for their sequence to end, with their `indices` there, and `policy` is the
     one in force at the last. They are no part of the state: a resumed run reads them again. Pictures that are no
     files wait only if the track is `patient`, since a message or an upload must be answered at once.
+    `backgrounds` is None where the pictures come from anyone, and so from no one camera.
     """
 
     submit: Submit = field(init=False)
@@ -63,12 +70,15 @@ class Track:
     sequence: list[Judged] = field(default_factory=list)
     indices: list[int] = field(default_factory=list)
     policy: ActivePolicy | None = None
+    backgrounds: Backgrounds | None = field(default_factory=Backgrounds)
 
     def state(self) -> dict[str, Any]:
-        return {"reuse": self.reuse.state()}
+        return {"reuse": self.reuse.state(), "cameras": self.backgrounds.state() if self.backgrounds else []}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.reuse.restore(state["reuse"])
+        if self.backgrounds:
+            self.backgrounds.restore(state.get("cameras", []))
 
 
 @dataclass(eq=False)
@@ -110,6 +120,22 @@ class OrderedStep:
     def abandon(self) -> None:
         """Forget the batches that were sent and not judged."""
         self._ahead = 0
+
+    def with_backgrounds(self, track: Track, arrivals: Iterable[Arrival], *, live: bool) -> Iterable[Arrival]:
+        """The arrivals as a driver must add them to batches. Reading them waits for workers, on any thread."""
+        model, view = self.model, self.model.trained.presence_view
+        if view is None or track.backgrounds is None:
+            return arrivals
+        if model.budget and _REFERENCE_SHARE * model.budget < model.trained.prices[view.name]:
+            return arrivals
+        policy = ActivePolicy(model.policy, references=True)
+
+        def look(items: Sequence[Item]) -> list[np.ndarray | None]:
+            sent = [track.submit([item], policy) for item in items]
+            traces = (each.result()[0].trace for each in sent)
+            return [trace.views[view.patches.name] if trace else None for trace in traces]
+
+        return track.backgrounds.attach(arrivals, look, live=live)
 
     def open(self, track: Track, most: int, lowered: int = 0) -> Batch | None:
         """An empty batch for up to `most` arrivals, or None if an earlier batch must be judged first."""
@@ -205,13 +231,15 @@ def classify_in_order(
 
     track.submit = lambda batch, policy: pool.submit(classify, batch, policy)
     batch, due = None, math.inf
+    plain = (Arrival(item, signature=with_signature(reading, item)[1], path=item.path) for item in items)
+    arrivals = step.with_backgrounds(track, plain, live=live)
     try:
-        for item, pause in _with_pauses(items) if live else ((item, 0.0) for item in items):
+        for arrival, pause in _with_pauses(arrivals) if live else ((each, 0.0) for each in arrivals):
             while batch is None and (batch := step.open(track, 2 * model.kind.batch)) is None:
                 yield from judge_oldest()
             if live and not batch.arrivals:
                 due = time.monotonic() + PROMPT_SECONDS
-            batch.add(Arrival(item, signature=with_signature(reading, item)[1], path=item.path))
+            batch.add(arrival)
             size = step.steering.batch_size(workers, model.kind.batch)
             if batch.is_full or len(batch.items) >= size or pause or time.monotonic() > due:
                 step.send(batch)
@@ -231,7 +259,7 @@ def classify_in_order(
         pool.shutdown(cancel_futures=True)
 
 
-def _with_pauses(items: Iterable[Item]) -> Iterator[tuple[Item, float]]:
+def _with_pauses(items: Iterable[Arrival]) -> Iterator[tuple[Arrival, float]]:
     """Give each item with the seconds for which its source slept before it, or 0 if that was brief.
 
     The next may take as long, so the caller first waits that long for its verdicts. The first item gets a minute,

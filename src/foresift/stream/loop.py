@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from foresift.engines.engine import Engine
 from foresift.model.classifying import ActivePolicy
-from foresift.model.step import BATCHES_PER_WORKER, Batch
+from foresift.model.step import BATCHES_PER_WORKER, Batch, OrderedStep
 from foresift.model.verdict import Verdict
 from foresift.sources.item import Item
 from foresift.sources.source import BACKLOG_SECONDS, Arrival, Source
@@ -60,8 +60,8 @@ class Lane:
         """How many arrivals remain, once the source has given its last."""
         return None if self._open else len(self._queue)
 
-    def start(self) -> None:
-        threading.Thread(target=self._fill, daemon=True).start()
+    def start(self, step: OrderedStep) -> None:
+        threading.Thread(target=self._fill, args=(step,), daemon=True).start()
 
     def take(self, path: str | None = None) -> Arrival | None:
         """The oldest arrival, if there is one, and it is from `path`."""
@@ -82,9 +82,10 @@ class Lane:
             self._queue.clear()
             self._room.notify()
 
-    def _fill(self) -> None:
+    def _fill(self, step: OrderedStep) -> None:
         try:
-            for arrival in self.source.arrivals():
+            arrivals = self.source.arrivals()
+            for arrival in step.with_backgrounds(self.channel.track, arrivals, live=self.source.endless):
                 if not self._put(arrival):
                     break
         except Exception as error:
@@ -161,7 +162,7 @@ class Loop:
         """Go on until the sources end, one fails, or `stopping` says so. Return whether they ended."""
         try:
             for lane in self.lanes:
-                lane.start()
+                lane.start(self._step)
             ended = self._turn_over(output, stopping)
         finally:
             for lane in self.lanes:

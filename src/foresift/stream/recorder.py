@@ -153,6 +153,8 @@ class Recorder:
             if not is_sorted or (verdict is not None and verdict.error is not None):
                 channel.source.failed(arrival)
             channel.source.written(arrival.position)
+            if channel.track.backgrounds:
+                channel.track.backgrounds.passed(arrival)
             self._entries += verdict is not None if self.step.model.kind.tabular else arrival.ends
         if events and are_photos:
             self._records += events.of_sequence(verdicts)

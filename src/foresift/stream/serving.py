@@ -13,7 +13,7 @@ from foresift.engines.engine import Engine
 from foresift.errors import ForesiftError
 from foresift.model.model import Model
 from foresift.model.steering import Steering
-from foresift.model.step import OrderedStep
+from foresift.model.step import OrderedStep, Track
 from foresift.records import Record
 from foresift.sources.item import Item
 from foresift.sources.source import Arrival, Source
@@ -106,7 +106,7 @@ class RequestLoop:
     def _run(self) -> None:
         while not self._closed:
             requests = self._requests
-            self._recorder.channels = [Channel(requests)]
+            self._recorder.channels = [Channel(requests, track=Track(backgrounds=None))]
             try:
                 Loop(self._engine, self._recorder, self._largest).run(Output(requests), lambda: self._closed)
             except Exception as error:  # It fails the requests under way; later ones may find a worker again.

@@ -32,7 +32,7 @@ from foresift.training.planning.checks import check_budget, check_settings
 from foresift.training.planning.plan import prune_stages
 from foresift.training.tune import apply_project
 from foresift.tree.taxonomy import fold, split_label
-from foresift.views.catalogue import SUBJECT_VIEW, choose_views, kind_of, reading_for
+from foresift.views.catalogue import PRESENCE_VIEW, SUBJECT_VIEW, choose_views, kind_of, reading_for
 from foresift.views.columns import table_views
 from foresift.views.runtime import fetch_networks
 from foresift.views.sound import fit_sound_views
@@ -183,6 +183,8 @@ def _subject_views(
 ) -> list[View]:
     """Presence, if some leaf is `empty` (leaves,) and DINOv2 is there; and among the default views, the crop."""
     added: list[View] = []
+    if empty.any() and not empty.all() and PRESENCE_VIEW.inputs[0] in views:
+        added.append(PRESENCE_VIEW)
     if project.views is None:
         probes = data.examples[:: -(-len(data) // _PROBES)] if data else ()
         firsts = (next(data.reading.expand(each.item), each.item) for each in probes) if data else ()

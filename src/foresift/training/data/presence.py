@@ -11,7 +11,7 @@ import numpy as np
 
 from foresift.sources.item import Item
 from foresift.sources.source import Arrival
-from foresift.views.subject.backgrounds import AHEAD, Backgrounds
+from foresift.views.subject.backgrounds import Backgrounds
 from foresift.views.subject.presence import presence_columns
 
 
@@ -28,7 +28,7 @@ def presence_of(items: Sequence[Item], patches: np.ndarray) -> np.ndarray:
 
     order, columns = sorted(range(len(items)), key=place), np.zeros((len(items), 2), np.float32)
     numbered = (Arrival(replace(items[row], origin=items[row].origin._replace(row=row))) for row in order)
-    for row, arrival in zip(order, Backgrounds(AHEAD).attach(numbered, look), strict=True):
+    for row, arrival in zip(order, Backgrounds().attach(numbered, look, live=False), strict=True):
         assert arrival.item is not None
         columns[row] = presence_columns(patches[row], arrival.item)
     return columns

@@ -22,6 +22,7 @@ REFERENCES = 24
 """For each camera, which takes 0.3 MB. Half as many dropped a tenth fewer blanks, and twice as many no more."""
 AHEAD = 200
 """Photos that are read ahead, undecoded, where they are all there already."""
+_MOST_HELD = 10_000
 _STRIDE = 8
 """Once a camera has its references, one photo in this many replaces the oldest."""
 _BURST = 4
@@ -80,33 +81,23 @@ def camera_of(item: Item | None) -> str | None:
 
 
 class Backgrounds:
-    """Gives the pictures of one source their `Item.background`. It reads up to `ahead` photos ahead.
+    """Gives the pictures of one source their `Item.background`.
 
     `attach` may run in its own thread. The state is that of the last arrival that was `passed`.
     """
 
-    def __init__(self, ahead: int = 1) -> None:
-        self._ahead = ahead
-        self._most = _SAVED_CAMERAS if ahead > 1 else _MOST_CAMERAS
+    def __init__(self) -> None:
+        self._most = _MOST_CAMERAS
         self._passed: dict[str, Camera] = {}
 
-    def attach(self, arrivals: Iterable[Arrival], look: Look) -> Iterator[Arrival]:
-        cameras, block, length = dict(self._passed), list[Arrival](), 0
-        for arrival in arrivals:
-            item, name = arrival.item, camera_of(arrival.item)
-            is_photo = item is not None and item.path is not None and item.part == WHOLE
-            if block and name and (name != camera_of(block[0].item) or not is_photo):
-                yield from self._serve(block, cameras, look)
-                block = []
-            if not block and (name is None or (name in cameras and cameras[name].left)):
-                yield self._with_background(arrival, cameras)  # A resumed run finishes its block first.
-                continue
-            block, length = [*block, arrival], (length if block else 0) + (name is not None)
-            if length >= self._ahead or len(block) >= 2 * self._ahead or (name and not is_photo):
-                yield from self._serve(block, cameras, look)
-                block = []
-        if block:
-            yield from self._serve(block, cameras, look)
+    def attach(self, arrivals: Iterable[Arrival], look: Look, *, live: bool) -> Iterator[Arrival]:
+        """Pass the arrivals on in order. Unless they come `live`, a photo's references may lie ahead of it."""
+        self._most, cameras = _MOST_CAMERAS if live else _SAVED_CAMERAS, dict(self._passed)
+        for block in _blocks(arrivals, 1 if live else AHEAD, cameras):
+            items = [each.item for each in block if each.item and camera_of(each.item)]
+            if items and not _is_served(camera_of(items[0]), cameras):
+                self._sample(items, cameras, look)
+            yield from (self._with_background(arrival, cameras) for arrival in block)
 
     def passed(self, arrival: Arrival) -> None:
         if arrival.camera is not None:
@@ -130,9 +121,8 @@ class Backgrounds:
             frame = saved["frame"] and tuple(saved["frame"])
             self._passed[saved["name"]] = Camera(**saved | {"references": references, "frame": frame})
 
-    def _serve(self, block: list[Arrival], cameras: dict[str, Camera], look: Look) -> Iterator[Arrival]:
-        """Take new references from a block of one camera's pictures, evenly spread, and give it them."""
-        items = [each.item for each in block if each.item and camera_of(each.item)]
+    def _sample(self, items: list[Item], cameras: dict[str, Camera], look: Look) -> None:
+        """Take new references from a block of one camera's pictures, evenly spread."""
         name = camera_of(items[0]) or ""
         camera = cameras.get(name) or Camera(name)
         clocks = camera.after(items[0]).clock + np.arange(len(items))
@@ -145,7 +135,6 @@ class Backgrounds:
             camera = replace(camera, sampled=float(clocks[-1]), references=(*camera.references, *new)[-room:])
             camera = replace(camera, fixed=camera.is_fixed())
         cameras[name] = replace(camera, left=len(items), alone=len(items) >= REFERENCES)
-        return (self._with_background(arrival, cameras) for arrival in block)
 
     def _with_background(self, arrival: Arrival, cameras: dict[str, Camera]) -> Arrival:
         if arrival.item is None or (name := camera_of(arrival.item)) is None:
@@ -161,3 +150,31 @@ class Backgrounds:
         cameras[camera.name] = camera
         if len(cameras) > self._most:
             del cameras[next(iter(cameras))]
+
+
+def _is_served(name: str | None, cameras: dict[str, Camera]) -> bool:
+    """Whether a camera's next photo has its references already, as when a run resumes in the middle of a block."""
+    return name in cameras and cameras[name].left > 0
+
+
+def _blocks(arrivals: Iterable[Arrival], ahead: int, cameras: dict[str, Camera]) -> Iterator[list[Arrival]]:
+    """Gather up to `ahead` consecutive photos of one camera, with any bad files among them. A frame comes alone."""
+    block, own, photos = list[Arrival](), None, 0
+    try:
+        for arrival in arrivals:
+            name, is_frame = camera_of(arrival.item), arrival.item is not None and arrival.item.part != WHOLE
+            if block and (is_frame or name not in (None, own)):
+                yield block
+                block = []
+            if not block:
+                own, photos = name, 0
+            block.append(arrival)
+            photos += name is not None
+            is_full = photos >= ahead or len(block) >= _MOST_HELD
+            if is_full or is_frame or own is None or _is_served(own, cameras):
+                yield block
+                block = []
+    except Exception:
+        yield block  # What came before a source's failure still gets its verdict.
+        raise
+    yield block
