@@ -17,6 +17,7 @@ from foresift.sources.origin import described
 from foresift.sources.sequences import Shot
 from foresift.tree import Costs
 from foresift.views.features import Features
+from foresift.views.subject.crop import SubjectView, box_in_pixels
 from foresift.views.view import View
 
 _KNUTH = 2654435761
@@ -85,6 +86,12 @@ def classify_features(
                 trained, costs, policy, own, beliefs[leaves], explain=explain, prices=prices
             )
             verdicts |= zip(leaving, written, strict=True)
+            for view in [view for view in trained.views_of(stage) if isinstance(view, SubjectView)]:
+                looked, boxes = features.take(
+                    [view.where], [row for row in leaving if view.applies(items[row])]
+                )
+                for row, box in zip(looked, boxes[view.where.name], strict=True):
+                    verdicts[row] = replace(verdicts[row], subject=box_in_pixels(items[row], box))
         for place, row in enumerate(rows):
             if row in audits:
                 audits[row].append((scores[place], float(novelty[place])))

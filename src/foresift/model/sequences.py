@@ -39,5 +39,7 @@ def judge_together(
         kept = replace(
             new.trace, scores=trace.scores, novelty=trace.novelty, shot=trace.shot, views=trace.views
         )
-        verdicts.append(replace(new, version=old.version, sequence=sequence[0].id, trace=kept))
+        verdicts.append(
+            replace(new, version=old.version, subject=old.subject, sequence=sequence[0].id, trace=kept)
+        )
     return verdicts

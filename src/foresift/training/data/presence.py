@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime
 from os.path import basename
 
@@ -23,12 +22,14 @@ def presence_of(items: Sequence[Item], patches: np.ndarray) -> np.ndarray:
         name = basename(origin.path or "")  # The camera's own, whatever folder a label has put it in.
         return origin.group or "", origin.camera or "", origin.taken or datetime.min, name, item.time or 0.0
 
+    numbers = {id(item): row for row, item in enumerate(items)}
+
     def look(some: Sequence[Item]) -> list[np.ndarray]:
-        return [patches[each.origin.row] for each in some]
+        return [patches[numbers[id(each)]] for each in some]
 
     order, columns = sorted(range(len(items)), key=place), np.zeros((len(items), 2), np.float32)
-    numbered = (Arrival(replace(items[row], origin=items[row].origin._replace(row=row))) for row in order)
-    for row, arrival in zip(order, Backgrounds().attach(numbered, look, live=False), strict=True):
+    arrivals = (Arrival(items[row]) for row in order)
+    for row, arrival in zip(order, Backgrounds().attach(arrivals, look, live=False), strict=True):
         assert arrival.item is not None
         columns[row] = presence_columns(patches[row], arrival.item)
     return columns

@@ -119,10 +119,10 @@ class _CropView(DerivedView):
         return np.array([left, above + top * kept, right, above + bottom * kept])
 
 
-def box_in_pixels(item: Item, where: np.ndarray) -> tuple[int, int, int, int] | None:
+def box_in_pixels(item: Item, where: np.ndarray) -> list[float] | None:
     """Turn an item's vector of `SubjectView.where` into (x, y, width, height) in its whole upright picture."""
     if not where.any() or (size := pixel_size(item)) is None:
         return None
     corner = item.part.box[:2] if item.part.box else (0, 0)
     left, top, right, bottom = np.rint(where * (size * 2) + corner * 2).astype(int).tolist()
-    return left, top, right - left, bottom - top
+    return [left, top, right - left, bottom - top]
