@@ -179,7 +179,8 @@ class _Package:
         found: dict[tuple[Any, ...], tuple[_Row, float, float]] = {}
         for verdict in verdicts:
             start = verdict.time or 0.0
-            for finding in findings(verdict, ignored=True) or [None]:
+            said: Sequence[Finding | None] = findings(verdict, ignored=True)
+            for finding in said or [None]:
                 row = self._observation(verdict, finding)
                 key = (
                     row["observationType"],

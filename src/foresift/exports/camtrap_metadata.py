@@ -34,7 +34,7 @@ class _Project(BaseModel, extra="allow"):
         "simpleRandom", "systematicRandom", "clusteredRandom", "experimental", "targeted", "opportunistic"
     ] = "opportunistic"
     captureMethod: list[Literal["activityDetection", "timeLapse"]] = Field(
-        ["activityDetection"], min_length=1
+        default=["activityDetection"], min_length=1
     )
     individualAnimals: bool = False
 
@@ -46,7 +46,7 @@ class About(BaseModel, extra="allow"):
     contributors: list[_Contributor] = Field(
         [_Contributor(title="unknown", role="contributor")], min_length=1
     )
-    names: dict[str, str] = Field({}, exclude=True)
+    names: dict[str, str] = Field(default={}, exclude=True)
 
     @field_validator("names")
     @classmethod

@@ -49,7 +49,7 @@ def findings(verdict: Verdict, ignored: bool = False) -> list[Finding]:
 
 def box_fractions(verdict: Verdict) -> list[float] | None:
     """The item's box, or else its subject's, as x, y, width and height in fractions of the picture."""
-    box, size = verdict.subject or verdict.box, verdict.origin.size
+    box, size = verdict.box or verdict.subject, verdict.origin.size
     if not (box and size):
         return None
     left, top = max(box[0] / size[0], 0.0), max(box[1] / size[1], 0.0)

@@ -109,7 +109,7 @@ class Deployments:
             first, last = (
                 self._parse_time(text) if (text := _cell(row, role)) else None for role in ("start", "end")
             )
-            zone = _zone(_cell(row, "timezone")) or (first and first.tzinfo)
+            zone = _zone(_cell(row, "timezone")) or (first.tzinfo if first else None)
             known = {role: _cell(row, role) for role in _HEADINGS} | {"timezone": zone}
             if (lacking := [role for role in ("group", "start", "end", *needed) if not known[role]]) or not (
                 first and last
@@ -144,7 +144,7 @@ class Deployments:
 
 def _read_rows(name: str) -> dict[int, dict[str, str]]:
     """The filled cells of each row, by the row's number."""
-    with open_grid(name, name, 0) as grid:
+    with open_grid(name, name) as grid:
         header, rows = [re.sub(r"[\W_]", "", as_text(cell).casefold()) for cell in grid.header], {}
         for number, cells in grid.rows:
             if isinstance(cells, str):

@@ -87,6 +87,8 @@ def export(
                 f"{results.name} holds events, and {to} needs a verdict on every file. Run without --events."
             )
         log.info("%s", form.write(results, target, **options))
+        if target and not form.endings:
+            target.path.mkdir(parents=True, exist_ok=True)  # Even if there was nothing to put in it.
         return target.path if target else Path(results.root)
 
 

@@ -39,7 +39,7 @@ class _Classes:
 
     def of(self, verdict: Verdict) -> list[_Classifications]:
         """One list for each label, which that label leads: Timelapse keeps only a detection's likeliest class."""
-        scores = {verdict.status: 1.0} if verdict.status in _WITHHELD else verdict.scores
+        scores: dict[str, float] = {verdict.status: 1.0} if verdict.status in _WITHHELD else verdict.scores
         others = sorted(scores.keys() - set(verdict.labels), key=lambda name: (-scores[name], name))
         lists = [
             [label, *(name for name in others if scores[name] < scores[label])] for label in verdict.labels

@@ -13,11 +13,12 @@ from datetime import datetime
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from foresift.errors import ForesiftError, name_some
+from foresift.errors import ForesiftError
 from foresift.exports.locating import RunFolder
 from foresift.exports.migration import Migration
 from foresift.exports.verdicts import VerdictFile
-from foresift.model.verdict import Verdict
+from foresift.model.verdict import Verdict, origin_of
+from foresift.records import Record
 from foresift.sources.item import Origin
 from foresift.sources.origin import group_below
 from foresift.sources.sequences import SequenceFinder, Shot
@@ -27,12 +28,17 @@ log = logging.getLogger(__name__)
 DEFAULT_GAP = 60.0
 """Seconds within a sequence. It also joins the bursts of cameras that record only minutes."""
 
+_PART_KEYS = ("time", "end", "box", "zone", "is_event", "label")
+"""They tell the items of one file apart. Only an event has the last two."""
 _SCHEMA = """
+    PRAGMA page_size = 32768;
     PRAGMA journal_mode = OFF;
     CREATE TABLE records (record);
     CREATE TABLE items (run, item, path, stamp, station, camera, start, seconds, stated, source, replaces);
     CREATE TABLE sequences (number INTEGER PRIMARY KEY, name);
 """
+_INSERT = "INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?, nullif(?, ''))"
+"""Python binds an empty text much faster than None."""
 _REPLACED = """
     WITH last AS (SELECT run, replaces, stamp, max(rowid) AS number FROM items WHERE replaces NOT NULL GROUP BY 1, 2, 3)
     SELECT old.rowid FROM last JOIN items old ON old.path = last.replaces AND old.stamp IS last.stamp
@@ -59,6 +65,7 @@ _REPEATED = """
     ) last JOIN items old ON old.path = last.path AND old.stamp IS last.stamp AND old.item = last.item
     WHERE old.rowid < number
 """
+_UNTIMED = "SELECT DISTINCT path FROM items WHERE start IS NULL AND stamp NOT NULL AND path NOT NULL"
 _COPIES = """
     SELECT min(path) FROM items WHERE start NOT NULL AND stamp NOT NULL GROUP BY stamp HAVING min(path) < max(path)
 """
@@ -77,15 +84,16 @@ class Result(NamedTuple):
 class Results:
     """The verdicts of one or more runs. Where an item was classified twice, the later verdict counts.
 
-    `root` is the folder of all files. `keys` holds every key that some verdict has, `depth` is that of the deepest
-    concept, and `leaf_numbers` gives each leaf's number in its model.
+    `root` is the folder of all files. `keys` holds those of `_PART_KEYS` and `category` that occur, `depth` is that
+    of the deepest concept, and `leaf_numbers` gives each leaf's number in its model.
     """
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        self.name, self.depth = ", ".join(map(str, paths)), 1
+        self.name = ", ".join(map(str, paths))
         self.keys: set[str] = set()
         self.leaf_numbers: dict[str, int] = {}
         self._folders: set[str] = set()
+        self._concepts = {""}
         self._runs: list[RunFolder] = []
         self._database = sqlite3.connect("")
         self._database.executescript(_SCHEMA)
@@ -94,6 +102,7 @@ class Results:
                 self._read(VerdictFile(path))
             self._drop_superseded()
             self.root = self._common_folder()
+            self.depth = max(concept.count("/") for concept in self._concepts) + 1
             self._database.create_function("station_of", 1, self._station_of)
             self._database.create_function("stem", 1, lambda path: os.path.splitext(path)[0])
             self._database.execute(
@@ -153,11 +162,8 @@ class Results:
 
     def name_untimed(self, consequence: str) -> None:
         """Warn of the files that could be read but have no time."""
-        where = "FROM items WHERE start IS NULL AND stamp NOT NULL AND path NOT NULL"
-        if count := self._database.execute(f"SELECT count(DISTINCT path) {where}").fetchone()[0]:
-            names = [path for (path,) in self._database.execute(f"SELECT DISTINCT path {where} LIMIT 5")]
-            more = f" and {count - len(names):,} more" if count > len(names) else ""
-            log.warning("These files have no time, %s: %s%s.", consequence, ", ".join(names), more)
+        if names := self._some(_UNTIMED):
+            log.warning("These files have no time, %s: %s.", consequence, names)
 
     def _read(self, file: VerdictFile) -> None:
         self._runs.append(run := RunFolder(file.path))
@@ -166,67 +172,72 @@ class Results:
         rows = self._rows(file, Migration(run), len(self._runs) - 1)
         while batch := list(itertools.islice(rows, 1000)):
             self._database.executemany("INSERT INTO records VALUES (?)", [row[:1] for row in batch])
-            self._database.executemany(f"INSERT INTO items VALUES (?{',?' * 10})", [row[1:] for row in batch])
+            self._database.executemany(_INSERT, [row[1:] for row in batch])
 
     def _rows(self, file: VerdictFile, migrate: Migration, run: int) -> Iterator[tuple[Any, ...]]:
-        """Give each record with its row of `items`, and note what the exports must know beforehand."""
+        """Give each record with its row of `items`."""
         for record in file:
             try:
                 record = record if "path" in record else migrate(record)
-                verdict = Verdict.from_dict(record)
-            except (ValueError, TypeError, AttributeError, OverflowError) as error:
+                self._note(record, origin := origin_of(record))
+            except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
                 raise file.fault(error) from None
-            origin, part = verdict.origin, verdict.part
-            self._note(verdict)
-            item = verdict.id
-            if part.time is not None or part.box or verdict.zone or "is_event" in record:
-                item = repr((item, part, verdict.zone, origin.detection, record.get("label")))
-                self.keys.update(key for key, value in record.items() if value is not None)
-            start, seconds = origin.taken and origin.taken.isoformat(), part.end or part.time or 0.0
-            about = (
+            item, seconds = record["id"], 0.0
+            if not record.keys().isdisjoint(_PART_KEYS):
+                part = [record.get(key) for key in _PART_KEYS]
+                item, seconds = repr([item, *part, origin.detection]), part[1] or part[0] or 0.0
+                self.keys.update(
+                    key for key, value in zip(_PART_KEYS, part, strict=True) if value is not None
+                )
+            file_cells = (
+                origin.path,
+                origin.stamp,
                 origin.group,
                 origin.camera,
-                start,
+                origin.taken and origin.taken.isoformat(),
+            )
+            yield (
+                bytearray(marshal.dumps(record)),
+                run,
+                item,
+                *file_cells,
                 seconds,
-                origin.sequence,
+                origin.sequence or "",
                 origin.source,
-                origin.replaces,
+                origin.replaces or "",
             )
-            yield marshal.dumps(record), run, item, origin.path, origin.stamp, *about
 
-    def _note(self, verdict: Verdict) -> None:
-        origin = verdict.origin
-        if origin.path is not None:
-            source = origin.source
-            self._folders.add(
-                source if source and origin.path.startswith(source) else os.path.dirname(origin.path)
-            )
+    def _note(self, record: Record, origin: Origin) -> None:
+        """Gather what the exports must know of all verdicts before they write the first."""
+        path, source = origin.path, origin.source
+        if path is not None:
+            self._folders.add(source if source and path.startswith(source) else os.path.dirname(path))
         if origin.category:
             self.keys.add("category")
-        self.leaf_numbers.update(zip(verdict.scores, verdict.leaf_numbers or (), strict=False))
-        self.depth = max(
-            self.depth,
-            len(verdict.levels),
-            *(path.count("/") + 1 for path in verdict.concepts or [verdict.concept or ""]),
+        if (numbers := record.get("leaf_numbers")) and not self.leaf_numbers.keys() >= record[
+            "scores"
+        ].keys():
+            self.leaf_numbers.update(zip(record["scores"], numbers, strict=False))
+        self._concepts.update(
+            record.get("levels", ()), record.get("concepts") or (), [record.get("concept") or ""]
         )
 
     def _drop_superseded(self) -> None:
         execute = self._database.execute
-        execute("CREATE INDEX by_path ON items (path, stamp, item)")
-        if outdated := sorted(
-            path for (path,) in execute(f"SELECT DISTINCT path FROM ({_OUTDATED}) WHERE stamp NOT NULL")
-        ):
-            log.info(
-                "These files have changed, so only their later verdicts count: %s.",
-                name_some(outdated, 5),
-            )
-        for query in (_REPLACED, f"SELECT rowid FROM ({_OUTDATED})", _REPEATED):
-            execute(f"DELETE FROM items WHERE rowid IN ({query})")
-        if copies := [path for (path,) in execute(_COPIES)]:
-            log.warning(
-                "These files also have a copy among the verdicts, so they may be counted twice: %s.",
-                name_some(copies, 5),
-            )
+        if execute("SELECT count(path) > count(DISTINCT path) OR count(replaces) FROM items").fetchone()[0]:
+            execute("CREATE INDEX by_path ON items (path, stamp, item)")
+            if names := self._some(f"SELECT DISTINCT path FROM ({_OUTDATED}) WHERE stamp NOT NULL"):
+                log.info("These files have changed, so only their later verdicts count: %s.", names)
+            for query in (_REPLACED, f"SELECT rowid FROM ({_OUTDATED})", _REPEATED):
+                execute(f"DELETE FROM items WHERE rowid IN ({query})")
+        if names := self._some(_COPIES):
+            log.warning("These files have a copy, so they may be counted twice: %s.", names)
+
+    def _some(self, query: str) -> str:
+        """List the first few of the names that a query gives, and count the others."""
+        rows = self._database.execute(query)
+        names = ", ".join(name for (name,) in itertools.islice(rows, 5))
+        return f"{names} and {more:,} more" if (more := sum(1 for _ in rows)) else names
 
     def _common_folder(self) -> str:
         is_mixed = len(set(map(os.path.isabs, self._folders))) > 1 or any(

@@ -7,7 +7,7 @@ import glob
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ XLSX_ROWS = 1_048_576
 TEXT, NUMBER, COUNT, DATE, TIME, MOMENT = "VARCHAR", "DOUBLE", "BIGINT", "DATE", "TIME", "TIMESTAMP"
 Columns = dict[str, str]
 """Each column's name and its type, in DuckDB's words."""
-Rows = Iterable[Sequence[Any]]
+Rows = Iterable[list[Any]]
 
 
 def write_sheet(output: Output, columns: Columns, rows: Rows) -> None:
@@ -33,7 +33,12 @@ def _write_csv(path: Path, columns: Columns, rows: Rows, guard: Callable[[str], 
         file.write("\ufeff")
         writer = csv.writer(file)
         writer.writerow(columns)
-        writer.writerows([guard(cell) if type(cell) is str else cell for cell in row] for row in rows)
+        texts = [place for place, kind in enumerate(columns.values()) if kind == TEXT]
+        for row in rows:
+            for place in texts:
+                if (cell := row[place]) and not cell[0].isalnum():
+                    row[place] = guard(cell)
+            writer.writerow(row)
 
 
 def _write_xlsx(path: Path, columns: Columns, rows: Rows) -> None:

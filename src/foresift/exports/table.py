@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from datetime import time as time_of_day
 from typing import Any
 
 from foresift.exports.concepts import Finding, findings
@@ -31,20 +32,24 @@ def write_table(results: Results, output: Output, gap: float | None = None) -> s
 def _rows(results: Results, extra: list[str]) -> Iterator[list[Any]]:
     for verdict, group, sequence, _, _ in results:
         taken, scores = verdict.taken, verdict.scores
-        date, time = (taken.date(), taken.time().replace(microsecond=0)) if taken else (None, None)
-        row = [verdict.id, verdict.path, group, date, time, sequence]
+        date, time = (
+            (taken.date(), time_of_day(taken.hour, taken.minute, taken.second)) if taken else (None, None)
+        )
+        row: list[Any] = [verdict.id, verdict.path, group, date, time, sequence]
         if extra:
-            own = dict(zip(("x", "y", "width", "height"), verdict.box or (), strict=False))
+            own: dict[str, Any] = dict(zip(("x", "y", "width", "height"), verdict.box or (), strict=False))
             own |= {"start": verdict.time, "end": verdict.end if verdict.time is not None else None}
             row += map((own | {"zone": verdict.zone, "category": verdict.origin.category}).get, extra)
         likeliest = max(scores, key=scores.__getitem__, default="")
         last = likeliest or None, scores.get(likeliest), verdict.error
         for label, concept, confidence in findings(verdict, ignored=True) or _NOTHING:
-            levels: list[Any] = [None] * (2 * results.depth)
-            for depth, name in enumerate(concept, 1):
-                above = depth < len(concept)
-                levels[2 * depth - 2 : 2 * depth] = (
-                    name,
-                    verdict.levels.get("/".join(concept[:depth])) if above else confidence,
-                )
-            yield [*row, verdict.status, label, confidence, *levels, *last]
+            cells, path = [*row, verdict.status, label, confidence], ""
+            for name in concept:
+                path += name
+                cells += name, verdict.levels.get(path)
+                path += "/"
+            if concept:
+                cells[-1] = confidence
+            cells += [None, None] * (results.depth - len(concept))
+            cells += last
+            yield cells

@@ -6,9 +6,9 @@ import json
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Required
+from typing import Annotated, Any, Required
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
 from foresift.errors import ForesiftError
@@ -37,12 +37,15 @@ class _Keys(TypedDict, total=False):
     time: float | None
     end: float | None
     box: tuple[float, float, float, float] | None
+    subject: Annotated[list[float], Field(min_length=4, max_length=4)] | None
+    concepts: list[str] | None
+    leaf_numbers: list[int] | None
     path: str | None
     group: str | None
     photos: int | None
 
 
-_checked = TypeAdapter(_Keys).validator.validate_python
+_CHECK = TypeAdapter(_Keys).validator
 
 
 class VerdictFile:
@@ -58,9 +61,7 @@ class VerdictFile:
         is_table = self.path.suffix.lower() in set(TABLE_ENDINGS) - {".jsonl", ".ndjson"}
         try:
             for record in self._rows() if is_table else self._lines():
-                if "labels" not in record:
-                    record = _from_event(record)
-                yield _checked(record)
+                yield record if "labels" in record else _CHECK.validate_python(_from_event(record))
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise self.fault(error) from None
 
@@ -69,7 +70,7 @@ class VerdictFile:
         reason = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         if isinstance(error, ValidationError):
             first = error.errors()[0]
-            reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+            reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}".removeprefix(": ")
         return ForesiftError(
             f"{self.path}, line {self._line}, is no verdict ({reason}). Give what `foresift run` wrote."
         )
@@ -79,7 +80,12 @@ class VerdictFile:
             while line := file.readline(MAX_LINE_CHARACTERS):
                 self._line += 1
                 try:
-                    yield json.loads(line)
+                    # Only Python's own parser takes a stray surrogate.
+                    yield (
+                        _CHECK.validate_python(json.loads(line))
+                        if "\\u" in line
+                        else _CHECK.validate_json(line)
+                    )
                 except ValueError:
                     if self._line > 1 and not line.endswith("\n") and not file.read(1):
                         self._warn_of_half_line()
@@ -87,7 +93,7 @@ class VerdictFile:
                         raise
 
     def _rows(self) -> Iterator[Record]:
-        with open_grid(str(self.path), str(self.path), 0) as grid:
+        with open_grid(str(self.path), str(self.path)) as grid:
             header = [cells.as_text(name).lower() for name in grid.header]
             for self._line, row in grid.rows:
                 if isinstance(row, str) or (grid.separator and 0 < len(row) < len(header)):
@@ -95,7 +101,9 @@ class VerdictFile:
                         raise ValueError(row if isinstance(row, str) else "it has too few cells")
                     self._warn_of_half_line()
                 elif not all(map(cells.is_blank, row)):
-                    yield _from_cells(dict(zip(header, row, strict=False)), grid.separator)
+                    yield _CHECK.validate_python(
+                        _from_cells(dict(zip(header, row, strict=False)), grid.separator)
+                    )
 
     def _warn_of_half_line(self) -> None:
         log.warning("%s ends in half a line, which is left out.", self.path)
@@ -103,9 +111,11 @@ class VerdictFile:
 
 def _from_event(event: Record) -> Record:
     """An event of `photos` has the times of day as its start and end, so only its length is kept."""
-    label, start, end, error = event["label"], event["start"], event["end"], event.get("error")
+    label, start, end, error = map(event.get, ("label", "start", "end", "error"))
+    if label is None and not (error or event.get("trouble")):
+        raise KeyError("labels")
     if event.get("photos"):
-        start, end = None, start and end - start
+        start, end = None, start and end and end - start
     if event.get("trouble"):
         error = f"The camera was {event['trouble']}."
     said = {"labels": [label], "concept": label, "scores": {label: event["score"]}} if label else {}
@@ -125,7 +135,7 @@ def _from_cells(row: dict[str, Any], separator: str) -> Record:
     record: Record = {}
     for name, cell in row.items():
         if not (text := cell if isinstance(cell, str) else cells.as_text(cell)):
-            if name not in ("scores", "levels", "origin", "unfamiliar"):
+            if name in ("path", "stage"):
                 record[name] = None
         elif name in _NUMBER_COLUMNS:
             record[name] = cells.as_measure(cell, separator)

@@ -177,24 +177,36 @@ class Verdict:
     def from_dict(cls, record: Mapping[str, Any]) -> Verdict:
         """Undo `to_dict`. Keys that a verdict does not have are passed over."""
         get = record.get
-        time, end, box, taken = get("time"), get("end"), get("box"), get("taken")
-        details = {
-            name: tuple(value) if type(value) is list else value for name, value in get("origin", {}).items()
-        }
-        if taken:
-            taken, details["utc_offset"] = split_zone(datetime.fromisoformat(taken))
-        start = taken - timedelta(seconds=time) if taken and time else taken
-        return cls(
-            **{name: record[name] for name in _PLAIN.intersection(record)},
+        time, end, box = get("time"), get("end"), get("box")
+        # A frozen class's own `__init__` sets each field by a call, which would take a tenth of an export's time.
+        verdict = object.__new__(cls)
+        vars(verdict).update(
+            {"labels": [], "scores": {}, "levels": {}}
+            | {name: record[name] for name in _PLAIN.intersection(record)},
             part=WHOLE if time is end is box is None else Part(time, end, box and tuple(box)),
             ignored=get("status") == "ignored",
             none=get("status") == "none",
-            origin=Origin(get("path"), get("group"), start, **details),
+            origin=origin_of(record),
         )
+        return verdict
 
 
 _PLAIN = {each.name for each in fields(Verdict)} - {"part", "ignored", "none", "origin", "trace"}
 """The fields that JSON has as they are."""
+
+
+def origin_of(record: Mapping[str, Any]) -> Origin:
+    """Undo `Verdict.origin_keys`."""
+    details, start = dict(record.get("origin", ())), None
+    for name in ("size", "detection"):
+        if name in details:
+            details[name] = tuple(details[name])
+    if taken := record.get("taken"):
+        if (start := datetime.fromisoformat(taken)).tzinfo:
+            start, details["utc_offset"] = split_zone(start)
+        if start and (time := record.get("time")):
+            start -= timedelta(seconds=time)
+    return Origin(record.get("path"), record.get("group"), start, **details)
 
 
 def write_verdicts(

@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 import av
+import numpy as np
 from av.container import InputContainer, OutputContainer
 from av.stream import Stream
 
@@ -50,9 +51,8 @@ class Cut:
                 video = picture_stream(source)
                 assert video is not None
                 encoded = () if self._is_copy else self._encoded(clip)
-                streams = [video] * self._is_copy + [
-                    each for each in source.streams.audio[:1] if each.codec_context
-                ]
+                streams: list[Stream] = [video] * self._is_copy
+                streams += [each for each in source.streams.audio[:1] if each.codec_context]
                 copies = {stream: clip.add_stream_from_template(stream, opaque=True) for stream in streams}
                 seek(source, video, self._start - LONGEST_LEAD)
                 for packet in chain(encoded, self._copied(source, copies)):
@@ -107,7 +107,7 @@ class Cut:
 
         def packets() -> Iterator[av.Packet]:
             for item in chain([first], frames):
-                frame = av.VideoFrame.from_ndarray(item.content, "rgb24")
+                frame = av.VideoFrame.from_ndarray(np.asarray(item.content), "rgb24")
                 frame.pts, frame.time_base = round(1000 * ((item.time or 0.0) - self._start)), _MILLISECOND
                 yield from stream.encode(frame)
             yield from stream.encode()
