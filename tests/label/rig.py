@@ -1,10 +1,13 @@
 """Folders to label, and a client that speaks as the page does."""
 
 import csv
+import socket
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import uvicorn
 from PIL import Image
 from starlette.testclient import TestClient
 from stream.rig import COLOURS, draw
@@ -43,6 +46,14 @@ def wait_until(condition, seconds=200):
     return outcome
 
 
+def names(tab, selector=".tile"):
+    return tab.eval_on_selector_all(selector, "tiles => tiles.map(tile => tile.title)")
+
+
+def all_saved(tab):
+    tab.wait_for_selector("#saved:text-is('All saved')")
+
+
 class Page:
     def __init__(self, client):
         self.client = client
@@ -72,6 +83,14 @@ class Page:
         ]
         return self.post("labels", changes=changes)["refused"]
 
+    def teach(self, each=8):
+        """Label so many of each colour, and wait until the model has learned them."""
+        cards = self.cards("folder")
+        self.label(
+            [card for colour in COLOURS for card in [one for one in cards if colour in one["name"]][:each]]
+        )
+        return self.settled()
+
     def settled(self):
         """The state, once the background work has caught up."""
 
@@ -95,3 +114,18 @@ def opened(photos, work, **start):
     with open_session(photos, work, Start(**{"views": "color"} | start)) as session:
         session.folder.listed.wait()
         yield Page(TestClient(create_app(session), base_url="http://127.0.0.1"))
+
+
+@contextmanager
+def served(photos, work, **start):
+    """As `opened`, and with the `url` at which a browser finds the same session."""
+    with opened(photos, work, **start) as page, socket.create_server(("127.0.0.1", 0)) as listener:
+        server = uvicorn.Server(uvicorn.Config(page.client.app, log_config=None))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        page.url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+        try:
+            yield page
+        finally:
+            server.should_exit = True
+            thread.join()

@@ -24,11 +24,7 @@ def settings(page, budget=None, **rules):
 
 @pytest.fixture
 def taught(page):
-    """Twelve labels of each colour."""
-    cards = page.cards("folder")
-    for colour in ("red", "green", "blue"):
-        page.label([card for card in cards if colour in card["name"]][:12])
-    page.settled()
+    page.teach(12)
     return page
 
 
@@ -102,7 +98,7 @@ def test_settings_show_their_effect_and_are_saved_only_if_they_work(taught, work
     assert taught.get("settings")["rules"]["red"]["recall"] == 0.5
     taught.post("settings", **(early := settings(taught, blue={"ignore": True}, red={"recall": 0.999})))
     effect = taught.effect(early)
-    assert "do not apply yet" in effect["notes"][0] and effect["figures"]["dropped"]["value"] == 1
+    assert "can be promised" in effect["refusal"] and effect["figures"]["dropped"]["value"] == 1
     assert taught.settled()["model"]["version"]
 
 
@@ -131,7 +127,7 @@ def test_finishing_classifies_everything_and_a_persons_label_wins(photos, work):
         page.post("settings", **settings(page, blue={"ignore": True}))
         page.settled()
         page.post("finish")
-        assert not page.settled()["finish"]["outdated"]
+        assert page.settled()["finish"]["changed"] == []
         assert page.results()["statuses"] == {"labelled": 60, "ignored": 30}
         warm = page.results(concept="warm")
         assert warm["total"] == 30 and all("red" in card["name"] for card in warm["cards"])
@@ -140,7 +136,7 @@ def test_finishing_classifies_everything_and_a_persons_label_wins(photos, work):
         after = warm["cards"][warm["cards"].index(card) + 1]
         assert page.results(concept="warm", after=card["id"], count=1)["cards"] == [after]
         assert [row["status"] for row in exported(page)] == ["ignored"]
-        assert page.settled()["finish"]["outdated"]
+        assert page.settled()["finish"]["changed"] == ["labels"]
         model = page.client.get("/downloads/model.sift").content
         for name in page.get("state")["downloads"]:
             assert page.client.get(f"/downloads/{name}").status_code == 200

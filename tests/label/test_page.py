@@ -1,55 +1,23 @@
 """The main paths in Chromium, against the real command."""
 
 import re
-import shutil
 from contextlib import contextmanager
 
 import pytest
 from label import rig
+from label.rig import all_saved, names
 from stream.rig import started, stop
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 
-FLAGS = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-PATIENCE = 120_000
 MARKUP = "<img src=x onerror=alert(1)>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("chromium is not on PATH")
-    expect.set_options(timeout=PATIENCE)
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=FLAGS)
-
-
-@pytest.fixture
-def tab(browser):
-    """A page that may raise no error, open no alert and ask no other host."""
-    faults, requests = [], []
-    with browser.new_context(viewport={"width": 1000, "height": 640}) as context:
-        context.set_default_timeout(PATIENCE)
-        context.on("weberror", lambda fault: faults.append(fault.error))
-        context.on("request", lambda request: requests.append(request.url))
-        context.on("dialog", lambda box: (box.type == "alert" and faults.append(box.message), box.accept()))
-        yield context.new_page()
-    assert not faults and all(re.match(r"(blob:)?http://127\.0\.0\.1:", url) for url in requests)
 
 
 @contextmanager
 def labelling(photos, work, *options, port=0):
     with started("label", photos, "--work", work, "--views=color", f"--port={port}", *options) as process:
         yield process, re.search(r"http://\S+", next(line for line in process.stderr if "http" in line))[0]
-
-
-def names(tab, selector=".tile"):
-    return tab.eval_on_selector_all(selector, "tiles => tiles.map(tile => tile.title)")
-
-
-def all_saved(tab):
-    expect(tab.locator("#saved")).to_have_text("All saved")
 
 
 def type_concept(tab, text, key="Enter"):
@@ -102,11 +70,12 @@ def test_from_no_labels_to_a_download(tab, photos, work):
 
         tab.get_by_role("link", name="Decide").click()
         tab.get_by_label("Ignore blue").check()
-        expect(tab.locator(".effect .chip:not(.mine)").first).to_have_text("blue → Ignored")
+        expect(tab.locator(".figure:has-text('can go') b")).to_have_text("30")
 
         tab.get_by_role("link", name="Finish").click()
         tab.get_by_role("button", name="Train and classify").click()
         tab.get_by_role("button", name="Ignored 30").click()
+        tab.get_by_label("Order", exact=True).select_option("folder")
         expect(tab.locator(".pager")).to_contain_text("of 30")
         corrected = names(tab)[0]
         tab.locator(".tile").first.click()
@@ -125,7 +94,7 @@ def test_keys_and_mouse_and_a_server_that_is_killed(tab, work, tmp_path):
     with labelling(photos, work, "--concepts=animal/fox,animal/cat") as (process, url):
         tab.goto(url)
         tab.get_by_role("button", name="Folder order").click()
-        expect(tab.locator("h1")).to_have_text("Folder order")
+        expect(tab.locator(".grid")).to_be_focused()
         shown = names(tab)
         for key in [
             "ArrowRight",
@@ -142,7 +111,7 @@ def test_keys_and_mouse_and_a_server_that_is_killed(tab, work, tmp_path):
         tab.locator(".tile").nth(4).click()
         tab.get_by_role("button", name="animal", exact=True).click()
         tab.locator(".tile").nth(5).dblclick()
-        expect(tab.locator("#viewer .strip button")).to_have_count(9)
+        expect(tab.locator("#viewer .name")).to_have_text(shown[5])
         for key in ("2", "Escape"):
             tab.keyboard.press(key)
         expect(tab.locator(".tile").nth(5)).to_have_text(re.compile("cat$"))

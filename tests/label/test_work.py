@@ -1,7 +1,11 @@
 """The work folder loses nothing, and the server shows nothing but the folder."""
 
+import csv
+import io
 import os
 import shutil
+import tarfile
+from pathlib import Path
 
 import pytest
 from label import rig
@@ -56,6 +60,7 @@ def test_a_stale_tab_overwrites_nothing_and_a_repeat_is_harmless(page, work):
 
 def test_edits_in_a_spreadsheet_are_kept(page, photos, work):
     first, second = page.cards("folder", 2)
+    outline(page, ("Füchse",), ("cat",))
     table = f"Path;Label;Notes\r\n{photos / first['name']};Füchse;très flou\r\n../gone/a.jpg;cat;\r\n"
     (work / "labels.csv").write_bytes(table.encode("cp1252"))
     page.label([second], ["cat"])
@@ -70,8 +75,8 @@ def test_a_table_that_cannot_be_read_is_never_overwritten(page, work):
     [card] = page.cards("folder", 1)
     (work / "labels.csv").write_text(broken := "path,label,start\na.mp4,fox,soon\n")
     change = {"id": card["id"], "was": None, "labels": ["fox"], "how": "chosen"}
-    assert "row 2" in page.post("labels", 500, changes=[change])["detail"]
-    assert "row 2" in page.get("state")["problem"]
+    assert "line 2" in page.post("labels", 500, changes=[change])["detail"]
+    assert "line 2" in page.get("state")["problem"]
     assert (work / "labels.csv").read_text() == broken
 
 
@@ -108,7 +113,7 @@ def test_labels_and_costs_follow_a_concept_that_moves(photos, work, tmp_path):
         assert read_project(work / "project.yaml").to_dict() == {
             "concepts": {"wild": {"red fox": None}, "hen": None, "owl": None},
             "costs": {"wild/red fox": {"miss": 5}},
-            "descriptions": {"wild/red fox": ["a fox", "a cub"]},
+            "descriptions": {"wild/red fox": ["a fox", "a cub", "vixen"]},
             "views": ["color"],
         }
 
@@ -185,3 +190,60 @@ def test_the_work_moves_with_the_photos(tmp_path):
     shutil.move(tmp_path / "a", tmp_path / "b")
     with rig.opened(tmp_path / "b" / "photos", tmp_path / "b" / "work") as page:
         assert page.cards("sample", 2) == [card | {"labels": ["fox"]} for card in cards]
+
+
+def test_an_older_copy_loses_no_label_even_while_the_page_is_closed(photos, work):
+    sheet = work / "labels.csv"
+    with rig.opened(photos, work) as page:
+        cards = page.cards("folder", 8)
+        page.label(cards[:4], ["fox"])
+        header, *rows = sheet.read_text().splitlines()
+        page.label(cards[4:], ["deer"])
+        page.label([cards[3] | {"labels": ["fox"]}], ["deer"])
+        outline(page, ("vixen", "fox"), ("deer", "deer"))
+    # The editor's copy has a correction and a note, and lacks a row that was deleted.
+    edited = [f"{header},note", rows[0].replace("fox", "deer"), f"{rows[2]},blurred", rows[3]]
+    expected = dict(
+        zip((card["name"] for card in cards), ["deer", None, "vixen", *["deer"] * 5], strict=True)
+    )
+    del expected[cards[1]["name"]]
+    sheet.write_text("\n".join(edited))
+    with rig.opened(photos, work) as page:
+        assert rig.saved(work) == expected and rig.read_rows(work)[1]["note"] == "blurred"
+        page.label([cards[0] | {"labels": ["deer"]}], ["vixen"])
+        sheet.write_text("\n".join(edited))  # The editor saves again.
+        assert page.get("state")["rescued"] and rig.saved(work) == expected | {cards[0]["name"]: "vixen"}
+
+
+def downloaded(page):
+    table = page.client.get("/downloads/results.csv").raise_for_status().content.decode("utf-8-sig")
+    return {Path(row["id"]).name: row for row in csv.DictReader(io.StringIO(table))}
+
+
+def test_a_released_work_folder_opens_whole_wherever_it_is_moved(tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "fixtures/format-2/work.tar.gz") as archive:
+        archive.extractall(tmp_path / "a", filter="data")
+    before = {
+        name: (tmp_path / "a/work" / name).read_bytes()
+        for name in ("labels.csv", "project.yaml", "model.sift")
+    }
+    for home in (tmp_path / "a", tmp_path / "b"):
+        shutil.move(tmp_path / "a", home)
+        with rig.opened(home / "photos", home / "work") as page:
+            state = page.settled()
+            assert (state["labelled"], state["finish"]["changed"]) == (32, ["labels"])
+            assert [each["key"] for each in state["concepts"]] == [None, "1", "2", "3"]
+            assert page.get("figures")["checks"] == 4 and len(page.cards("skipped")) == 1
+            assert page.results()["statuses"] == {"labelled": 32, "ignored": 16}
+            rows = downloaded(page)
+            assert all(Path(row["id"]).is_relative_to(home) for row in rows.values())
+            assert {name: row["label"] or "blue" for name, row in rows.items()} == {
+                path.name: rig.truth_of(path) for path in (home / "photos").iterdir()
+            }
+            assert {name: (home / "work" / name).read_bytes() for name in before} == before
+            card = page.results(status="ignored")["cards"][-1]
+            page.label([card], ["green"])
+            assert downloaded(page)[card["name"]]["label"] == "green"
+            page.post(
+                "labels", changes=[{"id": card["id"], "was": ["green"], "labels": None, "how": "chosen"}]
+            )

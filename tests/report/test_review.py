@@ -177,7 +177,7 @@ def test_refusals_leave_everything_as_it_was(picture_model, tmp_path):
     (tmp_path / "old.csv").write_text("path,label\na.jpg,hours of work\n")
     (tmp_path / "gone-excerpts").mkdir()
     for source, name, count, error, words in (
-        (photos, "old.csv", 5, UsageError, "may hold labels"),
+        (photos, "old.csv", 5, UsageError, "may hold someone's work"),
         (photos, "gone.csv", 5, UsageError, "earlier sheet"),
         (photos, "new.xlsx", 5, UsageError, "ends in .csv"),
         (photos, "new.csv", 0, UsageError, "1 to 2,000"),
@@ -188,3 +188,5 @@ def test_refusals_leave_everything_as_it_was(picture_model, tmp_path):
             write_review_sheet(model, source, tmp_path / name, count=count)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["gone-excerpts", "old.csv"]
     assert "hours of work" in (tmp_path / "old.csv").read_text()
+    write_review_sheet(model, photos, tmp_path / "old.csv", count=5, overwrite=True)
+    assert len(read_csv(tmp_path / "old.csv")) == 5

@@ -5,17 +5,22 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from foresift.errors import UsageError
+from foresift.project.meaning import stated_concept
 from foresift.project.schema import Project, nest
 from foresift.tree.taxonomy import Concept, Taxonomy, fold, split_label
+from foresift.tuning.targets import WANTED
 
 MAX_NAME = 200
 _CONTROL = re.compile("[\\x00-\\x1f\\x7f-\\x9f\\ud800-\\udfff]")
+_FOR_ALL = {"costs": "default", "targets": WANTED}
+"""The names under which these keys speak of every concept that is not ignored."""
 _BY_CONCEPT = ("costs", "targets", "shares", "descriptions")
 
 
@@ -41,7 +46,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class Settings:
-    """`rules` go by each concept's path, and by "" for the default costs. `budget` is in milliseconds."""
+    """`rules` go by each concept's path, and by "" for all together. `budget` is in milliseconds."""
 
     revision: str
     rules: dict[str, Rule]
@@ -93,18 +98,23 @@ def _spell(paths: Iterable[Concept], spelled: dict[Concept, Concept]) -> None:
 
 
 def _stated(project: Project, key: str) -> dict[Concept, Any]:
-    """A key's entries by concept, with the default costs under the root."""
+    """A key's entries by concept, with those for all concepts under the root."""
     taxonomy = taxonomy_of(project)
+    stated = project.to_dict().get(key, {}) if taxonomy.concepts else {}
+    return {
+        stated_concept(key, name, taxonomy, project.origin.place(key, name)): value
+        for name, value in stated.items()
+    }
 
-    def concept(name: str) -> Concept:
-        is_default = key == "costs" and fold(name) == "default"
-        return () if is_default else taxonomy.find(name, project.origin.place(key, name))
 
-    return {concept(name): value for name, value in project.to_dict().get(key, {}).items()}
+def _named(key: str, stated: Mapping[Concept, Any]) -> dict[str, Any]:
+    return {"/".join(concept) or _FOR_ALL[key]: value for concept, value in stated.items()}
 
 
-def _named(stated: Mapping[Concept, Any]) -> dict[str, Any]:
-    return {"/".join(concept) or "default": value for concept, value in stated.items()}
+def check_names(project: Project) -> None:
+    """Raise `UsageError` if a key speaks of a concept that the project lacks."""
+    for key in _BY_CONCEPT:
+        _stated(project, key)
 
 
 def add_concepts(project: Project, paths: Iterable[Concept]) -> Project:
@@ -114,35 +124,46 @@ def add_concepts(project: Project, paths: Iterable[Concept]) -> Project:
         return project
     _spell(new, spelled := dict(known))
     # A new concept may share its last name with an old one, so the old ones are named by their paths.
-    keys = {key: _named(_stated(project, key)) for key in _BY_CONCEPT if taxonomy.concepts}
+    keys = {key: _named(key, _stated(project, key)) for key in _BY_CONCEPT if taxonomy.concepts}
     return project.changed(concepts=nest(Taxonomy(tuple(spelled.values()))), **keys)
 
 
 def descriptions_of(project: Project) -> dict[Concept, str]:
-    stated = _stated(project, "descriptions") if project.concepts else {}
+    stated = _stated(project, "descriptions")
     return {concept: "; ".join(texts) for concept, texts in stated.items()}
 
 
 def with_outline(
     project: Project, lines: Sequence[Line], context: str
 ) -> tuple[Project, dict[Concept, Concept]]:
-    """The project with these concepts, and what each old concept has become. Two lines of one path merge."""
+    """The project with these concepts, and what each old concept has become.
+
+    Two lines of one path merge. The concept then has the descriptions of both, and the costs of the one that stayed.
+    """
     _spell([split_label(line.path) for line in lines], spelled := dict[Concept, Concept]())
     concepts = [spelled[_folded(split_label(line.path))] for line in lines]
     moves = {split_label(line.was): now for line, now in zip(lines, concepts, strict=True) if line.was}
-    keys = {}
+    keys, described = (
+        {},
+        {now for line, now in zip(lines, concepts, strict=True) if line.description.strip("; ")},
+    )
     for key in _BY_CONCEPT if project.concepts else ():
         kept = {(): ()} | moves
-        keys[key] = _named({kept[old]: value for old, value in _stated(project, key).items() if old in kept})
-    texts = ([text.strip() for text in line.description.split(";") if text.strip()] for line in lines)
-    keys["descriptions"] = _named({now: own for now, own in zip(concepts, texts, strict=True) if own})
+        stated = sorted(_stated(project, key).items(), key=lambda pair: kept.get(pair[0]) == pair[0])
+        keys[key] = _named(key, {kept[old]: value for old, value in stated if old in kept})
+    texts: dict[Concept, dict[str, None]] = defaultdict(dict)
+    for line, now in zip(lines, concepts, strict=True):
+        own = [text.strip() for text in line.description.split(";") if text.strip()]
+        # A description stands in for the name, so in a merge a line that has none gives its name.
+        texts[now] |= dict.fromkeys(own or split_label(line.was or line.path)[-1:] * (now in described))
+    keys["descriptions"] = _named("descriptions", {now: list(own) for now, own in texts.items() if own})
     outline = nest(Taxonomy(tuple(spelled.values()))) or None
     return project.changed(concepts=outline, context=context or None, **keys), moves
 
 
 def settings_of(project: Project, revision: str, price: float) -> Settings:
     """`price` is that of all views, in milliseconds."""
-    costs, targets = (_stated(project, key) if project.concepts else {} for key in ("costs", "targets"))
+    costs, targets = (_stated(project, key) for key in ("costs", "targets"))
     rules = {}
     for concept in costs | targets:
         stated = costs.get(concept, {}) | targets.get(concept, {})
@@ -153,7 +174,7 @@ def settings_of(project: Project, revision: str, price: float) -> Settings:
 
 def with_settings(project: Project, settings: Settings) -> Project:
     """An ignored concept keeps no costs and no target. A target keeps its confidence, which the page leaves out."""
-    costs, targets, old = {}, {}, _stated(project, "targets") if project.concepts else {}
+    costs, targets, old = {}, {}, _stated(project, "targets")
     for path, rule in settings.rules.items():
         concept, stated = split_label(path), {key: at for key, at in vars(rule).items() if at is not None}
         if cost := {key: stated[key] for key in ("miss", "false_alarm") if key in stated} or rule.ignore:
@@ -163,4 +184,4 @@ def with_settings(project: Project, settings: Settings) -> Project:
         ):
             targets[concept] = target | {"confidence": old.get(concept, {}).get("confidence")}
     budget = None if settings.budget is None else f"{settings.budget:f}ms"
-    return project.changed(costs=_named(costs), targets=_named(targets), budget=budget)
+    return project.changed(costs=_named("costs", costs), targets=_named("targets", targets), budget=budget)

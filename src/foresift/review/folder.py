@@ -13,29 +13,32 @@ import math
 import os
 import statistics
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
 from foresift.errors import ForesiftError, ItemError
+from foresift.model.pooling import THUMBNAIL, grey_thumbnail
 from foresift.review.queue import RANDOM_EVERY
 from foresift.sources.folders import walk
 from foresift.sources.item import WHOLE, Item, Part
 from foresift.sources.kinds import MAX_FRAMES, Reading, commonest_kind, is_timed
+from foresift.sources.ledger import version_of
 from foresift.sources.media.formats import printable
-from foresift.sources.media.metadata import read_capture
-from foresift.sources.origin import in_folder
+from foresift.sources.origin import described, in_folder
+from foresift.sources.sequences import Shot, number_sequences
 from foresift.sources.tables.cells import as_text
 from foresift.views.catalogue import kind_of
+from foresift.views.features import Features
 
 log = logging.getLogger(__name__)
 
 NEIGHBOURS = 4
 """How many are shown on each side."""
-SEQUENCE_GAP = 60.0
-"""Files taken more than these seconds apart are not shown as one sequence."""
 _FIRST_FILES = 200
 """The files that tell what kind of data the folder holds."""
 _TIMED_FILES = 20
@@ -66,7 +69,10 @@ def _real_folder(path: str) -> str:
 
 
 class Folder:
-    """`files` grows until `listed` is set. `reading` has the kind of its items, and the length of a sound's."""
+    """`files` grows until `listed` is set, and later by new files.
+
+    `reading` has the kind of its items, and the length of a sound's.
+    """
 
     def __init__(self, path: Path, views: Sequence[str] | None) -> None:
         if not path.is_dir():
@@ -77,7 +83,9 @@ class Folder:
         self.listed = threading.Event()
         self.left_out: dict[str, str] = {}
         self._inside = os.path.join(self.root, "")
-        self._places: dict[str, int] = {}
+        self._by_id: dict[str, Item] = {}
+        self._by_path: dict[str, Item] = {}
+        self._arriving: dict[str, str] = {}
         first = [
             each.content for each in islice(walk(self.root), _FIRST_FILES) if isinstance(each.content, str)
         ]
@@ -93,22 +101,35 @@ class Folder:
         return not self.reading.kind.has_frames
 
     def list_files(self) -> None:
-        """Walk the folder. This runs once, in the background."""
+        """Walk the folder, in the background. After the first time, a new file is taken once it has stopped growing."""
+        first, arriving = not self.listed.is_set(), {}
+        files = self.files if first else []
         try:
             for entry in walk(self.root):
-                if not isinstance(entry.content, str):
+                if (path := entry.path) is None:
                     self.leave_out(entry.id, str(entry.error))
-                elif not self._holds(entry.content):
-                    self.leave_out(entry.content, "It is a link that leads out of the folder.")
-                elif as_text(entry.content) != entry.content:
-                    self.leave_out(
-                        entry.content, "A table cannot hold this path. Rename the file or its folder."
-                    )
-                else:
-                    self.files.append(item := in_folder(self.item_at(entry.content), self.root))
-                    self._places[item.id] = len(self.files) - 1
+                    continue
+                if path not in self._by_path and path not in self.left_out:
+                    if not first:
+                        arriving[path] = version_of(path)
+                    if first or arriving[path] == self._arriving.get(path):
+                        self._take(path)
+                if path in self._by_path:
+                    files.append(self._by_path[path])
+            if files != self.files:
+                self.files = files
         finally:
+            self._arriving = arriving
             self.listed.set()
+
+    def _take(self, path: str) -> None:
+        if not self._holds(path):
+            self.leave_out(path, "It is a link that leads out of the folder.")
+        elif as_text(path) != path:
+            self.leave_out(path, "A table cannot hold this path. Rename the file or its folder.")
+        else:
+            file = in_folder(self.item_at(path), self.root)
+            self._by_path[path] = self._by_id[file.id] = file
 
     def leave_out(self, path: str, reason: str) -> None:
         if path not in self.left_out and len(self.left_out) < _NAMED_FILES:
@@ -126,19 +147,20 @@ class Folder:
         return Item(id, path, part)
 
     def __contains__(self, id: str) -> bool:
-        return file_id(id) in self._places
+        return file_id(id) in self._by_id
 
     def find(self, id: str) -> Item:
         """The item of an id, if its file is in the folder. `UnknownItem` if not."""
         if id not in self:
             self.listed.wait()
         with contextlib.suppress(KeyError, ValueError):
-            path = str(self.files[self._places[file_id(id)]].content)
+            file = self._by_id[file_id(id)]
+            path = str(file.content)
             time, end, *box = [float(text) if text else None for text in id.split("_")[1:]] or [None, None]
             sides = tuple(side for side in box if side is not None)
             sane = all(0 <= number < 1e9 for number in (time or 0, end or 0, *sides)) and len(sides) in (0, 4)
             if sane and self._holds(path):
-                return self.item_at(path, Part(time, end, sides or None))
+                return replace(self.item_at(path, Part(time, end, sides or None)), origin=file.origin)
         raise UnknownItem("That file is not in the folder.")
 
     def name_of(self, item: Item) -> str:
@@ -153,24 +175,24 @@ class Folder:
         return [self._step(file, (2 * place + 1) * steps // (2 * count)) for place in range(count)]
 
     def neighbours(self, item: Item) -> list[Item]:
-        """The item among those just before and after it: in its own file, or else in its directory."""
+        """The item among those just before and after it: in its own file, or else in its sequence."""
         if item.time is not None and (steps := self._steps(item)):
             own = round(item.time * self.reading.per_second)
             around = range(max(0, own - NEIGHBOURS), min(max(steps, own + 1), own + NEIGHBOURS + 1))
             return [item if step == own else self._step(item, step) for step in around]
-        before, after = (list(islice(self._sequence(item, way), NEIGHBOURS)) for way in (-1, 1))
-        return [*reversed(before), item, *after]
-
-    def _sequence(self, item: Item, way: int) -> Iterator[Item]:
-        place, last = self._places[file_id(item.id)] + way, read_capture(str(item.content)).taken
-        while 0 <= place < len(self.files):
-            path = str(self.files[place].content)
-            taken = read_capture(path).taken
-            apart = last and taken and abs((taken - last).total_seconds()) > SEQUENCE_GAP
-            if apart or os.path.dirname(path) != os.path.dirname(str(item.content)):
-                return
-            yield from self.items_of(self.files[place], 1)
-            place, last = place + way, taken
+        files, file = self.files, self._by_id[file_id(item.id)]
+        place = next((place for place, each in enumerate(files) if each is file), None)
+        near = [] if place is None else files[max(0, place - NEIGHBOURS) : place + NEIGHBOURS + 1]
+        near = [described(item if each is file else self.items_of(each, 1)[0]) for each in near] or [item]
+        thumbnails: dict[int, np.ndarray] = {}
+        if not self.is_sound:
+            good, views = Features(near, replace(self.reading, size=THUMBNAIL.size)).take([THUMBNAIL])
+            thumbnails = dict(zip(good, map(grey_thumbnail, views[THUMBNAIL.name]), strict=True))
+        numbers = list(
+            number_sequences(Shot(each.origin, thumbnails.get(row)) for row, each in enumerate(near))
+        )
+        own = numbers[[each.id for each in near].index(item.id)]
+        return [each for each, number in zip(near, numbers, strict=True) if number == own]
 
     def _steps(self, item: Item) -> int:
         """How many frames or windows its file has; 0 if it is one item."""

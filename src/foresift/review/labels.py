@@ -5,41 +5,50 @@ from __future__ import annotations
 import codecs
 import os
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from foresift.errors import ForesiftError
 from foresift.records import Csv
 from foresift.review.folder import Folder
 from foresift.sources.item import Example, Item, Part
+from foresift.sources.labelled.sheets import RANDOM
 from foresift.sources.tables.cells import as_text
 from foresift.sources.tables.grids import open_grid
 from foresift.tree.taxonomy import Concept, fold, split_label
 
-RANDOM = "random"
-"""In the column `how`: the item was drawn at random, and shown without a suggestion."""
 QUEUE = "queue"
-"""In that column: the queue chose the item, as one that the model is unsure of."""
+"""In the column `how`: the queue chose the item. One that is `RANDOM` was shown without a suggestion."""
 _BOX = ("x", "y", "width", "height")
 _OWN = ("path", "label", "how", "start", "end", *_BOX)
 
 
 @dataclass(frozen=True)
 class Label:
-    """What a person said of an item; no `concepts` means that they skipped it. `cells` are any other columns."""
+    """What a person said of an item; no `concepts` means that they skipped it. `cells` are any other columns.
+
+    `line` is where it stood in the file, if it was read from one.
+    """
 
     item: Item
     concepts: tuple[Concept, ...]
     how: str
     cells: Mapping[str, str] = field(default_factory=dict)
+    line: int = field(default=0, compare=False)
 
     def example(self) -> Example:
         """The label as training would read its row."""
         cells = {fold(name): text for name, text in self.cells.items()}
         unknown = fold(cells.get("rest", "")) == "unknown"
         return Example(
-            self.item, self.concepts, "labels.csv", cells.get("group") or None, rest_unknown=unknown
+            self.item,
+            self.concepts,
+            "labels.csv",
+            cells.get("group") or None,
+            rest_unknown=unknown,
+            picked=self.how != RANDOM,
         )
 
 
@@ -51,7 +60,7 @@ def cells_of(item: Item, group: str | None = None, *, rest_unknown: bool) -> dic
 
 def read_labels(path: Path, folder: Folder) -> Iterator[Label]:
     """Give each row. One that cannot be read is an error, as the next save would drop it."""
-    with open_grid(str(path), str(path), min_confidence=0) as grid:
+    with open_grid(str(path), str(path)) as grid:
         names = [as_text(cell) or f"column {place}" for place, cell in enumerate(grid.header, 1)]
         names = [fold(name) if fold(name) in _OWN else name for name in names]
         if not {"path", "label"} <= set(names) or len(set(names)) < len(names):
@@ -64,25 +73,27 @@ def read_labels(path: Path, folder: Folder) -> Iterator[Label]:
                 if isinstance(cells, str) or any(map(as_text, cells[len(names) :])):
                     raise ValueError(cells if isinstance(cells, str) else "it has more cells than the header")
                 if any(row := [as_text(cell) for cell in cells]):
-                    yield _label(dict(zip(names, row, strict=False)), path, folder)
+                    label = label_in(dict(zip(names, row, strict=False)), path.parent, folder)
+                    yield replace(label, line=number)
             except ValueError as error:
                 raise ForesiftError(
-                    f"{path}, row {number}: {str(error).rstrip('.')}. Mend the row."
+                    f"{path}, line {number}: {str(error).rstrip('.')}. Mend the line."
                 ) from error
 
 
-def _label(row: dict[str, str], sheet: Path, folder: Folder) -> Label:
-    written, label, how, *texts = (row.pop(name, "") for name in _OWN)
+def label_in(row: dict[str, Any], home: Path, folder: Folder) -> Label:
+    """The label in a row of the table that is in the directory `home`. `ValueError` if there is none."""
+    written, label, how, *texts = (str(row.pop(name, "")) for name in _OWN)
     if not written:
         raise ValueError("the path is empty")
     start, end, *box = (float(text.replace(",", ".")) if text else None for text in texts)
     part = Part(start, end, tuple(side for side in box if side is not None) or None)
-    item = folder.item_at(os.path.join(sheet.parent, written), part)
+    item = folder.item_at(os.path.join(home, written), part)
     return Label(item, tuple(filter(None, map(split_label, label.split(";")))), how, row)
 
 
-def encode_labels(labels: Collection[Label], home: Path) -> bytes:
-    """The table as it is saved in the directory `home`, with paths that lead from there."""
+def rows_of(labels: Collection[Label], home: Path) -> list[dict[str, Any]]:
+    """The rows of the table that is in the directory `home`, with paths that lead from there."""
 
     @cache
     def way_to(directory: str) -> str:
@@ -97,6 +108,11 @@ def encode_labels(labels: Collection[Label], home: Path) -> bytes:
         rows.append(
             row | {"how": label.how, **label.cells} | {key: at for key, at in place if at is not None}
         )
+    return rows
+
+
+def encode_labels(labels: Collection[Label], home: Path) -> bytes:
+    rows = rows_of(labels, home)
     used = dict.fromkeys(name for row in rows for name in row)
     own = [name for name in _OWN if name in used or name in _OWN[:3] or (name == "end" and "start" in used)]
     form = Csv((*own, *(name for name in used if name not in _OWN)))

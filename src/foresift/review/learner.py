@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from foresift.errors import ForesiftError
+from foresift.errors import ForesiftError, UsageError
 from foresift.evaluation.metrics import doubted_labels
 from foresift.model.model import Model
 from foresift.model.step import classify_in_order
@@ -21,13 +21,14 @@ from foresift.project.schema import Project
 from foresift.review.editing import taxonomy_of
 from foresift.review.folder import file_id, is_reserved
 from foresift.review.jobs import explain
-from foresift.review.labels import RANDOM, Label
+from foresift.review.labels import Label
 from foresift.review.queue import choose_queue, find_clusters, unit_rows
 from foresift.review.rehearsal import MOST_FILES, decided, undecided
 from foresift.review.sampler import Sampler
 from foresift.review.work import Work, label_of
 from foresift.sources.item import Example, Item
 from foresift.sources.kinds import Reading
+from foresift.sources.labelled.sheets import RANDOM
 from foresift.training.data.dataset import Dataset
 from foresift.training.fitting.fit import TrainingSet
 from foresift.training.planning.replay import Scored
@@ -35,6 +36,7 @@ from foresift.training.train import train_on
 from foresift.tree import Concept
 from foresift.views.store import VectorStore
 from foresift.views.view import View
+from foresift.views.words import VIEW, embed_concepts
 
 FIRST_SAMPLE = 32
 """Learning starts with this many items, and starts over whenever they have doubled."""
@@ -51,7 +53,7 @@ class Lesson:
 
     `rows` are their `unit_rows`, in the order of `items`. `verdicts` is empty where there is no `model`, and `need`
     then says why. `clusters` go by the id of their most typical item, and `doubts` give the probabilities (leaves,)
-    of doubted items, from classifiers that had not seen them.
+    of doubted items, from classifiers that had not seen them. `reshaped` is the work's at the time.
     """
 
     version: int = 0
@@ -65,6 +67,7 @@ class Lesson:
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
     suggested: Mapping[Concept, Sequence[str]] = field(default_factory=dict)
     doubts: Mapping[str, np.ndarray] = field(default_factory=dict)
+    reshaped: int = 0
 
 
 def probabilities_of(verdict: Verdict) -> np.ndarray:
@@ -108,7 +111,7 @@ class Learner:
     """`run` keeps `lesson` up to date until `stop` is set, and hands each new one with a model to `learned`."""
 
     def __init__(self, work: Work, sampler: Sampler, words: bool, learned: Callable[[Lesson], None]) -> None:
-        self.lesson = Lesson()
+        self._lesson = Lesson()
         self.problem: str | None = None
         self._work, self._sampler, self._words, self._learned = work, sampler, words, learned
         self._seen: object = None
@@ -116,68 +119,86 @@ class Learner:
         self._fitted: tuple[object, Model] | None = None
 
     @property
+    def lesson(self) -> Lesson:
+        """The latest. After an edit that changes what concepts mean, it suggests nothing until the next one."""
+        if (last := self._lesson).reshaped == self._work.reshaped:
+            return last
+        need = "It is learning the new concepts."
+        return Lesson(last.version, last.items, last.rows, last.clusters, last.queue, need=need)
+
+    @property
     def behind(self) -> bool:
         """Whether something has changed since the lesson was made."""
         return self._inputs() != self._seen
 
-    def _inputs(self) -> tuple[Mapping[str, Label], Project, int | None]:
-        """The labels, the project, and how often the first sample has doubled: -1 before it, None at the end."""
-        stage = (
-            None if self._sampler.finished else (len(self._sampler.ready) // FIRST_SAMPLE).bit_length() - 1
-        )
+    def _inputs(self) -> tuple[Mapping[str, Label], Project, int, int]:
+        """The labels, the project, `reshaped`, and the sample's stage.
+
+        That is its size once it is whole. Until then it is -1, less one for each time that its first size has doubled.
+        """
+        sampler = self._sampler
+        stage = len(sampler.drawn) if sampler.finished else ~(len(sampler.ready) // FIRST_SAMPLE).bit_length()
         with self._work.lock:
-            return self._work.labels, self._work.project, stage
+            return self._work.labels, self._work.project, self._work.reshaped, stage
 
     def run(self, stop: threading.Event) -> None:
         rest = _PAUSE
         while not stop.wait(rest):
             began, rest = time.monotonic(), _PAUSE
-            labels, project, stage = inputs = self._inputs()
+            labels, project, reshaped, stage = inputs = self._inputs()
             if stage == -1 or inputs == self._seen:
                 continue
             try:
                 self.problem = None
-                self.learn(labels, project, stage)
-                if stage is None and any(self._sampler.lacks(label.item) for label in labels.values()):
+                self._learn(labels, project, reshaped, stage)
+                if stage >= 0 and any(self._sampler.lacks(label.item) for label in labels.values()):
                     continue
             except Exception as error:
                 self.problem = explain(error)
             self._seen = inputs
-            if stage is not None:  # While views are being computed, they get at least half of the time.
+            if stage < 0:  # While views are being computed, they get at least half of the time.
                 rest = max(_PAUSE, time.monotonic() - began)
 
-    def including(self, item: Item) -> Lesson:
-        """The lesson with a row for this item, which may lie outside the sample."""
-        lesson = self.lesson
-        if item.id in lesson.items:
-            return lesson
-        items, rows = self._rows([*lesson.items.values(), item])
-        return replace(lesson, items=items, rows=rows)
+    def like(self, item: Item) -> list[str]:
+        """The ids of the lesson's items, those most like this one first. It may lie outside the sample."""
+        items, rows = self.lesson.items, self.lesson.rows
+        if item.id not in items:
+            items, rows = self._rows([*items.values(), item])
+        return _ranked(items, rows @ rows[list(items).index(item.id)]) if item.id in items else []
 
-    def learn(self, labels: Mapping[str, Label], project: Project, stage: int | None = None) -> None:
+    def matching(self, text: str) -> list[str]:
+        """The ids of the lesson's items, those that fit the words best first."""
+        if not (views := [view for view in self._sampler.views if view.name == VIEW]):
+            raise UsageError(f"Searching by words needs the view {VIEW}.")
+        items = list(self.lesson.items.values())
+        good, vectors = self._sampler.features(items).take(views)
+        (words,) = embed_concepts([(text,)], {}, self._work.project.context)
+        return _ranked([items[row].id for row in good], vectors[VIEW] @ words) if good else []
+
+    def _learn(self, labels: Mapping[str, Label], project: Project, reshaped: int, stage: int) -> None:
         """Make the lesson for these labels. Clusters are found anew only at a new `stage` of the sample."""
         sampler, last = self._sampler, self.lesson
         sampler.add((label.item for label in reversed(list(labels.values()))), _ADDED)
         drawn = list(sampler.drawn)
         items, rows = self._rows(list(({item.id: item for item in drawn} | sampler.ready).values()))
         if not items:
-            self.lesson = Lesson(need="None of the files could be read.")
+            self._lesson = Lesson(need="None of the files could be read.", reshaped=reshaped)
             return
         shown = np.array([id in sampler.folder and not is_reserved(id) for id in items])
         ids, clusters = np.array(list(items), dtype=object), last.clusters
         if self._clustered != (stage,):  # Groups stay as they are while they are being named.
             found = [ids[shown][members].tolist() for members in find_clusters(rows[shown])]
             clusters, self._clustered = {members[0]: members for members in found}, (stage,)
-        lesson = Lesson(last.version + 1, items, rows, clusters, need=self._need())
-        if last.model is None:  # The first training also compiles the solvers, which takes a while.
-            self.lesson = _with_queue(lesson, labels, shown)
+        lesson = Lesson(last.version + 1, items, rows, clusters, need=self._need(), reshaped=reshaped)
+        if self._lesson.model is None:  # The first training also compiles the solvers, which takes a while.
+            self._lesson = _with_queue(lesson, labels, shown)
         try:
             lesson = self._with_model(lesson, labels, project, drawn[:MOST_FILES])
         except ForesiftError as error:
             lesson = replace(lesson, need=f"{lesson.need} {error}") if labels else lesson
-        self.lesson = _with_queue(lesson, labels, shown)
-        if lesson.model:
-            self._learned(self.lesson)
+        self._lesson = _with_queue(lesson, labels, shown)
+        if (published := self.lesson).model:
+            self._learned(published)
 
     def _rows(self, items: Sequence[Item]) -> tuple[dict[str, Item], np.ndarray]:
         """Those of the items that can still be read, and their `unit_rows`."""
@@ -224,6 +245,12 @@ class Learner:
             suggested=suggested,
             doubts=doubts,
         )
+
+
+def _ranked(ids: Iterable[str], scores: np.ndarray) -> list[str]:
+    """By falling score, and without the items that are kept for random checks."""
+    listed = list(ids)
+    return [listed[row] for row in np.argsort(-scores) if not is_reserved(listed[row])]
 
 
 def _with_queue(lesson: Lesson, labels: Mapping[str, Label], shown: np.ndarray) -> Lesson:

@@ -12,12 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from foresift.evaluation.metrics import score_concepts, usual_mistake
 from foresift.files import write_atomically
 from foresift.model.model import Model
 from foresift.model.verdict import Verdict
 from foresift.review.folder import is_reserved
-from foresift.review.labels import RANDOM, Label
+from foresift.review.labels import Label
 from foresift.review.learner import Lesson, probabilities_of
+from foresift.sources.labelled.sheets import RANDOM
+from foresift.training.planning.intervals import Sample
 from foresift.tree import Concept, Costs, Taxonomy
 
 _TREND_FORMAT = 1
@@ -34,12 +37,10 @@ def checks_of(labels: Mapping[str, Label], taxonomy: Taxonomy) -> dict[str, set[
     return {id: concepts for id, concepts in own if concepts and concepts <= leaves}
 
 
-def _share(hits: Sequence[bool] | np.ndarray, among: np.ndarray | None = None) -> dict[str, float] | None:
-    from foresift.training.planning.intervals import Sample
-
+def _share(hits: Sequence[bool]) -> dict[str, float] | None:
     everything = np.ones(len(hits), bool)
     sample = Sample(np.ones(len(hits)), np.arange(len(hits)))
-    estimate = sample.rate(np.asarray(hits), everything if among is None else among) if len(hits) else None
+    estimate = sample.rate(np.asarray(hits), everything) if len(hits) else None
     return asdict(estimate) if estimate else None
 
 
@@ -47,9 +48,6 @@ def measure(
     model: Model, verdicts: Mapping[str, Verdict], checks: Mapping[str, set[Concept]], costs: Costs
 ) -> dict[str, Any]:
     """Figures with 95% intervals. `costs` are for all leaves of the taxonomy: one that is never given is missed."""
-    from foresift.evaluation.metrics import score_concepts, usual_mistake
-    from foresift.training.planning.intervals import Sample
-
     leaves = model.taxonomy.leaves
     pairs = [(verdicts[id], own) for id, own in checks.items() if id in verdicts and own <= set(leaves)]
     if not pairs:
@@ -64,10 +62,24 @@ def measure(
         )
         for concept in model.trained.inner_concepts
     }
+    right = _share([model.leaves[int(probabilities_of(each).argmax())] in own for each, own in pairs])
+    return {"checks": len(pairs), "right": right} | concept_figures(
+        model, leaves, given, truth, costs, sample, named
+    )
+
+
+def concept_figures(
+    model: Model,
+    leaves: Sequence[Concept],
+    given: np.ndarray,
+    truth: np.ndarray,
+    costs: Costs,
+    sample: Sample,
+    named: Mapping[Concept, np.ndarray],
+) -> dict[str, Any]:
+    """The mean cost, and `score_concepts` as plain data in the taxonomy's order."""
     scores = score_concepts(leaves, given, truth, costs, sample, named)
-    figures = {
-        "checks": len(pairs),
-        "right": _share([model.leaves[int(probabilities_of(each).argmax())] in own for each, own in pairs]),
+    return {
         "cost": asdict(sample.cost(costs.charge(given, truth), usual_mistake(costs))),
         "concepts": [
             {"path": "/".join(concept), **asdict(scores[concept])}
@@ -75,13 +87,6 @@ def measure(
             if concept in scores and (scores[concept].items or scores[concept].given)
         ],
     }
-    if not costs.wanted.all():
-        dropped, wanted = (
-            [each.status == "ignored" for each, _ in pairs],
-            np.asarray(truth[:, costs.wanted].any(axis=1)),
-        )
-        figures |= {"dropped": _share(dropped, ~wanted), "lost": _share(dropped, wanted)}
-    return figures
 
 
 class Trend:

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 MOST_FILES = 1_000
 """The files that the full model adapts to and is tried on. More would make it slower, and hardly better."""
-_RUN = 10
+RUN = 10
 """Of a larger folder they are taken in runs of this many, since a photo is judged with its neighbours."""
 _DECISIONS = ("costs", "targets", "budget")
 
@@ -49,34 +49,41 @@ def decided(model: Model, project: Project) -> tuple[Model, str | None]:
     try:
         return retune(model, **keys) if any(keys.values()) else model, None
     except UnreachableTarget as error:
-        return retune(model, **keys | {"targets": None}), str(error).removeprefix("targets: ")
+        return retune(model, **keys | {"targets": None}), str(error)
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """A tuned `model`, and its verdicts on the `items`. `refusal` says why it lacks the project's targets."""
+    """A tuned `model`, and its verdicts on the `items`. `refusal` says why it lacks the project's targets.
+
+    The folder has `scale` times as many files as were tried.
+    """
 
     model: Model
     items: Sequence[Item]
     verdicts: Sequence[Verdict]
     refusal: str | None
     notes: Sequence[str]
+    scale: float
 
 
 class Rehearsal:
-    """`pace` counts the files whose views the present training has. `version` counts the models that were trained."""
+    """`pace` counts the files whose views the present training has. `version` counts the models so far.
+
+    `busy` is held during a training.
+    """
 
     def __init__(self, work: Work, store: VectorStore, stop: threading.Event) -> None:
         self.pace, self.version = Pace(), 0
         self._work, self._store, self._stop = work, store, stop
-        self._training, self._asking = threading.Lock(), threading.Lock()
+        self.busy, self._asking = threading.Lock(), threading.Lock()
         self._trained: tuple[object, Model] | None = None
         self._job: tuple[object, Job] | None = None
 
     def model(self, labels: Mapping[str, Label], project: Project) -> Model:
         """Train as `foresift train` would, unless the last model has learned from just this."""
         self._work.folder.listed.wait()
-        with self._training:
+        with self.busy:
             taught, learning, files = inputs = self._inputs(labels, project)
             if not self._trained or self._trained[0] != inputs:
                 examples = (
@@ -90,32 +97,33 @@ class Rehearsal:
                     log.warning("%s", warning)
             return self._trained[1]
 
-    def trial(self, project: Project) -> Trial | None:
-        """What the full model does under this project. None while it is being trained, which this starts."""
+    def trial(self, project: Project, train: bool = True) -> Trial | None:
+        """What the full model does under this project. None until it is trained, which `train` starts."""
         labels, folder = self._work.labels, self._work.folder
         with self._asking:
             inputs, trained = self._inputs(labels, project), self._trained
             if not trained or trained[0] != inputs:
                 if self._job and self._job[0] == inputs and self._job[1].error:
                     raise ForesiftError(self._job[1].error)
-                if not (self._job and self._job[1].running):
+                if train and not (self._job and self._job[1].running):
                     self._job = inputs, Job(lambda: self.model(labels, project))
                 return None
         with training_warnings() as notes:
             model, refusal = decided(trained[1], project)
         items = [item for file in inputs[2] for item in folder.items_of(file, MOST_FILES // len(inputs[2]))]
         features = partial(self._store.features, reading=model.reading)
-        return Trial(model, items, list(classify_in_order(model, items, features=features)), refusal, notes)
+        verdicts = list(classify_in_order(model, items, features=features))
+        return Trial(model, items, verdicts, refusal, notes, len(folder.files) / len(inputs[2]))
 
     def _inputs(
         self, labels: Mapping[str, Label], project: Project
     ) -> tuple[list[Label], Project, list[Item]]:
         """The labels, the settings and the unlabelled files that a model depends on."""
         folder = self._work.folder
-        files, runs = list(folder.files), MOST_FILES // _RUN
+        files, runs = list(folder.files), MOST_FILES // RUN
         if len(files) > MOST_FILES:
             starts = (run * len(files) // runs for run in range(runs))
-            files = [file for start in starts for file in files[start : start + _RUN]]
+            files = [file for start in starts for file in files[start : start + RUN]]
         # Calls are mixed into the sounds that are ignored, so there the costs shape what is learned too.
         learning = project.changed(targets=None, budget=None) if folder.is_sound else undecided(project)
         return list(labels.values()), learning, files

@@ -13,8 +13,10 @@ from foresift.review.jobs import Pace
 from foresift.sources.item import Item
 from foresift.sources.kinds import Reading
 from foresift.sources.origin import described
+from foresift.views.catalogue import SUBJECT_VIEW
 from foresift.views.features import Features
 from foresift.views.store import VectorStore
+from foresift.views.subject.crop import Box, has_detail
 from foresift.views.view import View
 
 T = TypeVar("T")
@@ -42,25 +44,38 @@ class Sampler:
         self.folder, self.views, self.reading = folder, tuple(views), reading
         self.ready: dict[str, Item] = {}
         self.drawn: list[Item] = []
-        self.pace, self.finished = Pace(), False
+        self.pace, self.finished, self.has_subjects = Pace(), False, False
         self._failed: set[str] = set()
+        self._taken: set[str] = set()
         self.store, self._stop = store, stop
 
     def features(self, items: Sequence[Item]) -> Features:
         return self.store.features(items, self.reading)
 
-    def draw(self, labelled: Iterable[Item]) -> None:
+    def subject(self, item: Item) -> Box | None:
+        """Where an item's subject is, if the model looks closer and that shows more. It never waits for a download."""
+        if not (self.has_subjects and has_detail(item)):
+            return None
+        good, found = self.features([item]).take([SUBJECT_VIEW.where])
+        return tuple(box.tolist()) if good and (box := found[SUBJECT_VIEW.where.name][0]).any() else None
+
+    def draw(self, labelled: Iterable[Item], pause: threading.Lock) -> None:
         """Go through the files in the order of their ids, which is random and the same in every run.
 
         Items that are `labelled` already are computed by turns with them, so that neither waits for the other.
+        A later call takes the files that have been added. It waits while more urgent work holds `pause`.
         """
         files = sorted(self.folder.files, key=lambda file: file.id)[:MAX_SAMPLE]
         most = MAX_SAMPLE // max(1, len(files))
+        files = [file for file in files if file.id not in self._taken]
+        self._taken.update(file.id for file in files)
         turns = zip_longest(((True, file) for file in files), ((False, item) for item in labelled))
         jobs = list(filter(None, chain.from_iterable(turns)))
-        self.pace = Pace(len(jobs))
+        self.pace, self.finished = Pace(len(jobs)), False
 
         def compute(batch: list[tuple[bool, Item]]) -> tuple[int, list[Item]]:
+            with pause:
+                pass
             drawn = [item for wanted, file in batch if wanted for item in self.folder.items_of(file, most)]
             self._compute([*drawn, *(item for wanted, item in batch if not wanted)])
             return len(batch), [self.ready[item.id] for item in drawn if item.id in self.ready]
@@ -83,7 +98,11 @@ class Sampler:
     def _compute(self, items: Sequence[Item]) -> None:
         for batch in self._until_stopped(map(described, filter(self.lacks, items))):
             features = self.features(batch)
-            self.ready |= {batch[row].id: batch[row] for row in features.take(self.views)[0]}
+            good = features.take(self.views)[0]
+            if self.reading.detail and (large := [row for row in good if has_detail(batch[row])]):
+                features.take([SUBJECT_VIEW.where], large)  # Thumbnails then need not wait for it.
+                self.has_subjects = True
+            self.ready |= {batch[row].id: batch[row] for row in good}
             for row, error in features.errors.items():
                 self._failed.add(batch[row].id)
                 self.folder.leave_out(str(batch[row].content), error)

@@ -18,12 +18,14 @@ from PIL import Image
 from foresift.cores import map_on_threads
 from foresift.errors import ItemError, UsageError
 from foresift.model.model import Model
+from foresift.outputs import Output, never
 from foresift.progress import progress
 from foresift.records import Csv
 from foresift.review.choosing import Pick, Review, choose_for_review
-from foresift.review.labels import QUEUE, RANDOM
+from foresift.review.labels import QUEUE
 from foresift.review.queue import expected_cost
 from foresift.sources.item import WHOLE, Item, Row, Sound
+from foresift.sources.labelled.sheets import RANDOM
 from foresift.sources.media.containers import duration
 from foresift.tree.taxonomy import fold
 from foresift.views.columns import ColumnView, cells_of
@@ -47,21 +49,23 @@ def write_review_sheet(
     count: int = 100,
     fps: float = 2.0,
     workers: int | None = None,
+    overwrite: bool = False,
     **layout: Any,
 ) -> Review:
     """List up to `count` items of files, folders or tables that are most worth labelling next.
 
-    Chosen frames, windows and crops go in a folder beside the sheet. No file is replaced. `layout` holds project
-    keys that say how the sources are laid out, such as `folders="group"`.
+    Chosen frames, windows and crops go in a folder beside the sheet. Only `overwrite` replaces a sheet. `layout`
+    holds project keys that say how the sources are laid out, such as `folders="group"`.
     """
     sheet = Path(path)
-    _check_free(sheet)
     listed = [sources] if isinstance(sources, str | os.PathLike) else sources
+    _check_name(sheet)
+    output = Output(sheet, overwrite, inputs=listed, is_ours=never)
     project = model.project.changed(**layout)
     review = choose_for_review(
         model, [os.fspath(each) for each in listed], count, fps=fps, project=project, workers=workers
     )
-    _check_free(sheet)
+    output.check()
     sheet.parent.mkdir(parents=True, exist_ok=True)
     if model.kind.tabular:
         rows = _feature_rows(model, review.picks)
@@ -70,8 +74,7 @@ def write_review_sheet(
     # Columns go by number, so that the header, which holds the user's words, is guarded like any other row.
     form = Csv(tuple(map(str, range(len(rows[0])))))
     content = form.encode([dict(zip(form.columns, row, strict=True)) for row in rows])
-    with sheet.open("xb") as file:
-        file.write(codecs.BOM_UTF8 + content)  # Without the mark, Excel reads UTF-8 as its local encoding.
+    output.write(codecs.BOM_UTF8 + content)  # Without the mark, Excel reads UTF-8 as its local encoding.
     return review
 
 
@@ -79,11 +82,9 @@ def excerpt_folder(sheet: Path) -> Path:
     return sheet.with_name(f"{sheet.stem}-excerpts")
 
 
-def _check_free(sheet: Path) -> None:
+def _check_name(sheet: Path) -> None:
     if sheet.suffix.lower() != ".csv":
         raise UsageError(f"The sheet is named {sheet}. Give a name that ends in .csv.")
-    if os.path.lexists(sheet):
-        raise UsageError(f"{sheet} exists and may hold labels, so it is not replaced. Choose another name.")
     if os.path.lexists(folder := excerpt_folder(sheet)):
         raise UsageError(
             f"{folder} belongs to an earlier sheet. Remove it, or choose another name for this one."

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from foresift.app import options
-from foresift.outputs import Output, never
+from foresift.outputs import Output
 
 log = logging.getLogger(__name__)
 
@@ -83,6 +83,7 @@ def review(
     *,
     output: Annotated[Path, Option("--output", "-o", help="The sheet to write, a new .csv file.")],
     count: Annotated[int, Option("--count", "-n", help="How many items to list.")] = 100,
+    overwrite: options.Overwrite = False,
     fps: options.Fps = 2.0,
     workers: options.Threads = None,
     columns: options.Columns = None,
@@ -94,10 +95,11 @@ def review(
     from foresift.api.model import load
     from foresift.review.sheet import excerpt_folder, write_review_sheet
 
-    Output(output, is_ours=never)
     loaded = load(model)
     layout = options.layout_keys(columns, folders, keywords, min_confidence, over=loaded.project)
-    review = write_review_sheet(loaded, sources, output, count=count, fps=fps, workers=workers, **layout)
+    review = write_review_sheet(
+        loaded, sources, output, count=count, fps=fps, workers=workers, overwrite=overwrite, **layout
+    )
     if review.errors:
         log.warning("Items that could not be read: %s.", f"{review.errors:,}")
     unfamiliar = sum(pick.verdict.unfamiliar for pick in review.picks)

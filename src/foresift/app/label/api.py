@@ -17,14 +17,14 @@ import foresift
 from foresift.app.http.guard import Guard, Limits
 from foresift.app.label import pictures
 from foresift.app.label.cards import Card, Dealer, card_of, result_card
-from foresift.app.label.session import Session
+from foresift.app.label.session import Session, plain
 from foresift.errors import ForesiftError, ItemError, UsageError
 from foresift.review.editing import Line, Settings, settings_of, with_outline, with_settings
 from foresift.review.folder import UnknownItem
 from foresift.review.results import Query
 from foresift.review.work import Change
 from foresift.sources.item import Item
-from foresift.sources.media.metadata import read_capture
+from foresift.sources.origin import described
 
 MAX_CARDS = 200
 _STATIC = Path(__file__).with_name("static")
@@ -41,6 +41,7 @@ _STATUSES = {UnknownItem: 404, ItemError: 422, UsageError: 422, ForesiftError: 5
 _EXPORTS = {
     "results.csv": ("table", "A table with one row for each item and label"),
     "results.xlsx": ("table", "The same, for Excel"),
+    "visits.csv": ("visits", "One row for each independent detection"),
     "megadetector.json": ("megadetector", "For Timelapse"),
     "raven.zip": ("raven", "A selection table for each recording"),
 }
@@ -98,15 +99,24 @@ def create_app(session: Session) -> Guard:
         revision: Annotated[str, Body()], context: Annotated[str, Body()], concepts: list[Line]
     ) -> dict[str, str]:
         with work.lock:
-            work.check_revision(revision)
             project, moves = with_outline(work.project, concepts, context)
-            work.move_concepts(project, moves)
+            work.edit_concepts(revision, project, moves)
             session.trend.rename(moves)
             return {"revision": work.revision}
 
+    @app.post("/api/concepts/undo")
+    def undo_concepts() -> dict[str, str]:
+        session.trend.rename(work.undo_edit())
+        return {"revision": work.revision}
+
+    @app.post("/api/rescue")
+    def settle_rescue(keep: Annotated[bool, Body(embed=True)]) -> dict[str, int]:
+        work.settle_rescue(keep)
+        return {"rescued": work.rescued}
+
     @app.get("/api/groups")
     def groups() -> list[dict[str, Any]]:
-        return Dealer(work, session.learner.lesson).groups()
+        return Dealer(work, session.learner).groups()
 
     @app.post("/api/cards")
     def cards(
@@ -114,23 +124,22 @@ def create_app(session: Session) -> Guard:
         count: Annotated[int, Body(ge=0, le=MAX_CARDS)],
         without: Annotated[frozenset[str], Body()] = frozenset(),
     ) -> list[Card]:
-        kind, _, id = name.partition(":")
-        lesson = session.learner.including(folder.find(id)) if kind == "like" else session.learner.lesson
-        return list(islice(Dealer(work, lesson, without).cards(name), count))
+        return list(islice(Dealer(work, session.learner, without).cards(name), count))
 
     @app.get("/api/neighbours/{id}")
     def neighbours(id: str) -> list[Card]:
         def card(item: Item) -> Card:
-            taken = read_capture(str(item.content)).taken
+            taken = described(item).origin.taken
             return card_of(item, folder, work.labels, taken=taken and taken.isoformat(" ", "seconds"))
 
         return list(map(card, folder.neighbours(folder.find(id))))
 
     @app.get("/pictures/{size}/{id}")
-    def picture(size: Literal["small", "large", "full"], id: str) -> Response:
-        return Response(
-            pictures.draw(folder.find(id), session.sampler.reading, size), 200, _KEPT, "image/jpeg"
-        )
+    def picture(size: Literal["small", "large", "full"], id: str, whole: bool = False) -> Response:
+        item, sampler = folder.find(id), session.sampler
+        drawn = pictures.draw(item, sampler.reading, size, None if whole else sampler.subject(item))
+        may_get_a_box = sampler.reading.detail and not sampler.ready
+        return Response(drawn, 200, None if may_get_a_box else _KEPT, "image/jpeg")
 
     @app.get("/sounds/{id}")
     def sound(id: str) -> Response:
@@ -148,8 +157,8 @@ def create_app(session: Session) -> Guard:
             return settings_of(work.project, work.revision, session.pricing.full_price)
 
     @app.post("/api/effect")
-    def effect(settings: Settings) -> dict[str, Any]:
-        return session.effect(with_settings(work.project, settings))
+    def effect(settings: Settings, train: bool = True) -> dict[str, Any]:
+        return session.effect(with_settings(work.project, settings), train)
 
     @app.post("/api/settings")
     def change_settings(settings: Settings) -> dict[str, str]:
@@ -195,7 +204,10 @@ def _exported(verdicts: Path, name: str) -> bytes:
     """An export that is a folder comes as a zip archive."""
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, name.removesuffix(".zip"))
-        foresift.export(verdicts, to=_EXPORTS[name][0], output=output)
+        try:
+            foresift.export(verdicts, to=_EXPORTS[name][0], output=output)
+        except ForesiftError as error:
+            raise ForesiftError(str(error).replace(str(output), name)) from error
         if name.endswith(".zip"):
             output.mkdir(exist_ok=True)
             output = Path(shutil.make_archive(str(output), "zip", output))
@@ -207,4 +219,4 @@ def _refuse(request: Request, error: Exception) -> Response:
         first = error.errors()[0]
         return JSONResponse({"detail": f"{'.'.join(map(str, first['loc']))}: {first['msg']}."}, 422)
     status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
-    return JSONResponse({"detail": str(error)}, status)
+    return JSONResponse({"detail": plain(str(error))}, status)

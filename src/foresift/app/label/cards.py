@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from foresift.errors import UsageError
+from foresift.review.corrections import Result
 from foresift.review.editing import taxonomy_of
 from foresift.review.folder import Folder, is_reserved
-from foresift.review.labels import QUEUE, RANDOM, Label
-from foresift.review.learner import Lesson, probabilities_of
+from foresift.review.labels import QUEUE, Label
+from foresift.review.learner import Learner, Lesson, probabilities_of
 from foresift.review.queue import with_checks
-from foresift.review.results import Result
 from foresift.review.work import Work, label_of, paths_of
 from foresift.sources.item import Item
+from foresift.sources.labelled.sheets import RANDOM
 from foresift.tree.taxonomy import split_label
 
 Card = dict[str, Any]
@@ -38,16 +39,21 @@ def card_of(item: Item, folder: Folder, labels: dict[str, Label], **more: Any) -
 
 def result_card(result: Result, work: Work) -> Card:
     more = {key: getattr(result, key) for key in ("status", "confidence", "error")}
-    return card_of(result.item, work.folder, work.labels, given=list(map("/".join, result.given)), **more)
+    more |= {"given": list(map("/".join, result.given)), "guess": result.guess and "/".join(result.guess)}
+    return card_of(result.item, work.folder, work.labels, **more)
 
 
 @dataclass
 class Dealer:
-    """Deals from one lesson, leaving out what has been labelled since and the ids in `without`."""
+    """Deals from the learner's present lesson, leaving out what has been labelled since and the ids in `without`."""
 
     work: Work
-    lesson: Lesson
+    learner: Learner
     without: Collection[str] = ()
+
+    @cached_property
+    def lesson(self) -> Lesson:
+        return self.learner.lesson
 
     @cached_property
     def _labels(self) -> dict[str, Label]:
@@ -109,15 +115,12 @@ class Dealer:
             case "cluster":
                 ids = lesson.clusters.get(which, ())
             case "like":
-                ids = self._like(which)
+                ids = self.learner.like(folder.find(which))
+            case "words":
+                ids = self.learner.matching(which)
             case _:
                 raise UsageError(f"There is no list {name!r:.60}.")
-        return (self._card(lesson.items[id]) for id in self._free(ids))
-
-    def _like(self, id: str) -> Iterator[str]:
-        ids, rows = list(self.lesson.items), self.lesson.rows
-        order = np.argsort(-rows @ rows[ids.index(id)]) if id in self.lesson.items else ()
-        return (ids[row] for row in order if not is_reserved(ids[row]))
+        return (self._card(lesson.items[id]) for id in self._free(ids) if id in lesson.items)
 
     def _queue(self) -> Iterator[Card]:
         """When the chosen items run out, the others follow, and last the rest of the random ones."""

@@ -56,6 +56,17 @@ export function timeLeft(seconds) {
   return `about ${(seconds / 3600).toFixed(1)} h left`;
 }
 
+/** Ask before something that is hard to see the whole of. The promise says whether to go on. */
+export function confirmed(title, lines, action) {
+  const box = $("#question");
+  write($("#question h2"), title);
+  fill($("#question div"), lines.map((line) => h("p", {}, line)));
+  write($("#question .primary"), action);
+  box.returnValue = "";
+  box.showModal();
+  return new Promise((resolve) => box.addEventListener("close", () => resolve(box.returnValue === "yes"), { once: true }));
+}
+
 let fading;
 
 /** Say in the footer what has just happened. */

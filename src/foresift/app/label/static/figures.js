@@ -1,15 +1,26 @@
 // Draw measured figures, each with its 95% interval.
 
 import { h, number, percent } from "./dom.js";
-import { nameOf } from "./server.js";
+import { nameOf, namesOf, state } from "./server.js";
 
 export const STATUSES = {
   labelled: "Labelled",
   ignored: "Ignored",
   unsure: "Unsure",
+  none: "None of these",
   unfamiliar: "Unfamiliar",
   error: "Unreadable",
 };
+
+/** What the model said of a card. A probability always stands beside the concept that it is of. */
+export function outcomeOf({ status, given, guess, confidence }) {
+  if (given.length) return `${namesOf(given)} ${percent(confidence)}`;
+  return status === "unsure" && guess ? `Unsure: ${nameOf(guess)} ${percent(confidence)}` : STATUSES[status];
+}
+
+/** A link to the random checks, while there are any. */
+export const checksLink = (selector) =>
+  state.checks_left ? h(selector, { href: "#queue/random" }, "Do random checks") : h("span.hint", {}, "Every random check has been done.");
 
 export const per100 = (cost) => (100 * cost).toFixed(cost < 0.1 ? 1 : 0);
 
@@ -20,7 +31,7 @@ export function figure(title, estimate, format, before) {
     h("h3", {}, title),
     h("b", {}, estimate ? format(estimate.value) : "–"),
     changed && h("small", {}, ` was ${format(before.value)}`),
-    h("p", {}, estimate ? estimate.low != null && `likely ${format(estimate.low)} to ${format(estimate.high)}` : "not measured"));
+    h("p", {}, estimate ? estimate.low != null && format(estimate.low) !== format(estimate.high) && `likely ${format(estimate.low)} to ${format(estimate.high)}` : "not measured"));
 }
 
 function rate(estimate) {
@@ -32,11 +43,11 @@ function rate(estimate) {
       h("i", { style: { left: percent(low), width: percent(high - low) } }), h("i", { style: { left: percent(value) } })));
 }
 
-export function ratesTable(concepts) {
+export function ratesTable(concepts, counted = "Checks") {
   const heading = (name, meaning) => h("th", { scope: "col" }, name, h("small", {}, meaning));
   return h("table.rates", {},
     h("thead", {}, h("tr", {},
-      heading("Concept"), heading("Checks"), heading("Precision", "right, of those given"), heading("Recall", "found, of those there"))),
+      heading("Concept"), heading(counted), heading("Precision", "right, of those given"), heading("Recall", "found, of those there"))),
     h("tbody", {}, concepts.map(({ path, items, precision, recall }) =>
       h("tr", {}, h("th", { scope: "row" }, h("bdi", {}, nameOf(path))), h("td", {}, number(items)), rate(precision), rate(recall)))));
 }

@@ -24,6 +24,7 @@ export class Grid {
     this.onchange = () => {};
     on("label", ({ id, labels }) => this.cards.forEach((card) => card.id === id && (card.labels = labels)), signal);
     on("outbox", () => this.paint(), signal);
+    on("framing", () => this.tiles.forEach((tile, place) => (tile.firstChild.src = pictureOf(this.cards[place], "small"))), signal);
   }
 
   /** How many tiles about `width` wide fill `area` without scrolling. */
@@ -84,7 +85,7 @@ export class Grid {
   }
 
   view(place) {
-    if (this.cards[place]) openViewer(this.cards[place], this.signal, () => this.focus());
+    if (this.cards[place]) openViewer(this.cards[place], this.signal, () => this.focus(), (card) => this.cards.some(({ id }) => id === card.id));
   }
 
   key(event) {

@@ -1,4 +1,4 @@
-// Give and undo labels. A change shows at once, and counts as saved only when the server has it on disk.
+// Give labels. A change shows at once, and counts as saved only when the server has it on disk.
 //
 // Until then it waits in the outbox, a copy of which is in localStorage and so outlives a reload. Each change says
 // what it replaces: sending it twice does no harm, and it never overwrites a label that this tab has not seen.
@@ -6,16 +6,16 @@
 
 import { count, notify } from "./dom.js";
 import { ask, emit, namesOf, on, refresh, state } from "./server.js";
+import { remember } from "./undo.js";
 
-const UNDO_STEPS = 200;
 const BATCH = 20;
-const history = [];
 const tab = Math.random().toString(36).slice(2);
 let serial = 0;
 let sending = null;
 
 export const outbox = { waiting: [], error: null };
-export const canUndo = () => history.length > 0;
+/** The concepts that this tab has made. No other label may bring back one that has been renamed or merged. */
+export const made = new Set();
 
 const prefix = () => `foresift ${state.work} `;
 const unsaved = () => outbox.waiting.flatMap((entry) => entry.changes);
@@ -91,11 +91,15 @@ async function send() {
  */
 export function label(cards, labelsOf, how, restore) {
   if (!cards.length) return;
-  const changes = cards.map((card) => ({ id: card.id, was: card.labels, labels: labelsOf(card), how }));
-  cards.forEach((card, place) => (card.labels = changes[place].labels));
-  history.push({ cards, changes, restore });
-  history.splice(0, history.length - UNDO_STEPS);
-  submit(changes);
+  const change = (card, labels) => ({ id: card.id, was: card.labels, labels, how, may_add: Boolean(labels?.some((path) => made.has(path))) });
+  const apply = (changes) => (cards.forEach((card, place) => (card.labels = changes[place].labels)), submit(changes));
+  const changes = cards.map((card) => change(card, labelsOf(card)));
+  apply(changes);
+  remember(() => {
+    apply(changes.map((each) => ({ ...each, was: each.labels, labels: each.was })));
+    restore?.();
+    notify(`Undone for ${count(cards.length, state.noun)}`);
+  });
   const [{ labels }] = changes;
   const what = count(cards.length, state.noun);
   notify(labels?.length ? `${what}: ${namesOf(labels)}` : `${what} ${labels ? "skipped" : "cleared"}`);
@@ -109,19 +113,4 @@ export function choice(concept, several) {
     if (!labels?.includes(concept)) return [...others, concept];
     return others.length ? others : null;
   };
-}
-
-export function undo() {
-  const step = history.pop();
-  if (!step) return notify("Nothing to undo");
-  step.cards.forEach((card, place) => (card.labels = step.changes[place].was));
-  submit(step.changes.map((change) => ({ ...change, was: change.labels, labels: change.was })));
-  step.restore?.();
-  notify(`Undone for ${count(step.cards.length, state.noun)}`);
-}
-
-/** Forget the steps, whose concepts may no longer exist. */
-export function forgetHistory() {
-  history.length = 0;
-  emit("outbox");
 }

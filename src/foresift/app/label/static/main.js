@@ -1,7 +1,7 @@
 // The frame around the screens: which one is open, the keys, and what the header and footer say.
 
-import { $, count, fill, loading, number, timeLeft, write } from "./dom.js";
-import { canUndo, outbox, recover, undo, unsavedCount } from "./labels.js";
+import { $, count, fill, loading, notify, number, timeLeft, write } from "./dom.js";
+import { made, outbox, recover, unsavedCount } from "./labels.js";
 import { labelKey } from "./palette.js";
 import * as concepts from "./screens/concepts.js";
 import * as decide from "./screens/decide.js";
@@ -9,17 +9,20 @@ import * as finish from "./screens/finish.js";
 import * as groups from "./screens/groups.js";
 import * as quality from "./screens/quality.js";
 import * as queue from "./screens/queue.js";
-import { connection, on, poll, state } from "./server.js";
+import { ask, connection, emit, framing, on, poll, refresh, state } from "./server.js";
+import { canUndo, forgetSteps, undo } from "./undo.js";
 
 const SCREENS = { concepts, groups, queue, quality, decide, finish };
 let leaving = new AbortController();
+let reshaped;
 
 /** The address is #screen or #screen/argument. Each screen has open(root, signal, argument). */
 function route() {
-  const [asked, argument] = location.hash.slice(1).split("/");
+  const [, asked, argument] = /^#?([^/]*)\/?(.*)/.exec(location.hash);
   const name = Object.hasOwn(SCREENS, asked) ? asked : state.concepts.length ? "groups" : "concepts";
   leaving.abort();
   leaving = new AbortController();
+  forgetSteps();
   for (const link of document.querySelectorAll("nav a")) {
     link.setAttribute("aria-current", link.hash === `#${name}` ? "page" : "false");
   }
@@ -30,18 +33,37 @@ function route() {
   SCREENS[name].open(root, leaving.signal, argument);
 }
 
+/** Suggestions on the screen are void once concepts have been renamed, merged or removed, in any tab or by hand. */
+function followConcepts() {
+  if (reshaped === state.reshaped) return;
+  reshaped = state.reshaped;
+  made.clear();
+  if (!$(".screen.concepts")) route();
+}
+
 function showSafety() {
   const waiting = unsavedCount();
   const kept = waiting ? ` This browser keeps ${count(waiting, "unsaved label")}, and goes on trying.` : "";
   const trouble = connection.lost
     ? "The connection is lost. If foresift label has stopped, start it again."
-    : (outbox.error ?? state.problem);
+    : (state.problem ?? outbox.error);
   $("#alarm").hidden = !trouble;
   write($("#alarm"), trouble ? trouble + kept : "");
   const stuck = connection.lost || outbox.error;
-  write($("#saved"), waiting ? (stuck ? `${number(waiting)} not saved` : "Saving…") : connection.lost ? "Offline" : "All saved");
-  $("#saved").className = stuck ? "bad" : waiting ? "" : "good";
+  const held = $("main [data-unsaved]")?.dataset.unsaved;
+  const calm = connection.lost ? "Offline" : (held ?? (state.problem ? "See below" : "All saved"));
+  write($("#saved"), waiting ? (stuck ? `${number(waiting)} not saved` : "Saving…") : calm);
+  $("#saved").className = stuck || held === "Not saved" || state.problem ? "bad" : waiting || held ? "" : "good";
   $("#undo").disabled = !canUndo();
+  $("#rescue").hidden = !state.rescued;
+  if (state.rescued) write($("#rescue span"), `labels.csv was saved from an older copy. Its edits are taken in, and the ${count(state.rescued, "label")} that changed here since ${state.rescued > 1 ? "are" : "is"} kept.`);
+}
+
+function reframe() {
+  framing.whole = !framing.whole;
+  $("#framing").ariaPressed = framing.whole;
+  notify(framing.whole ? "Showing whole frames" : "Showing the subject, where one was found");
+  emit("framing");
 }
 
 function showProgress() {
@@ -52,6 +74,7 @@ function showProgress() {
   const learned = model.labels ? `Learned from ${count(model.labels, "label")}` : "Going by the names";
   write($("#learning"), model.training ? "Learning…" : model.version ? learned : "No model yet");
   $("#learning").className = model.training ? "busy" : "";
+  $("#framing").hidden = !state.subjects;
   $("#looking").hidden = !views.running;
   Object.assign($("#looking progress"), { max: views.total || 1, value: views.done });
   const looked = [`Looked at ${number(views.done)} of ${number(views.total)}`, timeLeft(views.seconds_left)];
@@ -59,9 +82,11 @@ function showProgress() {
 }
 
 function onKey(event) {
-  if (event.defaultPrevented || $("dialog[open]") || event.target.closest("input, textarea, select")) return;
+  if (event.defaultPrevented || $("dialog[open]") || event.target.closest("input:not([type=checkbox]), textarea, select")) return;
   if (event.key.toLowerCase() === "z" && (event.ctrlKey || event.metaKey) && !event.shiftKey) undo();
   else if (event.key === "?") $("#keys").showModal();
+  else if (event.key === "-" && state.subjects && !event.ctrlKey && !event.metaKey) reframe();
+  else if (event.key === "/" && $("input[type=search]")) $("input[type=search]").select();
   else if (!labelKey(event)) return;
   event.preventDefault();
 }
@@ -70,15 +95,21 @@ const starting = new AbortController();
 on("state", () => {
   starting.abort();
   document.body.classList.toggle("sound", state.sound);
+  reshaped = state.reshaped;
   recover();
   route();
   addEventListener("hashchange", route);
   addEventListener("keydown", onKey);
 }, starting.signal);
-for (const name of ["state", "connection", "outbox"]) on(name, showSafety);
+for (const name of ["state", "connection", "outbox", "steps", "unsaved"]) on(name, showSafety);
 on("state", showProgress);
-on("similar", (card) => (location.hash = `groups/${card.id}`));
+on("state", followConcepts);
+on("similar", (card) => (location.hash = `groups/like:${card.id}`));
 $("#undo").addEventListener("click", (event) => (event.detail && event.target.blur(), undo()));
+$("#framing").addEventListener("click", (event) => (event.detail && event.currentTarget.blur(), reframe()));
+for (const button of document.querySelectorAll("#rescue button")) {
+  button.addEventListener("click", () => ask("rescue", { keep: button.value === "keep" }).then(refresh, (error) => notify(error.message, "bad")));
+}
 $("#show-keys").addEventListener("click", () => $("#keys").showModal());
 fill($("main"), loading());
 poll();

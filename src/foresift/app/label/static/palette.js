@@ -3,12 +3,11 @@
 // They act on the current target, an object with give(concept, several), skip(), key(event) and focus().
 
 import { $, fill, h, kbd, number, write } from "./dom.js";
+import { made } from "./labels.js";
 import { on, state } from "./server.js";
 
-const DIGITS = [..."1234567890"];
 const MATCHES = 8;
 const targets = [];
-const keys = new Map();
 const palette = $("#palette");
 const picker = $("#picker");
 const input = picker.querySelector("input");
@@ -33,17 +32,7 @@ function give(concept, several) {
   targets.at(-1)?.focus();
 }
 
-/** A concept keeps its key while the page is open, whatever is added around it. */
-function assignKeys() {
-  const leaves = state.concepts.filter((concept) => concept.leaf).map((concept) => concept.path);
-  for (const [key, path] of keys) if (!leaves.includes(path)) keys.delete(key);
-  for (const path of leaves) {
-    const free = DIGITS.find((key) => !keys.has(key));
-    if (free && !keyOf(path)) keys.set(free, path);
-  }
-}
-
-export const keyOf = (path) => DIGITS.find((key) => keys.get(key) === path);
+export const keyOf = (path) => state.concepts.find((concept) => concept.path === path)?.key || undefined;
 
 function conceptRow({ path, name, leaf }) {
   const [key, names] = [keyOf(path), path.split("/")];
@@ -51,17 +40,16 @@ function conceptRow({ path, name, leaf }) {
   return h(leaf ? "li" : "li.broad", {},
     h("button.concept",
       { onclick: (event) => event.detail < 2 && give(path, event.shiftKey), title: path, "aria-label": name, "aria-keyshortcuts": key, style: indent },
-      leaf && kbd(key ?? ""), h("bdi", {}, names.at(-1)), h("small")),
+      (leaf || key) && kbd(key ?? ""), h("bdi", {}, names.at(-1)), h("small")),
     h("button.add",
       { onclick: () => give(path, true), title: "Add as one of several", "aria-label": `Add ${name} as one of several`, tabindex: -1 },
       "+"));
 }
 
 function draw() {
-  const shape = JSON.stringify(state.concepts.map((concept) => concept.path));
+  const shape = JSON.stringify(state.concepts.map(({ path, key }) => [path, key]));
   if (shape !== drawn) {
     drawn = shape;
-    assignKeys();
     fill(palette,
       h("button.find", { onclick: () => openPicker("") }, "Find or add a concept", kbd("a–z")),
       h("ul", {}, state.concepts.map(conceptRow)),
@@ -93,7 +81,7 @@ function drawMatches() {
   const rows = matches.map(({ path, fresh }, place) =>
     h("li", { role: "option", id: `match-${place}`, "aria-selected": String(place === active), onclick: (event) => pick(place, event.shiftKey) },
       h("bdi", {}, path.split("/").at(-1)),
-      h("small", {}, path.split("/").slice(0, -1).join(" › ")),
+      h("small", {}, path.includes("/") && `inside ${path.split("/").slice(0, -1).join(" › ")}`),
       fresh ? h("span.tag", {}, "New concept") : keyOf(path) && kbd(keyOf(path))));
   fill($("#matches"), rows, input.value.includes(";") && h("li.hint", {}, "A name cannot hold a semicolon."));
   input.setAttribute("aria-activedescendant", `match-${active}`);
@@ -114,6 +102,7 @@ export function openPicker(text) {
 function pick(place, several) {
   if (!matches[place]) return;
   picker.close();
+  if (matches[place].fresh) made.add(matches[place].path);
   give(matches[place].path, several);
 }
 
@@ -137,7 +126,8 @@ export function labelKey(event) {
   if (target.key(event)) return true;
   if (event.ctrlKey || event.metaKey) return false;
   const digit = /^(?:Digit|Numpad)(\d)$/.exec(event.code)?.[1];
-  if (keys.has(digit)) give(keys.get(digit), event.shiftKey);
+  const concept = digit && state.concepts.find(({ key }) => key === digit);
+  if (concept) give(concept.path, event.shiftKey);
   else if (["Delete", "Backspace"].includes(event.key)) target.skip();
   else if (/^\p{L}$/u.test(event.key)) openPicker(event.key);
   else return false;

@@ -52,10 +52,20 @@ export async function poll() {
   setTimeout(poll, POLL_MS);
 }
 
+/** Have the header say that a screen holds something unsaved, or with no `text` that it no longer does. */
+export function markUnsaved(root, text) {
+  if (text) root.dataset.unsaved = text;
+  else delete root.dataset.unsaved;
+  emit("unsaved");
+}
+
 /** A concept's last name, or its whole path where another has the same. */
 export function nameOf(path) {
   return state.concepts.find((concept) => concept.path === path)?.name ?? path;
 }
 
 export const namesOf = (paths) => paths.map(nameOf).join(", ");
-export const pictureOf = (card, size) => `pictures/${size}/${card.id}`;
+
+/** With `whole`, a thumbnail is not cut to its subject, and a large picture has no box. Event: "framing". */
+export const framing = { whole: false };
+export const pictureOf = (card, size) => `pictures/${size}/${card.id}${framing.whole ? "?whole=1" : ""}`;

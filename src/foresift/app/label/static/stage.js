@@ -34,6 +34,7 @@ export class Stage {
     this.sequence = [];
     on("label", ({ id, labels }) => this.sequence.forEach((card) => card.id === id && (card.labels = labels)), signal);
     on("outbox", () => this.card && this.paint(), signal);
+    on("framing", () => this.card && (this.drawStrip(), this.look(this.shown)), signal);
   }
 
   async show(card) {
@@ -99,22 +100,31 @@ export class Stage {
   }
 }
 
-/** Cover the screen with the full-size view, until it is closed or the screen is left. */
-export function openViewer(card, screenSignal, afterwards) {
+/** Cover the screen with the full-size view, until it is closed or the screen is left.
+ * Undoing a label that was given here opens it again, unless the item `isBehind` it on the screen. */
+export function openViewer(card, screenSignal, afterwards, isBehind) {
+  emit("viewer");
   const closing = new AbortController();
   const signal = AbortSignal.any([closing.signal, screenSignal]);
   const [viewer, stage] = [$("#viewer"), new Stage(signal)];
   const close = () => (closing.abort(), afterwards?.());
+  function answer(labelsOf) {
+    const { shown } = stage;
+    label([shown], labelsOf, "chosen", () => {
+      if (!signal.aborted) stage.look(shown);
+      else if (!viewer.hidden || !isBehind(shown)) openViewer(shown, screenSignal, afterwards, isBehind);
+    });
+  }
   const target = {
-    give: (concept, several) => label([stage.shown], choice(concept, several), "chosen"),
-    skip: () => label([stage.shown], () => [], "chosen"),
+    give: (concept, several) => answer(choice(concept, several)),
+    skip: () => answer(() => []),
     key: (event) => (["Escape", "Enter"].includes(event.key) ? (close(), true) : stage.key(event)),
     focus: () => stage.focus(),
   };
   fill(viewer,
     h("div.bar", {},
       h("p.grow.hint", {}, `A label goes to the ${state.noun} on view. The arrow keys step through its sequence.`),
-      h("button", { onclick: () => emit("similar", stage.shown) }, "Find similar"),
+      h("button", { onclick: () => emit("similar", stage.shown) }, "More like this"),
       h("button", { onclick: close }, "Close", kbd("Esc"))),
     stage.element);
   viewer.hidden = false;
@@ -123,6 +133,7 @@ export function openViewer(card, screenSignal, afterwards) {
     fill(viewer).hidden = true;
     $("main").inert = false;
   });
+  on("viewer", () => closing.abort(), signal);
   aimAt(target, signal);
   stage.show(card);
   stage.focus();

@@ -1,9 +1,10 @@
-// Decide: costs, what to ignore, targets and a budget, beside their effect. Settings that work are saved at once.
+// Decide: costs, what to ignore, targets and a budget, beside what Finish will give. Settings that work are saved at once.
 
-import { count, empty, failure, fill, h, loading, number, percent } from "../dom.js";
+import { count, empty, failure, fill, h, loading, notify, number, percent, timeLeft } from "../dom.js";
 import { figure, per100, ratesTable, STATUSES } from "../figures.js";
 import { Grid } from "../grid.js";
-import { ask, nameOf, namesOf, on, refresh, state } from "../server.js";
+import { ask, markUnsaved, nameOf, namesOf, on, refresh, state } from "../server.js";
+import { remember } from "../undo.js";
 
 const PAUSE_MS = 250;
 const EXAMPLES = 12;
@@ -19,17 +20,19 @@ function form(settings, changed) {
   };
   const costFields = [];
 
-  function field(path, key, title, attributes, scale = 1) {
+  function input(path, key, title, attributes, scale = 1) {
     const value = rules[path]?.[key];
     const oninput = ({ target }) => {
       rules[path] = { ...rules[path], [key]: target.value === "" ? null : target.valueAsNumber / scale };
       showInherited();
       changed();
     };
-    const input = h("input", { type: "number", step: "any", value: value == null ? null : +(value * scale).toFixed(6), "aria-label": `${title}: ${path ? nameOf(path) : "everything"}`, oninput, ...attributes });
-    if (scale === 1) costFields.push([input, path, key]);
-    return h("td", {}, input);
+    const made = h("input", { type: "number", step: "any", value: value == null ? null : +(value * scale).toFixed(6), "aria-label": `${title}: ${path ? nameOf(path) : "everything"}`, oninput, ...attributes });
+    if (scale === 1) costFields.push([made, path, key]);
+    return made;
   }
+
+  const field = (...all) => h("td", {}, input(...all));
 
   function showInherited() {
     for (const [input, path, key] of costFields) input.placeholder = path ? inherited(path, key) : 1;
@@ -56,10 +59,28 @@ function form(settings, changed) {
   showInherited();
   const oninput = ({ target }) => ((settings.budget = target.value === "" ? null : target.valueAsNumber), changed());
   return h("form", { onsubmit: (event) => event.preventDefault() },
+    h("label.field", {}, "Keep at least this much of everything I do not ignore, in %",
+      input("", "recall", "Keep, in percent", { min: 1, max: 99.9, placeholder: "No promise" }, 100),
+      h("small", {}, "A promise, with 90% confidence. Tick Ignore on what may go, such as blanks.")),
     state.price && h("label.field", {}, `Budget, in milliseconds a ${state.noun}`,
       h("input", { type: "number", min: 1, step: "any", value: settings.budget, placeholder: "None", oninput }),
       h("small", {}, `All views take ${number(Math.round(state.price))} ms on one core. Within a budget, easy ${state.noun}s skip the dear views.`)),
     h("div.scroll", {}, table));
+}
+
+const whole = (value) => number(Math.round(value));
+
+/** What ignoring will do, for this screen and for the check of the blanks. */
+export const ignoringFigures = (figures, old = {}) => figures.dropped && [
+  figure(`${state.sound ? "Sounds" : "Photos"} that can go`, figures.ignored, whole, old.ignored),
+  figure("Share of the ignored concepts that goes", figures.dropped, percent, old.dropped),
+  figure("Wanted ones lost among them", figures.lost_items, whole, old.lost_items)];
+
+/** The wait for the full model, which may have many files to look at first. */
+export function waitingFor({ waiting, pace }) {
+  if (!pace) return empty("There is no model yet", waiting);
+  const looked = pace.done < pace.total && [`: looked at ${number(pace.done)} of ${number(pace.total)}`, timeLeft(pace.seconds_left)];
+  return loading(waiting + (looked ? looked.filter(Boolean).join(", ") : ""));
 }
 
 function effectOf(now, before, grid) {
@@ -67,82 +88,100 @@ function effectOf(now, before, grid) {
   const moved = now.examples.filter((card) => was.has(card.id) && was.get(card.id) !== outcome(card));
   for (const card of moved) card.was = was.get(card.id);
   grid.show((moved.length ? moved : now.examples).slice(0, EXAMPLES));
-  const shares = Object.keys(STATUSES)
-    .map((status) => [status, now.examples.filter((card) => card.status === status).length / now.examples.length])
-    .filter(([, share]) => share >= 0.005);
   const [figures, old] = [now.figures, before.figures];
+  const all = Object.values(figures.statuses).reduce((sum, each) => sum + each, 0);
+  const shares = Object.keys(STATUSES).map((status) => [status, figures.statuses[status] / all]).filter(([, share]) => share >= 0.005);
   return [
+    h("h2", {}, "What Finish will give"),
+    now.refusal && h("p.warning", {}, `${now.refusal} Until then Finish waits, and these figures are without the targets.`),
     now.notes.map((note) => h("p.warning", {}, note)),
-    h("div.figures", {},
-      figure(`Cost per 100 ${state.noun}s`, figures.cost, per100, old.cost),
-      figures.dropped && figure("Ignored ones dropped", figures.dropped, percent, old.dropped),
-      figures.lost && figure("Wanted ones lost", figures.lost, percent, old.lost)),
+    h("div.figures", {}, figure(`Cost per 100 ${state.noun}s`, figures.cost, per100, old.cost), ignoringFigures(figures, old)),
     now.price && h("p", {}, "Within this budget it takes ", h("b", {}, `${number(Math.round(now.price))} ms`), ` a ${state.noun}.`),
-    h("p.hint", {}, figures.checks ? `Measured on ${count(figures.checks, "random check")}. ` : "No random check has measured this yet. ", h("a", { href: "#queue/random" }, "Do random checks")),
+    h("p.hint", {}, figures.labels
+      ? `Your own labels count as right. The rest is measured on ${count(figures.labels, "label")}, each by classifiers that had not seen it.`
+      : "No label has measured this yet, and without labels nothing is ignored.",
+    " ", h("a", { href: "#queue" }, "Label more")),
     h("div.shares", { "aria-hidden": "true" }, shares.map(([status, share]) => h(`i.${status}`, { style: { flexGrow: share } }))),
     h("p.legend", {}, shares.map(([status, share]) => h("span", {}, h(`i.${status}`), `${STATUSES[status]} ${percent(share)}`))),
-    h("h2", {}, moved.length ? `${number(moved.length)} of ${count(now.examples.length, "example")} changed` : "Examples"),
-    grid.element,
-    figures.checks > 0 && [h("h2", {}, "By concept"), ratesTable(figures.concepts)],
+    now.examples.length > 0 && [h("h2", {}, moved.length ? `${number(moved.length)} of ${count(now.examples.length, "example")} changed` : "Examples"), grid.element],
+    figures.concepts.length > 0 && [h("h2", {}, "By concept"), ratesTable(figures.concepts, "Labels")],
   ];
 }
 
 export async function open(root, signal) {
-  const grid = new Grid("Examples", signal, (card) => h(`bdi.chip.${card.status}`, {}, card.was ? `${card.was} → ${outcome(card)}` : outcome(card))).withOwnKeys();
+  const note = (card) => h(`bdi.chip.${card.status}`, {}, card.was ? `${card.was} → ${outcome(card)}` : outcome(card));
+  const grid = new Grid("Examples", signal, note).withOwnKeys();
   const [controls, effect, problem] = [h("div"), h("section.effect", {}, loading()), h("p.bad", { role: "alert" })];
-  const back = h("button", { disabled: true, onclick: () => (edit(), changed()) }, "Back to how it was");
-  let [original, settings, before, timer, busy, again, waiting] = [];
+  const back = h("button", { disabled: true, onclick: () => (edit(original), changed()) }, "Back to how it was");
+  // `settings` are in the form, `saved` on the server, and `original` were there when the screen was opened.
+  let [original, saved, settings, revision, before, timer, busy, again, waiting, undoing] = [];
+  const text = (each) => JSON.stringify([each.budget, Object.entries(each.rules).flatMap(([path, rule]) =>
+    Object.entries(rule).filter(([, value]) => value !== null && value !== false).map((pair) => [path, ...pair].join())).sort()]);
 
-  function edit() {
-    settings = structuredClone(original);
+  function edit(chosen) {
+    settings = structuredClone(chosen);
     fill(controls, form(settings, changed));
   }
 
   function changed() {
-    back.disabled = JSON.stringify(settings) === JSON.stringify(original);
+    back.disabled = text(settings) === text(original);
     effect.setAttribute("aria-busy", "true");
+    markUnsaved(root, "Saving…");
     clearTimeout(timer);
-    timer = setTimeout(() => update(true), PAUSE_MS);
+    timer = setTimeout(() => ((timer = null), update()), PAUSE_MS);
   }
 
-  async function update(save) {
+  async function save() {
+    const wrong = controls.querySelector("input:invalid");
+    if (wrong) throw new Error(`${wrong.ariaLabel ?? "Budget"}. ${wrong.validationMessage}`);
+    const [was, sent] = [saved, structuredClone(settings)];
+    if (text(sent) === text(was)) return;
+    ({ revision } = await ask("settings", { ...sent, revision }));
+    saved = sent;
+    await refresh();
+    if (text(sent) !== undoing && !signal.aborted) remember(() => ((undoing = text(was)), edit(was), changed(), notify("The setting is taken back")));
+    undoing = null;
+  }
+
+  async function update() {
     if (busy) return (again = true);
     [busy, again] = [true, false];
-    let unsaved = save;
     try {
-      const wrong = controls.querySelector("input:invalid");
-      if (wrong) throw new Error(`${wrong.ariaLabel ?? "Budget"}. ${wrong.validationMessage}`);
-      if (unsaved) settings.revision = original.revision = (await ask("settings", settings)).revision;
-      unsaved = false;
-      const now = await ask("effect", settings, TUNING_MS);
+      await save().catch((error) => (markUnsaved(root, "Not saved"), Promise.reject(new Error(`Not saved. ${error.message}`))));
+      if (!timer && !again) markUnsaved(root);
+      const now = await ask("effect", { ...saved, revision }, TUNING_MS);
       waiting = now.waiting;
-      if (!waiting && before?.model !== now.model) before = await ask("effect", original, TUNING_MS).catch(() => now);
-      fill(effect, waiting ? (state.model.version ? loading(waiting) : empty("There is no model yet", waiting)) : effectOf(now, before.waiting ? now : before, grid));
+      if (!waiting && before?.model !== now.model) before = text(saved) === text(original) ? now : await ask("effect?train=false", { ...original, revision }, TUNING_MS).catch(() => now);
+      fill(effect, waiting ? waitingFor(now) : effectOf(now, before.waiting ? now : before, grid));
       fill(problem);
-      if (save) refresh();
     } catch (error) {
       waiting = null;
-      fill(problem, unsaved ? `Not saved. ${error.message}` : error.message);
+      fill(problem, error.message);
       if (effect.querySelector(".spinner")) fill(effect);
     }
     busy = false;
-    if (again) update(true);
-    else effect.removeAttribute("aria-busy");
+    if (again) update();
+    else if (!timer) effect.removeAttribute("aria-busy");
   }
 
   fill(root, loading());
   try {
-    original = await ask("settings");
+    ({ revision } = saved = original = await ask("settings"));
+    await refresh();
   } catch (error) {
     return fill(root, failure(error, () => open(root, signal)));
   }
-  edit();
+  edit(original);
   fill(root,
     h("section", {},
       h("div.bar", {}, h("h1.grow", {}, "What do mistakes cost?"), back),
       h("p.hint", {}, "A dearer miss makes the model give that label more readily. An empty cost follows the concept above. Changes are saved as you make them."),
-      controls),
-    h("div.outcome", {}, problem, effect));
-  on("state", () => waiting && !busy && update(false), signal);
-  update(false);
+      problem, controls),
+    h("div.outcome", {}, effect));
+  on("state", () => {
+    if (busy || timer) return;
+    if (state.revision !== revision) dispatchEvent(new Event("hashchange")); // The project was edited elsewhere.
+    else if (waiting) update();
+  }, signal);
+  update();
 }

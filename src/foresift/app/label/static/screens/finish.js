@@ -1,13 +1,21 @@
 // Finish: train the full model, classify the whole folder, then browse, correct and download the results.
 
-import { count, empty, failure, fill, h, loading, notify, number, percent, timeLeft, write } from "../dom.js";
-import { STATUSES } from "../figures.js";
+import { count, empty, failure, fill, h, loading, notify, number, timeLeft, write } from "../dom.js";
+import { outcomeOf, STATUSES } from "../figures.js";
 import { Grid } from "../grid.js";
-import { flush } from "../labels.js";
+import { flush, unsavedCount } from "../labels.js";
 import { aimAt } from "../palette.js";
-import { ask, nameOf, namesOf, on, refresh, state } from "../server.js";
+import { ask, nameOf, on, refresh, state } from "../server.js";
+import { forgetSteps } from "../undo.js";
 
 const TILE_WIDTH = 200;
+const CHANGES = {
+  project: "The concepts or settings have changed since. Names follow, but what is ignored and where the cuts lie are as they were.",
+  files: "Files have been added or removed since.",
+};
+
+const outOfDate = () => state.finish.changed.map((what) => CHANGES[what]).filter(Boolean);
+const refusal = () => state.finish.error && [state.finish.error, " ", h("a", { href: "#decide" }, "Open Decide")];
 
 async function run(action) {
   try {
@@ -37,6 +45,7 @@ async function download(name) {
 
 function downloads() {
   const list = h("div.menu", { id: "downloads", popover: true },
+    h("p.warning"),
     Object.entries(state.downloads).map(([name, purpose]) =>
       h("button", { onclick: () => (list.hidePopover(), download(name)) }, h("b", {}, name), h("small", {}, purpose))));
   return [h("button.primary", { popovertarget: "downloads" }, "Download"), list];
@@ -49,7 +58,7 @@ function offer(root) {
       ? `This trains the full model on your ${count(state.labelled, "label")}, and runs it on ${count(state.files, "file")}. Your own labels always win. You can go on labelling while it works.`
       : state.model.need,
     ready ? h("button.primary", { onclick: () => run("finish") }, "Train and classify") : h("a.button.primary", { href: "#groups" }, "Label some groups"),
-    state.finish.error && h("p.bad", { role: "alert" }, state.finish.error)));
+    h("p.bad", { role: "alert" }, refusal())));
 }
 
 function progress(root, signal) {
@@ -67,15 +76,16 @@ function progress(root, signal) {
 
 function results(root, signal) {
   const note = (card) => !card.labels?.length &&
-    h(`bdi.chip.${card.status}`, {}, card.given.length ? `${namesOf(card.given)} ${percent(card.confidence)}` : STATUSES[card.status]);
+    h(`bdi.chip.${card.status}`, {}, outcomeOf(card));
   const grid = new Grid("Results", signal, note);
   const filter = { status: "", concept: "", order: "doubtful" };
   const [statuses, area, range] = [h("div.tabs", { role: "group", "aria-label": "Status" }), h("div.area"), h("span.hint")];
   const select = (key, name) => h("select", { "aria-label": name, onchange: ({ target }) => ((filter[key] = target.value), load()) });
   const [concepts, order] = [select("concept", "Label"), select("order", "Order")];
   const again = h("button", { onclick: () => run("finish"), title: "Train on the labels and settings as they are now" });
-  const problem = h("p.bad", { role: "alert" }, state.finish.error);
-  let turn = 0;
+  const problem = h("p.bad", { role: "alert" }, refusal());
+  const [stale, hint] = [h("p.warning.stale", { role: "status" }), h("p.hint")];
+  let [turn, shown] = [0, null];
   const page = (step) => !(step > 0 ? forth : back).disabled && load(step > 0 ? { after: grid.cards.at(-1).id } : { before: grid.cards[0].id });
   const [back, forth] = [[-1, "Previous page", "←"], [1, "Next page", "→"]].map(([step, name, sign]) =>
     h("button.icon", { onclick: () => page(step), "aria-label": name, title: name, disabled: true }, sign));
@@ -91,8 +101,7 @@ function results(root, signal) {
     }
   }
 
-  function show(found) {
-    const { offset, total } = found;
+  function showCounts(found) {
     const all = Object.values(found.statuses).reduce((sum, each) => sum + each, 0);
     const tab = (status, name, items) =>
       h("button", { "aria-pressed": String(status === filter.status), onclick: () => ((filter.status = status), load()) },
@@ -100,17 +109,36 @@ function results(root, signal) {
     fill(statuses, tab("", "All", all), Object.entries(STATUSES).map(([status, name]) => found.statuses[status] && tab(status, name, found.statuses[status])));
     fill(concepts, h("option", { value: "" }, "Every label"), state.concepts.map(({ path }) =>
       (found.concepts[path] || path === filter.concept) && h("option", { value: path, selected: path === filter.concept }, `${nameOf(path)} (${number(found.concepts[path] ?? 0)})`)));
+    write(hint, `Select any that are wrong and choose a concept. Your label wins.${found.own ? ` This order leaves out the ${number(found.own)} that you labelled.` : ""}`);
+  }
+
+  /** Corrections change the counts at once. The page itself stays as it is. */
+  async function recount() {
+    const mine = turn;
+    const found = !unsavedCount() && (await ask("results", { ...filter, count: 0 }).catch(() => null));
+    if (found && mine === turn) showCounts(found);
+  }
+
+  /** What undoing calls, to show this page again. */
+  function bookmark() {
+    const [page, was] = [shown, { ...filter }];
+    return () => page !== shown && (turn++, Object.assign(filter, was), (order.value = was.order), show(page));
+  }
+
+  function show(found) {
+    const { offset, total } = (shown = found);
+    showCounts(found);
     write(range, total ? `${number(offset + 1)}–${number(offset + found.cards.length)} of ${number(total)}` : "");
     [back.disabled, forth.disabled] = [offset === 0 || !found.cards.length, offset + found.cards.length >= total];
     grid.show(found.cards);
     grid.fit(area, TILE_WIDTH);
-    fill(area, total ? grid.element : empty("Nothing matches", "Choose another status or label."));
+    fill(area, total ? grid.element : empty("Nothing matches", found.own ? "You labelled all of these yourself. Choose Folder order to see them." : "Choose another status or label."));
     grid.focus();
   }
 
   aimAt({
-    give: (concept, several) => grid.give(concept, several),
-    skip: () => grid.skip(),
+    give: (concept, several) => grid.give(concept, several, bookmark()),
+    skip: () => grid.skip(bookmark()),
     focus: () => grid.focus(),
     key(event) {
       const step = { PageDown: 1, Enter: 1, PageUp: -1 }[event.key];
@@ -119,15 +147,20 @@ function results(root, signal) {
     },
   }, signal);
 
-  const showAge = () => write(again, state.finish.outdated ? "Classify again with your changes" : "Classify again");
+  function showAge() {
+    const text = outOfDate().length ? `These results are out of date. ${outOfDate().join(" ")}` : "";
+    write(again, state.finish.changed.length ? "Classify again with your changes" : "Classify again");
+    for (const warning of [stale, root.querySelector(".menu .warning")]) write(warning, text);
+  }
   fill(order, h("option", { value: "doubtful" }, "Least sure first"), h("option", { value: "folder" }, "Folder order"));
   fill(root,
-    h("div.bar", {}, h("div.grow", {}, h("h1", {}, "Results"), h("p.hint", {}, "Select any that are wrong and choose a concept. Your label wins.")), again, downloads()),
-    problem,
+    h("div.bar", {}, h("div.grow", {}, h("h1", {}, "Results"), hint), again, downloads()),
+    problem, stale,
     h("div.bar.filters", {}, statuses, concepts, order, h("span.pager", {}, range, back, forth)),
     fill(area, loading()));
   showAge();
   on("state", showAge, signal);
+  on("outbox", recount, signal);
   load();
 }
 
@@ -139,6 +172,7 @@ export function open(root, signal) {
     if (phase === drawn) return;
     leaving.abort();
     [drawn, leaving] = [phase, new AbortController()];
+    forgetSteps();
     (step ? progress : made ? results : offer)(root, AbortSignal.any([signal, leaving.signal]));
   }
   on("state", draw, signal);

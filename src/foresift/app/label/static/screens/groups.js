@@ -14,7 +14,7 @@ let tileSize = "Medium";
 
 const titleOf = (group) => (group.concept ? nameOf(group.concept) : (group.title ?? "Look-alikes"));
 
-export function open(root, signal, similarTo) {
+export function open(root, signal, asked) {
   const grid = new Grid(`The ${state.noun}s of this group`, signal);
   const tabs = h("div.tabs", { role: "group", "aria-label": "Groups", onwheel: (event) => tabs.scrollBy(event.deltaY, 0) });
   const news = h("button.news", { hidden: true, onclick: () => start() });
@@ -22,10 +22,13 @@ export function open(root, signal, similarTo) {
   const accept = h("button.primary", { onclick: (event) => event.detail < 2 && acceptRest() });
   const sizes = h("select", { "aria-label": "Picture size", onchange: resize },
     Object.keys(WIDTHS).map((name) => h("option", { selected: name === tileSize }, name)));
+  const words = h("input", { type: "search", placeholder: "Search by words", "aria-label": "Search by words", maxlength: 200 });
+  const search = h("form", { role: "search", hidden: !state.words, onsubmit: (event) => (event.preventDefault(), words.value.trim() && find(`words:${words.value.trim()}`)) }, words);
+  const alike = h("button", { hidden: true, onclick: () => find(`like:${grid.selected[0].id}`) }, "More like this");
   let [groups, group, supply, proposal, turn, seen] = [[], { title: "Groups" }, null, [], 0, {}];
 
   const rest = () => grid.cards.filter((card) => !card.labels);
-  const learnedSoFar = () => ({ model: state.model.leaves.join(), clusters: state.views.grouped });
+  const learnedSoFar = () => ({ model: state.model.leaves.join(), clusters: state.views.grouped, files: state.files });
 
   function describe() {
     const [left, chosen] = [rest().length, grid.selected.length];
@@ -33,10 +36,12 @@ export function open(root, signal, similarTo) {
     fill(heading, proposal.length ? [h("span", {}, "Are these "), h("bdi", {}, namesOf(proposal)), h("span", {}, "?")] : unnamed);
     if (chosen) fill(hint, `${number(chosen)} selected. Choose what ${chosen > 1 ? "they are" : "it is"}, or skip.`);
     else if (group.review) fill(hint, "The latest come first. Select any to correct it.");
+    else if (group.found && !proposal.length) fill(hint, "The best matches come first. Select the right ones and choose their concept, or choose one for the whole page.");
     else if (proposal.length) fill(hint, "Select the odd ones and correct them, then accept the rest.");
     else fill(hint, `Select some${state.sound ? " to hear them," : ""} and choose their concept, or choose one for the whole page.`);
     fill(accept, left ? (proposal.length ? `Accept ${number(left - grid.selected.filter((card) => !card.labels).length)}` : "Name them") : "Next page", kbd("Enter"));
     accept.disabled = !grid.cards.length;
+    alike.hidden = chosen !== 1;
   }
 
   function drawTabs() {
@@ -113,6 +118,12 @@ export function open(root, signal, similarTo) {
     if (!signal.aborted) choose(groups[0].concept ? largest : groups[0]);
   }
 
+  /** Show the matches for `words:TEXT` or `like:ID` as a group. */
+  function find(list) {
+    const [, kind, what] = /^(\w+):(.*)/s.exec(list);
+    return start({ list, found: true, ...(kind === "like" ? { title: "More like this", cover: what } : { title: `“${what}”` }) });
+  }
+
   /** What undoing calls, to show this page again. */
   function bookmark() {
     const page = { cards: grid.cards, group, supply, proposal };
@@ -153,7 +164,8 @@ export function open(root, signal, similarTo) {
 
   function onState() {
     const now = learnedSoFar();
-    const ready = now.model && now.model !== seen.model ? "Suggestions are ready" : now.clusters && !seen.clusters ? "Groups are ready" : "";
+    const ready = now.model && now.model !== seen.model ? "Suggestions are ready" : now.clusters && !seen.clusters ? "Groups are ready"
+      : now.files > seen.files && !state.views.running && !state.model.training ? `${count(now.files - seen.files, "new file")}` : "";
     if (ready && supply) fill(news, ready).hidden = false;
     if (supply && !grid.cards.length && area.querySelector(".spinner") && state.listed && !supply.fetching) nextPage();
   }
@@ -176,11 +188,12 @@ export function open(root, signal, similarTo) {
 
   grid.onchange = describe;
   fill(root,
-    h("div.top", {}, tabs, news),
-    h("div.bar", {}, h("div.grow", {}, heading, hint), sizes,
+    h("div.top", {}, tabs, news, search),
+    h("div.bar", {}, h("div.grow", {}, heading, hint), alike, sizes,
       h("button", { onclick: () => supply && nextPage(true), title: "Page Down" }, "Show others"), accept),
     fill(area, loading()));
   describe();
   on("state", onState, signal);
-  start(similarTo && { list: `like:${similarTo}`, title: "Similar", cover: similarTo });
+  if (asked.startsWith("like:")) find(asked);
+  else start();
 }

@@ -1,7 +1,7 @@
 // Quality: what the random checks say of the model, whether it still improves, and the labels that it doubts.
 
 import { count, empty, failure, fill, h, loading, number, percent, svg } from "../dom.js";
-import { figure, per100, ratesTable } from "../figures.js";
+import { checksLink, figure, per100, ratesTable } from "../figures.js";
 import { Grid } from "../grid.js";
 import { flush } from "../labels.js";
 import { aimAt } from "../palette.js";
@@ -11,7 +11,7 @@ const ENOUGH_CHECKS = 30;
 const FLAT = 0.01; // A gain of less than this share, over the later half of the labels, counts as none.
 
 function advice({ checks, right, trend }) {
-  if (checks < ENOUGH_CHECKS) return `${count(checks, "random check")} cannot say much. Do about ${ENOUGH_CHECKS - checks} more before you trust these figures.`;
+  if (checks < ENOUGH_CHECKS) return `${count(checks, "random check")} cannot say much. ${state.checks_left ? `Do about ${ENOUGH_CHECKS - checks} more before you trust these figures.` : "The folder has no more to give."}`;
   const last = trend.at(-1);
   const earlier = last && trend.findLast((point) => point.labels <= last.labels / 2 && point !== last);
   if (!earlier) return "Label more in the queue, and this page will say whether that still helps.";
@@ -40,7 +40,7 @@ function trendChart(points) {
 }
 
 function measured(figures, doubts) {
-  const check = h("a.button.primary", { href: "#queue/random" }, "Do random checks");
+  const check = checksLink("a.button.primary");
   if (!state.model.version) return empty("There is no model yet", state.model.need, h("a.button.primary", { href: "#groups" }, "Label some groups"));
   if (!figures.checks) {
     return [empty("Nothing has measured the model yet",
@@ -69,7 +69,7 @@ export function open(root, signal) {
   let drawn = "";
 
   async function load() {
-    const now = `${state.model.version} ${state.model.need}`;
+    const now = `${state.model.version} ${state.model.need} ${state.checks_left}`;
     if (now === drawn) return;
     drawn = now;
     try {

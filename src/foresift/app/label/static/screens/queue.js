@@ -13,7 +13,7 @@ export function open(root, signal, only) {
   const supply = new Supply(only === "random" ? "random" : "queue", "large", signal);
   const stage = new Stage(signal);
   const [question, answers, area] = [h("div.grow"), h("div.answers"), h("div.area")];
-  let [card, turn, waiting] = [null, 0, false];
+  let [card, turn, waiting, files] = [null, 0, false, state.files];
 
   stage.aside = () => stage.shown !== card && h("span.warning", {}, `This is a neighbour. Your label goes to the marked ${state.noun}.`);
 
@@ -41,7 +41,7 @@ export function open(root, signal, only) {
 
   async function next() {
     const mine = ++turn;
-    [card, waiting] = [null, false];
+    [card, waiting, files] = [null, false, state.files];
     const slow = setTimeout(() => mine === turn && (describe(), fill(area, loading())), 200);
     try {
       const [taken] = await supply.take(1, AHEAD);
@@ -50,7 +50,7 @@ export function open(root, signal, only) {
       waiting = state.views.running || state.model.training;
       fill(area, waiting
         ? loading(`Looking at the first ${state.noun}s`)
-        : empty("The queue is empty", "There is nothing more to ask.", h("a.button.primary", { href: "#quality" }, "See how good the model is")));
+        : empty(only ? "The random checks are done" : "The queue is empty", "There is nothing more to ask.", h("a.button.primary", { href: "#quality" }, "See how good the model is")));
     } catch (error) {
       waiting = true;
       fill(area, failure(error, next));
@@ -93,6 +93,6 @@ export function open(root, signal, only) {
   }, signal);
 
   fill(root, h("div.bar", {}, question, answers), area);
-  on("state", () => waiting && next(), signal);
+  on("state", () => (waiting || (!card && files !== state.files)) && next(), signal);
   next();
 }
