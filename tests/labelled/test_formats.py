@@ -331,6 +331,12 @@ def test_a_raven_table_with_measurements_and_a_quotation_mark():
     )
     expected = [("d/dawn.wav", "song", (1.5, 2.25)), ("d/dawn.wav", "alarm, short", (3.5, 4.25))]
     assert read("d/dawn.Table.1.selections.txt") == read("d") == expected
+    with pytest.raises(ForesiftError, match="--column label=NAME"):
+        read(
+            write(
+                "d/dawn.txt", "Selection\tBegin Time (s)\tEnd Time (s)\tClass\tSpecies\n1\t1\t2\tsong\towl\n"
+            )
+        )
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,8 @@ def read_table(table: Table, rows: Iterable[Record]) -> Iterator[Annotation]:
     ]
     own = [place for place in texts if not _NO_LABEL.fullmatch(header.names[place])]
     usual = [place for place in header.candidates("label") if place in filled]
-    place = usual[0] if usual else own[0] if len(own) == 1 else None
+    likely = usual if len(header.rivals(usual)) > 1 else usual[:1] or own
+    place = likely[0] if len(likely) == 1 else None
     times = [header.names[at] for role in ("start", "end") if (at := header.place(role)) is not None]
     for row in rows:
         start, end = row.measure("Begin Time (s)", *times[:1]), row.measure("End Time (s)", *times[1:])

@@ -22,7 +22,7 @@ _CARD = re.compile(f"(?i:DCIM)|{CARD_FOLDER}|")
 
 def is_table(table: Table) -> bool:
     header = table.header
-    return header.has("File", "RelativePath") and any(map(header.has, _OWN_COLUMNS))
+    return header.has("File", "RelativePath") and any(map(header.has, _OWN_COLUMNS)) and not table.part_roles
 
 
 def read_table(table: Table, rows: Iterable[Record]) -> Iterator[Annotation]:

@@ -39,7 +39,7 @@ def read_listings(data: str, listings: Sequence[Listing], use: Use) -> list[Exam
         check_given(first.table, use)
         if rows and not first.layout.keywords and not any(row.label for row in rows):
             raise ForesiftError(
-                f"{data} is {first.format}, and no row has a label. If one of its columns holds them, say which "
+                f"{data} is {first.format}, but no column plainly holds labels. If one does, say which "
                 f"with --column label=NAME; its header reads {first.table.header}."
             )
     return read_rows(data, rows, first.layout, use)

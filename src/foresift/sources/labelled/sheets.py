@@ -25,7 +25,6 @@ log = logging.getLogger(__name__)
 RANDOM = "random"
 """In the column `how` of our own sheets: the item was drawn at random, and shown without a suggestion."""
 _HOWS = {RANDOM, "queue", "chosen", "accepted", "imported", ""}
-_RIVAL_LABELS = ("class", "species", "category", "target")
 _TOTAL = re.compile(r"(?:grand )?(?:totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 _MEASURED_COLUMNS = 5
 """A sheet of files may note a few measurements, besides those below. More fractional columns are features."""
@@ -191,7 +190,7 @@ def _read_labels(
         usual = [
             place for place in header.candidates("label") if any(as_text(row.cells[place]) for row in rows)
         ]
-        rivals = [header.names[place] for place in usual if fold(header.names[place]) in _RIVAL_LABELS]
+        rivals = header.rivals(usual)
         if len(rivals) > 1:
             raise ForesiftError(
                 f"{table.name}: the labels could be in {' or '.join(map(repr, rivals))}. Say which, as in "

@@ -29,7 +29,7 @@ _ENCODING_SAMPLE = 1 << 24
 """Bytes from which the encoding is told, so that a table of any size is streamed."""
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _AUDACITY_LABEL = re.compile(
-    r"(?:\d+[.,]\d{6}\t){2}[^\t]*"
+    r"(?:\d+[.,]\d{6}\t){2}[^\t]*\s*"
     r"|(?:\d+(?:[.,]\d+)?\t){2}(?!(?:label|id|group)\s*$)[^\W\d][^\t]*(?:\t[01]\.\d+\s*)?",
     re.IGNORECASE,
 )

@@ -37,6 +37,7 @@ _USUAL_NAMES = {
     "bottom": "ymax y2 bottom",
 }
 """What else people call each column, best first, reduced to letters and digits. "starts" is `Start (s)`."""
+_RIVAL_LABELS = ("class", "species", "category", "target")
 _ROLE_OF = {name: role for role in ("path", "label", "group") for name in _USUAL_NAMES[role].split()}
 _UNNAMED = re.compile(r"|unnamed: [\d.]+|__index_level_\d+__|\.\.\.\d+", re.IGNORECASE)
 
@@ -95,6 +96,10 @@ class Header:
         """The column of such a name, unless the user has it ignored."""
         place = self._by_key.get(_key(name))
         return None if place in self.given("ignore") else place
+
+    def rivals(self, places: Sequence[int]) -> list[str]:
+        """The names of those columns that are each as likely as the others to hold the labels."""
+        return [self.names[place] for place in places if _key(self.names[place]) in _RIVAL_LABELS]
 
     def is_free(self, place: int) -> bool:
         """Whether the user has given a column no role."""
