@@ -18,7 +18,10 @@ ADDED_COLUMNS = (
 )
 """They stand last, after any `explanation`, so that the others keep their places."""
 EVENT_COLUMNS = ("id", "label", "start", "end", "score", "error")
-ADDED_EVENT_COLUMNS = ("taken", "photos")
+ADDED_EVENT_COLUMNS = (
+    *("taken", "photos", "event", "source", "zone", "best", "snapshot"),
+    *("path", "group", "box", "trouble", "origin"),
+)
 
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import numpy as np
 
 from foresift.sources.item import Origin
-from foresift.sources.sequences import SequenceFinder, Shot, capture_order, number_sequences
+from foresift.sources.sequences import SequenceFinder, Shot, capture_order, number_sequences, photo_indices
 
 START = datetime(2024, 5, 1, 6, 30)
 
@@ -48,6 +48,7 @@ def test_without_a_running_clock_the_scene_decides():
 
 def test_copies_take_no_place_and_a_frozen_camera_is_still_cut():
     finder = SequenceFinder(longest=2)
-    places = [finder.place(Shot(Origin(), scene(0, visitor))) for visitor in (1, 1, 2, 2, *[3] * 9)]
-    assert places == [(0, 0), (0, 0), (0, 1), (0, 1), *[(1, 0)] * 8, (2, 0)]
-    assert [finder.place(at(second, thumbnail=scene(1))).index for second in (0, 1)] == [0, 1]
+    shots = [Shot(Origin(), scene(0, visitor)) for visitor in (1, 1, 2, 2, *[3] * 9)]
+    assert list(map(finder.place, shots)) == [0] * 4 + [1] * 8 + [2]
+    assert photo_indices(shots[:4]) == [0, 0, 1, 1]
+    assert photo_indices(at(second, thumbnail=scene(1)) for second in (0, 1)) == [0, 1]

@@ -1,16 +1,19 @@
-"""Real Redis and RTSP servers and librdkafka's mock cluster on loopback, and clients that feed them."""
+"""Real Redis, MQTT, HTTP and RTSP servers and librdkafka's mock cluster on loopback, and clients that feed them."""
 
+import getpass
 import itertools
 import json
 import os
 import shutil
 import socket
+import ssl
 import subprocess
 import threading
 import time
 import uuid
 from contextlib import closing, contextmanager, suppress
 from fractions import Fraction
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 import av
@@ -118,6 +121,77 @@ def certificate(folder, name, host="IP:127.0.0.1", signer=None):
         command += " -addext keyUsage=keyCertSign,digitalSignature"
     subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
     return str(folder / f"{name}.pem"), str(folder / f"{name}.key")
+
+
+@contextmanager
+def mosquitto(folder, port, *settings):
+    """Start a broker that anyone may use unless the `settings` say otherwise."""
+    pytest.importorskip("paho.mqtt")
+    if not (program := shutil.which("mosquitto")):
+        pytest.skip("mosquitto is not on PATH")
+    lines = [
+        f"user {getpass.getuser()}",
+        "log_dest none",
+        "allow_anonymous true",
+        f"listener {port} 127.0.0.1",
+    ]
+    (folder / "mosquitto.conf").write_text("\n".join([*lines, *settings, ""]))
+    with _serving([program, "-c", "mosquitto.conf"], port, folder) as process:
+        yield process
+
+
+@contextmanager
+def subscriber(port, topic):
+    """Give a list that fills with each message on a topic, as JSON with the time at which it was `heard`."""
+    from paho.mqtt import client as paho
+
+    heard, ready, client = [], threading.Event(), paho.Client(paho.CallbackAPIVersion.VERSION2)
+    client.on_connect = lambda *_: client.subscribe(topic, qos=1)
+    client.on_subscribe = lambda *_: ready.set()
+    client.on_message = lambda _client, _data, message: heard.append(
+        json.loads(message.payload) | {"heard": time.time()}
+    )
+    client.connect("127.0.0.1", port)
+    client.loop_start()
+    try:
+        assert ready.wait(30)
+        yield heard
+    finally:
+        client.disconnect()
+        client.loop_stop()
+
+
+@contextmanager
+def webhook(port=0, answer=lambda request: (204, {}), certificate=None):
+    """Give its port, and a list like the `subscriber`'s of what it took. `answer` gives a status and headers."""
+    heard = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            message = json.loads(self.rfile.read(int(self.headers["Content-Length"]))) | {
+                "heard": time.time()
+            }
+            status, headers = answer(self)
+            heard.extend([message] * (status < 300))
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
+        server.handle_error = lambda *_: None  # A client may be killed.
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*certificate)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server.server_address[1], heard
+        finally:
+            server.shutdown()
 
 
 def rtsp_server(folder, port, reader=None, **changes):

@@ -59,6 +59,7 @@ def test_a_folder_that_lost_a_file_is_refused():
 def test_an_open_event_goes_on():
     resume("events.jsonl", "in/m.mp4", events=True)
     found, whole = (rig.lines(Path(name)) for name in ("events.jsonl", "whole-events.jsonl"))
+    found = [{key: event[key] for key in whole[0]} for event in found]
     assert found == [event | {"score": pytest.approx(event["score"], abs=1e-3)} for event in whole]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +13,12 @@ from foresift.model.step import classify_in_order
 from foresift.model.storage import read_model
 from foresift.model.verdict import Verdict
 from foresift.project.schema import ProjectLike
+from foresift.sources.zones import zones_of
+from foresift.stream.options import RunOptions
 
 if TYPE_CHECKING:
     from foresift.evaluation.evaluation import Evaluation
+    from foresift.stream.events import Event
 
 
 class Model(core.Model):
@@ -35,6 +38,40 @@ class Model(core.Model):
         return classify_in_order(
             self, made, explain=explain, workers=workers, live=isinstance(items, Iterator)
         )
+
+    def events(
+        self,
+        source: str | os.PathLike[str] | Iterable[Any],
+        *,
+        zones: Mapping[str, Sequence[float]] | None = None,
+        fps: float = 2.0,
+        min_duration: float = 0.0,
+        cool_down: float | None = None,
+        snapshots: str | os.PathLike[str] | None = None,
+        starts: bool = False,
+        workers: int | None = None,
+    ) -> Iterator[Event]:
+        """Yield each appearance of a label when it ends and, with `starts`, also when it starts.
+
+        The `source` is a camera's address, a file or a folder; or frames that are 1 / `fps` seconds apart, or pairs
+        of a time in seconds and a frame. A frame is a Pillow image, an array of pixels or a file's bytes. `zones`
+        maps names to (x, y, width, height) in fractions of the picture. The rest is as for `foresift run`.
+        """
+        from foresift.stream.listening import listen
+
+        options = RunOptions(
+            "",
+            (os.fspath(source),) if isinstance(source, str | os.PathLike) else (),
+            workers=workers,
+            fps=fps,
+            events=True,
+            zones=zones_of(zones or {}),
+            snapshots=None if snapshots is None else os.fspath(snapshots),
+            min_duration=min_duration,
+            cool_down=cool_down,
+            starts=starts,
+        )
+        return listen(self, options, () if isinstance(source, str | os.PathLike) else source)
 
     def evaluate(
         self,

@@ -149,7 +149,7 @@ class Results:
                 names = (f"{station or 'sequence'}-{count}" for count in itertools.count(1))
                 for number, _, camera, start, seconds in own:
                     shot = Shot(Origin(taken=datetime.fromisoformat(start)), None, seconds)
-                    sequence = finders[camera].place(shot).sequence
+                    sequence = finders[camera].place(shot)
                     if latest.get(camera, (None,))[0] != sequence:
                         latest[camera] = sequence, next(names)
                     yield number, latest[camera][1]

@@ -12,7 +12,7 @@ from foresift.model.decision import Policy, believe, next_stages, risk
 from foresift.model.pooling import THUMBNAIL, grey_thumbnail
 from foresift.model.stages import Trained
 from foresift.model.verdict import Trace, Verdict, write_verdicts
-from foresift.sources.item import WHOLE, Item
+from foresift.sources.item import Item
 from foresift.sources.origin import described
 from foresift.sources.sequences import Shot
 from foresift.tree import Costs
@@ -96,7 +96,7 @@ def classify_features(
             if row in audits:
                 audits[row].append((scores[place], float(novelty[place])))
     if (trained.pooling or active.shots) and trained.reading.kind is THUMBNAIL.kind:
-        rows, views = features.take([THUMBNAIL], [row for row in verdicts if items[row].part == WHOLE])
+        rows, views = features.take([THUMBNAIL], [row for row in verdicts if not items[row].part.to_dict()])
         for row, thumbnail in zip(rows, views[THUMBNAIL.name], strict=True):
             verdicts[row] = _with_trace(
                 verdicts[row], shot=Shot(items[row].origin, grey_thumbnail(thumbnail))

@@ -51,7 +51,7 @@ def grey_thumbnail(vector: np.ndarray) -> np.ndarray:
 
 
 def motions(thumbnails: Sequence[np.ndarray], indices: Sequence[int]) -> np.ndarray:
-    """How much moves in each photo of a sequence (photos, `MOTIONS`), from its grey thumbnail and its `Place.index`.
+    """How much moves in each photo of a sequence (photos, `MOTIONS`), from its grey thumbnail and `photo_indices`.
 
     That is the lesser and the greater change to its two neighbours, the greatest change nearby, and its change from
     the background, which is the median of the photos nearby. A copy gets its original's values, and is no neighbour:

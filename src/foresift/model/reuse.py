@@ -38,7 +38,7 @@ def has_changed(before: np.ndarray, after: np.ndarray) -> bool:
 
 
 class Reuse:
-    """Gives a frame the verdict of the last classified frame of its source, if the picture has not changed.
+    """Gives a frame the verdict of the last classified frame of its source and zone, if the picture has not changed.
 
     Comparing with that frame, and not the previous one, lets a slow change add up. `can_skip` is asked as frames
     go to the engine. `remember` and `recall` follow later, as verdicts come back, so they keep their own copy of
@@ -46,61 +46,59 @@ class Reuse:
     """
 
     def __init__(self) -> None:
-        self._submitted: tuple[np.ndarray, float, object] | None = None
-        self._recorded: tuple[np.ndarray, Verdict] | None = None
+        self._submitted: dict[str | None, tuple[np.ndarray, float, object]] = {}
+        self._recorded: dict[str | None, tuple[np.ndarray, Verdict]] = {}
 
     def can_skip(self, arrival: Arrival, version: int | None = None) -> bool:
         """Whether the next arrival can do without the engine, under this version of the thresholds."""
         if arrival.signature is None:
-            self._submitted = None
+            self._submitted.clear()
             return False
         item = arrival.item
         assert item is not None and item.time is not None
-        kin = item.id, item.part.box, version
-        if self._submitted is not None:
-            signature, time, its_kin = self._submitted
+        zone, kin = item.part.zone_name, (item.id, item.part.box, version)
+        if zone in self._submitted:
+            signature, time, its_kin = self._submitted[zone]
             is_current = its_kin == kin and abs(item.time - time) < LONGEST_REUSE
             if is_current and not has_changed(signature, arrival.signature):
                 return True
-        self._submitted = arrival.signature, item.time, kin
+        self._submitted[zone] = arrival.signature, item.time, kin
         return False
 
     def expire(self) -> None:
         """Have the next frame classified, changed or not."""
-        self._submitted = None
+        self._submitted.clear()
 
     def remember(self, arrival: Arrival, verdict: Verdict | None) -> None:
         """Note the next arrival that was not skipped, with its verdict if it has an item."""
-        signature = arrival.signature
-        self._recorded = None if signature is None or verdict is None else (signature, verdict)
+        if arrival.signature is None or verdict is None:
+            self._recorded.clear()
+        else:
+            self._recorded[verdict.zone] = arrival.signature, verdict
 
     def recall(self, item: Item) -> Verdict | None:
         """The verdict for the next skipped frame. None if the reference got an error, as from a crashed worker."""
-        assert self._recorded is not None
-        verdict = self._recorded[1]
+        verdict = self._recorded[item.part.zone_name][1]
+        if verdict.error is not None:
+            return None
         trace = verdict.trace and replace(verdict.trace, price=0.0, reused=True)
-        return (
-            replace(verdict, part=item.part, origin=item.origin, trace=trace)
-            if verdict.error is None
-            else None
-        )
+        return replace(verdict, part=item.part, origin=item.origin, trace=trace)
 
     def mend(self, verdict: Verdict) -> None:
         """Let a skipped frame's own verdict stand in for the error that `recall` met."""
-        assert self._recorded is not None
-        signature, failed = self._recorded
-        self._recorded = signature, replace(verdict, part=failed.part)
+        signature, failed = self._recorded[verdict.zone]
+        self._recorded[verdict.zone] = signature, replace(verdict, part=failed.part)
 
-    def state(self) -> Any:
-        if self._recorded is None:
-            return None
-        signature, verdict = self._recorded
-        return {"signature": base64.b64encode(signature.tobytes()).decode(), "verdict": verdict.to_dict()}
+    def state(self) -> list[dict[str, Any]]:
+        return [
+            {"signature": base64.b64encode(signature.tobytes()).decode(), "verdict": verdict.to_dict()}
+            for signature, verdict in self._recorded.values()
+        ]
 
-    def restore(self, state: Any) -> None:
-        if state is not None:
-            signature = np.frombuffer(base64.b64decode(state["signature"]), np.uint8).reshape(GRID, GRID, 3)
-            verdict = Verdict.from_dict(state["verdict"])
+    def restore(self, state: list[dict[str, Any]]) -> None:
+        for each in state:
+            signature = np.frombuffer(base64.b64decode(each["signature"]), np.uint8).reshape(GRID, GRID, 3)
+            verdict = Verdict.from_dict(each["verdict"])
             kin = verdict.id, verdict.part.box, verdict.version
-            self._submitted = signature, float(state["verdict"]["time"]), kin
-            self._recorded = signature, verdict
+            self._submitted[verdict.zone] = signature, float(each["verdict"]["time"]), kin
+            self._recorded[verdict.zone] = signature, verdict

@@ -12,23 +12,32 @@ from foresift.model.pooling import motions
 from foresift.model.records import ModelParts
 from foresift.model.verdict import Verdict, write_verdicts
 from foresift.sources.item import Item
+from foresift.sources.sequences import photo_indices
 
 
-def judge_together(
-    model: ModelParts, policy: Policy, sequence: Sequence[Verdict], indices: Sequence[int]
-) -> list[Verdict]:
-    """Decide anew on photos with these `Place.index`, if the model has learned to. Each verdict keeps its stage."""
-    traces = [verdict.trace for verdict in sequence if verdict.trace]
-    if not any(indices) or model.trained.pooling is None or policy.local:
+def judge_together(model: ModelParts, policy: Policy, sequence: Sequence[Verdict]) -> list[Verdict]:
+    """Decide anew on the photos of each zone, if the model has learned to. Each verdict keeps its stage."""
+    if model.trained.pooling is None or not policy.scoring.sees_all_leaves:
         return list(sequence)
+    zones = {
+        zone: iter(_judge_zone(model, policy, [each for each in sequence if each.zone == zone]))
+        for zone in {verdict.zone for verdict in sequence}
+    }
+    return [next(zones[verdict.zone]) for verdict in sequence]
+
+
+def _judge_zone(model: ModelParts, policy: Policy, sequence: list[Verdict]) -> list[Verdict]:
+    traces = [verdict.trace for verdict in sequence if verdict.trace]
+    shots = [trace.shot for trace in traces if trace.shot]
+    if not any(indices := photo_indices(shots)):
+        return sequence
     probabilities = np.array([trace.probabilities for trace in traces])
     stages = np.array([(verdict.stage or 1) - 1 for verdict in sequence])
     novelty, prices = np.array([(trace.exit_novelty, trace.price) for trace in traces]).T
     alone = Beliefs(stages, probabilities, model.trained.tree.gather(probabilities), novelty)
-    thumbnails = (trace.shot and trace.shot.thumbnail for trace in traces)
-    motion = motions([each for each in thumbnails if each is not None], indices)
+    motion = motions([shot.thumbnail for shot in shots if shot.thumbnail is not None], indices)
     beliefs = pooled(model.trained, alone, np.array(indices), motion)
-    items = [Item(verdict.id, origin=verdict.origin) for verdict in sequence]
+    items = [Item(verdict.id, part=verdict.part, origin=verdict.origin) for verdict in sequence]
     explain = sequence[0].explanation is not None
     written = write_verdicts(
         model.trained, model.costs, policy, items, beliefs, explain=explain, prices=prices

@@ -11,8 +11,9 @@ from __future__ import annotations
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ from foresift.model.steering import Steering
 from foresift.model.verdict import Verdict
 from foresift.sources.decoders import with_signature
 from foresift.sources.item import Item
-from foresift.sources.sequences import SequenceFinder
+from foresift.sources.sequences import SequenceFinder, Shot
 from foresift.sources.source import Arrival
 from foresift.views.cache import ViewCache
 from foresift.views.features import Features
@@ -57,7 +58,7 @@ class Judged(NamedTuple):
 class Track:
     """What carries over from one item of a source to the next.
 
-    `sequence` holds the photos that wait for their sequence to end, with their `indices` there, and `policy` is the
+    `sequence` holds the photos of the sequence under way, of which the first were `released` early, and `policy` is the
     one in force at the last. They are no part of the state: a resumed run reads them again. Pictures that are no
     files wait only if the track is `patient`, since a message or an upload must be answered at once.
     `backgrounds` is None where the pictures come from anyone, and so from no one camera.
@@ -68,9 +69,14 @@ class Track:
     reuse: Reuse = field(default_factory=Reuse)
     finder: SequenceFinder = field(default_factory=lambda: SequenceFinder(longest=LONGEST))
     sequence: list[Judged] = field(default_factory=list)
-    indices: list[int] = field(default_factory=list)
+    released: int = 0
     policy: ActivePolicy | None = None
     backgrounds: Backgrounds | None = field(default_factory=Backgrounds)
+
+    @property
+    def holds(self) -> bool:
+        """Whether some verdict waits for its sequence."""
+        return len(self.sequence) > self.released
 
     def state(self) -> dict[str, Any]:
         return {"reuse": self.reuse.state(), "cameras": self.backgrounds.state() if self.backgrounds else []}
@@ -78,7 +84,7 @@ class Track:
     def restore(self, state: dict[str, Any]) -> None:
         self.reuse.restore(state["reuse"])
         if self.backgrounds:
-            self.backgrounds.restore(state.get("cameras", []))
+            self.backgrounds.restore(state["cameras"])
 
 
 @dataclass(eq=False)
@@ -104,13 +110,15 @@ class Batch:
         reused = self.track.reuse.can_skip(arrival, self.policy.version)
         self.arrivals.append((arrival, reused))
         if arrival.item is not None and not reused:
-            self.items.append(arrival.item)
+            self.items.append(
+                arrival.item if arrival.item.snapshot is None else replace(arrival.item, snapshot=None)
+            )
 
 
 class OrderedStep:
     """A driver fills a batch from `open`, has the step `send` it, and has each one judged in the order of sending.
 
-    The state of the step, which is that of `steering` and of each track, is whole whenever no track holds a sequence.
+    The state of the step, which is that of `steering` and of each track, is whole whenever no track `holds` a verdict.
     """
 
     def __init__(self, model: Model, steering: Steering) -> None:
@@ -152,44 +160,55 @@ class OrderedStep:
             batch.verdicts.set_result([])
 
     def judge(self, batch: Batch) -> Iterator[list[Judged]]:
-        """Wait for a batch, and give what it makes final: whole sequences, and single arrivals."""
+        """Wait for a batch, and give what it makes final: single arrivals, and what ends a sequence."""
         track, fresh = batch.track, iter(batch.verdicts.result())
         for arrival, reused in batch.arrivals:
             verdict = None if arrival.item is None or reused else next(fresh)
             shot = verdict.trace.shot if verdict and verdict.trace else None
-            waits = shot is not None and arrival.ends and (arrival.path is not None or track.patient)
-            before, place = track.finder.number, None
-            if shot and waits:
-                place = track.finder.place(shot)
-            else:
-                track.finder.end()
-            if track.sequence and (place is None or place.sequence != before):
-                yield self._judged_sequence(track)
+            shot = shot if arrival.path is not None or track.patient else None
+            if not self._continues(track, shot) and track.sequence:
+                yield self._ended(track)
             if reused:
                 verdict = self._recalled(batch, arrival)
             else:
                 track.reuse.remember(arrival, verdict)
-            if place is not None:
+            if shot is not None:
                 track.sequence.append(Judged(arrival, verdict))
-                track.indices.append(place.index)
                 track.policy = self.steering.own
             if verdict is not None:
                 self.steering.observe(verdict, batch.hasty)
                 self._ahead -= 1
-            if place is None:
+            if shot is None:
                 yield [Judged(arrival, verdict)]
 
-    def end_sequence(self, track: Track) -> list[Judged]:
-        """Give the photos that a track still holds, because no more will follow."""
-        track.finder.end()
-        return self._judged_sequence(track) if track.sequence else []
-
-    def _judged_sequence(self, track: Track) -> list[Judged]:
-        assert track.policy is not None
+    def release(self, track: Track) -> list[Judged]:
+        """Give the photos that a track holds, judged by their sequence so far, which may go on."""
+        if not track.holds or track.policy is None:
+            return []
         arrivals, verdicts = zip(*track.sequence, strict=True)
-        judged = judge_together(self.model, track.policy.policy, verdicts, track.indices)
-        track.sequence, track.indices = [], []
-        return list(map(Judged, arrivals, judged))
+        judged = list(map(Judged, arrivals, judge_together(self.model, track.policy.policy, verdicts)))
+        released, track.released = track.released, len(judged)
+        return judged[released:]
+
+    def end_sequence(self, track: Track) -> list[Judged]:
+        """Give the photos that a track holds, because no more will follow."""
+        track.finder.end()
+        return self._ended(track)
+
+    def _ended(self, track: Track) -> list[Judged]:
+        last = self.release(track)
+        track.sequence, track.released = [], 0
+        return last
+
+    def _continues(self, track: Track, shot: Shot | None) -> bool:
+        """Whether the next arrival is a photo of the track's sequence. A photo's first zone speaks for its others."""
+        if shot is None:
+            track.finder.end()
+            return False
+        last = track.sequence[-1].verdict if track.sequence else None
+        if last and last.zone and last.origin == shot.origin:
+            return True
+        return track.finder.number == track.finder.place(shot)
 
     def _recalled(self, batch: Batch, arrival: Arrival) -> Verdict:
         """The verdict that a frame reuses. If that is an error, as from a crashed worker, it is classified itself."""
@@ -200,7 +219,13 @@ class OrderedStep:
         return verdict
 
 
-def classify_in_order(
+def classify_in_order(model: Model, items: Iterable[Item], **options: Any) -> Iterator[Verdict]:
+    """Yield the verdict that `run` gives for each item, in order. The `options` are those of `judge_in_order`."""
+    with closing(judge_in_order(model, items, **options)) as finals:
+        yield from (verdict for final in finals for _, verdict in final if verdict)
+
+
+def judge_in_order(
     model: Model,
     items: Iterable[Item],
     *,
@@ -212,8 +237,8 @@ def classify_in_order(
     cache: ViewCache | None = None,
     features: Callable[[Sequence[Item]], Features] | None = None,
     live: bool = False,
-) -> Iterator[Verdict]:
-    """Yield the verdict that `run` gives for each item, in order, working on threads of this process.
+) -> Generator[list[Judged], None, None]:
+    """Drive the step on threads of this process, and yield what it makes final.
 
     `audit`, `keep` and `shots` are as in `ActivePolicy`. `features` gives the views of a batch; by default they are
     computed, or read from `cache`. If the items come `live`, no verdict waits for an item that is slow to come.
@@ -226,17 +251,17 @@ def classify_in_order(
         views = features(batch) if features else Features(batch, reading, cache)
         return classify_features(model.trained, model.costs, policy, views, explain)
 
-    def judge_oldest() -> Iterator[Verdict]:
-        return (verdict for final in step.judge(sent.popleft()) for _, verdict in final if verdict)
+    def arrival_of(item: Item) -> Arrival:
+        signature = with_signature(reading, item)[1]
+        return Arrival(item, ends=item.time is None, signature=signature, path=item.path)
 
     track.submit = lambda batch, policy: pool.submit(classify, batch, policy)
     batch, due = None, math.inf
-    plain = (Arrival(item, signature=with_signature(reading, item)[1], path=item.path) for item in items)
-    arrivals = step.with_backgrounds(track, plain, live=live)
+    arrivals = step.with_backgrounds(track, map(arrival_of, items), live=live)
     try:
         for arrival, pause in _with_pauses(arrivals) if live else ((each, 0.0) for each in arrivals):
             while batch is None and (batch := step.open(track, 2 * model.kind.batch)) is None:
-                yield from judge_oldest()
+                yield from step.judge(sent.popleft())
             if live and not batch.arrivals:
                 due = time.monotonic() + PROMPT_SECONDS
             batch.add(arrival)
@@ -248,13 +273,13 @@ def classify_in_order(
             if pause:
                 wait([each.verdicts for each in sent], pause)
             while sent and (len(sent) > BATCHES_PER_WORKER * workers or sent[0].verdicts.done()):
-                yield from judge_oldest()
+                yield from step.judge(sent.popleft())
         if batch is not None:
             step.send(batch)
             sent.append(batch)
         while sent:
-            yield from judge_oldest()
-        yield from (verdict for _, verdict in step.end_sequence(track) if verdict)
+            yield from step.judge(sent.popleft())
+        yield step.end_sequence(track)
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -15,6 +15,7 @@ from foresift.sources.item import NOWHERE, WHOLE, Item, Origin, Part
 from foresift.sources.media.formats import printable
 from foresift.sources.media.metadata import split_zone
 from foresift.sources.sequences import Shot
+from foresift.sources.zones import Zone
 from foresift.tree import NONE, BinaryTree, Costs
 from foresift.views.columns import unusual_columns
 
@@ -86,7 +87,6 @@ class Verdict:
     version: int | None = None
     explanation: list[dict[str, Any]] | None = None
     subject: list[float] | None = None
-    zone: str | None = None
     concepts: list[str] | None = None
     leaf_numbers: list[int] | None = None
     origin: Origin = NOWHERE
@@ -134,6 +134,10 @@ class Verdict:
         return self.part.end
 
     @property
+    def zone(self) -> str | None:
+        return self.part.zone_name
+
+    @property
     def box(self) -> list[float] | None:
         return list(self.part.box) if self.part.box else None
 
@@ -177,13 +181,14 @@ class Verdict:
     def from_dict(cls, record: Mapping[str, Any]) -> Verdict:
         """Undo `to_dict`. Keys that a verdict does not have are passed over."""
         get = record.get
+        zone = Zone(record["zone"]) if get("zone") else None
         time, end, box = get("time"), get("end"), get("box")
         # A frozen class's own `__init__` sets each field by a call, which would take a tenth of an export's time.
         verdict = object.__new__(cls)
         vars(verdict).update(
             {"labels": [], "scores": {}, "levels": {}}
             | {name: record[name] for name in _PLAIN.intersection(record)},
-            part=WHOLE if time is end is box is None else Part(time, end, box and tuple(box)),
+            part=WHOLE if time is end is box is zone is None else Part(time, end, box and tuple(box), zone),
             ignored=get("status") == "ignored",
             none=get("status") == "none",
             origin=origin_of(record),

@@ -56,7 +56,7 @@ class Decoders:
         """The items in an upload or a message. A still picture stays undecoded, for the engine."""
         item, kind = Item(id, data), self.reading.kind
         if kind.is_still(data):
-            yield item, None
+            yield from ((each, None) for each in self.reading.in_zones(item))
         elif kind.tabular and len(data) <= _SMALL_JSON and data.lstrip().startswith(b"{"):
             try:
                 yield from list(_pieces(self.reading, item, 0))

@@ -157,12 +157,27 @@ class Files:
 
     def frames(self, entry: Entry) -> Iterator[Arrival]:
         """The frames or windows of a video or a sound that are not yet done."""
-        key, version, known = entry.key, entry.version, self.ledger.find(entry.key)
-        skip = known.pieces if known and not known.ended and known.version == version else 0
+        key, version, skip = entry.key, entry.version, self._pieces_done(entry)
         for done, (item, signature) in enumerate(self.decoders.expand(entry.item, skip), skip + 1):
             position, listed = Progress(key, version, done, 0, False), entry.item.time is not None
             yield Arrival(item, position, False, signature, entry.path, version, listed)
         yield Arrival(None, Progress(key, version), path=entry.path, version=version)
+
+    def zones(self, entry: Entry) -> list[Arrival]:
+        """A photo's zones that are not yet done, or the photo itself if there are none."""
+        items, key, version = self.reading.in_zones(entry.item), entry.key, entry.version
+        skip = self._pieces_done(entry) if len(items) > 1 else 0
+        arrivals = []
+        for done, item in enumerate(items[skip:], skip + 1):
+            position = (
+                Progress(key, version) if done == len(items) else Progress(key, version, done, 0, False)
+            )
+            arrivals.append(Arrival(item, position, position.ended, path=entry.path, version=version))
+        return arrivals
+
+    def _pieces_done(self, entry: Entry) -> int:
+        known = self.ledger.find(entry.key)
+        return known.pieces if known and not known.ended and known.version == entry.version else 0
 
     def rows(self, entry: Entry) -> Iterator[Arrival]:
         """The rows of a table that follow those done, or all of them if one of those has changed."""
@@ -274,9 +289,7 @@ class FileSource(Source):
             return self._in_background(self._files.frames(entry))
         if self._files.reading.kind.tabular and entry.path is not None:
             return self._files.rows(entry)
-        return [
-            Arrival(entry.item, Progress(entry.key, entry.version), path=entry.path, version=entry.version)
-        ]
+        return self._files.zones(entry)
 
     def _in_background(self, arrivals: Iterator[Arrival]) -> Iterator[Arrival]:
         """Start on `arrivals` now, in a thread, and keep up to `PIECES_AHEAD` ready."""

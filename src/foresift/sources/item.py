@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from foresift.sources.zones import Zone
+
 if TYPE_CHECKING:
     from PIL.Image import Image
 
@@ -72,15 +74,20 @@ class Part:
     """Where in its file an item lies: seconds from `time` to `end`, or a `box` (x, y, width, height) in pixels.
 
     A `time` alone is a video's frame. Where an item's content is a file, the part is yet to be cut from it; pixels
-    and samples are the part itself.
+    and samples are the part itself. A `zone` stands in place of a box.
     """
 
     time: float | None = None
     end: float | None = None
     box: tuple[float, ...] | None = None
+    zone: Zone | None = field(default=None, repr=False)
+
+    @property
+    def zone_name(self) -> str | None:
+        return self.zone.name if self.zone else None
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields that are set, as a verdict's JSON has them."""
+        """The times and the box that are set, as a verdict's JSON has them."""
         fields = {"time": self.time, "end": self.end, "box": self.box and list(self.box)}
         return {name: value for name, value in fields.items() if value is not None}
 
@@ -130,7 +137,8 @@ NOWHERE = Origin()
 class Item:
     """One thing to classify. An item with an `error` has no content and becomes an error verdict.
 
-    `background` holds the tokens of other pictures from its camera, where the model scores presence.
+    `background` holds the tokens of other pictures from its camera, where the model scores presence. `snapshot` is
+    the whole frame, as a JPEG file's bytes or as a picture, where `content` is smaller or only a zone of it.
     """
 
     id: str
@@ -139,6 +147,7 @@ class Item:
     error: str | None = None
     origin: Origin = NOWHERE
     background: tuple[np.ndarray, ...] = field(default=(), compare=False, repr=False)
+    snapshot: Content = field(default=None, compare=False, repr=False)
 
     @property
     def sequence(self) -> str | None:

@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,8 +27,10 @@ from foresift.sources.layout import AUTOMATIC, Layout
 from foresift.sources.media import sound
 from foresift.sources.media.formats import identify, printable
 from foresift.sources.media.images import crop, decode_image
+from foresift.sources.media.zoning import cut, split
 from foresift.sources.origin import described, in_folder, named_file
 from foresift.sources.tables.table import open_table, table_of_object
+from foresift.sources.zones import Zone, size_for
 
 if TYPE_CHECKING:
     from av.container import InputContainer
@@ -46,6 +48,7 @@ class Reading:
     samples a second (0 for `SAMPLE_RATE`). Video gives `fps` frames a second, each with a signature if `reuse`.
     Sound is cut into windows of `window` seconds that start `hop` seconds apart (None: end to end).
     A picture whose smaller side has `detail` pixels is read at that size instead, and `trim` cuts its info bars off.
+    Each of a picture's `zones` is an item. With `snapshots`, a frame has its `Item.snapshot`.
     """
 
     kind: Kind
@@ -57,6 +60,8 @@ class Reading:
     layout: Layout = AUTOMATIC
     detail: int = 0
     trim: bool = True
+    zones: tuple[Zone, ...] = ()
+    snapshots: bool = False
 
     def __post_init__(self) -> None:
         if not (self.fps > 0 and math.isfinite(self.fps)):
@@ -81,6 +86,11 @@ class Reading:
             changed, hop=self.hop and self.hop * changed.window / self.window if hop is None else hop
         )
 
+    def with_zones(self, zones: tuple[Zone, ...]) -> Reading:
+        if zones and not self.kind.has_frames:
+            raise UsageError(f"A zone is a part of a picture, and the model takes {self.kind.noun}.")
+        return replace(self, zones=zones)
+
     @property
     def windows(self) -> sound.Windows:
         return sound.Windows(self.window, self.hop or self.window, self.size or SAMPLE_RATE)
@@ -89,6 +99,11 @@ class Reading:
     def largest(self) -> int:
         """The `size` for a picture that has the `detail`."""
         return self.size and max(self.size, self.detail)
+
+    @property
+    def for_frames(self) -> dict[str, Any]:
+        """The keyword arguments with which video is read."""
+        return {"fps": self.fps, "size": size_for(self.zones, self.largest), "snapshots": self.snapshots}
 
     @property
     def per_second(self) -> float:
@@ -105,6 +120,16 @@ class Reading:
 
     def expand(self, entry: Item, skip: int = 0) -> Iterator[Item]:
         """Give the items of an entry, less the first `skip`. What cannot be read is an error item."""
+        if not self.zones or entry.part.box:
+            return self._expand(entry, skip)
+        pictures, zones = divmod(skip, len(self.zones))
+        return islice(chain.from_iterable(map(self.in_zones, self._expand(entry, pictures))), zones, None)
+
+    def in_zones(self, item: Item) -> list[Item]:
+        """One item for each zone of a photo or a frame, or the item itself if there are no zones."""
+        return split(item, self.zones, self.largest, self.snapshots)
+
+    def _expand(self, entry: Item, skip: int) -> Iterator[Item]:
         if not isinstance(entry.content, str | bytes):
             return islice([entry], skip, None)
         if self.kind.tabular or self.kind.is_still(entry.content):
@@ -117,7 +142,7 @@ class Reading:
         from foresift.sources.media.video import sample_container
 
         if self.kind.has_frames:
-            return sample_container(container, id, fps=self.fps, size=self.largest)
+            return sample_container(container, id, **self.for_frames)
         return sound.listen(container, id, self.windows)
 
     def decode(self, items: Sequence[Item]) -> list[Any]:
@@ -226,7 +251,7 @@ class _Pictures(Kind):
 
         from foresift.sources.media.video import read_video
 
-        frames = read_video(entry.id, content, fps=reading.fps, size=reading.largest, skip=skip)
+        frames = read_video(entry.id, content, skip=skip, **reading.for_frames)
         return _or_error(entry, frames, reported=skip > 0)
 
     def examples(self, entry: Item, reading: Reading) -> Iterator[Item]:
@@ -247,7 +272,7 @@ class _Pictures(Kind):
     def decode_parts(self, content: str | bytes, parts: Sequence[Part], reading: Reading) -> list[Any]:
         """A span of a video gives its first frame."""
         still = self.is_still(content)
-        full = decode_image(content, 0) if still and any(part.box for part in parts) else None
+        full = decode_image(content, 0) if still and any(part.box or part.zone for part in parts) else None
         decoded: list[Picture | ItemError] = []
         for part in parts:
             try:
@@ -258,6 +283,8 @@ class _Pictures(Kind):
                     decoded.append(self.decode_whole(frame.content, reading))
                 elif full and part.box:
                     decoded.append(_shrunk(crop(full, part.box), reading.size))
+                elif full and part.zone:
+                    decoded.append(_shrunk(cut(full, part.zone, reading.largest), reading.size))
                 else:
                     decoded.append(self.decode_whole(content, reading))
             except ItemError as error:
@@ -279,7 +306,8 @@ def _frames_of_part(id: str, content: str | bytes, part: Part, reading: Reading)
     from foresift.sources.media.video import read_span
 
     span = Part(0.0, part.end or math.inf) if part.time is None else part
-    for frame in read_span(id, content, span, fps=reading.fps, size=0 if part.box else reading.largest):
+    options: dict[str, Any] = {**reading.for_frames, "size": 0} if part.box else reading.for_frames
+    for frame in read_span(id, content, span, **options):
         if part.box and isinstance(frame.content, np.ndarray):
             pixels = np.asarray(crop(Image.fromarray(frame.content), part.box))
             yield replace(frame, content=pixels, part=Part(frame.time, box=part.box))

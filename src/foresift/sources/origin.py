@@ -61,9 +61,16 @@ def described(item: Item) -> Item:
     return replace(item, origin=origin)
 
 
+def pixel_box(item: Item) -> tuple[float, ...] | None:
+    """An item's box or zone as (x, y, width, height) in the pixels of its whole upright picture."""
+    if item.part.zone and (size := item.origin.size or described(item).origin.size):
+        return tuple(share * side for share, side in zip(item.part.zone.box, size * 2, strict=True))
+    return item.part.box
+
+
 def pixel_size(item: Item) -> tuple[int, int] | None:
-    """The width and height of an item's upright picture or box as it was taken, if that is known with no decoding."""
-    if box := item.part.box:
+    """The width and height of an item's upright picture, box or zone as it was taken, if known with no decoding."""
+    if box := pixel_box(item):
         return round(box[2]), round(box[3])
     if size := item.origin.size or described(item).origin.size:
         return size

@@ -6,11 +6,12 @@ took them within the gap; or else if they show the same scene. Files of two grou
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import accumulate, pairwise
 from os.path import basename
-from typing import NamedTuple
 
 import numpy as np
 
@@ -63,41 +64,27 @@ def capture_order(shot: Shot) -> tuple[str, str, str, datetime, str]:
     return origin.group or "", origin.sequence or "", origin.camera or "", taken, basename(origin.path or "")
 
 
-class Place(NamedTuple):
-    """The number of a file's `sequence` and its `index` there, both from 0. A copy has its original's place."""
-
-    sequence: int
-    index: int  # type: ignore[assignment]
-
-
 class SequenceFinder:
     """Takes files one at a time, in capture order. A sequence is cut after `longest` photos, copies aside."""
 
     def __init__(self, gap: float = GAP, longest: int | None = None) -> None:
         self._gap, self._longest = gap, longest
         self._last: Shot | None = None
-        self._place = Place(-1, 0)
-        self._files = 0
+        self.number = -1
+        """That of the latest sequence."""
+        self._files = self._photos = 0
         self._overhang = 0.0  # Seconds from the last file's start until every clip so far has ended.
 
-    @property
-    def number(self) -> int:
-        """That of the latest sequence."""
-        return self._place.sequence
-
-    def place(self, shot: Shot) -> Place:
-        last, (number, index) = self._last, self._place
+    def place(self, shot: Shot) -> int:
+        """Give the number of the next file's sequence, from 0."""
+        last, longest = self._last, self._longest or math.inf
         apart = _seconds_apart(last.origin, shot.origin) if last else None
-        is_copy = last is not None and shot.repeats(last)
-        index, self._files = index + (not is_copy), self._files + 1
-        is_full = self._longest and (
-            index >= self._longest or self._files > (1 + MOST_COPIES) * self._longest
-        )
+        self._files, self._photos = self._files + 1, self._photos + (last is None or not shot.repeats(last))
+        is_full = self._photos > longest or self._files > (1 + MOST_COPIES) * longest
         if last is None or is_full or not self._follows(shot, last, apart):
-            number, index, self._files, self._overhang = number + 1, 0, 1, 0.0
-        self._overhang = max(shot.seconds, self._overhang - abs(apart or 0.0))
-        self._last, self._place = shot, Place(number, index)
-        return self._place
+            self.number, self._files, self._photos, self._overhang = self.number + 1, 1, 1, 0.0
+        self._last, self._overhang = shot, max(shot.seconds, self._overhang - abs(apart or 0.0))
+        return self.number
 
     def end(self) -> None:
         """Have the next file begin a sequence."""
@@ -119,8 +106,12 @@ class SequenceFinder:
 
 def number_sequences(shots: Iterable[Shot], gap: float = GAP) -> Iterator[int]:
     """Give the number of each file's sequence, from 0. The files are in capture order."""
-    finder = SequenceFinder(gap)
-    return (finder.place(shot).sequence for shot in shots)
+    return map(SequenceFinder(gap).place, shots)
+
+
+def photo_indices(sequence: Iterable[Shot]) -> list[int]:
+    """Count the photos of one sequence from 0. A copy has the index of its original."""
+    return list(accumulate((not after.repeats(before) for before, after in pairwise(sequence)), initial=0))
 
 
 def _seconds_apart(before: Origin, after: Origin) -> float | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from foresift.sources.item import Item
 START_AGAIN = "To start from the beginning, give --overwrite in place of --resume."
 BACKLOG_SECONDS = 4.0
 """How long an item of a source that cannot wait may queue before it is dropped."""
+
+Symptom = Literal["away", "blind", "frozen"]
+"""What may be wrong with a camera, as one frame or one failed connection shows it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +36,7 @@ class Arrival:
     version: str | None = None
     listed: bool = False
     camera: Any = None
+    symptom: Symptom | None = None
 
 
 class Source(Protocol):

@@ -164,8 +164,8 @@ class Claim:
             yield
 
     @contextmanager
-    def open(self) -> Iterator[Output]:
-        """Open the sink."""
+    def open(self, otherwise: Sink | None = None) -> Iterator[Output]:
+        """Open the sink. Where the options name none, it is `otherwise`, or standard output."""
         folder = os.getcwd()
         with suppress(ValueError):  # They are on different drives.
             folder = os.path.relpath(folder, self.checkpoint and self.checkpoint.parent.resolve())
@@ -183,7 +183,7 @@ class Claim:
                 )
                 self._begin(origin)
             else:
-                sink = StandardOutput()
+                sink = otherwise or StandardOutput()
             yield Output(sink, self.settings, self.checkpoint, origin)
 
     def _begin(self, origin: dict[str, Any]) -> None:
@@ -265,14 +265,15 @@ def checkpoint_beside(file: Path) -> Path:
 
 
 def _checkpoint_path(options: RunOptions, file: Path | None) -> Path | None:
-    """Beside an output file. Files sent to a broker have theirs among the user's state; brokers need none."""
+    """Beside an output file. Where that is a broker, among the user's state, if there are files or messages to keep."""
     if file is not None:
         return checkpoint_beside(file)
-    if options.output is None or not options.paths:
+    if options.output is None or not (options.paths or options.notify):
         return None
     from platformdirs import user_state_path
 
-    key = json.dumps([redact(options.output), *map(os.path.abspath, options.paths)])
+    sources = map(os.path.abspath, options.paths) if options.paths else map(redact, options.sources)
+    key = json.dumps([redact(options.output), *sources])
     return user_state_path("foresift") / f"{hashlib.sha256(key.encode()).hexdigest()[:20]}.checkpoint"
 
 

@@ -15,7 +15,7 @@ from foresift.engines.engine import Engine
 from foresift.model.classifying import ActivePolicy
 from foresift.model.step import BATCHES_PER_WORKER, Batch, OrderedStep
 from foresift.model.verdict import Verdict
-from foresift.sources.item import Item
+from foresift.sources.item import WHOLE, Item
 from foresift.sources.source import BACKLOG_SECONDS, Arrival, Source
 from foresift.stream.checkpoint import Output
 from foresift.stream.overload import Overload
@@ -238,9 +238,9 @@ class Loop:
                 return
             if len(batch.items) < size:
                 arrival = lane.take()
-            else:  # The boxes of one picture share its decoding, if they are in one batch.
-                is_box = batch.items[-1].path and batch.items[-1].part.box
-                arrival = lane.take(arrival.path) if is_box else None
+            else:  # The boxes or zones of one picture share its decoding, if they are in one batch.
+                is_part = batch.items[-1].path and batch.items[-1].part != WHOLE
+                arrival = lane.take(arrival.path) if is_part else None
 
     def _lowered(self, lane: Lane, arrived: float) -> int:
         """The steps by which a batch's budget is lowered. Only cameras need that: files and brokers can wait."""

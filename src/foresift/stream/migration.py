@@ -1,6 +1,6 @@
-"""Bring a checkpoint of format 1 up to date.
+"""Bring a checkpoint of an earlier format up to date, one format at a time.
 
-It had no ledger. For sources that end it held a count of the files or rows done, with checksums of all names,
+Format 1 had no ledger. For sources that end it held a count of the files or rows done, with checksums of all names,
 sizes and times; for each watched folder, a hash of every version of a file that was done.
 """
 
@@ -18,6 +18,7 @@ from foresift.errors import ForesiftError
 from foresift.sources.file_source import Entry, Files
 from foresift.sources.ledger import UNREAD, Progress
 from foresift.sources.source import START_AGAIN
+from foresift.stream.events import event_id
 
 _HASH_BYTES = 10
 
@@ -30,7 +31,7 @@ def migrate_settings(old: dict[str, Any]) -> dict[str, Any]:
     )
 
 
-def migrate_loop(old: dict[str, Any], watched: bool, files: Files, saved_at: float) -> dict[str, Any]:
+def migrate_format_1(old: dict[str, Any], watched: bool, files: Files, saved_at: float) -> dict[str, Any]:
     """Fill the ledger of `files`, and give the recorder's state. The checkpoint was written at `saved_at`."""
     first = {files.paths[number]: number for number in reversed(files.folders)} if watched else {}
     finite = [number for number, path in enumerate(files.paths) if path not in first]
@@ -50,6 +51,23 @@ def migrate_loop(old: dict[str, Any], watched: bool, files: Files, saved_at: flo
         "sorting": None,
         "tracks": tracks,
     }
+
+
+def migrate_format_2(old: dict[str, Any]) -> dict[str, Any]:
+    """There were no zones and no notifications, and an open event knew no more of its first item than the id."""
+
+    def event(label: str, stored: dict[str, Any]) -> dict[str, Any]:
+        id, rest = stored["id"], {name: value for name, value in stored.items() if name != "id"}
+        about = {"id": id, "source": id, "zone": None, "event": event_id(id, label, stored["start"])}
+        return rest | {"label": label, "about": about, "seen": stored["absent"] or stored["end"]}
+
+    tracks = [
+        track
+        | {"reuse": [track["reuse"]] if track["reuse"] else [], "cameras": [], "trouble": None}
+        | {"events": [event(*pair) for pair in track["events"] or ()]}
+        for track in old["tracks"]
+    ]
+    return old | {"tracks": tracks, "outbox": {}}
 
 
 def _from_count(state: dict[str, Any], files: Files, numbers: Sequence[int], saved_at: float) -> str | None:

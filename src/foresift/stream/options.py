@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from foresift.errors import UsageError
-from foresift.sources.live.address import is_address, parse_address, redact
+from foresift.sources.live.address import RECEIVERS, is_address, parse_address, redact
+from foresift.sources.zones import Zone, parse_zones
 
 MIN_FPS, MAX_FPS = 0.0001, 1000.0
 
@@ -23,7 +24,7 @@ def check_fps(fps: float) -> None:
 class RunOptions:
     """The options of `foresift run`, by the same names. `batch_size` caps a batch, and changes no verdict.
 
-    `columns` maps a role to a column's name, as `--column` does.
+    `columns` maps a role to a column's name, as `--column` does. With `starts`, `events` writes each start too.
     """
 
     model: str
@@ -41,6 +42,12 @@ class RunOptions:
     reuse: bool = True
     watch: bool = False
     events: bool = False
+    zones: tuple[Zone, ...] = ()
+    snapshots: str | None = None
+    notify: tuple[str, ...] = ()
+    min_duration: float | None = None
+    cool_down: float | None = None
+    starts: bool = False
     explain: bool = False
     one_label: bool = False
     sort_into: str | None = None
@@ -62,6 +69,10 @@ class RunOptions:
             (self.resume and self.overwrite, "Give --resume or --overwrite, not both."),
             (self.resume and not self.output, "--resume needs the output to go on with. Give it with -o."),
             (self.feedback and not self.adapt, "--feedback needs --adapt, which learns from the labels."),
+            (
+                (self.min_duration, self.cool_down) != (None, None) and not self.finds_events,
+                "--min-duration and --cool-down shape events. Give --events, --notify or --snapshots too.",
+            ),
             (self.copy and self.link, "Give --copy or --link, not both."),
             (self.copy and not self.sort_into, "--copy needs --sort-into DIR, the folder to copy into."),
             (self.link and not self.sort_into, "--link needs --sort-into DIR, the folder for the links."),
@@ -90,9 +101,11 @@ class RunOptions:
         ):
             if wrong:
                 raise UsageError(message)
+        for url in self.notify:
+            parse_address(url, RECEIVERS)
         for source in self.sources:
             if is_address(source):
-                parse_address(source)
+                parse_zones(parse_address(source).zones)
             elif not os.path.exists(source):
                 raise UsageError(
                     f"The source {redact(source)} does not exist. Give a file, a folder or an address."
@@ -109,6 +122,10 @@ class RunOptions:
                 raise UsageError(
                     f"The output {sink.name} is also a source of this run. Choose another name for it."
                 )
+
+    @property
+    def finds_events(self) -> bool:
+        return bool(self.events or self.notify or self.snapshots)
 
     @property
     def paths(self) -> tuple[str, ...]:

@@ -5,21 +5,29 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from foresift.model.step import Judged, OrderedStep, Track
 from foresift.records import Record
+from foresift.sources.sequences import GAP
 from foresift.sources.source import Source
 from foresift.stream.checkpoint import Output
-from foresift.stream.frames import Events
+from foresift.stream.events import Event, Events
+from foresift.stream.notifying import Notifier
 from foresift.stream.sorting import Sorter
 from foresift.stream.summary import Tally
+from foresift.stream.trouble import Trouble
 
 COMMIT_SECONDS = 0.5
 COMMIT_SHARE = 0.05
 """Commits come this many seconds apart, or further if they would take more than this share of the time."""
 SEQUENCE_WAIT = 0.5
 """Seconds for which a watched folder's last photo waits for another of its sequence, and so is late."""
+SEQUENCE_GAP = GAP + 2.0
+"""Seconds without a photo that end such a sequence. A watched folder takes up to 2 to hand a file on."""
+
+Writes = Literal["verdicts", "events", "phases"]
+"""What goes to the sink: each verdict, each event that `is_logged`, or each event's start and end."""
 
 
 @dataclass
@@ -31,6 +39,21 @@ class Channel:
     track: Track = field(default_factory=Track)
     fed_at: float = 0.0
 
+    def __post_init__(self) -> None:
+        self.trouble = Trouble(self.source.name) if self.source.backlog else None
+
+    def state(self) -> dict[str, Any]:
+        events, trouble = self.events.state() if self.events else [], self.trouble and self.trouble.state()
+        return {"source": self.source.state(), "events": events, "trouble": trouble, **self.track.state()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.source.restore(state["source"])
+        self.track.restore(state)
+        if self.events:
+            self.events.restore(state["events"])
+        if self.trouble:
+            self.trouble.restore(state["trouble"])
+
 
 class Recorder:
     """Takes what the ordered step has made final.
@@ -39,89 +62,100 @@ class Recorder:
     steering has seen exactly the verdicts that are written.
     """
 
-    def __init__(self, step: OrderedStep, channels: Sequence[Channel], sorter: Sorter | None = None) -> None:
+    def __init__(
+        self,
+        step: OrderedStep,
+        channels: Sequence[Channel],
+        sorter: Sorter | None = None,
+        notifier: Notifier | None = None,
+        writes: Writes = "verdicts",
+    ) -> None:
         self.step, self.channels, self.tally = step, channels, Tally(step.model.tree.gates)
+        self.notifier = notifier or Notifier(())
         self.advance: Callable[[int], None] = lambda _entries: None
-        self._sorter = sorter
+        self._sorter, self._writes = sorter, writes
         self._records: list[Record] = []
         self._entries = 0
         self._unsaved = False
-        self._commit_at = time.monotonic() + COMMIT_SECONDS
+        self._committed, self._commit_pause = time.monotonic(), 0.0
 
     def record(self, output: Output, channel: Channel, finals: Iterable[list[Judged]]) -> None:
         """Write what `OrderedStep.judge` gives for one batch."""
         for final in finals:
-            if self._deliver(channel, final):
-                self.commit_if_due(output)
+            self._deliver(channel, final)
+            self.commit_if_due(output)
         channel.fed_at = time.monotonic()
         self._write(output)
 
     def rest(self, output: Output, channel: Channel, exhausted: bool) -> None:
         """Note that a source has nothing under way. A sequence ends with it, or when no more photos come."""
-        is_over = channel.source.endless and time.monotonic() > channel.fed_at + SEQUENCE_WAIT
-        if channel.track.sequence and (exhausted or is_over):
-            self._deliver(channel, self.step.end_sequence(channel.track))
-            self._write(output)
+        track, idle = channel.track, time.monotonic() - channel.fed_at if channel.source.endless else 0.0
+        if track.sequence and (exhausted or idle > SEQUENCE_GAP):
+            self._deliver(channel, self.step.end_sequence(track))
+        elif track.holds and idle > SEQUENCE_WAIT:
+            self._deliver(channel, self.step.release(track), goes_on=True)
+        self._write(output)
 
     def commit_if_due(self, output: Output) -> None:
-        if self._unsaved and (began := time.monotonic()) >= self._commit_at and self._may_commit():
+        """A notification waits for a commit, so with one pending only the share of the time counts."""
+        pause = self._commit_pause if self.notifier.is_urgent else max(self._commit_pause, COMMIT_SECONDS)
+        is_unsaved = self._unsaved or self.notifier.has_delivered
+        if is_unsaved and (began := time.monotonic()) >= self._committed + pause and self._may_commit():
             self._commit(output, finished=False)
-            now = time.monotonic()
-            self._commit_at = now + min(max(COMMIT_SECONDS, (now - began) / COMMIT_SHARE), 10.0)
+            self._committed = time.monotonic()
+            self._commit_pause = min((self._committed - began) / COMMIT_SHARE, 10.0)
 
     def conclude(self, output: Output, finished: bool) -> None:
-        """End the sequences and events that no later run can go on with, and commit."""
+        """End the sequences and events that no later run can go on with, commit, and send what is left."""
         for channel in self.channels:
-            if channel.track.sequence and output.checkpoint is None:
+            if output.checkpoint is None:
                 self._deliver(channel, self.step.end_sequence(channel.track))
-            if channel.events and (output.checkpoint is None or channel.source.backlog):
-                self._records += channel.events.finish()
-        if self._may_commit():
+            if events := channel.events:
+                is_final = output.checkpoint is None or channel.source.backlog
+                self._tell(events.finish() if is_final else events.end_sequence())
+        if is_whole := self._may_commit():
             self._commit(output, finished)
         else:  # A resumed run goes on from the last commit.
             self._write(output)
             output.sink.sync()
+        self.notifier.drain(resumable=output.checkpoint is not None)
+        if is_whole and self.notifier.has_delivered:
+            self._commit(output, finished)
 
     def restore(self, state: dict[str, Any]) -> None:
         self.tally.restore(state["tally"])
         self.step.steering.restore(state["steering"])
         if self._sorter is not None:
             self._sorter.run = state["sorting"] or self._sorter.run
+        self.notifier.restore(state["outbox"])
         for channel, saved in zip(self.channels, state["tracks"], strict=True):
-            if saved is None:  # A source that --watch has added.
-                continue
-            channel.source.restore(saved["source"])
-            channel.track.restore(saved)
-            if channel.events:
-                channel.events.restore(saved["events"])
+            if saved is not None:  # Otherwise --watch has added the source.
+                channel.restore(saved)
+            if channel.events:  # The sequence that a killed run had released is not known any more.
+                self._tell(channel.events.end_sequence())
 
     def _state(self) -> dict[str, Any]:
-        tracks = [
-            {
-                "source": each.source.state(),
-                "events": each.events and each.events.state(),
-                **each.track.state(),
-            }
-            for each in self.channels
-        ]
         return {
             "tally": self.tally.state(),
             "steering": self.step.steering.state(),
             "sorting": self._sorter and self._sorter.run,
-            "tracks": tracks,
+            "outbox": self.notifier.state(),
+            "tracks": [channel.state() for channel in self.channels],
         }
 
     def _may_commit(self) -> bool:
         is_endless = any(each.source.endless for each in self.channels)
-        return is_endless or not any(each.track.sequence for each in self.channels)
+        return is_endless or not any(each.track.holds for each in self.channels)
 
     def _commit(self, output: Output, finished: bool) -> None:
         self._write(output)
         if self._sorter is not None:
             self._sorter.sync()
+        self.notifier.has_delivered = False
         output.commit(self._state() if output.checkpoint else None, finished)
         for channel in self.channels:
             channel.source.acknowledge()
+        self.notifier.release()
         self._unsaved = False
 
     def _write(self, output: Output) -> None:
@@ -131,24 +165,27 @@ class Recorder:
         self.advance(self._entries)
         self._entries = 0
 
-    def _deliver(self, channel: Channel, final: list[Judged]) -> bool:
-        """Count final verdicts, sort their files, queue their records, and move their source on.
+    def _tell(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self.notifier.add(event)
+            if self._writes == "phases" or (self._writes == "events" and event.is_logged):
+                self._records.append(event.to_dict())
+            self._unsaved = True
 
-        Give whether they were a sequence of photos.
+    def _deliver(self, channel: Channel, final: list[Judged], goes_on: bool = False) -> None:
+        """Count final verdicts, sort their files, queue their records and events, and move their source on.
+
+        They end their sequence, unless that `goes_on`.
         """
-        verdicts, events = [verdict for _, verdict in final if verdict], channel.events
-        are_photos = final[0].arrival.path is not None and any(
-            each.trace and each.trace.shot for each in verdicts
-        )
+        if channel.events:
+            self._tell(channel.events.take(final) + ([] if goes_on else channel.events.end_sequence()))
         for arrival, verdict in final:
             if verdict is not None:
                 self.tally.add(verdict)
-                if events is None:
+                if self._writes == "verdicts":
                     self._records.append(verdict.to_dict())
-                elif not are_photos:
-                    self._records += events.add(verdict, arrival.listed)
-            if arrival.ends and events:
-                self._records += events.finish()
+            if channel.trouble:
+                self._tell(channel.trouble.take(arrival))
             is_sorted = self._sorter is None or self._sorter.follow(arrival, verdict)
             if not is_sorted or (verdict is not None and verdict.error is not None):
                 channel.source.failed(arrival)
@@ -156,7 +193,4 @@ class Recorder:
             if channel.track.backgrounds:
                 channel.track.backgrounds.passed(arrival)
             self._entries += verdict is not None if self.step.model.kind.tabular else arrival.ends
-        if events and are_photos:
-            self._records += events.of_sequence(verdicts)
-        self._unsaved = True
-        return are_photos
+            self._unsaved = True

@@ -24,18 +24,21 @@ from foresift.progress import progress
 from foresift.sources.decoders import Decoders
 from foresift.sources.file_source import Files, FileSource
 from foresift.sources.item import Item
+from foresift.sources.kinds import Reading
 from foresift.sources.ledger import Ledger
 from foresift.sources.live import open_source
 from foresift.sources.live.address import is_address, parse_address, redact
 from foresift.sources.media.formats import printable
 from foresift.sources.source import START_AGAIN, Source
 from foresift.stream.checkpoint import Claim
-from foresift.stream.frames import Events
+from foresift.stream.events import EventRules, Events, kept_concepts
 from foresift.stream.loop import Lane, Loop
 from foresift.stream.metrics import expose, make_registry
-from foresift.stream.migration import migrate_loop
+from foresift.stream.migration import migrate_format_1, migrate_format_2
+from foresift.stream.notifying import Notifier
 from foresift.stream.options import RunOptions
-from foresift.stream.recorder import Channel, Recorder
+from foresift.stream.recorder import Channel, Recorder, Writes
+from foresift.stream.sinks import Sink
 from foresift.stream.sorting import Sorter
 from foresift.stream.summary import Tally, summarise
 from foresift.views.cache import WORTH_CACHING_MS
@@ -64,11 +67,13 @@ def run(
     *,
     model: Model | None = None,
     items: Sequence[Item] = (),
+    sink: Sink | None = None,
 ) -> Outcome:
     """Do what `foresift run` does. Once `stopping` is true, finish the batches in flight and return.
 
     `advance` takes the place of the progress bar: it gets the count of files, or rows, that each batch has ended.
     A `model` takes the place of the file that the options name, and the files in `items` follow their sources.
+    A `sink` takes the place of standard output.
     """
     began, model = time.monotonic(), model or load(options.model)
     summary_file = None if options.summary is None else Output(options.summary, options.overwrite)
@@ -85,9 +90,11 @@ def run(
             loop = Loop(engine, recorder, options.batch_size or 2 * model.kind.batch)
             if options.metrics is not None:
                 stack.enter_context(expose(make_registry(tally, loop.by_source), options.metrics))
-            output = stack.enter_context(claim.open())
+            output = stack.enter_context(claim.open(sink))
             recorder.advance = advance or stack.enter_context(_progress(options, files, recorder))
             finished, lanes = loop.run(output, stopping), loop.lanes
+        elif recorder.notifier.state():  # A receiver was down when the run finished.
+            recorder.conclude(stack.enter_context(claim.open()), finished)
     summary = summarise(tally, model) | {"finished": finished}
     if summary_file is not None:
         summary_file.write(json.dumps(summary, indent=2).encode() + b"\n")
@@ -106,6 +113,10 @@ def _settings(model: Model, options: RunOptions) -> dict[str, Any]:
         "--min-confidence": options.min_confidence,
         "--no-reuse": not options.reuse,
         "--events": options.events,
+        # A camera has no past to match, so a service may be restarted with better zones.
+        "--zone": [[zone.name, *zone.box] for zone in options.zones]
+        if options.zones and options.paths
+        else None,
         "--explain": options.explain,
         "--one-label": options.one_label,
         "--sort-into": options.sort_into and os.path.normpath(options.sort_into),
@@ -122,6 +133,8 @@ def _fit_to(model: Model, options: RunOptions) -> Model:
         raise UsageError(
             "--sort-into sorts files, and this model takes the rows of a feature table. Leave it out."
         )
+    if options.snapshots and not model.kind.has_frames:
+        raise UsageError(f"--snapshots saves pictures, and this model takes {model.kind.noun}. Leave it out.")
     if options.one_label and not model.policy.one_label:
         if model.project.targets:  # The other labels must make up for those that are dropped.
             from foresift.training.tune import retune
@@ -146,13 +159,16 @@ def _open_files(
         min_confidence=layout.min_confidence if options.min_confidence is None else options.min_confidence,
         name_tables=claim.settings["name_tables"],
     )
-    reading = replace(model.reading, fps=options.fps, reuse=options.reuse, layout=layout)
-    reading = reading.with_windows(options.window, options.hop)
+    reading = replace(
+        model.reading, fps=options.fps, reuse=options.reuse, snapshots=bool(options.snapshots), layout=layout
+    )
+    reading = reading.with_windows(options.window, options.hop).with_zones(options.zones)
     most = (options.workers or usable_cores()) + len(options.sources) + options.watch
-    own = (claim.file, claim.checkpoint, claim.ledger, options.sort_into, options.feedback, options.summary)
+    own = (claim.file, claim.checkpoint, claim.ledger)
+    others = (options.sort_into, options.snapshots, options.feedback, options.summary)
     return Files(
         [source for source in claim.settings["the sources"] if not is_address(source)],
-        [str(path) for path in own if path is not None],
+        [str(path) for path in (*own, *others) if path is not None],
         stack.enter_context(closing(Decoders(reading, most))),
         stack.enter_context(closing(Ledger(claim.ledger))),
         items,
@@ -168,10 +184,12 @@ def _open_recorder(
         from foresift.stream.adapting import Adapter
 
         adapter = Adapter(model, options.feedback)
-    steering, sorter = Steering(model, adapter, options.placement != "nodes", shots=options.events), None
-    kept = ["/".join(model.taxonomy.find(name, "A target")) for name in model.project.targets]
+    steering, sorter = (
+        Steering(model, adapter, options.placement != "nodes", shots=options.finds_events),
+        None,
+    )
     if options.sort_into:
-        sorter = Sorter(options.sort_into, claim.settings["--link"], options.paths, kept)
+        sorter = Sorter(options.sort_into, claim.settings["--link"], options.paths, kept_concepts(model))
         stack.callback(sorter.close)
     addresses = [parse_address(source) for source in options.sources if is_address(source)]
     with _undamaged(claim):
@@ -184,17 +202,23 @@ def _open_recorder(
     added = len(sources) - begun
     for address in addresses:
         sources.append(stack.enter_context(closing(open_source(address, files.reading, files.decoders))))
-    reading = files.reading
-    hop = reading.hop if reading.hop and reading.hop < reading.window else None
-    channels = [
-        Channel(source, Events(hop, kept, not model.trained.several) if options.events else None)
-        for source in sources
-    ]
-    recorder = Recorder(OrderedStep(model, steering), channels, sorter)
+    rules = event_rules(model, options, files.reading) if options.finds_events else None
+    channels = [Channel(source, Events(rules) if rules else None) for source in sources]
+    notifier = stack.enter_context(closing(Notifier(options.notify)))
+    writes: Writes = "verdicts" if not options.events else "phases" if options.starts else "events"
+    recorder = Recorder(OrderedStep(model, steering), channels, sorter, notifier, writes)
     if state:
         with _undamaged(claim):
             recorder.restore(state | {"tracks": [*saved[:begun], *[None] * added, *saved[begun:]]})
     return recorder
+
+
+def event_rules(model: Model, options: RunOptions, reading: Reading) -> EventRules:
+    """One frame is too little to call someone for, unless the next would come over a second later."""
+    least = options.min_duration
+    if least is None:
+        least = 0.5 / reading.fps if options.notify and reading.kind.has_frames and reading.fps >= 1 else 0.0
+    return EventRules.of(model, reading, options.snapshots, min_duration=least, cool_down=options.cool_down)
 
 
 def _file_sources(options: RunOptions, files: Files, at_least: int) -> list[Source]:
@@ -213,10 +237,11 @@ def _file_sources(options: RunOptions, files: Files, at_least: int) -> list[Sour
 def _saved_state(claim: Claim, files: Files) -> dict[str, Any] | None:
     if claim.checkpoint is None or claim.resumed is None or claim.resumed.loop is None:
         return None
+    state = claim.resumed.loop
     if claim.resumed.format == 1:
         watched, saved_at = claim.resumed.settings["--watch"], claim.checkpoint.stat().st_mtime
-        return migrate_loop(claim.resumed.loop, watched, files, saved_at)
-    return claim.resumed.loop
+        state = migrate_format_1(state, watched, files, saved_at)
+    return migrate_format_2(state) if claim.resumed.format <= 2 else state
 
 
 def _is_finished(claim: Claim, recorder: Recorder, files: Files) -> bool:

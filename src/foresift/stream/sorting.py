@@ -30,11 +30,11 @@ from foresift.sources.ledger import version_of
 from foresift.sources.media.formats import RAW_ENDINGS
 from foresift.sources.media.sidecars import sidecars_of
 from foresift.sources.source import Arrival
-from foresift.stream.frames import kept_concept
+from foresift.stream.events import kept_concept
 
 log = logging.getLogger(__name__)
 
-UNSURE, UNFAMILIAR, IGNORED, ERRORS = "_unlabelled", "_unfamiliar", "_ignored", "_errors"
+UNSURE, UNFAMILIAR, NONE, IGNORED, ERRORS = "_unlabelled", "_unfamiliar", "_none", "_ignored", "_errors"
 _ERROR = ""
 """An error verdict's vote, as the database holds it."""
 _DATABASE = ".foresift.db"
@@ -96,6 +96,10 @@ class Sorter:
             raise ForesiftError(f"Cannot sort {arrival.path} into {self._folder}: {reason}.{hint}") from error
         return True
 
+    def add(self, path: str) -> None:
+        """Put a file and its sidecars in the folder itself."""
+        self._put([os.path.abspath(path)], sidecars_of([os.path.abspath(path)]), self._folder)
+
     def sync(self) -> None:
         """Make the votes safe. A clip that lost its first ones to a power cut could be resumed into `_ignored`."""
         if "_database" in vars(self):
@@ -118,7 +122,7 @@ class Sorter:
             return set(map(_safe_path, names))
         if verdict.status == "unsure":
             return {f"{UNSURE}/{_safe_path(verdict.concept)}" if verdict.concept else UNSURE}
-        return {{"ignored": IGNORED, "unfamiliar": UNFAMILIAR, "error": _ERROR}[verdict.status]}
+        return {{"ignored": IGNORED, "none": NONE, "unfamiliar": UNFAMILIAR, "error": _ERROR}[verdict.status]}
 
     def _vote(self, path: str, version: str | None, folders: set[str]) -> set[str]:
         """Add folders to those that this run has for a file, and give them all."""
@@ -217,8 +221,8 @@ def _choose(votes: Mapping[str, set[str]]) -> set[str]:
     ]
     every = {folder or ERRORS for folders in counted or votes.values() for folder in folders or {UNSURE}}
     labels = {folder for folder in every if not folder.startswith("_")}
-    doubts = every - {IGNORED} - {UNSURE for folder in every if folder.startswith(f"{UNSURE}/")}
-    return labels or doubts or every
+    doubts = every - {NONE, IGNORED} - {UNSURE for folder in every if folder.startswith(f"{UNSURE}/")}
+    return labels or doubts or every - {IGNORED} or every
 
 
 def _shows(entry: Path, file: str) -> bool:

@@ -172,7 +172,8 @@ class Features:
             return _hash_file(content, algorithm)
         state = _state(content)
         whole = _hash_file_once(content, algorithm, state) if state else _hash_file(content, algorithm)
-        return algorithm(whole + repr(part.to_dict()).encode()).digest()
+        where = part.to_dict() | ({"zone": part.zone.box} if part.zone else {})
+        return algorithm(whole + repr(where).encode()).digest()
 
 
 def _state(content: Content) -> tuple[int, ...] | None:

@@ -60,6 +60,29 @@ def run(
         bool, typer.Option("--watch", help="Keep classifying new files in the folders.")
     ] = False,
     events: Annotated[bool, typer.Option("--events", help="Write spans of time in place of frames.")] = False,
+    zone: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=X,Y,W,H", help="Classify only this part, in fractions of the picture. Repeatable."
+        ),
+    ] = None,
+    snapshots: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Save the best frame of each event there.")
+    ] = None,
+    notify: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="URL", help="Tell a webhook or mqtt://HOST:PORT/TOPIC when an event starts and ends."
+        ),
+    ] = None,
+    min_duration: Annotated[
+        float | None,
+        typer.Option(metavar="S", help="Drop shorter events. With --notify: two frames, by default."),
+    ] = None,
+    cool_down: Annotated[
+        float | None,
+        typer.Option(metavar="S", help="End an event after this long without its label. Default: 2."),
+    ] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Add each gate's score and threshold.")] = False,
     one_label: Annotated[bool, typer.Option("--one-label", help="Give at most one label per item.")] = False,
     sort_into: Annotated[
@@ -87,6 +110,7 @@ def run(
     ] = None,
 ) -> None:
     """Classify files, cameras or broker messages, and write one verdict per item."""
+    from foresift.sources.zones import parse_zones
     from foresift.stream.options import RunOptions
 
     wanted = RunOptions(
@@ -100,6 +124,11 @@ def run(
         reuse=not no_reuse,
         watch=watch,
         events=events,
+        zones=parse_zones(zone or ()),
+        snapshots=snapshots,
+        notify=tuple(notify or ()),
+        min_duration=min_duration,
+        cool_down=cool_down,
         explain=explain,
         one_label=one_label,
         sort_into=sort_into,

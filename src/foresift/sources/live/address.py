@@ -1,4 +1,4 @@
-"""Addresses of cameras and brokers, their names without passwords, and the wait for one that is lost."""
+"""Addresses of cameras, brokers and webhooks, their names without passwords, and the wait for one that is lost."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote, urlsplit
 
@@ -13,19 +14,29 @@ from foresift.errors import UsageError
 
 log = logging.getLogger(__name__)
 
-_KINDS = {"rtsp": "rtsp", "rtsps": "rtsp", "redis": "redis", "rediss": "redis", "kafka": "kafka"}
-_FORMS = {
+_KINDS = {scheme: kind for kind in ("rtsp", "redis", "http", "mqtt") for scheme in (kind, f"{kind}s")} | {
+    "kafka": "kafka"
+}
+STREAMS = {
     "rtsp": "rtsp://HOST:PORT/PATH",
     "redis": "redis://HOST:PORT/STREAM",
     "kafka": "kafka://HOST:PORT/TOPIC",
 }
+"""The kinds of address that can be a source or an output, each with its form."""
+RECEIVERS = {"http": "https://HOST:PORT/PATH", "mqtt": "mqtt://HOST:PORT/TOPIC"}
+"""The same for those that can be notified."""
 _PORTS = {"rtsp": 554, "rtsps": 322, "redis": 6379, "rediss": 6379, "kafka": 9092}
+_PORTS |= {"http": 80, "https": 443, "mqtt": 1883, "mqtts": 8883}
 _OWN_OPTIONS = {
     "rtsps": ("ca", "fingerprint"),
     "redis": ("trim", "maxlen"),
     "rediss": ("trim", "maxlen", "ca", "cert", "key"),
+    "https": ("ca",),
+    "mqtts": ("ca",),
 }
 """These say how to connect and not to what, so they are no part of a name, and a camera never sees them."""
+_ZONE = re.compile(r"zone=(.*(?:[,=]|%2C).*)", re.IGNORECASE | re.DOTALL)
+"""Nor is this option, unless it is a plain value such as zone=1, which must be the camera's own."""
 # People paste passwords unescaped, so the credentials reach to the last @, whatever they hold. Only where
 # the address opens with a plain host and a path is an @ after an = taken as part of an option.
 _PARTS = re.compile(
@@ -53,6 +64,7 @@ class Address:
     user: str | None = field(repr=False)
     password: str | None = field(repr=False)
     url: str = field(repr=False)
+    zones: tuple[str, ...] = ()
 
     @property
     def place(self) -> tuple[object, ...]:
@@ -112,37 +124,43 @@ def is_address(source: str) -> bool:
 def redact(source: str) -> str:
     """An address without its user and password, and with secret options masked. A path stays as it is."""
     if parts := _PARTS.fullmatch(source):
-        return parts[1] + "://" + _SECRET.sub(r"\1***", _without_own_options(parts[1].lower(), parts[3]))
-    return re.sub(r"(?is)^(\s*(?:rtsps?|rediss?|kafka)\W+).*@", r"\1", source)  # A mistyped address.
+        scheme, rest = parts[1].lower(), parts[3]
+        if _KINDS.get(scheme) == "http":  # A webhook's secret is mostly its path.
+            rest = re.split("[/?#]", rest)[0]
+        return parts[1] + "://" + _SECRET.sub(r"\1***", _without_own_options(scheme, rest))
+    return re.sub(
+        r"(?is)^(\s*(?:rtsps?|rediss?|kafka|https?|mqtts?)\W+).*@", r"\1", source
+    )  # A mistyped address.
 
 
-def parse_address(source: str) -> Address:
+def parse_address(source: str, forms: Mapping[str, str] = STREAMS) -> Address:
     parts, name = _PARTS.fullmatch(source), redact(source)
-    assert parts is not None
-    scheme = parts[1].lower()
-    if scheme not in _KINDS:
-        raise UsageError(f"Cannot use the address {name}. Give one like {', '.join(_FORMS.values())}.")
+    scheme = parts[1].lower() if parts else ""
+    if parts is None or _KINDS.get(scheme) not in forms:
+        raise UsageError(f"Cannot use the address {name}. Give one like {', '.join(forms.values())}.")
     kind = _KINDS[scheme]
-    wrong = UsageError(f"The address {name} is not whole. Write it as {_FORMS[kind]}.")
+    wrong = UsageError(f"The address {name} is not whole. Write it as {forms[kind]}.")
     try:
         rest = urlsplit(f"//{parts[3]}", allow_fragments=False)
         host, port = rest.hostname, rest.port or _PORTS[scheme]
     except ValueError:
         raise wrong from None
     path = _unescape(rest.path.removeprefix("/"))
-    if not host or not (path or kind == "rtsp"):
+    if not host or not (path or kind in ("rtsp", "http")):
         raise wrong
     user, _, password = map(_unescape, (parts[2] or "").partition(":"))
     credentials = f"{quote(user, safe='')}:{quote(password, safe='')}@" if parts[2] else ""
     url = f"{scheme}://{credentials}{_without_own_options(scheme, parts[3])}"
     pairs = (option.partition("=") for option in rest.query.split("&"))
     options = {unquote(option): _unescape(value) for option, _, value in pairs if value}
-    return Address(name, kind, scheme, host, port, path, options, user or None, password or None, url)
+    zones = tuple(unquote(found[1]) for found in map(_ZONE.fullmatch, rest.query.split("&")) if found)
+    return Address(name, kind, scheme, host, port, path, options, user or None, password or None, url, zones)
 
 
 def _without_own_options(scheme: str, rest: str) -> str:
     place, mark, query = rest.partition("?")
     kept = [each for each in query.split("&") if each.partition("=")[0] not in _OWN_OPTIONS.get(scheme, ())]
+    kept = [each for each in kept if not (_KINDS.get(scheme) == "rtsp" and _ZONE.fullmatch(each))]
     return place + mark + "&".join(kept) if kept else place
 
 

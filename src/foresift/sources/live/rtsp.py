@@ -22,15 +22,18 @@ from typing import Any, NamedTuple
 
 import av
 import certifi
+import numpy as np
 from av.container import InputContainer
 
 from foresift.errors import ForesiftError, ItemError, UsageError
 from foresift.processes import Child, ChildFailure
-from foresift.sources.decoders import Piece, with_signature
+from foresift.sources.decoders import with_signature
 from foresift.sources.item import Item, Origin, Part
 from foresift.sources.kinds import Reading
 from foresift.sources.live.address import Address, Outage
+from foresift.sources.live.health import Examiner
 from foresift.sources.source import BACKLOG_SECONDS, Arrival, Source
+from foresift.sources.zones import parse_zones
 
 STALL_SECONDS = 5.0
 """A camera that sends nothing for this long is lost."""
@@ -64,9 +67,9 @@ class CameraSource(Source):
             raise UsageError(f"{address.name} is a camera, but the model takes rows of features.")
         if address.scheme == "rtsps":
             address.file("ca")
-        self.name = address.name
+        self.name, reading = address.name, reading.with_zones(parse_zones(address.zones) or reading.zones)
         rate = reading.per_second
-        self.backlog = max(2, math.ceil(BACKLOG_SECONDS * rate))
+        self.backlog = max(2, math.ceil(BACKLOG_SECONDS * rate)) * max(1, len(reading.zones))
         self._address, self._reading = address, reading
         self._child = Child(_watch, patience=30.0 + 2 / rate)
         self._closed = threading.Event()
@@ -77,21 +80,23 @@ class CameraSource(Source):
         while not self._closed.is_set():
             loss = CameraLost("the stream ended")
             try:
-                for piece in self._child.call(self._address, self._reading):
-                    if isinstance(piece, CameraLost):
-                        loss = piece
+                for arrival in self._child.call(self._address, self._reading):
+                    if isinstance(arrival, CameraLost):
+                        loss = arrival
                     else:
                         outage.end()
                         has_worked, pause = True, LOGIN_PAUSE
-                        yield Arrival(piece[0], None, False, piece[1])
+                        yield arrival
             except ChildFailure as failure:
                 loss = CameraLost(f"the decoder {failure}")
-            yield Arrival(None)
+            yield Arrival(None, symptom="away")
             if isinstance(loss, LoginRefused | Untrusted) and not has_worked:
                 raise ForesiftError(f"Cannot use {self.name}: {loss}.")
             if isinstance(loss, LoginRefused):
                 outage.report(f"{loss}. Waiting {pause / 60:.2g} minutes, so that the account is not locked")
-                self._closed.wait(pause)
+                for seconds in (min(pause, STALL_SECONDS), max(pause - STALL_SECONDS, 0)):
+                    self._closed.wait(seconds)
+                    yield Arrival(None, symptom="away")
                 pause = min(2 * pause, _LONGEST_LOGIN_PAUSE)
             else:
                 outage.wait(loss, self._closed)
@@ -101,14 +106,17 @@ class CameraSource(Source):
         self._child.close()
 
 
-def _watch(address: Address, reading: Reading) -> Iterator[Piece | CameraLost]:
-    """The pieces of one connection and, if it is lost, the reason. Their `time` is in seconds since 1970."""
+def _watch(address: Address, reading: Reading) -> Iterator[Arrival | CameraLost]:
+    """The items of one connection and, if it is lost, the reason. Their `time` is in seconds since 1970."""
     try:
         with _connect(address, str(reading.kind.track)) as container:
-            items = reading.from_container(container, address.name)
+            items, examiner = reading.from_container(container, address.name), Examiner()
             # Joining between two key frames looks like damage.
             for item in _stamped(itertools.dropwhile(lambda item: item.error is not None, items)):
-                yield with_signature(reading, item)
+                is_frame = reading.kind.has_frames and isinstance(item.content, np.ndarray)
+                symptom = examiner.symptom(np.asarray(item.content)) if is_frame else None
+                for each in reading.in_zones(item):
+                    yield Arrival(each, None, False, with_signature(reading, each)[1], symptom=symptom)
     except CameraLost as loss:
         yield loss
     except (av.HTTPUnauthorizedError, av.HTTPForbiddenError) as error:

@@ -26,6 +26,7 @@ from foresift.sources.media.containers import (
     seek,
     start_time,
 )
+from foresift.sources.media.snapshot import SNAPSHOT_SIDE, as_snapshot
 
 _SLACK = 1e-3
 """Seconds by which a frame may precede its sampling time: many files round timestamps to milliseconds."""
@@ -48,17 +49,23 @@ _KNEE = 0.8
 """Light below this share of white is kept as it is; all that is brighter is squeezed into the rest."""
 
 
-def read_video(id: str, content: str | bytes, *, fps: float, size: int = 0, skip: int = 0) -> Iterator[Item]:
+def read_video(
+    id: str, content: str | bytes, *, fps: float, size: int = 0, skip: int = 0, snapshots: bool = False
+) -> Iterator[Item]:
     """Give the sampled frames of a file, less the first `skip` items. `ItemError` if it cannot be opened."""
     with open_container(content, "a video") as container:
         stream = _prepare(container)
         packets = read_packets(container, stream)
         if stream.codec_context.name == "h264" and container.format.name.startswith(("mov", "matroska")):
             packets = _skip_unsampled(packets, stream, fps)
-        yield from _items(id, islice(_sample(decode(packets), stream, fps), skip, None), stream, size)
+        yield from _items(
+            id, islice(_sample(decode(packets), stream, fps), skip, None), stream, size, snapshots
+        )
 
 
-def read_span(id: str, content: str | bytes, span: Part, *, fps: float, size: int = 0) -> Iterator[Item]:
+def read_span(
+    id: str, content: str | bytes, span: Part, *, fps: float, size: int = 0, snapshots: bool = False
+) -> Iterator[Item]:
     """Give the first frame from `span.time` on, and then `fps` frames a second until `span.end`."""
     start = span.time or 0.0
     for lead in _SEEK_LEADS:
@@ -75,17 +82,19 @@ def read_span(id: str, content: str | bytes, span: Part, *, fps: float, size: in
             if (head := next(sampled, None)) is None:
                 raise ItemError(f"The video ends before {start:g} s.")
             rest = takewhile(lambda each: each[0] < (span.end or 0), sampled)
-            yield from _items(id, chain([head], rest), stream, size)
+            yield from _items(id, chain([head], rest), stream, size, snapshots)
             return
 
 
-def sample_container(container: InputContainer, id: str, *, fps: float, size: int = 0) -> Iterator[Item]:
+def sample_container(
+    container: InputContainer, id: str, *, fps: float, size: int = 0, snapshots: bool = False
+) -> Iterator[Item]:
     """Give the sampled frames of an open container, such as a camera's, as RGB arrays with their times.
 
     A stretch that does not decode is one error item. An error in reading, such as a timeout, is raised.
     """
     stream = _prepare(container)
-    return _items(id, _sample(decode(container.demux(stream)), stream, fps), stream, size)
+    return _items(id, _sample(decode(container.demux(stream)), stream, fps), stream, size, snapshots)
 
 
 def _prepare(container: InputContainer) -> VideoStream:
@@ -106,8 +115,14 @@ def _prepare(container: InputContainer) -> VideoStream:
 
 
 def _items(
-    id: str, frames: Iterable[tuple[float, av.VideoFrame | None]], stream: VideoStream, size: int
+    id: str,
+    frames: Iterable[tuple[float, av.VideoFrame | None]],
+    stream: VideoStream,
+    size: int,
+    snapshots: bool,
 ) -> Iterator[Item]:
+    """With `snapshots` a frame is converted a second time, so that its verdict does not depend on that."""
+    large = _Converter(stream, SNAPSHOT_SIDE) if snapshots else None
     converter, rate = _Converter(stream, size), float(stream.average_rate or stream.guessed_rate or 25)
     for time, frame in frames:
         try:
@@ -119,7 +134,9 @@ def _items(
         if pixels is None:
             yield Item(id, part=Part(time), error=f"The video is damaged or cut short at {time:.1f} s.")
         else:
-            yield Item(id, pixels, Part(time), origin=Origin(size=converter.full_size, frame_rate=rate))
+            origin = Origin(size=converter.full_size, frame_rate=rate)
+            snapshot = as_snapshot(large.pixels(frame)) if large and frame else None
+            yield Item(id, pixels, Part(time), origin=origin, snapshot=snapshot)
 
 
 def _sample(
@@ -215,7 +232,8 @@ class _Converter:
         width, height = frame.width * self._aspect, frame.height
         scale = min(1.0, self._size / min(width, height)) if self._size else 1.0
         is_ycgco, is_hdr = frame.colorspace == _YCGCO, self._codec.color_trc in (_PQ, _HLG)
-        frame.colorspace = _NEAREST_MATRIX.get(frame.colorspace, frame.colorspace)
+        stated = frame.colorspace
+        frame.colorspace = _NEAREST_MATRIX.get(stated, stated)
         scaled = self._reformatter.reformat(
             frame,
             max(1, round(width * scale)),
@@ -224,7 +242,7 @@ class _Converter:
             interpolation="AREA" if scale < 1 else "BILINEAR",
             **_ONE_THREAD,
         )
-        pixels = scaled.to_ndarray()
+        pixels, frame.colorspace = scaled.to_ndarray(), stated
         if is_ycgco or is_hdr:
             signal = _from_ycgco(pixels, scaled.color_range) if is_ycgco else pixels / np.float32(65535)
             pixels = np.rint(255 * (_tone_map(signal, self._codec) if is_hdr else signal)).astype(np.uint8)

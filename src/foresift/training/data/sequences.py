@@ -12,7 +12,7 @@ from foresift.model.pooling import LONGEST, MOTIONS, SPACING, THUMBNAIL, Pooling
 from foresift.model.stages import FOLDS, HeldOut, Stage
 from foresift.sources.item import WHOLE
 from foresift.sources.origin import described
-from foresift.sources.sequences import SequenceFinder, Shot, capture_order
+from foresift.sources.sequences import SequenceFinder, Shot, capture_order, photo_indices
 from foresift.training.data.dataset import Dataset
 from foresift.tree import BinaryTree
 
@@ -52,9 +52,9 @@ def find_sequences(data: Dataset) -> Sequences:
         order = [row for row in order if shots[row].origin.sequence or shots[row].origin.taken]
     finder = SequenceFinder(longest=LONGEST)
     places = {row: finder.place(shots[row]) for row in order}
-    for _, members in groupby(order, key=lambda row: places[row].sequence):
+    for _, members in groupby(order, key=lambda row: places[row]):
         rows = list(members)
-        indices = [places[row].index for row in rows]
+        indices = photo_indices(shots[row] for row in rows)
         found.positions[rows] = rows[0] * SPACING + np.array(indices)
         found.motion[rows] = motions([thumbnails[row] for row in rows], indices)
     return found

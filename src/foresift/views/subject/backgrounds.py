@@ -74,10 +74,10 @@ class Camera:
 
 
 def camera_of(item: Item | None) -> str | None:
-    """What the pictures of one camera have in common. None for what is no whole picture."""
+    """What the pictures of one camera and zone have in common. None for a box or a bad item."""
     if item is None or item.error is not None or item.part.box:
         return None
-    return f"{item.origin.group or ''}/{item.origin.camera or ''}"
+    return "/".join(name or "" for name in (item.origin.group, item.origin.camera, item.part.zone_name))
 
 
 class Backgrounds:

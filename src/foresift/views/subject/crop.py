@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from foresift.sources.item import Item, Picture
-from foresift.sources.origin import pixel_size
+from foresift.sources.origin import pixel_box, pixel_size
 from foresift.views.backbones.backbone import BackboneView, unit_length
 from foresift.views.subject.patches import GRID, PatchView, attention_of, smooth
 from foresift.views.view import DerivedView, Known, View
@@ -123,6 +123,6 @@ def box_in_pixels(item: Item, where: np.ndarray) -> list[float] | None:
     """Turn an item's vector of `SubjectView.where` into (x, y, width, height) in its whole upright picture."""
     if not where.any() or (size := pixel_size(item)) is None:
         return None
-    corner = item.part.box[:2] if item.part.box else (0, 0)
+    corner = (pixel_box(item) or (0, 0))[:2]
     left, top, right, bottom = np.rint(where * (size * 2) + corner * 2).astype(int).tolist()
     return [left, top, right - left, bottom - top]

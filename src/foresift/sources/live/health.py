@@ -1,0 +1,45 @@
+"""Tell from a camera's frames whether it has gone blind, or shows one picture over and over."""
+
+from __future__ import annotations
+
+from collections import deque
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from foresift.sources.source import Symptom
+
+_FLAT = 6
+"""Levels of 255 between the 3rd and the 97th percentile of a blind picture. What lies beyond may be a printed clock."""
+_MOVED = 24
+"""Levels by which some spot changes when the picture really does."""
+_NOISE = 0.05
+"""The mean change from one frame to the next is below this where H.264 encodes one picture again and again. A sensor's
+noise gives a working camera many times as much, at each key frame at least."""
+_REMEMBERED = 256
+"""Frames among which a repeat is looked for: a key frame and the frames that refine it each come again exactly."""
+
+
+class Examiner:
+    """Takes the frames of one connection."""
+
+    def __init__(self) -> None:
+        self._hashes: deque[int] = deque(maxlen=_REMEMBERED)
+        self._last: np.ndarray | None = None
+
+    def symptom(self, pixels: np.ndarray) -> Symptom | None:
+        """What may be wrong with a frame of (height, width, 3) bytes. The first shows no sign of life yet."""
+        step = max(1, len(pixels) // 96)
+        sample = pixels[::step, ::step]
+        last, self._last = self._last, sample.astype(np.int16)
+        low, high = np.percentile(sample[..., 1], (3, 97))
+        if high - low <= _FLAT:
+            return "blind"
+        if last is None or last.shape != sample.shape:
+            return "frozen"
+        change, digest = np.abs(self._last - last), xxh3_64_intdigest(sample.tobytes())
+        if change.max() > _MOVED:
+            self._hashes.clear()
+        is_repeat = digest in self._hashes
+        self._hashes.append(digest)
+        return "frozen" if is_repeat or (change.mean() < _NOISE and change.max() <= _MOVED) else None

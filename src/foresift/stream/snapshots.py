@@ -1,0 +1,41 @@
+"""Keep the best frame of each event as a JPEG file."""
+
+from __future__ import annotations
+
+import logging
+import os
+from contextlib import suppress
+
+from foresift.errors import ForesiftError, UsageError
+from foresift.files import write_atomically
+from foresift.sources.item import Item
+from foresift.sources.media.snapshot import as_snapshot
+
+log = logging.getLogger(__name__)
+
+
+class Snapshots:
+    """A file is named for its event, so none but an earlier frame of that event is ever replaced."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder, self._failing = os.path.abspath(folder), False
+        if os.path.exists(folder) and not os.path.isdir(folder):
+            raise UsageError(f"The place for snapshots, {folder}, is a file. Give a folder.")
+
+    def save(self, event: str, item: Item) -> str | None:
+        """Write the item's whole picture, and give the path. None if that fails: an alert matters more."""
+        path, whole = os.path.join(self._folder, f"{event}.jpg"), item.snapshot
+        try:
+            content = item.content if whole is None else whole
+            write_atomically(path, whole if isinstance(whole, bytes) else as_snapshot(content))
+        except ForesiftError as error:
+            if not self._failing:
+                log.warning("Events have no snapshot for now. %s", error)
+            self._failing = True
+            return None
+        self._failing = False
+        return path
+
+    def discard(self, path: str) -> None:
+        with suppress(OSError):
+            os.unlink(path)
