@@ -275,6 +275,25 @@ def test_yolos_settings_may_list_the_splits(caplog):
     assert "a.txt, line 2: '7 .5 .5 .1 .1' is not" in caplog.text
 
 
+def test_yolos_settings_may_lie_apart_from_its_pictures():
+    pictures("y/images/a.jpg")
+    write("y/labels/a.txt", "0 .2 .35 .2 .5")
+    write("y/images/labels.cache", "no picture")
+    [(path, *box)] = read(write("settings/y.yaml", "train: ../y/images\nnames: [fox]"))
+    assert path.endswith("y/images/a.jpg") and box == ["fox", BOX]
+
+
+def test_files_that_only_have_a_formats_name_leave_a_folder_ordinary():
+    pictures("d/fox/1.jpg", "d/owl/1.jpg")
+    for name, text in {
+        "images.csv": "",
+        "datapackage.json": '{\n"name": "d"}',
+        "classes.txt": "fox\nowl",
+    }.items():
+        write(f"d/{name}", text)
+    assert read("d") == [("d/fox/1.jpg", "fox"), ("d/owl/1.jpg", "owl")]
+
+
 RECTANGLE = {"x": 10, "y": 10, "width": 20, "height": 50, "rotation": 0, "rectanglelabels": ["fox"]}
 TURNED = RECTANGLE | {
     "x": 30,

@@ -9,7 +9,7 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import ModuleType
 
 from foresift.errors import ForesiftError
@@ -69,11 +69,8 @@ def listed_items(path: str, layout: Layout) -> Iterator[Item]:
 def listings_in(folder: str, layout: Layout) -> list[Listing]:
     """Read the folder of a data set. The list is empty if it is an ordinary folder."""
     for pattern in _IN_FOLDERS:
-        listings = []
-        for name in sorted(glob.glob(pattern, root_dir=folder)):
-            with open_listing(os.path.join(folder, name), layout) as found:
-                listings += [found] if isinstance(found, Listing) else []
-        if listings:
+        paths = (os.path.join(folder, name) for name in sorted(glob.glob(pattern, root_dir=folder)))
+        if listings := [found for path in paths if (found := _if_named(path, layout))]:
             return listings
     return list(filter(None, [_of_yolo(folder, layout)]))
 
@@ -87,6 +84,18 @@ def listing_of(table: Table, readers: Sequence[ModuleType] = _TABLE_READERS) -> 
     annotations = [*reader.read_table(table, records(table, broken)), *broken]
     media = TIMED_NAME if reader in TRACK_READERS else MEDIA_NAME
     return Listing(table.name, reader.NAME, table.folder, annotations, table.layout, media, table)
+
+
+def _if_named(path: str, layout: Layout) -> Listing | None:
+    """A file that merely has the name of a format's own must not stop the reading of its folder."""
+    if path.endswith(".json"):
+        return _of_json(path, layout)
+    with ExitStack() as stack:
+        try:
+            table = stack.enter_context(open_table(path, layout=layout))
+        except ForesiftError:
+            return None
+        return listing_of(table, (camtrap_dp, wildlife_insights))
 
 
 def _of_json(path: str, layout: Layout) -> Listing | None:

@@ -36,7 +36,7 @@ def read_json(document: dict[str, Any], path: str, layout: Layout) -> Iterator[A
     for number, image in enumerate(document["images"], 1):
         file, own = str(image["file_name"]), notes[str(image["id"])]
         origin = stated(image.get("location"), image.get("seq_id"), parse_time(str(image.get("datetime"))))
-        files = (file,) if os.path.dirname(file) else (f"{hint}/{file}", file)
+        files = (file,) if os.path.dirname(file) else (file, f"{hint}/{file}")
         whole = Annotation(files, f"{printable(path)}, image {number}", origin=origin)
         size = float(image.get("width") or 0), float(image.get("height") or 0)
         boxed = [note for note in own if note.get("bbox") or note.get("bbox_relative")]

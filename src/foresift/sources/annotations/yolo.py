@@ -17,6 +17,7 @@ from foresift.sources.folders import walk_with_folders
 from foresift.sources.layout import Layout
 from foresift.sources.media.formats import printable
 from foresift.sources.splits import split_named
+from foresift.sources.tables.finding import STILL_NAME
 from foresift.sources.tables.grids import read_text
 
 NAME = "a YOLO data set"
@@ -43,12 +44,22 @@ def read_folder(folder: str, settings_file: str | None, layout: Layout) -> list[
     names = {str(number): str(name).strip() for number, name in names.items()}
     if os.path.isdir(root := os.path.join(folder, str(settings.get("path") or ""))):
         folder = os.path.normpath(root)
-    pictures = {item.path: folders for item, folders in walk_with_folders(folder or os.curdir) if item.path}
-    pictures = {path.removeprefix(os.curdir + os.sep): folders for path, folders in pictures.items()}
+    splits = _listed_splits(folder, settings)
+    outside = [
+        each
+        for each in splits
+        if os.path.isdir(each) and not Path(each).is_relative_to(os.path.abspath(folder))
+    ]
+    pictures = {
+        item.path.removeprefix(os.curdir + os.sep): folders
+        for top in (folder or os.curdir, *outside)
+        for item, folders in walk_with_folders(top)
+        if item.path and STILL_NAME.fullmatch(item.path)
+    }
     texts = {path: text for path in pictures if (text := _label_file(path))}
     if not any(_LINE.match(read_text(text)) for text in texts.values()):
         return []
-    splits, labelled = _listed_splits(folder, settings), {os.path.dirname(path) for path in texts}
+    labelled = {os.path.dirname(path) for path in texts}
     annotations: list[Annotation] = []
     for path, folders in pictures.items():
         above = (os.path.abspath(path), *map(str, Path(path).absolute().parents))
@@ -61,7 +72,7 @@ def read_folder(folder: str, settings_file: str | None, layout: Layout) -> list[
             os.path.dirname(path) in labelled
         ):  # Ultralytics lets a picture with no object go without a file.
             annotations.append(whole._replace(label=EMPTY if settings else ""))
-        elif split:
+        elif split and "images" in PurePath(path).parts:
             annotations.append(whole)
     return annotations
 
