@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from foresift.api.estimator import ConceptTreeClassifier, cost_scorer
     from foresift.api.model import Model, load
+    from foresift.api.search import search
     from foresift.api.train import train
     from foresift.errors import ForesiftError, UsageError
     from foresift.exports.export import export
@@ -31,6 +32,7 @@ __all__ = [
     "cost_scorer",
     "export",
     "load",
+    "search",
     "solve",
     "train",
     "write_report",
@@ -50,6 +52,7 @@ _HOMES = {
     "cost_scorer": "api.estimator",
     "export": "exports.export",
     "load": "api.model",
+    "search": "api.search",
     "solve": "tuning",
     "train": "api.train",
     "write_report": "report.page",

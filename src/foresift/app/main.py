@@ -11,7 +11,7 @@ from collections.abc import Callable
 import typer
 
 from foresift import __version__
-from foresift.app.commands import demo, export, judging, label, run, serve, solve, training
+from foresift.app.commands import demo, export, judging, label, run, search, serve, solve, training
 from foresift.errors import ForesiftError, UsageError
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -22,6 +22,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "tune": training.tune,
     "eval": judging.evaluate,
     "run": run.run,
+    "search": search.search,
     "export": export.export,
     "review": judging.review,
     "solve": solve.solve,

@@ -1,0 +1,28 @@
+"""`foresift search`."""
+
+import json
+from typing import Annotated
+
+from typer import Argument, Option
+
+from foresift.app import options
+
+
+def search(
+    sources: Annotated[
+        list[str], Argument(metavar="SOURCE...", help="Photos, videos, folders or tables of files.")
+    ],
+    text: Annotated[str | None, Option(metavar="WORDS", help="What the photos should show.")] = None,
+    like: Annotated[str | None, Option(metavar="PHOTO", help="An example of what they should show.")] = None,
+    count: Annotated[int, Option("--count", "-n", min=1, metavar="N", help="How many hits to print.")] = 50,
+    sort_into: Annotated[
+        str | None, Option(metavar="DIR", help="Also copy the hits' files into a folder.")
+    ] = None,
+    fps: options.Fps = 1.0,
+    workers: options.Threads = None,
+) -> None:
+    """Find photos and moments of videos by words or by an example, and print them as JSON Lines, best first."""
+    from foresift.api.search import search as find
+
+    for hit in find(sources, text=text, like=like, n=count, fps=fps, sort_into=sort_into, workers=workers):
+        print(json.dumps(hit.to_dict()))
