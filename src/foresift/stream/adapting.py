@@ -210,7 +210,8 @@ class Adapter:
         self._count, self._turns, self._new_labels = map(int, state["counts"])
         shares, self._sharpness, bias = state["stream"]
         self._shares, self._bias = np.array(shares), np.array(bias)
-        proposed, self._savings = state.get("trial", (shares, 0.0))
+        # A checkpoint of format 1 or 2 tried nothing, so its shares stay until they lose.
+        proposed, self._savings = state.get("trial", (shares, 1e-9))
         self._proposed = np.array(proposed)
         self._period_shares = {period: np.array(shares) for period, shares in state["periods"]}
         self._memory.restore(state["memory"])
