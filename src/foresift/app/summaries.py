@@ -14,6 +14,12 @@ Figures = Mapping[str, Any]
 
 _WEAKEST = 5
 _MOST_GROUPS = 20
+_LEFT_OUT = {
+    "errors": "unreadable",
+    "partly_labelled": "without a leaf label",
+    "trained_on": "that the model was trained on, with their copies and bursts",
+    "not_random": "that were not chosen at random",
+}
 
 
 def print_forecast(model: Model) -> None:
@@ -91,17 +97,18 @@ def print_evaluation(result: Figures, model: Model) -> None:
         )
     if unknown := [f"{name} ({count:,})" for name, count in result["unknown"].items()]:
         print(f"Counted as misses, as the model cannot give them: {visible(name_some(unknown))}.")
-    if result["errors"] or result["partly_labelled"]:
-        print(
-            f"Not counted: {result['errors']:,} unreadable, {result['partly_labelled']:,} without a leaf label."
-        )
+    if left_out := [f"{result[key]:,} {why}" for key, why in _LEFT_OUT.items() if result[key]]:
+        print(f"Not counted: {'; '.join(left_out)}.")
     print(f"Status: {', '.join(f'{count:,} {status}' for status, count in result['statuses'].items())}.")
     if result["dropped"]:
         print(f"Dropped {_dropped(result['dropped'])}.")
     for target in result["targets"]:
-        reached = (
-            "this data cannot test it" if target["reached"] is None else f"reached {_rate(target, 'reached')}"
+        untested = (
+            "too many items are unreadable to test it"
+            if target["too_many_unread"]
+            else "this data cannot test it"
         )
+        reached = untested if target["reached"] is None else f"reached {_rate(target, 'reached')}"
         print(f"{_target(target)}: {reached}.")
     if (rolled := result["roll_up"])["items"]:
         print(

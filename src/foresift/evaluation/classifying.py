@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -19,10 +20,17 @@ from foresift.training.data.dataset import Dataset
 from foresift.views.cache import ViewCache
 
 
-def classify_dataset(
-    model: Model, data: Dataset, thorough: bool, workers: int | None
-) -> tuple[Dataset, list[Verdict], list[Verdict]]:
-    """Give the items that could be read, their verdicts, and the error verdicts of the others.
+class Classified(NamedTuple):
+    """The items that were `read` with their `verdicts`, and the `unread` ones with their error verdicts."""
+
+    read: Dataset
+    verdicts: list[Verdict]
+    unread: Dataset
+    failures: list[Verdict]
+
+
+def classify_dataset(model: Model, data: Dataset, thorough: bool, workers: int | None) -> Classified:
+    """Classify labelled items in their order.
 
     A video gives an item for each frame taken. The items' features are the first stage's views and, for pictures,
     a thumbnail, by which bursts are found.
@@ -41,15 +49,24 @@ def classify_dataset(
                 yield item
             advance(1)
 
+    done, vectors = list[Verdict](), {view.name: bytearray() for view in views}
     with closing(ViewCache()) as cache, threadpool_limits(1), progress("Evaluating", len(data)) as advance:
-        done = list(classify_in_order(model, items(), audit=audit, keep=views, workers=workers, cache=cache))
-    good = [verdict for verdict in done if verdict.error is None]
-    read = data[[row for row, verdict in zip(rows, done, strict=True) if verdict.error is None]]
+        for verdict in classify_in_order(
+            model, items(), audit=audit, keep=views, workers=workers, cache=cache
+        ):
+            if trace := verdict.trace:  # Its vectors are held once, in arrays that grow in place.
+                for name, held in vectors.items():
+                    held += trace.views[name].astype(np.float32).tobytes()
+                verdict = replace(verdict, trace=replace(trace, views={}, shot=None))
+            done.append(verdict)
+    good, failures = ([each for each in done if (each.error is None) == ok] for ok in (True, False))
+    failed = np.array([verdict.error is not None for verdict in done], bool)
+    read, unread = (data[np.array(rows, np.intp)[marks]] for marks in (~failed, failed))
     examples = [
         replace(example, item=replace(example.item, part=verdict.part))
         for example, verdict in zip(read.examples, good, strict=True)
     ]
-    traces = [verdict.trace for verdict in good if verdict.trace]
-    features = {view.name: np.array([trace.views[view.name] for trace in traces]) for view in views}
-    failures = [verdict for verdict in done if verdict.error is not None]
-    return replace(read, examples=examples, features=features), good, failures
+    features = {
+        name: np.frombuffer(held, np.float32).reshape(len(good), -1) for name, held in vectors.items() if good
+    }
+    return Classified(replace(read, examples=examples, features=features), good, unread, failures)

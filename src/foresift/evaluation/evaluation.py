@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,15 +16,18 @@ from foresift.errors import ForesiftError
 from foresift.evaluation.classifying import classify_dataset
 from foresift.evaluation.metrics import Score, micro_f1, score_concepts, usual_mistake
 from foresift.model.model import Model
+from foresift.model.pooling import THUMBNAIL
 from foresift.model.records import LeafRates
 from foresift.model.stages import HeldOut
 from foresift.model.verdict import Trace, Verdict
 from foresift.project.meaning import leaf_costs, leaf_targets
+from foresift.sources.labelled import Data
 from foresift.sources.layout import BACKGROUND
 from foresift.training.data.dataset import Dataset, read_test_set
+from foresift.training.data.fingerprints import are_learned, fingerprints_of
 from foresift.training.data.folds import find_units, join_groups
-from foresift.training.data.labels import mark_leaves
-from foresift.training.data.sequences import find_sequences
+from foresift.training.data.labels import Truth, mark_leaves
+from foresift.training.data.sequences import Sequences, find_sequences
 from foresift.training.data.spans import cut_spans
 from foresift.training.planning.intervals import Estimate, Sample
 from foresift.training.planning.replay import Scored, dropped_shares, leaf_rates
@@ -34,14 +38,17 @@ from foresift.tuning.targets import Target
 log = logging.getLogger(__name__)
 
 _NAMED_ERRORS = 20
+_MOST_UNREAD = 0.05
+"""If more of the items, or of a target's own, cannot be read, the rest may be no fair sample of them."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
     """One entry in `data` and `verdicts` for each item that was read and is labelled with leaves.
 
-    A video gives an entry for each frame taken. `failures` are the error verdicts, and `partial` counts the items
-    labelled with an inner concept. Neither is charged for.
+    A video gives an entry for each frame taken. The rest is not charged for: `failures` are the error verdicts, with
+    their labels in `unread`. `partial` counts the items labelled with an inner concept, `trained_on` those that the
+    model has learned, and `not_random` those that were picked for labelling.
     """
 
     model: Model
@@ -49,6 +56,9 @@ class Evaluation:
     verdicts: list[Verdict]
     failures: list[Verdict]
     partial: int
+    unread: Sequence[Truth] = ()
+    trained_on: int = 0
+    not_random: int = 0
 
     def __repr__(self) -> str:
         return (
@@ -122,6 +132,20 @@ class Evaluation:
         return {each: np.char.startswith(distinct, "/".join(each) + "/")[which] for each in inner}
 
     @cached_property
+    def targets(self) -> Sequence[Target]:
+        return leaf_targets(self.model.project, self.model.taxonomy, self.model.leaves, self.model.costs)
+
+    @cached_property
+    def kept_by_target(self) -> dict[Concept, np.ndarray]:
+        """For each inner concept with a recall target, the items that count as kept. Unfamiliar ones do."""
+        recalled = (self._concept(each) for each in self.targets if each.measure == "recall")
+        return {
+            concept: self._given(concept) | (self.statuses == "unfamiliar")
+            for concept in recalled
+            if concept in self.named
+        }
+
+    @cached_property
     def wanted(self) -> np.ndarray:
         """Which items have a leaf that is not ignored."""
         return np.any(self.truth[:, self.costs.wanted], axis=1)
@@ -132,23 +156,32 @@ class Evaluation:
         return ~np.any(self.truth[:, len(self.model.leaves) :], axis=1)
 
     @cached_property
+    def weights(self) -> np.ndarray:
+        """How many items each stands for, which is 1 unless a long recording's background was thinned."""
+        return np.array([example.stands_for for example in self.data.examples])
+
+    @cached_property
     def item_costs(self) -> np.ndarray:
         return self.costs.charge(self.labels, self.truth)
 
     @property
     def cost(self) -> float:
         """The mean cost of an item."""
-        return float(self.item_costs.mean())
+        return float(np.average(self.item_costs, weights=self.weights))
 
     @property
     def accuracy(self) -> float:
         """How often the likeliest leaf is a true one."""
-        return float(self._likeliest_right.mean())
+        return float(np.average(self._likeliest_right, weights=self.weights))
 
     @property
     def leaves(self) -> dict[str, LeafRates]:
         """Each leaf's precision, recall and count, and its part of the mean cost."""
-        return self._leaf_rates(np.ones(self.items))
+        return self._leaf_rates(self.weights)
+
+    @cached_property
+    def sequences(self) -> Sequences:
+        return find_sequences(self.data)
 
     @cached_property
     def bursts(self) -> np.ndarray:
@@ -156,7 +189,7 @@ class Evaluation:
         examples, classes = self.data.examples, np.unique(self.truth, axis=0, return_inverse=True)[1].ravel()
         ungrouped = replace(self.data, examples=[replace(each, group=None) for each in examples])
         files = [each.item.content if isinstance(each.item.content, str) else None for each in examples]
-        return join_groups(find_units(ungrouped, classes).tolist(), files)
+        return join_groups(find_units(ungrouped, classes, self.sequences.numbers).tolist(), files)
 
     @cached_property
     def groups(self) -> dict[str, np.ndarray]:
@@ -170,7 +203,7 @@ class Evaluation:
     @cached_property
     def sample(self) -> Sample:
         """The pieces of evidence, and weights that give the items the project's shares, if it states any."""
-        weights, clusters = np.ones(self.items), self.bursts.copy()
+        weights, clusters = self.weights, self.bursts.copy()
         if self.model.project.shares:
             shares = np.r_[self.model.priors, np.full(len(self.leaf_concepts) - len(self.model.leaves), 1e-9)]
             weights = self.truth @ (shares / np.maximum(self.truth.sum(axis=0), 1)) / self.truth.sum(axis=1)
@@ -199,7 +232,7 @@ class Evaluation:
         novelty = np.array([trace.novelty for trace in traces])
         items = HeldOut.of(scores, novelty, truth)
         if model.trained.pooling:
-            sequences = find_sequences(self.data)
+            sequences = self.sequences
             items = replace(items, positions=sequences.positions[rows], motion=sequences.motion[rows])
         return Scored(model.trained, model.costs, items, np.ones(len(rows)))
 
@@ -218,7 +251,8 @@ class Evaluation:
 
     def scores(self, sample: Sample) -> dict[Concept, Score]:
         """The rates and costs of the wanted concepts, with intervals, the costliest first."""
-        return score_concepts(self.leaf_concepts, self.labels, self.truth, self.costs, sample, self.named)
+        named = self.named | self.kept_by_target
+        return score_concepts(self.leaf_concepts, self.labels, self.truth, self.costs, sample, named)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything that `eval --json` prints."""
@@ -226,11 +260,16 @@ class Evaluation:
         stages = np.bincount(self.stages, minlength=len(model.stages))
         unknown = (leaf for leaf in range(len(model.leaves), len(counts)) if counts[leaf] and wanted[leaf])
         groups = {name: self._group(rows) for name, rows in self.groups.items()}
-        targets = leaf_targets(model.project, model.taxonomy, model.leaves, model.costs)
+        dropped = {
+            kind: [int(np.count_nonzero(self.statuses[own] == "ignored")), int(own.sum())]
+            for kind, own in (("ignored", ~self.wanted), ("wanted", self.wanted))
+        }
         return {
             "items": self.items,
             "errors": self.errors,
             "partly_labelled": self.partial,
+            "trained_on": self.trained_on,
+            "not_random": self.not_random,
             "pieces_of_evidence": self.sample.size,
             "accuracy": self.accuracy,
             "f1": micro_f1(self.labels[:, wanted], self.truth[:, wanted]),
@@ -240,8 +279,9 @@ class Evaluation:
             "price": float(np.mean([trace.price for trace in self.traces])),
             "stage_shares": (stages / self.items).tolist(),
             "roll_up": self._roll_up(),
-            **self._figures(replace(self.sample, weights=np.ones(self.items))),
-            "targets": list(map(self._target, targets)),
+            **self._figures(replace(self.sample, weights=self.weights / self.weights.mean())),
+            "dropped_counts": None if wanted.all() else dropped,
+            "targets": list(map(self._target, self.targets)),
             "at_shares": self._figures(self.sample) if model.project.shares else None,
             "groups": dict(sorted(groups.items(), key=lambda group: -group[1]["cost"])),
         }
@@ -280,7 +320,10 @@ class Evaluation:
             "items": len(rows),
             "accuracy": float(self._likeliest_right[rows].mean()),
             "unfamiliar": int(np.count_nonzero(self.statuses[rows] == "unfamiliar")),
-            **self._cost(Sample(np.ones(len(rows)), self.bursts[rows]), self.item_costs[rows]),
+            **self._cost(
+                Sample(self.weights[rows] / self.weights[rows].mean(), self.bursts[rows]),
+                self.item_costs[rows],
+            ),
         }
 
     def _roll_up(self) -> dict[str, Any]:
@@ -291,37 +334,92 @@ class Evaluation:
         ]
         return {"items": len(right), "accuracy": float(np.mean(right)) if right else None}
 
+    def _concept(self, target: Target) -> Concept:
+        return () if target.everything else self.model.taxonomy.find(target.concept)
+
+    def _below(self, concept: Concept) -> np.ndarray:
+        """Mark the wanted `leaf_concepts` at or below a concept."""
+        return self.costs.wanted & [leaf[: len(concept)] == concept for leaf in self.leaf_concepts]
+
+    def _given(self, concept: Concept) -> np.ndarray:
+        """Mark the items that got a concept, or one below it. Every item that is not dropped gets the root."""
+        if not concept:
+            return self.statuses != "ignored"
+        return np.any(self.labels[:, self._below(concept)], axis=1) | self.named.get(concept, False)
+
     def _target(self, target: Target) -> dict[str, Any]:
-        """The recall of an inner concept is the share of its items that are kept, as unfamiliar ones are."""
-        concept = () if target.everything else self.model.taxonomy.find(target.concept)
-        below = self.costs.wanted & [leaf[: len(concept)] == concept for leaf in self.leaf_concepts]
-        given, true = (np.any(marks[:, below], axis=1) for marks in (self.labels, self.truth))
-        if target.everything:
-            given = self.statuses != "ignored"
-        elif concept in self.named:
-            given |= self.named[concept] | (self.statuses == "unfamiliar") & (target.measure == "recall")
+        concept = self._concept(target)
+        true, unread = (
+            np.any(marks[:, self._below(concept)], axis=1)
+            for marks in (self.truth, mark_leaves(self.unread, self.leaf_concepts))
+        )
+        given = self._given(concept)
+        if target.measure == "recall":
+            given = self.kept_by_target.get(concept, given)
         rate = self.sample.rate(given & true, among=given if target.measure == "precision" else true)
+        lost = any(
+            missing > _MOST_UNREAD * (missing + read)
+            for missing, read in ((self.errors, self.items), (int(unread.sum()), int(true.sum())))
+        )
+        rate = None if lost else rate
         stated = {"concept": target.concept, "measure": target.measure, "least": target.least}
-        return stated | {"reached": rate and rate.value, "reached_interval": _ends(rate)}
+        return stated | {
+            "reached": rate and rate.value,
+            "reached_interval": _ends(rate),
+            "too_many_unread": lost,
+        }
 
 
 def _ends(estimate: Estimate | None) -> list[float] | None:
     return [estimate.low, estimate.high] if estimate else None
 
 
-def evaluate(
-    model: Model, path: str | os.PathLike[str], thorough: bool, workers: int | None, **layout: Any
-) -> Evaluation:
+def evaluate(model: Model, data: Data, thorough: bool, workers: int | None, **layout: Any) -> Evaluation:
     """Do `Model.evaluate`. `layout` holds project keys that say how this data is laid out."""
-    whole = read_test_set([path], model.project.changed(**layout), model.reading, model.taxonomy)
+    name = os.fspath(data) if isinstance(data, str | os.PathLike) else "the data"
+    whole = read_test_set([data], model.project.changed(**layout), model.reading, model.taxonomy)
     whole = cut_spans(whole, background=any(leaf[-1:] == BACKGROUND for leaf in model.leaves))
     leaves = {*model.taxonomy.leaves, *whole.taxonomy.leaves}
     judged = whole[[row for row, concepts in enumerate(whole.truth) if leaves.issuperset(concepts)]]
     if not judged:
-        raise ForesiftError(f"No item in {path} is labelled with a leaf, so there is nothing to count.")
-    data, verdicts, failures = classify_dataset(model, judged, thorough, workers)
+        raise ForesiftError(f"No item in {name} is labelled with a leaf, so there is nothing to count.")
+    fair = judged[[row for row, example in enumerate(judged.examples) if not example.picked]]
+    if not fair:
+        raise ForesiftError(
+            f"The items of {name} were picked for labelling, so they do not stand for the rest. Only random checks "
+            "count: label the rows whose `how` is `random`, or do random checks in `foresift label`."
+        )
+    if model.trained.fingerprints is None and model.trained.counts.any():
+        log.warning(
+            "This model does not record its examples, so none can be left out. Train it again to mend that."
+        )
+    # The very same files are known without their pictures, and so need not be classified.
+    new = fair[_unseen(model, fair, name)]
+    read, verdicts, unread, failures = classify_dataset(model, new, thorough, workers)
     if not verdicts:
-        raise ForesiftError(f"No item in {path} could be read. {failures[0].id}: {failures[0].error}")
+        raise ForesiftError(f"No item in {name} could be read. {failures[0].id}: {failures[0].error}")
     for verdict in failures[:_NAMED_ERRORS]:
         log.warning("%s: %s", verdict.id, verdict.error)
-    return Evaluation(model, data, verdicts, failures, len(whole) - len(judged))
+    rows = _unseen(model, read, name) if THUMBNAIL.name in read.features else np.arange(len(read))
+    return Evaluation(
+        model,
+        read if len(rows) == len(read) else read[rows],
+        [verdicts[row] for row in rows],
+        failures,
+        partial=len(whole) - len(judged),
+        unread=unread.truth,
+        trained_on=len(fair) - len(new) + len(read) - len(rows),
+        not_random=len(judged) - len(fair),
+    )
+
+
+def _unseen(model: Model, data: Dataset, name: str) -> np.ndarray:
+    """The places of the items that the model has not learned. `ForesiftError` if there are none."""
+    if (examples := model.trained.fingerprints) is None:
+        return np.arange(len(data))
+    if (learned := are_learned(fingerprints_of(data, model.trained.columns), examples)).all():
+        raise ForesiftError(
+            f"The model was trained on all of {name}: on the same items, on copies, or on other photos of the same "
+            "bursts. That would flatter it. Give labelled data from other visits, days or sites."
+        )
+    return np.flatnonzero(~learned)

@@ -80,7 +80,7 @@ class Findings:
 def gather_findings(evaluation: Evaluation, workers: int | None = None) -> Findings:
     """Study a thorough evaluation."""
     model, sample, costs = evaluation.model, evaluation.sample, evaluation.costs
-    labels, truth = evaluation.labels, evaluation.truth
+    labels, truth, dropped = evaluation.labels, evaluation.truth, evaluation.statuses == "ignored"
     scores = evaluation.scores(sample)
     names = dict(zip(evaluation.leaf_concepts, evaluation.names, strict=True))
     gates = dict(zip(model.leaves, model.tree.leaf_gates, strict=True))
@@ -95,7 +95,7 @@ def gather_findings(evaluation: Evaluation, workers: int | None = None) -> Findi
         silent_cost=sample.mean(truth @ costs.miss),
         price=price,
         milliseconds=speed(model, price)["milliseconds"],
-        outcomes=count_outcomes(labels, truth, evaluation.statuses == "ignored", costs, sample),
+        outcomes=count_outcomes(labels, truth, dropped, costs, sample),
         leaves={names[leaf]: score for leaf, score in scores.items() if leaf in names},
         inner={evaluation.name(each): score for each, score in scores.items() if each not in names},
         prices=dict(zip(evaluation.names, zip(costs.miss, costs.false_alarm, strict=True), strict=True)),
@@ -103,7 +103,7 @@ def gather_findings(evaluation: Evaluation, workers: int | None = None) -> Findi
         leaf_curves=det_curves(evaluation, leaf_gates[:LEAF_CURVES]),
         inner_curves=det_curves(evaluation, top_gates(model)[:INNER_CURVES]),
         drops=drop_curve(evaluation),
-        confusions=count_confusions(evaluation.names, labels, truth, costs),
+        confusions=count_confusions(evaluation.names, labels, truth, dropped, costs),
         comparison=compare(evaluation, workers),
         compute=compute_curve(evaluation),
         costliest=costliest,

@@ -62,10 +62,16 @@ def gate_concepts(model: Model) -> list[list[Concept]]:
 
 
 def gate_flows(evaluation: Evaluation) -> list[Flow]:
-    """The two gates of the root, with all others below them. Counts are of items, without weights."""
+    """The two gates of the root, with all others below them. Counts are of items, without weights.
+
+    Under a recall target, a concept's gate passes whatever the target counts as kept.
+    """
     model, tree, names = evaluation.model, evaluation.model.tree, gate_concepts(evaluation.model)
     belongs = tree.gather(evaluation.truth[:, : len(tree.leaves)], np.logical_or)
     passes = np.array([trace.passed for trace in evaluation.traces])
+    for gate, concepts in enumerate(names):
+        if len(concepts) == 1 and concepts[0] in evaluation.kept_by_target:
+            passes[:, gate] = evaluation.kept_by_target[concepts[0]]
     belong, passed, kept = (marks.sum(axis=0) for marks in (belongs, passes, belongs & passes))
     wanted = tree.gather(model.costs.wanted, np.logical_or)
 

@@ -51,7 +51,8 @@ class Confusions:
     """`counts[truth, label]` items of one leaf got a label. On either side, None stands for no leaf.
 
     `leaves` are all leaves or, if there are many, those most confused; `elsewhere` counts each one's labels
-    outside them. `commonest` are the mistaken pairs.
+    outside them. `commonest` are the mistaken pairs. Of a leaf's items with no label, `dropped` counts those whose
+    status is `ignored`.
     """
 
     leaves: list[str]
@@ -60,6 +61,7 @@ class Confusions:
     elsewhere: Counter[str | None]
     ignored: set[str]
     commonest: list[tuple[str | None, str | None]]
+    dropped: Counter[str | None]
 
 
 def usual_mistake(costs: Costs) -> float:
@@ -124,7 +126,9 @@ def count_outcomes(
     )
 
 
-def count_confusions(names: Sequence[str], labels: np.ndarray, truth: np.ndarray, costs: Costs) -> Confusions:
+def count_confusions(
+    names: Sequence[str], labels: np.ndarray, truth: np.ndarray, dropped: np.ndarray, costs: Costs
+) -> Confusions:
     """Pair each wrong label with the item's missed leaves or, if it has none, with all its true ones."""
     counts: Counter[tuple[str | None, str | None]] = Counter()
     totals: Counter[str | None] = Counter()
@@ -150,7 +154,8 @@ def count_confusions(names: Sequence[str], labels: np.ndarray, truth: np.ndarray
     elsewhere: Counter[str | None] = Counter()
     for (name, label), count in counts.items():
         elsewhere[name] += count * (label is not None and label not in shown)
-    return Confusions(shown, counts, totals, elsewhere, ignored, commonest)
+    gone = Counter[str | None](dict(zip(names, truth[dropped].sum(axis=0).tolist(), strict=True)))
+    return Confusions(shown, counts, totals, elsewhere, ignored, commonest, gone)
 
 
 def doubted_labels(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:

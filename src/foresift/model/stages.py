@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
 from foresift.model.calibration import Calibration
+from foresift.model.fingerprints import Fingerprints
 from foresift.model.pooling import MOTIONS, SPACING, Pooling
 from foresift.model.scorers import WORDS, Scorer, Views
 from foresift.sources.item import Item
@@ -192,7 +193,7 @@ class Trained:
     some training rows of the dearest views, with their leaves marked in `sample_truth`, for the report's flat
     baseline. `columns` is the order of the training table. `window` and `hop` are the seconds of sound in an item,
     and between two items. `pooling` judges a sequence of photos together, and `scenes` says what the scene folds
-    hold out. `trim` says that the views saw no info bars.
+    hold out. `trim` says that the views saw no info bars. A model of format 1 or 2 has no `fingerprints`.
     """
 
     tree: BinaryTree
@@ -212,6 +213,7 @@ class Trained:
     pooling: Pooling | None = None
     scenes: Literal["groups", "cameras", "clusters"] | None = None
     trim: bool = False
+    fingerprints: Fingerprints | None = None
 
     @cached_property
     def reading(self) -> Reading:

@@ -22,6 +22,7 @@ from foresift.sources.layout import BACKGROUND
 from foresift.training.data.augmentation import jpeg_copies
 from foresift.training.data.copies import OUTLINE
 from foresift.training.data.dataset import Dataset, read_dataset, read_unlabelled
+from foresift.training.data.fingerprints import fingerprints_of
 from foresift.training.data.labels import report_conflicts, teachable
 from foresift.training.data.sampling import Extract, spread_sample, with_views_that_help
 from foresift.training.data.spans import mix_calls, prepare_spans
@@ -93,7 +94,9 @@ def train(
 
 def train_on(data: TrainingSet, project: Project, seed: int = 0, workers: int | None = None) -> Model:
     """Train on views that are already computed."""
-    return apply_project(prune_stages(fit(data, project, seed, workers)), project, data.labelled.taxonomy)
+    trained = prune_stages(fit(data, project, seed, workers))
+    trained = replace(trained, fingerprints=fingerprints_of(data.labelled, data.columns))
+    return apply_project(trained, project, data.labelled.taxonomy)
 
 
 def _nested(concepts: Any) -> Any:

@@ -82,11 +82,9 @@ def _keys(data: Dataset, columns: Sequence[str]) -> Iterator[tuple[int, int]]:
             row.values[places(row.columns)].tobytes(),
             sorted(each for each in row.texts.items() if each[0] in columns),
         )
-        # A row has no digest where equal ones are common, as with a few categories.
-        yield (
-            0 if digest is None else _hash(*cells),
-            _hash(origin.source and stamp(origin.source), origin.sequence or origin.row),
-        )
+        # A training row has no digest where equal ones are common, as with a few categories. Only its place tells it.
+        place = origin.sequence or (None if digest else origin.row)
+        yield 0 if digest is None else _hash(*cells), _hash(origin.source and stamp(origin.source), place)
 
 
 def _hash(*parts: object) -> int:

@@ -82,10 +82,10 @@ def make_folds(
     return Folds(numbers, np.array([evidence, by_site]), basis)
 
 
-def find_units(data: Dataset, classes: np.ndarray) -> np.ndarray:
+def find_units(data: Dataset, classes: np.ndarray, sequences: np.ndarray | None = None) -> np.ndarray:
     """Number the independent pieces of evidence (items,): copies, bursts, clips and small groups each count once."""
     views = [name for name in data.features if name not in _HELPERS]
-    return _units(data, classes, views, find_sequences(data).numbers)
+    return _units(data, classes, views, find_sequences(data).numbers if sequences is None else sequences)
 
 
 def _units(data: Dataset, classes: np.ndarray, views: Sequence[str], sequences: np.ndarray) -> np.ndarray:
