@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from foresift.model.verdict import Verdict
     from foresift.report.page import write_report
     from foresift.review.sheet import write_review_sheet
+    from foresift.stream.events import Event
     from foresift.svm.estimator import MultiplexSVC
     from foresift.tuning import Problem, Solution, solve
 
@@ -22,6 +23,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "ConceptTreeClassifier",
+    "Event",
     "ForesiftError",
     "Model",
     "MultiplexSVC",
@@ -42,6 +44,7 @@ __all__ = [
 # Each name is imported on first use, so that `foresift --help` and `solve` load nothing heavy.
 _HOMES = {
     "ConceptTreeClassifier": "api.estimator",
+    "Event": "stream.events",
     "ForesiftError": "errors",
     "Model": "api.model",
     "MultiplexSVC": "svm.estimator",

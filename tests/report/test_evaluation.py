@@ -54,6 +54,14 @@ def test_what_is_dropped_and_what_a_target_keeps(trap, tmp_path):
     spare = np.mean([not each.labels for each in verdicts] & ~animal & ~dropped)
     assert f"{spare:.1%} kept, though you ignore them" in page.text
     assert f"It dropped {dropped[~animal].mean():.1%}" in page.text and len(page.find("drops", "svg")) == 1
+    assert f"that you ignore ({dropped[~animal].sum()} of 100)" in page.text
+    assert f"animal {kept[animal].sum()} of 300" in page.sections["tree"]
+    unlabelled = np.array([not each.labels for each in verdicts])
+    assert page.sections["confusions"].endswith(
+        f"{(unlabelled & ~animal & ~dropped).sum()} {dropped[~animal].sum()}"
+    )
+    looks = [cell.get("class") for cell in page.find("confusions", "td")]
+    assert looks[-2:] == ["idle", "hit"]
 
 
 def test_a_concept_that_the_model_lacks_is_a_miss(trap, tmp_path):

@@ -204,7 +204,7 @@ def test_the_command_gives_json_beside_the_report_and_replaces_only_a_report(pic
         done = foresift_command("eval", model, "no-such-data", "--report", name, cwd=tmp_path)
         assert done.returncode == 2 and "Choose another name" in done.stderr
         assert (tmp_path / name).read_bytes() == before
-    report(foresift.load(model), picture_model / "train", tmp_path)
+    report(foresift.load(model), fabric.pictures(tmp_path / "other", 2, seed=3), tmp_path)
     done = foresift_command(
         "eval", model, test, "--json", "--strategies", "--report", "report.html", cwd=tmp_path
     )

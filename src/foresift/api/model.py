@@ -18,6 +18,7 @@ from foresift.stream.options import RunOptions
 
 if TYPE_CHECKING:
     from foresift.evaluation.evaluation import Evaluation
+    from foresift.sources.labelled import Data
     from foresift.stream.events import Event
 
 
@@ -75,13 +76,16 @@ class Model(core.Model):
 
     def evaluate(
         self,
-        data: str | os.PathLike[str],
+        data: Data,
         *,
         thorough: bool = False,
         workers: int | None = None,
         **layout: Any,
     ) -> Evaluation:
-        """Classify labelled data and count the cost. `thorough` scores every stage, to compare other settings."""
+        """Classify labelled data, as `train` takes it, and count the cost. What the model has learned is left out.
+
+        `thorough` scores every stage, to compare other settings.
+        """
         from foresift.evaluation.evaluation import evaluate
 
         return evaluate(self, data, thorough, workers, **layout)
