@@ -6,16 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from foresift.model.detections import category_of
 from foresift.model.verdict import Verdict
-from foresift.sources.layout import BACKGROUND
-from foresift.tree.taxonomy import Concept, fold
-
-_CATEGORIES = {
-    **dict.fromkeys(("empty", "blank", "nothing", *BACKGROUND), "blank"),
-    **dict.fromkeys(("person", "people", "human", "humans", "homo sapiens"), "person"),
-    **dict.fromkeys(("vehicle", "vehicles", "car", "truck"), "vehicle"),
-    **dict.fromkeys(("animal", "animals"), "animal"),
-}
+from foresift.tree.taxonomy import Concept
 
 
 class Finding(NamedTuple):
@@ -32,7 +25,7 @@ class Finding(NamedTuple):
     @property
     def category(self) -> str | None:
         """`animal`, `person`, `vehicle` or `blank`, if the concept or one above it is named so."""
-        return next(filter(None, (_CATEGORIES.get(fold(name)) for name in reversed(self.concept))), None)
+        return category_of(self.concept)
 
 
 def findings(verdict: Verdict, ignored: bool = False) -> list[Finding]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from datetime import datetime, timedelta, timezone
 from typing import Any, Literal
 
 import numpy as np
 
 from foresift.model.decision import LIKELY_ENOUGH, Beliefs, Policy, decide
+from foresift.model.detections import as_detected
 from foresift.model.stages import MISFIT, Trained
 from foresift.sources.item import NOWHERE, WHOLE, Item, Origin, Part
 from foresift.sources.media.formats import printable
@@ -228,6 +229,7 @@ def write_verdicts(
 
     `prices` (items,) is the compute spent; by default, that of every stage up to the one where an item leaves.
     """
+    beliefs, unnamed = as_detected(trained, items, beliefs)
     tree, probabilities = trained.tree, beliefs.probabilities
     decided = decide(trained, costs, policy, beliefs)
     own = len(trained.leaves) - (trained.leaves[-1] == NONE)
@@ -279,6 +281,12 @@ def write_verdicts(
             ),
         )
         verdicts.append(verdict)
+    for row in unnamed:
+        own = verdicts[row]
+        trace = own.trace and replace(own.trace, passed=np.zeros_like(own.trace.passed), expected_cost=0.0)
+        verdicts[row] = Verdict(
+            own.id, stage=own.stage, part=own.part, none=True, origin=own.origin, trace=trace
+        )
     return verdicts
 
 
