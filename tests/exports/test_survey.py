@@ -8,8 +8,10 @@ import pytest
 from exports.records import blank, placed, table, written
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from labelled_data import photos
 
 from foresift import ForesiftError, UsageError, export
+from foresift.sources.labelled import read_labelled
 
 MAY = datetime(2024, 5, 1)
 PLACES = "group,start,end,latitude,longitude,timezone\noak,2024-05-01,2024-05-21,51.5,-0.1,Europe/London\n"
@@ -158,3 +160,19 @@ def test_a_package_tells_what_was_seen_and_who_saw_it(survey, caplog):
     )
     again = export(survey, "camtrap-dp", "again", deployments=package / "deployments.csv", about="about.yaml")
     assert (again / "deployments.csv").read_bytes() == (package / "deployments.csv").read_bytes()
+
+
+@pytest.mark.parametrize("folder", ["package", "far/away"])
+def test_a_package_reads_back(survey, folder):
+    photos(*(f"c/oak/{number}.jpg" for number in (1, 2, 3)), "c/elm/3.jpg", "c/elm/4.jpg", size=(200, 100))
+    Path("about.yaml").write_text("names: {Fox: Vulpes vulpes}\n")
+    export(survey, "camtrap-dp", folder, deployments="places.csv", about="about.yaml")
+    found = [each for each in read_labelled(folder).examples if each.item.path]
+    assert {(each.group, Path(each.item.path).name): each.labels for each in found} == {
+        ("oak", "1.jpg"): (("fox",),),
+        ("oak", "2.jpg"): (("empty",),),
+        ("oak", "3.jpg"): (("person",),),
+        ("elm", "3.jpg"): (("animal",),),
+    }
+    fox = next(each.item for each in found if each.labels == (("fox",),))
+    assert (fox.part.box, fox.origin.taken.isoformat()) == ((50, 25, 100, 50), at(600))

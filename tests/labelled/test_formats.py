@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -76,6 +77,19 @@ def test_a_camtrap_dp_package(given, caplog):
         "d3 e3 2024-06-01 09:00:00 0",
     ]
     assert read(given, ignore="bboxX,bboxY,bboxWidth,bboxHeight")[0] == foxes[0][:2]
+
+
+def test_a_packages_folder_gives_its_files_their_stations_and_hides_no_others():
+    pictures("p/media/1.jpg", "p/later/9.jpg", "3.jpg")
+    resources = json.dumps({"resources": [{"name": "media", "path": "media.csv"}]})
+    for folder, media in (
+        ("p", MEDIA),
+        ("bare", MEDIA.splitlines()[0] + f"\nm,d7,,{Path('3.jpg').absolute().as_uri()},"),
+    ):
+        write(f"{folder}/media.csv", media)
+        write(f"{folder}/datapackage.json", resources)
+    assert origins("p", "group", "taken") == ["later None", "d1 2024-05-01 21:10:00"]
+    assert origins("bare", "group") == ["d7"]
 
 
 def test_observations_without_their_media_are_no_features():

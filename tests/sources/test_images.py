@@ -291,3 +291,16 @@ def test_the_camera_and_time_come_from_exif(format):
     exif.get_ifd(0x8769)[0x9003] = "0000:00:00 00:00:00"
     assert read_capture(saved(quarters(), format, exif=exif)) == Capture("Reconyx HF2 77", size=(96, 64))
     assert read_capture(content[:30]) == read_capture("no such file") == Capture()
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_large_box_is_cut_from_a_reduced_jpeg(orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    content = saved(quarters(1603, 1201), "JPEG", exif=exif)
+    large, small = (Item("", content, Part(box=(500, 500, side, side))) for side in (400, 50))
+    reading = kinds.Reading(kinds.PICTURES, size=50)
+    reduced, exact = (picture.image for picture in reading.decode([large, small]))
+    assert (reduced.size, exact.size) == ((50, 50), (50, 50))
+    expected = decode_image(content, 0).crop((500, 500, 900, 900)).reduce(8)
+    assert np.abs(np.asarray(reduced, int) - np.asarray(expected)).mean() < 6

@@ -13,7 +13,9 @@ from labelled_data import photos, write
 from PIL import Image
 from sources.media import tone, write_wave
 
+from foresift.sources.item import Item, Origin
 from foresift.sources.media.metadata import parse_time, read_capture
+from foresift.sources.origin import described
 
 needs_exiftool = pytest.mark.skipif(not shutil.which("exiftool"), reason="needs ExifTool")
 
@@ -89,6 +91,13 @@ def test_a_photos_time_as_exiftool_writes_it(tags, hours):
     assert read_capture("20200101_000000.jpg").taken is None
     exiftool(*tags, "20200101_000000.jpg")
     assert stated("20200101_000000.jpg") == ("2024-05-01 21:10:09", hours)
+
+
+@pytest.mark.parametrize(("listed", "expected"), [((21, 10), (21, 10, 9)), ((22, 10), (22, 10))])
+def test_a_tables_time_holds_unless_it_only_lacks_the_seconds(listed, expected):
+    photo("a.jpg", {0x9003: "2024:05:01 21:10:09"})
+    item = Item("a", "a.jpg", origin=Origin(taken=datetime(2024, 5, 1, *listed)))
+    assert described(item).origin.taken == datetime(2024, 5, 1, *expected)
 
 
 def recording(path, name=b"junk", content=b""):

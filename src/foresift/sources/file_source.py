@@ -65,7 +65,9 @@ class Files:
     ) -> None:
         self.paths, self.decoders, self.ledger = paths, decoders, ledger
         self.reading, self._given, self.numbers = decoders.reading, given, range(len(paths) + bool(given))
-        self.folders = [number for number, path in enumerate(paths) if os.path.isdir(path)]
+        self.folders = [
+            number for number, path in enumerate(paths) if os.path.isdir(path) and not is_table(path)
+        ]
         self._own = {number: _own_below(paths[number], own) for number in self.folders}
         self._taken: set[str] = set()
         self._lock = threading.Lock()

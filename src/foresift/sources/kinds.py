@@ -13,6 +13,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
@@ -20,13 +21,13 @@ import numpy as np
 from PIL import Image
 
 from foresift.errors import ForesiftError, ItemError, UsageError
-from foresift.sources.annotations import listed_items
+from foresift.sources.annotations import is_bare_package, listed_items
 from foresift.sources.folders import TABLE_ENDINGS, walk
 from foresift.sources.item import SAMPLE_RATE, WHOLE, Item, Origin, Part, Picture, Row, Sound
 from foresift.sources.layout import AUTOMATIC, Layout
 from foresift.sources.media import sound
-from foresift.sources.media.formats import identify, printable
-from foresift.sources.media.images import crop, decode_image
+from foresift.sources.media.formats import Format, identify, printable
+from foresift.sources.media.images import crop, decode_image, picture_size
 from foresift.sources.media.zoning import cut, split
 from foresift.sources.origin import described, in_folder, named_file
 from foresift.sources.tables.table import open_table, table_of_object
@@ -187,15 +188,17 @@ class Kind(ABC):
 
     def entries(self, source: str, layout: Layout = AUTOMATIC) -> Iterator[Item]:
         """Do `Reading.entries`."""
-        if os.path.isdir(source):
+        if os.path.isdir(source) and not is_table(source):
             return (in_folder(item, source) for item in walk(source))
         _require(source)
         return listed_items(source, layout) if is_table(source) else iter([named_file(source)])
 
     def count(self, source: str) -> int | None:
         """Count what `entries` would give, or give None where that would take long."""
+        if is_table(source):
+            return None
         if not os.path.isdir(source):
-            return None if is_table(source) else 1
+            return 1
         count = sum(1 for _ in islice(walk(source), _MOST_COUNTED + 1))
         return count if count <= _MOST_COUNTED else None
 
@@ -272,7 +275,8 @@ class _Pictures(Kind):
     def decode_parts(self, content: str | bytes, parts: Sequence[Part], reading: Reading) -> list[Any]:
         """A span of a video gives its first frame."""
         still = self.is_still(content)
-        full = decode_image(content, 0) if still and any(part.box or part.zone for part in parts) else None
+        whole = picture_size(content) if still and any(part.box or part.zone for part in parts) else None
+        at_size = cache(partial(decode_image, content))
         decoded: list[Picture | ItemError] = []
         for part in parts:
             try:
@@ -281,10 +285,13 @@ class _Pictures(Kind):
                     if frame.error:
                         raise ItemError(frame.error)
                     decoded.append(self.decode_whole(frame.content, reading))
-                elif full and part.box:
-                    decoded.append(_shrunk(crop(full, part.box), reading.size))
-                elif full and part.zone:
-                    decoded.append(_shrunk(cut(full, part.zone, reading.largest), reading.size))
+                elif whole and part.box:
+                    image = at_size(_size_for(part.box, reading.size, whole, content))
+                    decoded.append(_shrunk(crop(image, part.box, whole), reading.size))
+                elif whole and part.zone:
+                    box = [share * side for share, side in zip(part.zone.box, whole * 2, strict=True)]
+                    image = at_size(_size_for(box, reading.largest, whole, content))
+                    decoded.append(_shrunk(cut(image, part.zone, reading.largest), reading.size))
                 else:
                     decoded.append(self.decode_whole(content, reading))
             except ItemError as error:
@@ -293,6 +300,15 @@ class _Pictures(Kind):
 
     def is_one(self, array: np.ndarray) -> bool:
         return array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))
+
+
+def _size_for(box: Sequence[float], size: int, whole: tuple[int, int], content: str | bytes) -> int:
+    """The size at which to decode a JPEG so that a box keeps `size` pixels a side: 0, or a half to an eighth.
+
+    It depends on no other box, or an item's pixels would depend on its batch.
+    """
+    scales = [scale for scale in (2, 4, 8) if size and min(box[2:]) >= scale * size]
+    return min(whole) // scales[-1] if scales and identify(content) == Format("image", "JPEG") else 0
 
 
 def _shrunk(image: Image.Image, size: int) -> Picture:
@@ -404,7 +420,9 @@ def is_timed(content: str | bytes) -> bool:
 
 
 def is_table(path: str) -> bool:
-    """Whether a file that the user named is meant as a table."""
+    """Whether a source that the user named is meant as a table, or as another list of files."""
+    if os.path.isdir(path):
+        return is_bare_package(path)
     return (
         path.lower().endswith((*TABLE_ENDINGS, ".txt", ".json", ".yaml", ".yml")) and identify(path) is None
     )

@@ -14,6 +14,7 @@ from PIL.Image import Image
 from xxhash import xxh3_64
 
 from foresift.errors import ItemError
+from foresift.sources.annotations import stated_origin
 from foresift.sources.folders import CARD_FOLDER
 from foresift.sources.item import Item, Origin
 from foresift.sources.media.formats import open_file, printable
@@ -49,6 +50,8 @@ def described(item: Item) -> Item:
     if origin.stamp is not None or not isinstance(content, str | bytes):
         return item
     capture = read_capture(content)
+    if capture.taken and capture.taken.replace(second=0, microsecond=0) == origin.taken:
+        origin = origin._replace(taken=capture.taken)  # A spreadsheet has dropped the table's seconds.
     origin = origin._replace(
         path=origin.path or item.path,
         stamp=stamp_of(content),
@@ -84,6 +87,8 @@ def in_folder(item: Item, folder: str, folders: Sequence[str] = ()) -> Item:
     path = item.path or item.id
     parent = os.path.dirname(path)
     source = None if os.path.join(parent, "") == os.path.join(folder, "") else folder
+    if stated := stated_origin(folder, path):
+        return replace(item, origin=stated._replace(path=path, source=source))
     return replace(item, origin=Origin(path, group_below(parent, folder, tuple(folders)), source=source))
 
 

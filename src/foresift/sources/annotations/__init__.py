@@ -7,9 +7,11 @@ input is its own, and the other gives the annotations. A table that no reader kn
 from __future__ import annotations
 
 import glob
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from types import ModuleType
 
 from foresift.errors import ForesiftError
@@ -27,18 +29,22 @@ from foresift.sources.annotations import (
 )
 from foresift.sources.annotations.annotation import Annotation, records
 from foresift.sources.annotations.listing import Listing
-from foresift.sources.item import Item
-from foresift.sources.layout import Layout
+from foresift.sources.folders import walk
+from foresift.sources.item import Item, Origin
+from foresift.sources.layout import AUTOMATIC, Layout
 from foresift.sources.media.formats import printable
 from foresift.sources.tables.finding import MEDIA_NAME, TIMED_NAME
 from foresift.sources.tables.grids import read_json
 from foresift.sources.tables.table import Table, open_table
 
+log = logging.getLogger(__name__)
+
 TRACK_READERS = (birdnet, raven)
 _TABLE_READERS = (camtrap_dp, wildlife_insights, label_studio, timelapse, *TRACK_READERS)
 _JSON_READERS = (camtrap_dp, speciesnet, coco, megadetector, label_studio)
+_PACKAGE = "datapackage.json"
 _IN_FOLDERS = (
-    *("datapackage.json", "observations.csv", "images.csv", "images_*.csv"),
+    *(_PACKAGE, "observations.csv", "images.csv", "images_*.csv"),
     *("annotations/instances_*.json", "_annotations.coco.json", "*/_annotations.coco.json"),
 )
 """Where Camtrap DP, Wildlife Insights and COCO put their labels in the folder of a data set."""
@@ -47,6 +53,7 @@ _IN_FOLDERS = (
 @contextmanager
 def open_listing(path: str, layout: Layout) -> Iterator[Listing | Table]:
     """Open a file as the format that it is, or else as a general table. `ForesiftError` if it is neither."""
+    path = os.path.join(path, _PACKAGE) if os.path.isdir(path) else path
     if path.lower().endswith((".yaml", ".yml")):
         if not (found := _of_yolo(os.path.dirname(path), layout, path)):
             raise ForesiftError(
@@ -64,6 +71,34 @@ def listed_items(path: str, layout: Layout) -> Iterator[Item]:
     """Give the files, spans or boxes that a file of any format lists, undecoded."""
     with open_listing(path, layout) as found:
         yield from found.items() if isinstance(found, Listing) else (row.item for row in found.files())
+
+
+def is_bare_package(folder: str) -> bool:
+    """Whether a folder holds a package whose files all lie elsewhere, as `export` writes it."""
+    return os.path.isfile(os.path.join(folder, _PACKAGE)) and next(walk(folder), None) is None
+
+
+def stated_origin(folder: str, path: str) -> Origin | None:
+    """What the Camtrap DP package in a source `folder` says of a file there: its station, event and time."""
+    try:
+        written = os.stat(package := os.path.join(folder, _PACKAGE)).st_mtime_ns
+    except (OSError, ValueError):
+        return None
+    return _origins(os.path.abspath(package), written).get(os.path.abspath(path))
+
+
+@lru_cache(maxsize=8)
+def _origins(package: str, _written: int) -> dict[str, Origin]:
+    try:
+        listing = _of_json(package, AUTOMATIC)
+        return {
+            os.path.abspath(item.path): item.origin
+            for item in (listing.items() if listing else ())
+            if item.path
+        }
+    except ForesiftError as error:
+        log.warning("%s Its stations and times are not used.", error)
+        return {}
 
 
 def listings_in(folder: str, layout: Layout) -> list[Listing]:

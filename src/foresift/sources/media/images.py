@@ -81,23 +81,28 @@ def upright_box(path: str, box: Sequence[float], stated: tuple[float, float]) ->
     return left, top, height, width
 
 
-def crop(image: Image.Image, box: Sequence[float]) -> Image.Image:
-    """Cut out (x, y, width, height), less what overhangs the edge. `ItemError` if most of it lies outside."""
-    x, y, width, height = box
+def crop(image: Image.Image, box: Sequence[float], whole: tuple[int, int] | None = None) -> Image.Image:
+    """Cut out (x, y, width, height), less what overhangs the edge. `ItemError` if most of it lies outside.
+
+    If the image was reduced, `whole` is the size that it had, for which the box is given.
+    """
+    (x, y, width, height), (across, down) = box, whole or image.size
     named = f"The box (x {x:g}, y {y:g}, width {width:g}, height {height:g})"
     if not (np.isfinite(box).all() and width > 0 and height > 0):
         raise ItemError(f"{named} has no area.")
     left, top, right, bottom = (
         max(x, 0),
         max(y, 0),
-        min(x + width, image.width),
-        min(y + height, image.height),
+        min(x + width, across),
+        min(y + height, down),
     )
     if max(right - left, 0) * max(bottom - top, 0) < width * height / 2:
         raise ItemError(
-            f"{named} lies outside the picture, which is {image.width} x {image.height}. "
+            f"{named} lies outside the picture, which is {across} x {down}. "
             "Give pixels of the upright picture, from its top left corner."
         )
+    left, right = (side * image.width / across for side in (left, right))
+    top, bottom = (side * image.height / down for side in (top, bottom))
     left, top = min(round(left), image.width - 1), min(round(top), image.height - 1)
     return image.crop((left, top, max(round(right), left + 1), max(round(bottom), top + 1)))
 
