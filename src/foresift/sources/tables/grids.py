@@ -55,7 +55,7 @@ class Grid:
 
 
 @contextmanager
-def open_grid(name: str, content: str | bytes, min_confidence: float = 0) -> Iterator[Grid]:
+def open_grid(name: str, content: str | bytes) -> Iterator[Grid]:
     """Open a table from its path or its bytes. The format is told by content; `name` is for messages."""
     with _opened(name, content) as file:
         head = file.read(HEAD_BYTES)
