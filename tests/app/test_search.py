@@ -22,7 +22,8 @@ def archive(tmp_path_factory):
     for colour in ("red", "green", "yellow"):
         Image.new("RGB", (64, 48), colour).save(folder / f"{colour}.jpg")
     (folder / "broken.jpg").write_bytes(b"\xff\xd8\xff no photo")
-    rig.write_video(folder / "clip.mp4", rig.scenes(["green", "blue"], 1), rate=2)
+    frames = [np.asarray(Image.new("RGB", (64, 48), colour)) for colour in ("green", "blue")]
+    rig.write_video(folder / "clip.mp4", frames, rate=1)
     return folder
 
 
