@@ -6,6 +6,7 @@ import re
 import shutil
 from collections import Counter
 
+import numpy as np
 import pytest
 from label import rig
 from label.rig import all_saved, names
@@ -132,6 +133,10 @@ def test_decide_shows_the_present_settings_and_finish_keeps_its_word(tab, taught
         expect(tab.locator(".effect:not([aria-busy]) .figure").first).to_be_visible()
         return tab.locator(".effect .figure").all_inner_texts()
 
+    def labels_downloaded():
+        table = taught.client.get("/downloads/results.csv").content.decode("utf-8-sig")
+        return [row["label"] for row in csv.DictReader(io.StringIO(table))]
+
     tab.goto(f"{taught.url}#queue")
     tab.wait_for_selector(".answers .primary")
     tab.keyboard.press("Enter")
@@ -155,7 +160,7 @@ def test_decide_shows_the_present_settings_and_finish_keeps_its_word(tab, taught
     assert refusal.startswith(told) and "targets" not in told
     go(tab, "Open Decide")
     tab.get_by_label("Keep, in percent").fill("70")
-    promised = re.search(r"can go\s+(\d+)", figures()[1])[1]
+    promised = re.search(r"be dropped\s+(\d+)", figures()[1])[1]
     expect(tab.locator(".effect .warning")).to_have_count(0)
     go(tab, "Finish")
     expect(tab.locator("p.bad:not(:empty)")).to_have_count(0)
@@ -174,6 +179,7 @@ def test_decide_shows_the_present_settings_and_finish_keeps_its_word(tab, taught
     expect(tab.get_by_role("button", name=f"Ignored {promised}")).to_be_visible()
     assert names(tab) == shown
 
+    before = labels_downloaded()
     go(tab, "Concepts")
     concept(tab, 1).fill("scarlet")
     tab.get_by_role("button", name="Save and go on").click()
@@ -182,9 +188,35 @@ def test_decide_shows_the_present_settings_and_finish_keeps_its_word(tab, taught
     taught.post("settings", revision=taught.get("state")["revision"], rules=rules)
     go(tab, "Finish")
     expect(tab.locator(".stale")).to_contain_text("These results are out of date")
-    table = taught.client.get("/downloads/results.csv").content.decode("utf-8-sig")
-    rows = csv.DictReader(io.StringIO(table))
-    assert Counter(row["label"] for row in rows if "blue" not in row["id"]) == {"scarlet": 30, "green": 30}
+    assert "red" in before and labels_downloaded() == [label.replace("red", "scarlet") for label in before]
+
+
+def test_the_blanks_are_checked_until_a_promise_holds(tab, work, tmp_path):
+    (photos := tmp_path / "photos").mkdir()
+    for number, colour in enumerate(["red", "green", "blue"] * 30):  # Each has a scene of its own.
+        scene = np.kron(np.random.default_rng(number).uniform(0.6, 1, (4, 6, 1)), np.ones((16, 16, 1)))
+        Image.fromarray((scene * draw(colour, number)).astype(np.uint8)).save(
+            photos / f"{number:03}-{colour}.png"
+        )
+    with rig.served(photos, work, concepts="red,green,blue") as page:
+        page.teach()
+        tab.goto(f"{page.url}#blanks")
+        tab.get_by_label("The concept for blanks").select_option("blue")
+        tab.get_by_role("button", name="Start").click()
+        first = re.search(r"do not prove 95% yet. They prove (\d+)%", tab.inner_text(".blanks .warning"))[1]
+        go(tab, "Check 20 photos")
+        for number in range(1, 21):
+            expect(tab.locator(".bar .hint")).to_contain_text(f"{number} of 20")
+            tab.keyboard.press(
+                str(["red", "green", "blue"].index(rig.truth_of(tab.inner_text(".about .name"))) + 1)
+            )
+        offer = tab.get_by_role("button", name="instead")
+        proven = re.search(r"\d+", offer.inner_text())[0]
+        assert proven > first and len(rig.saved(work)) == 44
+        offer.click()
+        expect(tab.locator(".blanks .good")).to_contain_text(f"at least {proven}% of what you want is kept")
+        assert read_project(work / "project.yaml").targets["wanted"].recall == int(proven) / 100
+        assert 20 < int(tab.inner_text(".figure b")) <= 30
 
 
 def test_a_refusal_is_in_sight_and_no_link_leads_to_nothing(tab, taught):
@@ -215,6 +247,7 @@ def test_every_screen_fits_a_phone(tab, taught):
     ready = {
         "Concepts": ".line",
         "Quality": ".empty h2",
+        "Blanks": "select",
         "Decide": ".figure",
         "Queue": ".answers",
         "Groups": ".tile",

@@ -219,6 +219,9 @@ def test_names_alone_give_suggestions(work, tmp_path):
         }
         found = {concept: {rig.truth_of(card["name"]) for card in cards} for concept, cards in groups.items()}
         assert found == {"pagoda": {"pagoda"}, "flower": {"flower"}}
+        assert [
+            rig.truth_of(page.cards(f"words:{text}", 1)[0]["name"]) for text in ("a tower", "petals")
+        ] == list(found)
 
 
 def test_neighbours_end_where_the_sequence_does(work, tmp_path):

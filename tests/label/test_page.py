@@ -70,7 +70,7 @@ def test_from_no_labels_to_a_download(tab, photos, work):
 
         tab.get_by_role("link", name="Decide").click()
         tab.get_by_label("Ignore blue").check()
-        expect(tab.locator(".figure:has-text('can go') b")).to_have_text("30")
+        expect(tab.locator(".figure:has-text('Can be dropped') b")).to_have_text("30")
 
         tab.get_by_role("link", name="Finish").click()
         tab.get_by_role("button", name="Train and classify").click()

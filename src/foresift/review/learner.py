@@ -34,9 +34,10 @@ from foresift.training.fitting.fit import TrainingSet
 from foresift.training.planning.replay import Scored
 from foresift.training.train import train_on
 from foresift.tree import Concept
+from foresift.views.search import text_query
 from foresift.views.store import VectorStore
 from foresift.views.view import View
-from foresift.views.words import VIEW, embed_concepts
+from foresift.views.words import VIEW
 
 FIRST_SAMPLE = 32
 """Learning starts with this many items, and starts over whenever they have doubled."""
@@ -172,8 +173,7 @@ class Learner:
             raise UsageError(f"Searching by words needs the view {VIEW}.")
         items = list(self.lesson.items.values())
         good, vectors = self._sampler.features(items).take(views)
-        (words,) = embed_concepts([(text,)], {}, self._work.project.context)
-        return _ranked([items[row].id for row in good], vectors[VIEW] @ words) if good else []
+        return _ranked([items[row].id for row in good], vectors[VIEW] @ text_query(text)) if good else []
 
     def _learn(self, labels: Mapping[str, Label], project: Project, reshaped: int, stage: int) -> None:
         """Make the lesson for these labels. Clusters are found anew only at a new `stage` of the sample."""

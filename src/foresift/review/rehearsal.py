@@ -43,13 +43,13 @@ def undecided(project: Project) -> Project:
     return project.changed(**dict.fromkeys(_DECISIONS))
 
 
-def decided(model: Model, project: Project) -> tuple[Model, str | None]:
+def decided(model: Model, project: Project) -> tuple[Model, UnreachableTarget | None]:
     """Apply the costs, targets and budget. If a target cannot be held, leave out the targets, and say why."""
     keys = {key: project.to_dict().get(key) for key in _DECISIONS}
     try:
         return retune(model, **keys) if any(keys.values()) else model, None
     except UnreachableTarget as error:
-        return retune(model, **keys | {"targets": None}), str(error)
+        return retune(model, **keys | {"targets": None}), error
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +62,7 @@ class Trial:
     model: Model
     items: Sequence[Item]
     verdicts: Sequence[Verdict]
-    refusal: str | None
+    refusal: UnreachableTarget | None
     notes: Sequence[str]
     scale: float
 
@@ -70,11 +70,12 @@ class Trial:
 class Rehearsal:
     """`pace` counts the files whose views the present training has. `version` counts the models so far.
 
-    `busy` is held during a training.
+    `busy` is held during a training, and `last` is the latest trial.
     """
 
     def __init__(self, work: Work, store: VectorStore, stop: threading.Event) -> None:
         self.pace, self.version = Pace(), 0
+        self.last: Trial | None = None
         self._work, self._store, self._stop = work, store, stop
         self.busy, self._asking = threading.Lock(), threading.Lock()
         self._trained: tuple[object, Model] | None = None
@@ -112,8 +113,9 @@ class Rehearsal:
             model, refusal = decided(trained[1], project)
         items = [item for file in inputs[2] for item in folder.items_of(file, MOST_FILES // len(inputs[2]))]
         features = partial(self._store.features, reading=model.reading)
-        verdicts = list(classify_in_order(model, items, features=features))
-        return Trial(model, items, verdicts, refusal, notes, len(folder.files) / len(inputs[2]))
+        verdicts = list(classify_in_order(model, items, shots=True, features=features))
+        self.last = trial = Trial(model, items, verdicts, refusal, notes, len(folder.files) / len(inputs[2]))
+        return trial
 
     def _inputs(
         self, labels: Mapping[str, Label], project: Project

@@ -125,7 +125,7 @@ class Results:
         work = self._work
         model, refusal = decided(self._rehearsal.model(labels, project), project)
         if refusal:
-            raise UsageError(refusal)
+            raise refusal
         if halted():
             return
         files = [replace(file, id=printable(str(file.content))) for file in work.folder.files]

@@ -124,7 +124,7 @@ def create_app(session: Session) -> Guard:
         count: Annotated[int, Body(ge=0, le=MAX_CARDS)],
         without: Annotated[frozenset[str], Body()] = frozenset(),
     ) -> list[Card]:
-        return list(islice(Dealer(work, session.learner, without).cards(name), count))
+        return list(islice(Dealer(work, session.learner, without, session.rehearsal.last).cards(name), count))
 
     @app.get("/api/neighbours/{id}")
     def neighbours(id: str) -> list[Card]:

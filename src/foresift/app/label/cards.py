@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from foresift.errors import UsageError
+from foresift.review.blanks import choose_cut_checks
 from foresift.review.corrections import Result
 from foresift.review.editing import taxonomy_of
 from foresift.review.folder import Folder, is_reserved
 from foresift.review.labels import QUEUE, Label
 from foresift.review.learner import Learner, Lesson, probabilities_of
 from foresift.review.queue import with_checks
+from foresift.review.rehearsal import Trial
 from foresift.review.work import Work, label_of, paths_of
 from foresift.sources.item import Item
 from foresift.sources.labelled.sheets import RANDOM
@@ -45,11 +47,15 @@ def result_card(result: Result, work: Work) -> Card:
 
 @dataclass
 class Dealer:
-    """Deals from the learner's present lesson, leaving out what has been labelled since and the ids in `without`."""
+    """Deals from the learner's present lesson, leaving out what has been labelled since and the ids in `without`.
+
+    The blanks are checked on the `trial` of the full model.
+    """
 
     work: Work
     learner: Learner
     without: Collection[str] = ()
+    trial: Trial | None = None
 
     @cached_property
     def lesson(self) -> Lesson:
@@ -94,6 +100,8 @@ class Dealer:
                 return self._queue()
             case "random":
                 return map(self._check, self._free(filter(is_reserved, lesson.items)))
+            case "blanks":
+                return self._blanks(self.trial) if self.trial else iter(())
             case "doubts":
                 return self._doubts()
             case "sample":
@@ -131,6 +139,16 @@ class Dealer:
         waiting = sum(id not in self._labels for id in self.without)
         return with_checks(chosen, self.cards("random"), answered + waiting)
 
+    def _blanks(self, trial: Trial) -> Iterator[Card]:
+        """Suggestions are the quick model's, whose concepts are never out of date."""
+        labelled = np.array([label_of(self._labels, item.id) is not None for item in trial.items])
+        items = (trial.items[row] for row in choose_cut_checks(trial.verdicts, labelled))
+        return (
+            self._asked(item.id, item)
+            for item in items
+            if self._is_free(item.id) and not is_reserved(item.id)
+        )
+
     def _doubts(self) -> Iterator[Card]:
         """Labels that still lack the leaf that the model is sure of."""
         for id, chances in self.lesson.doubts.items():
@@ -142,10 +160,12 @@ class Dealer:
                 if guesses and guesses[0][1] > 0.5:
                     yield self._card(self.lesson.items[id], guesses=guesses)
 
-    def _asked(self, id: str) -> Card:
+    def _asked(self, id: str, item: Item | None = None) -> Card:
         verdict = self.lesson.verdicts.get(id)
         guesses = self._guesses(probabilities_of(verdict)) if verdict else []
-        return self._card(self.lesson.items[id], guesses=guesses, unlike=not verdict or verdict.unfamiliar)
+        return self._card(
+            item or self.lesson.items[id], guesses=guesses, unlike=not verdict or verdict.unfamiliar
+        )
 
     def _check(self, id: str) -> Card:
         return self._card(self.lesson.items[id], guesses=[], random=True)

@@ -11,7 +11,7 @@ from typing import Any
 
 from foresift.app.label.cards import result_card
 from foresift.errors import ForesiftError, UsageError
-from foresift.project.meaning import leaf_costs, leaf_targets
+from foresift.project.meaning import empty_leaves, leaf_costs, leaf_targets
 from foresift.project.schema import Project
 from foresift.review.corrections import Corrections
 from foresift.review.editing import descriptions_of, taxonomy_of
@@ -27,6 +27,7 @@ from foresift.review.work import Work, label_of
 from foresift.sources.labelled.sheets import RANDOM
 from foresift.training.fitting.pricing import price_views
 from foresift.training.fitting.words import knows_words
+from foresift.tuning.targets import WANTED
 from foresift.views.catalogue import SUBJECT_VIEW, choose_views, reading_for
 from foresift.views.runtime import fetch_networks
 from foresift.views.store import VectorStore
@@ -129,20 +130,28 @@ class Session:
         if (trial := self.rehearsal.trial(project, train)) is None:
             return {"waiting": "Training the full model", "pace": self.rehearsal.pace.to_dict()}
         corrections = Corrections(trial.model, taxonomy_of(project), work.labels)
-        pairs = zip(trial.items, trial.verdicts, strict=True)
+        refusal, pairs = (
+            trial.refusal,
+            sorted(zip(trial.items, trial.verdicts, strict=True), key=lambda pair: pair[0].id),
+        )
         free = [
             (item, each) for item, each in pairs if not (is_reserved(item.id) or corrections.label_of(item))
         ]
         prices = [each.trace.price for each in trial.verdicts if each.trace]
         return {
             "model": self.rehearsal.version,
-            "refusal": plain(trial.refusal),
+            "refusal": refusal and plain(str(refusal)),
+            **(
+                {"highest": refusal.support.highest}
+                if refusal and refusal.support and refusal.target and refusal.target.concept == WANTED
+                else {}
+            ),
+            "checks": len(free),
             "notes": list(map(plain, trial.notes)),
             "figures": predict(trial, corrections),
             "price": fmean(prices) * trial.model.trained.full_price if project.budget and prices else None,
             "examples": [
-                result_card(corrections.result(verdict, item), work)
-                for item, verdict in free[:: len(free) // _EXAMPLES + 1]
+                result_card(corrections.result(verdict, item), work) for item, verdict in free[:_EXAMPLES]
             ],
         }
 
@@ -171,6 +180,7 @@ class Session:
         behind, lesson, finish = self.learner.behind, self.learner.lesson, self.results.state()
         descriptions, checks = descriptions_of(project), (id for id in lesson.items if is_reserved(id))
         taxonomy = taxonomy_of(project)
+        blanks = empty_leaves(Project(), taxonomy, taxonomy.concepts)
         counts = Counter(concept for label in labels.values() for concept in label.concepts)
         return {
             "work": work.id,
@@ -200,9 +210,10 @@ class Session:
                     "leaf": not taxonomy.children[concept],
                     "description": descriptions.get(concept, ""),
                     "count": counts[concept],
+                    "blank": bool(blank),
                     "key": memo.keys.get("/".join(concept)),
                 }
-                for concept in taxonomy.concepts
+                for concept, blank in zip(taxonomy.concepts, blanks, strict=True)
             ],
             "views": self.sampler.pace.to_dict() | {"running": running, "grouped": bool(lesson.clusters)},
             "model": {

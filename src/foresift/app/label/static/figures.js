@@ -1,6 +1,6 @@
 // Draw measured figures, each with its 95% interval.
 
-import { h, number, percent } from "./dom.js";
+import { empty, h, loading, number, percent, timeLeft } from "./dom.js";
 import { nameOf, namesOf, state } from "./server.js";
 
 export const STATUSES = {
@@ -32,6 +32,21 @@ export function figure(title, estimate, format, before) {
     h("b", {}, estimate ? format(estimate.value) : "–"),
     changed && h("small", {}, ` was ${format(before.value)}`),
     h("p", {}, estimate ? estimate.low != null && format(estimate.low) !== format(estimate.high) && `likely ${format(estimate.low)} to ${format(estimate.high)}` : "not measured"));
+}
+
+const whole = (value) => number(Math.round(value));
+
+/** What ignoring will do. */
+export const ignoringFigures = (figures, old = {}) => figures.dropped && [
+  figure("Can be dropped", figures.ignored, whole, old.ignored),
+  figure("Of all the blanks", figures.dropped, percent, old.dropped),
+  figure("Wanted ones lost", figures.lost_items, whole, old.lost_items)];
+
+/** The wait for the full model, which may have many files to look at first. */
+export function waitingFor({ waiting, pace }) {
+  if (!pace) return empty("There is no model yet", waiting);
+  const looked = pace.done < pace.total && [`: looked at ${number(pace.done)} of ${number(pace.total)}`, timeLeft(pace.seconds_left)];
+  return loading(waiting + (looked ? looked.filter(Boolean).join(", ") : ""));
 }
 
 function rate(estimate) {

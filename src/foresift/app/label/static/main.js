@@ -3,6 +3,7 @@
 import { $, count, fill, loading, notify, number, timeLeft, write } from "./dom.js";
 import { made, outbox, recover, unsavedCount } from "./labels.js";
 import { labelKey } from "./palette.js";
+import * as blanks from "./screens/blanks.js";
 import * as concepts from "./screens/concepts.js";
 import * as decide from "./screens/decide.js";
 import * as finish from "./screens/finish.js";
@@ -12,7 +13,7 @@ import * as queue from "./screens/queue.js";
 import { ask, connection, emit, framing, on, poll, refresh, state } from "./server.js";
 import { canUndo, forgetSteps, undo } from "./undo.js";
 
-const SCREENS = { concepts, groups, queue, quality, decide, finish };
+const SCREENS = { concepts, groups, queue, quality, blanks, decide, finish };
 let leaving = new AbortController();
 let reshaped;
 
@@ -24,7 +25,7 @@ function route() {
   leaving = new AbortController();
   forgetSteps();
   for (const link of document.querySelectorAll("nav a")) {
-    link.setAttribute("aria-current", link.hash === `#${name}` ? "page" : "false");
+    link.setAttribute("aria-current", link.hash === `#${argument === "blanks" ? argument : name}` ? "page" : "false");
   }
   document.title = `${$("nav [aria-current=page]").textContent} · ${state.folder} · foresift`;
   const root = document.createElement("div");

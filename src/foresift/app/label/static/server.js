@@ -2,6 +2,7 @@
 
 const POLL_MS = 1000;
 const PATIENCE_MS = 20000;
+export const TUNING_MS = 120000;
 const events = new EventTarget();
 
 export const state = {};

@@ -1,14 +1,13 @@
 // Decide: costs, what to ignore, targets and a budget, beside what Finish will give. Settings that work are saved at once.
 
-import { count, empty, failure, fill, h, loading, notify, number, percent, timeLeft } from "../dom.js";
-import { figure, per100, ratesTable, STATUSES } from "../figures.js";
+import { count, failure, fill, h, loading, notify, number, percent } from "../dom.js";
+import { figure, ignoringFigures, per100, ratesTable, STATUSES, waitingFor } from "../figures.js";
 import { Grid } from "../grid.js";
-import { ask, markUnsaved, nameOf, namesOf, on, refresh, state } from "../server.js";
+import { ask, markUnsaved, nameOf, namesOf, on, refresh, state, TUNING_MS } from "../server.js";
 import { remember } from "../undo.js";
 
 const PAUSE_MS = 250;
 const EXAMPLES = 12;
-const TUNING_MS = 120000;
 
 const outcome = (card) => namesOf(card.given) || STATUSES[card.status];
 
@@ -68,21 +67,6 @@ function form(settings, changed) {
     h("div.scroll", {}, table));
 }
 
-const whole = (value) => number(Math.round(value));
-
-/** What ignoring will do, for this screen and for the check of the blanks. */
-export const ignoringFigures = (figures, old = {}) => figures.dropped && [
-  figure(`${state.sound ? "Sounds" : "Photos"} that can go`, figures.ignored, whole, old.ignored),
-  figure("Share of the ignored concepts that goes", figures.dropped, percent, old.dropped),
-  figure("Wanted ones lost among them", figures.lost_items, whole, old.lost_items)];
-
-/** The wait for the full model, which may have many files to look at first. */
-export function waitingFor({ waiting, pace }) {
-  if (!pace) return empty("There is no model yet", waiting);
-  const looked = pace.done < pace.total && [`: looked at ${number(pace.done)} of ${number(pace.total)}`, timeLeft(pace.seconds_left)];
-  return loading(waiting + (looked ? looked.filter(Boolean).join(", ") : ""));
-}
-
 function effectOf(now, before, grid) {
   const was = new Map(before.examples.map((card) => [card.id, outcome(card)]));
   const moved = now.examples.filter((card) => was.has(card.id) && was.get(card.id) !== outcome(card));
@@ -100,7 +84,7 @@ function effectOf(now, before, grid) {
     h("p.hint", {}, figures.labels
       ? `Your own labels count as right. The rest is measured on ${count(figures.labels, "label")}, each by classifiers that had not seen it.`
       : "No label has measured this yet, and without labels nothing is ignored.",
-    " ", h("a", { href: "#queue" }, "Label more")),
+    " ", figures.dropped || now.refusal ? h("a", { href: "#blanks" }, "Check the blanks") : h("a", { href: "#queue" }, "Label more")),
     h("div.shares", { "aria-hidden": "true" }, shares.map(([status, share]) => h(`i.${status}`, { style: { flexGrow: share } }))),
     h("p.legend", {}, shares.map(([status, share]) => h("span", {}, h(`i.${status}`), `${STATUSES[status]} ${percent(share)}`))),
     now.examples.length > 0 && [h("h2", {}, moved.length ? `${number(moved.length)} of ${count(now.examples.length, "example")} changed` : "Examples"), grid.element],

@@ -8,19 +8,22 @@ import { Stage } from "../stage.js";
 import { Supply } from "../supply.js";
 
 const AHEAD = 4;
+export const ROUND = 20; // The blanks are checked so many at a time, and then the cut is placed anew.
 
 export function open(root, signal, only) {
-  const supply = new Supply(only === "random" ? "random" : "queue", "large", signal);
+  const supply = new Supply(["random", "blanks"].includes(only) ? only : "queue", "large", signal);
   const stage = new Stage(signal);
   const [question, answers, area] = [h("div.grow"), h("div.answers"), h("div.area")];
   let [card, turn, waiting, files] = [null, 0, false, state.files];
 
+  const answered = new Set();
   stage.aside = () => stage.shown !== card && h("span.warning", {}, `This is a neighbour. Your label goes to the marked ${state.noun}.`);
 
   function describe() {
     if (!card) return [question, answers].forEach((part) => fill(part));
     const [title, reason] = card.random
       ? ["Random check", "No suggestion, so that your answer measures the model fairly."]
+      : only === "blanks" ? ["Blank, or what?", `${Math.min(answered.size + 1, ROUND)} of ${ROUND}. Answer for this ${state.noun} alone, whatever its neighbours show.`]
       : ["What is this?", card.unlike ? "This one is unlike those that the model knows." : "The model has the most to learn from this one."];
     fill(question, h(card.random ? "h1.random" : "h1", {}, title), h("p.hint", {}, reason));
     const guess = ([concept, chance], place) =>
@@ -44,9 +47,10 @@ export function open(root, signal, only) {
     [card, waiting, files] = [null, false, state.files];
     const slow = setTimeout(() => mine === turn && (describe(), fill(area, loading())), 200);
     try {
-      const [taken] = await supply.take(1, AHEAD);
+      const [taken] = only === "blanks" && answered.size >= ROUND ? [] : await supply.take(1, AHEAD);
       if (mine !== turn || signal.aborted) return;
       if (taken) return show(taken);
+      if (only === "blanks") return location.replace("#blanks");
       waiting = state.views.running || state.model.training;
       fill(area, waiting
         ? loading(`Looking at the first ${state.noun}s`)
@@ -66,9 +70,11 @@ export function open(root, signal, only) {
     label([asked], labelsOf, asked.random ? "random" : "queue", () => {
       if (signal.aborted) return;
       turn++;
+      answered.delete(asked);
       if (card && card !== asked && !card.labels) supply.giveBack([card]);
       show(asked);
     });
+    answered.add(asked);
     if (stay) describe();
     else next();
   }
