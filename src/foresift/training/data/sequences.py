@@ -21,6 +21,9 @@ _LEAST_GAIN = 0.03
 """Pooling must lower the cross-validated log loss of the photos in sequences by this share."""
 _PRECISION = 2.0
 """The inverse variance of the Gaussian prior on each weight, whose mean is no pooling at all."""
+_BESIDE_PRESENCE = (0, 3)
+"""The `motions` that still lower the held-out loss where presence is scored: those of the photo itself. The others
+say that something moved nearby, as a shadow does."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,11 +74,16 @@ def fit_pooling(tree: BinaryTree, last: Stage, rows: HeldOut) -> Pooling | None:
     rows = rows[linked]
     aims, weights = rows.truth / rows.truth.sum(axis=1, keepdims=True), rows.weights / rows.weights.max() / 2
 
+    used = np.isin(np.arange(MOTIONS), _BESIDE_PRESENCE) | (last.calibration.blank is None)
+    usual = rows.motion.mean(axis=0)
+    moved = (rows.motion - usual) * used
+
     def loss(logits: np.ndarray) -> float:
         return float(weights @ (aims * (log_total(logits) - logits)).sum(axis=1))
 
     def fitted(seen: np.ndarray) -> Pooling:
-        pooling, taught = _fit(inputs, rows.motion, aims, weights * seen), last.calibration.taught
+        pooling, taught = _fit(inputs, moved, aims, weights * seen), last.calibration.taught
+        pooling.by_leaf[1] -= usual @ pooling.by_leaf[2:]
         # A leaf given by words has no rows here. That says nothing against it, so it fares as the others do.
         pooling.by_leaf[:, ~taught] = pooling.by_leaf[:, taught].mean(axis=1, keepdims=True)
         return pooling

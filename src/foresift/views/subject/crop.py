@@ -38,7 +38,7 @@ def has_detail(item: Item) -> bool:
 
 def subject_box(attention: np.ndarray) -> Box:
     """The box around the connected patches that draw the most `attention` (GRID, GRID)."""
-    heat = smooth(attention)
+    heat = smooth(np.r_[attention[:-1], np.zeros((1, GRID))])  # Makers put their logos in the bottom row.
     warm = heat >= np.median(heat) + _GROWTH * (heat.max() - np.median(heat))
     region, grown = np.zeros_like(warm), np.arange(heat.size).reshape(heat.shape) == heat.argmax()
     while (grown != region).any():

@@ -63,9 +63,8 @@ def _projection() -> np.ndarray:
 
 
 def attention_of(vector: np.ndarray) -> np.ndarray:
-    """The attention (GRID, GRID), summing to 1. The bottom row gets none, as makers put their logos there."""
+    """The attention (GRID, GRID), summing to 1."""
     attention = vector[: GRID**2].reshape(GRID, GRID).astype(np.float64)
-    attention[-1] = 0
     return attention / attention.sum()
 
 

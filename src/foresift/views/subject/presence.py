@@ -20,7 +20,7 @@ FEWEST = 3
 _NEAREST = 2
 """A patch is compared with this many references, those most like it there. With one, an animal that lingers into a
 reference would hide itself; with more, a rare light looks like a subject. See benchmarks/subject.py."""
-_EVEN = -6.8
+_EVEN = -6.85
 """The log of the peak at which a camera trap's photo is as likely blank as not."""
 _REACH = 2.5
 """Presence is kept within this on either side, so that the other evidence can still overrule it."""
