@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer.main
+from exports.camtrap_rules import valid_package
 from PIL import Image
 from samples import COLOURS, foresift_command, make_pictures
 
@@ -48,28 +49,67 @@ def test_the_readmes_commands(tmp_path):
     assert (tmp_path / "report.html").exists()
 
 
-def test_the_camera_trap_job(tmp_path):
-    page, colours = (
-        ROOT / "docs" / "camera-traps.md",
+SURVEY = ROOT / "docs" / "camera-traps.md"
+
+
+def test_a_survey_from_unlabelled_cards_to_visits_and_a_package(tmp_path):
+    """The animals are plain colours, and so are their names."""
+
+    def coloured(text):
+        return text.replace("fox", "red").replace("badger", "green").replace("deer", "blue")
+
+    photos = {
+        "oak": {"21:00": "red", "21:20": "blue", "21:25": "red", "22:00": "red"},
+        "elm": {"21:01": "red"},
+    }
+    for station, own in photos.items():
+        (card := tmp_path / "cards" / station / "DCIM" / "100RECNX").mkdir(parents=True)
+        for number, (time, colour) in enumerate(own.items()):
+            exif = Image.Exif()
+            exif.get_ifd(0x8769)[0x9003] = f"2024:05:02 {time}:00"
+            Image.new("RGB", (64, 48), colour).save(card / f"{number}.JPG", exif=exif)
+    project, about, _ = map(coloured, blocks(SURVEY, "yaml"))
+    (tmp_path / "survey.yaml").write_text(project.replace("camera trap photo", "plain colour"))
+    (tmp_path / "about.yaml").write_text(about)
+    (tmp_path / "deployments.csv").write_text(blocks(SURVEY, "csv")[0])
+    *_, packing = [foresift_command(*words, cwd=tmp_path) for words in commands(SURVEY)[:4]]
+    with (tmp_path / "visits.csv").open(encoding="utf-8-sig") as file:
+        visits = [
+            (row["group"], row["label"], row["start"][11:16], row["photos"]) for row in csv.DictReader(file)
+        ]
+    assert visits == [
+        ("elm", "red", "21:01", "1"),
+        ("oak", "red", "21:00", "2"),
+        ("oak", "blue", "21:20", "1"),
+        ("oak", "red", "22:00", "1"),
+    ]
+    assert "warning" not in packing.stderr
+    assert valid_package(tmp_path / "package")["taxonomic"] == [
+        {"scientificName": name} for name in ("Capreolus capreolus", "Vulpes vulpes")
+    ]
+
+
+def test_a_survey_with_labels_drops_its_blanks(tmp_path):
+    colours, rng = (
         dict(zip(("fox", "badger", "deer"), COLOURS.values(), strict=True)),
+        np.random.default_rng(0),
     )
-    rng = np.random.default_rng(0)
     for seed, (folder, each) in enumerate({"labelled": 45, "cards": 4}.items()):
         (make_pictures(tmp_path / folder, each, seed, colours) / "empty").mkdir()
         for number in range(each):  # The ground of the other pictures, with nothing on it.
             ground = rng.integers(90, 160, size=(48, 64, 3), dtype=np.uint8)
             Image.fromarray(ground).save(tmp_path / folder / "empty" / f"{number}.png")
-    (tmp_path / "survey.yaml").write_text(blocks(page, "yaml")[0] + "views: [color]\n")
-    for words in commands(page):
+    project, _, added = blocks(SURVEY, "yaml")
+    (tmp_path / "survey.yaml").write_text(project + added + "views: [color]\n")
+    for words in commands(SURVEY)[4:]:
         foresift_command(*words, cwd=tmp_path)
     with (tmp_path / "results.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     assert len(rows) == 16
-    assert all(
-        row["status"] == "ignored" if row["group"] == "empty" else row["label"] == row["group"]
-        for row in rows
-    )
-    assert len(list((tmp_path / "sorted" / "_ignored").rglob("*.png"))) == 4
+    assert all(row["label"] == row["group"].replace("empty", "") for row in rows)
+    # Under weak views, a blank that is at all unusual is kept.
+    ignored = [row["group"] for row in rows if row["status"] == "ignored"]
+    assert set(ignored) == {"empty"} and len(list(tmp_path.glob("checked/_ignored/**/*.png"))) == len(ignored)
 
 
 def test_every_command_in_the_manual_is_a_valid_call():

@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 from exports.records import placed, table, written
 from sources.media import clock_frame, time_shown, tone
+from stream import rig
 
 from foresift import ForesiftError, export
 from foresift.sources.origin import stamp_of
+from foresift.stream.options import RunOptions
+from foresift.stream.run import run
 
 
 def film(name, codec, key_frames, sound):
@@ -61,6 +64,15 @@ def test_a_clip_holds_its_event_with_a_little_before_and_after(
     with av.open(str(clip)) as container:
         heard = sum(frame.samples for frame in container.decode(audio=0)) / 8000
     assert heard == pytest.approx(10 - first, abs=0.5)
+
+
+@pytest.mark.parametrize("name", ["events.jsonl", "events.csv"])
+def test_the_events_of_a_run_are_cut(model, name):
+    rig.write_video(Path("v.mp4"), rig.scenes(["red", "blue"], 14), rate=2)
+    run(RunOptions(str(model), ("v.mp4",), name, events=True, workers=1))
+    clips = sorted(export(name, "clips").iterdir())
+    assert [clip.name for clip in clips] == ["v-00000.0s-red.mp4", "v-00007.0s-blue.mp4"]
+    assert [frames(clip)[8].mean(axis=(0, 1)).argmax() for clip in clips] == [0, 2]
 
 
 def test_frames_are_joined_into_clips_and_a_changed_video_is_not_cut():

@@ -388,3 +388,12 @@ def test_a_subjects_box_and_a_detectors_category_are_written():
     ]
     assert table(path := export(name))["category"].tolist() == ["", "person", ""]
     assert path.read_bytes().startswith(b"\xef\xbb\xbfid,") and "Mühle".encode() in path.read_bytes()
+
+
+def test_the_manuals_way_into_a_jpeg_keeps_our_keywords_marked():
+    exiftool("-overwrite_original", "-XMP:Subject=dusk", name := photo("survey/1.jpg"))
+    export(written(verdict(name, "fox")), "xmp")
+    page = (Path(__file__).parents[2] / "docs/export.md").read_text()
+    exiftool(*next(line for line in page.splitlines() if line.startswith("exiftool")).split()[1:])
+    os.remove(f"{name}.xmp")
+    assert tags(name)["Subject"] == ["dusk", "fox"] and read_keywords(name) == (("dusk",),)

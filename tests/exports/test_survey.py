@@ -1,10 +1,10 @@
 """Visits, deployments and Camtrap DP."""
 
-import json
 from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
+from exports.camtrap_rules import valid_package
 from exports.records import blank, placed, table, written
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -149,7 +149,7 @@ def test_a_package_tells_what_was_seen_and_who_saw_it(survey, caplog):
         "2024-05-21T23:59:59+01:00",
         "true",
     ]
-    metadata = json.loads((package / "datapackage.json").read_text())
+    metadata = valid_package(package)
     assert (
         metadata["taxonomic"] == [{"scientificName": "Vulpes vulpes"}]
         and metadata["project"]["title"] == "Oak wood"

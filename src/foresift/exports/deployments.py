@@ -7,7 +7,7 @@ import math
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
@@ -17,6 +17,7 @@ from foresift.errors import ForesiftError, name_some
 from foresift.model.verdict import Verdict
 from foresift.sources.tables.cells import as_measure, as_text, is_blank, is_missing
 from foresift.sources.tables.grids import open_grid
+from foresift.sources.tables.times import has_clock, read_times
 from foresift.tree.taxonomy import fold
 
 log = logging.getLogger(__name__)
@@ -30,11 +31,8 @@ _HEADINGS = {
     "timezone": ("timezone", "tz"),
 }
 """Without case, spaces or underscores. A verdict's group may be the cell of any of the `group` columns."""
-_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y:%m:%d", "%d.%m.%Y", "%d.%m.%y", "%d %b %Y", "%d-%b-%Y", "%d %B %Y")
-_DAY_OR_MONTH_FIRST = (("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y"), ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y"))
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _OFFSET = re.compile(r"(?:UTC|GMT)?\s*([+-]?)(\d\d?)(?::?([0-5]\d))?", re.IGNORECASE)
-_HAS_CLOCK = re.compile(r"[ T]\d\d?:\d\d|T\d{4}")
+_EVERY_ROW = "Every row needs that, in a column of that name"
 _DAY = timedelta(days=1)
 
 
@@ -75,12 +73,18 @@ class Deployments:
     def __init__(self, path: str | os.PathLike[str], needed: Sequence[str] = ()) -> None:
         self.name = os.fspath(path)
         rows = _read_rows(self.name)
-        self._parse_time = _time_reader(
-            self.name, [_cell(row, role) for row in rows.values() for role in ("start", "end")]
-        )
+        try:
+            self._times = read_times(_cell(row, role) for row in rows.values() for role in ("start", "end"))
+        except ValueError as error:
+            raise ForesiftError(f"{self.name}: {error}.") from None
         self._by_group: dict[str, list[Deployment]] = defaultdict(list)
         self._ids: Counter[str] = Counter()
-        self.all = [self._add(number, row, needed) for number, row in rows.items()]
+        self.all = []
+        for number, row in rows.items():
+            try:
+                self.all.append(self._add(row, needed))
+            except ValueError as error:
+                raise ForesiftError(f"{self.name}, row {number}: {error}.") from None
         self._outside: dict[str, None] = {}
 
     def at(self, group: str | None) -> list[Deployment]:
@@ -104,42 +108,41 @@ class Deployments:
                 *(self.name, consequence, name_some(self._outside)),
             )
 
-    def _add(self, number: int, row: dict[str, str], needed: Sequence[str]) -> Deployment:
-        try:
-            first, last = (
-                self._parse_time(text) if (text := _cell(row, role)) else None for role in ("start", "end")
-            )
-            zone = _zone(_cell(row, "timezone")) or (first.tzinfo if first else None)
-            known = {role: _cell(row, role) for role in _HEADINGS} | {"timezone": zone}
-            if (lacking := [role for role in ("group", "start", "end", *needed) if not known[role]]) or not (
-                first and last
-            ):
-                raise ValueError(
-                    f"it has no {' and no '.join(lacking)}. Every row needs that, in a column of that name"
-                )
-            place = [self._degrees(row, role, most) for role, most in (("latitude", 90), ("longitude", 180))]
-            start, end = _on_clock(first, zone), _on_clock(last, zone)
-            is_date = [not _HAS_CLOCK.search(_cell(row, role)) for role in ("start", "end")]
-            nights = (end - start) / _DAY + (is_date[1] - is_date[0]) / 2
-            end += (_DAY - timedelta(seconds=1)) * is_date[1]
-            if end < start:
-                raise ValueError("its end lies before its start")
-        except ValueError as error:
-            raise ForesiftError(f"{self.name}, row {number}: {error}.") from None
-        name = _cell(row, "group")
+    def _add(self, row: dict[str, str], needed: Sequence[str]) -> Deployment:
+        first, last = self._time(row, "start"), self._time(row, "end")
+        name, zone = _cell(row, "group"), _zone(_cell(row, "timezone")) or first.tzinfo
+        if lacking := [
+            role for role in ("group", *needed) if not (zone if role == "timezone" else _cell(row, role))
+        ]:
+            raise ValueError(f"it has no {' and no '.join(lacking)}. {_EVERY_ROW}")
+        start, end = _on_clock(first, zone), _on_clock(last, zone)
+        starts_a_day, ends_a_day = (not has_clock(_cell(row, role)) for role in ("start", "end"))
+        nights = max((end - start) / _DAY + (ends_a_day - starts_a_day) / 2, 0.0)
+        end += (_DAY - timedelta(seconds=1)) * ends_a_day
+        if end < start:
+            raise ValueError("its end lies before its start")
         self._ids[id := row.get("deploymentid") or name] += 1
         id += f"-{self._ids[id]}" * (self._ids[id] > 1)
-        deployment = Deployment(id, name, start, end, max(nights, 0.0), zone, place[0], place[1], row)
+        place = _degrees(row, "latitude", 90), _degrees(row, "longitude", 180)
+        deployment = Deployment(id, name, start, end, nights, zone, *place, row)
         for alias in {fold(row[heading]) for heading in _HEADINGS["group"] if heading in row}:
             self._by_group[alias].append(deployment)
         return deployment
 
-    def _degrees(self, row: dict[str, str], role: str, most: int) -> float | None:
+    def _time(self, row: dict[str, str], role: str) -> datetime:
         if not (text := _cell(row, role)):
-            return None
-        if math.isnan(degrees := as_measure(text.replace(",", "."))) or abs(degrees) > most:
-            raise ValueError(f"its {role} is {text!r}. Give decimal degrees from -{most} to {most}")
-        return degrees
+            raise ValueError(f"it has no {role}. {_EVERY_ROW}")
+        if (time := self._times[text]) is None:
+            raise ValueError(f"its {role} is {text!r}. Write a date as 2024-05-31, or 2024-05-31 14:30")
+        return time
+
+
+def _degrees(row: dict[str, str], role: str, most: int) -> float | None:
+    if not (text := _cell(row, role)):
+        return None
+    if math.isnan(degrees := as_measure(text.replace(",", "."))) or abs(degrees) > most:
+        raise ValueError(f"its {role} is {text!r}. Give decimal degrees from -{most} to {most}")
+    return degrees
 
 
 def _read_rows(name: str) -> dict[int, dict[str, str]]:
@@ -159,32 +162,6 @@ def _read_rows(name: str) -> dict[int, dict[str, str]]:
 
 def _cell(row: dict[str, str], role: str) -> str:
     return next((row[heading] for heading in _HEADINGS[role] if heading in row), "")
-
-
-def _time_reader(name: str, texts: list[str]) -> Callable[[str], datetime]:
-    """Whether 05/06/2024 is in May or in June must follow from the table's other dates."""
-
-    def read(text: str, order: tuple[str, ...]) -> datetime | None:
-        with suppress(ValueError):
-            return datetime.fromisoformat(text)
-        for form in (date + clock for date in (*_DATES, *order) for clock in _CLOCKS):
-            with suppress(ValueError):
-                return datetime.strptime(text, form)
-        return None
-
-    readings = [{text: read(text, order) for text in texts if text} for order in _DAY_OR_MONTH_FIRST]
-    best, other = sorted(readings, key=lambda times: sum(time is None for time in times.values()))
-    if None not in other.values() and (unclear := [text for text in best if best[text] != other[text]]):
-        raise ForesiftError(
-            f"{name}: in {unclear[0]!r}, the day or the month may come first. Write dates as 2024-05-31."
-        )
-
-    def parse(text: str) -> datetime:
-        if (time := best[text]) is None:
-            raise ValueError(f"{text!r} is no date. Write 2024-05-31, or 2024-05-31 14:30")
-        return time
-
-    return parse
 
 
 def _zone(text: str) -> tzinfo | None:

@@ -126,10 +126,12 @@ class Results:
         """The results of each file. Files that differ only in their ending follow each other."""
         if not self._database.execute("SELECT 1 FROM items WHERE path NOT NULL").fetchone() and len(self):
             raise ForesiftError(f"The verdicts in {self.name} name no files.")
+        latest = "max(items.rowid) OVER (PARTITION BY path, stamp)"
         results = self._select(
-            "WHERE path NOT NULL ORDER BY stem(path), path, start, stamp, seconds, items.rowid"
+            f"WHERE path NOT NULL ORDER BY stem(path), path, {latest}, seconds, items.rowid"
         )
-        return (list(own) for _, own in itertools.groupby(results, lambda each: each.verdict.origin[:4]))
+        files = itertools.groupby(results, lambda each: (each.verdict.path, each.verdict.origin.stamp))
+        return (list(own) for _, own in files)
 
     def by_station(self) -> Iterator[tuple[str | None, Iterator[Result]]]:
         return itertools.groupby(self._select("ORDER BY station, items.rowid"), lambda each: each.group)

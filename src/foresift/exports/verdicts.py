@@ -127,6 +127,7 @@ def _from_event(event: Record) -> Record:
         "end": end,
         "stage": 1,
         "error": error,
+        "origin": event.get("origin") or {},
         "is_event": True,
     }
 
