@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
-
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from foresift.sources.source import Symptom
 
@@ -16,15 +13,12 @@ _MOVED = 24
 _NOISE = 0.05
 """The mean change from one frame to the next is below this where H.264 encodes one picture again and again. A sensor's
 noise gives a working camera many times as much, at each key frame at least."""
-_REMEMBERED = 256
-"""Frames among which a repeat is looked for: a key frame and the frames that refine it each come again exactly."""
 
 
 class Examiner:
     """Takes the frames of one connection."""
 
     def __init__(self) -> None:
-        self._hashes: deque[int] = deque(maxlen=_REMEMBERED)
         self._last: np.ndarray | None = None
 
     def symptom(self, pixels: np.ndarray) -> Symptom | None:
@@ -37,9 +31,5 @@ class Examiner:
             return "blind"
         if last is None or last.shape != sample.shape:
             return "frozen"
-        change, digest = np.abs(self._last - last), xxh3_64_intdigest(sample.tobytes())
-        if change.max() > _MOVED:
-            self._hashes.clear()
-        is_repeat = digest in self._hashes
-        self._hashes.append(digest)
-        return "frozen" if is_repeat or (change.mean() < _NOISE and change.max() <= _MOVED) else None
+        change = np.abs(self._last - last)
+        return "frozen" if change.mean() < _NOISE and change.max() <= _MOVED else None
