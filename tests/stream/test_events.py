@@ -132,6 +132,10 @@ def test_unfamiliar_frames_and_a_pause_part_two_visits():
     assert bounds(of_signs("!!!", [0, 10, 20], step=10)) == [(0, 20)]
 
 
+def test_an_empty_scene_is_no_event():
+    assert of_signs("!!!", empty=["fox"]) == []
+
+
 def test_a_least_duration_drops_a_flicker_and_a_cool_down_joins_returns():
     signs = "!" + "." * 10 + "!!" + "." * 10 + "!!"
     assert bounds(of_signs(signs, min_duration=0.5)) == [(5.5, 6), (11.5, 12)]

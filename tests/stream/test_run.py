@@ -293,7 +293,7 @@ def test_events_place_calls_that_overlap_to_within_a_hop(tmp_path):
         (["."], {"summary": "m.sift"}, "also an input"),
         (["."], {"address": "auto"}, "--engine ray"),
         ([__file__], {"watch": True}, "needs a folder"),
-        (["http://me:secret@127.0.0.1/a.jpg"], {}, "Cannot use the address http://127.0.0.1/a.jpg"),
+        (["http://me:secret@127.0.0.1/a.jpg"], {}, "Cannot use the address http://127.0.0.1. Give"),
         (["redis://127.0.0.1:1"], {}, "STREAM"),
         (["redis://127.0.0.1:1/a"], {"output": "redis://localhost:1/a"}, "also a source"),
     ],

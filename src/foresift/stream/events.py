@@ -7,14 +7,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC
-from itertools import permutations
+from itertools import compress, permutations
 from typing import Any, Literal
 
 from foresift.errors import UsageError
 from foresift.model.model import Model
 from foresift.model.step import Judged
 from foresift.model.verdict import Verdict
-from foresift.project.meaning import stated_concept
+from foresift.project.meaning import empty_leaves, stated_concept
 from foresift.records import Record, json_bytes
 from foresift.sources.kinds import Reading
 from foresift.stream.snapshots import Snapshots
@@ -80,15 +80,16 @@ def event_id(*facts: Any) -> str:
 class EventRules:
     """Items come `step` seconds apart, and are `pictures` or else windows of sound, which may `overlap`, or rows.
 
-    The concepts `kept` are those with a target, as for `kept_concept`. Labels are `exclusive` if an item has only
-    one. An event of frames or windows must last `min_duration` seconds. It ends once its label has been clearly
-    absent for `cool_down` seconds.
+    The concepts `kept` are those with a target, as for `kept_concept`. The labels in `empty` mean that nothing is
+    there, and make no event. Labels are `exclusive` if an item has only one. An event of frames or windows must last
+    `min_duration` seconds. It ends once its label has been clearly absent for `cool_down` seconds.
     """
 
     step: float = 0.5
     pictures: bool = True
     overlap: bool = False
     kept: Sequence[str] = ()
+    empty: Sequence[str] = ()
     exclusive: bool = False
     min_duration: float = 0.0
     cool_down: float | None = None
@@ -106,6 +107,9 @@ class EventRules:
             pictures=reading.kind.has_frames,
             overlap=bool(reading.hop and reading.hop < reading.window),
             kept=kept_concepts(model),
+            empty=list(
+                compress(model.tree.leaves, empty_leaves(model.project, model.taxonomy, model.leaves))
+            ),
             exclusive=not model.trained.several,
             snapshots=Snapshots(snapshots) if snapshots else None,
             **timing,
@@ -156,7 +160,7 @@ class Events:
     def take(self, final: Sequence[Judged]) -> list[Event]:
         """Take one of the lists that the ordered step gives. The events of photos stay open until `end_sequence`."""
         events: list[Event] = []
-        labelled = {each.zone for _, each in final if each and each.labels}
+        labelled = {each.zone for _, each in final if each and set(each.labels).difference(self.rules.empty)}
         labelled |= {event.about["zone"] for event in self._open if event.seen is None}
         for judged in final:
             if (verdict := judged.verdict) is not None and verdict.error is not None:
@@ -187,7 +191,7 @@ class Events:
     def _add_photo(self, judged: Judged, photo: Verdict, lacks_labels: bool) -> None:
         """Times are by the camera's clock, whose zone is seldom known, counted as if it were UTC."""
         time = photo.taken.replace(tzinfo=UTC).timestamp() if photo.taken else None
-        scores = {label: photo.scores[label] for label in photo.labels}
+        scores = {label: photo.scores[label] for label in photo.labels if label not in self.rules.empty}
         if lacks_labels and (concept := kept_concept(photo, self.rules.kept)):
             scores = {concept: photo.levels.get(concept, 0.0)}
         for label, score in scores.items():
@@ -211,7 +215,7 @@ class Events:
                 and (event.about["id"] != verdict.id or not 0 <= time - event.seen <= longest)
             )
         )
-        for label in likely:
+        for label in (name for name in likely if name not in rules.empty):
             event = self._note(judged, verdict, label, scores[label], start, time)
             event.end, event.trim, event.low = end, trim, min(event.low, scores[label])
             event.windows += label in labels

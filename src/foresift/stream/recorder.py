@@ -177,6 +177,8 @@ class Recorder:
 
         They end their sequence, unless that `goes_on`.
         """
+        if trouble := channel.trouble:
+            self._tell(event for arrival, _ in final for event in trouble.take(arrival))
         if channel.events:
             self._tell(channel.events.take(final) + ([] if goes_on else channel.events.end_sequence()))
         for arrival, verdict in final:
@@ -184,8 +186,6 @@ class Recorder:
                 self.tally.add(verdict)
                 if self._writes == "verdicts":
                     self._records.append(verdict.to_dict())
-            if channel.trouble:
-                self._tell(channel.trouble.take(arrival))
             is_sorted = self._sorter is None or self._sorter.follow(arrival, verdict)
             if not is_sorted or (verdict is not None and verdict.error is not None):
                 channel.source.failed(arrival)
