@@ -14,8 +14,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
+from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 from stream import rig, servers
 
@@ -51,29 +53,54 @@ def logins(folder):
     return (folder / "mediamtx.log").read_text().count("Authorization:")
 
 
-def test_the_manuals_job(tmp_path):
+def test_the_manuals_walk(tmp_path):
+    """The lawn is green, and turns red where the walk has a person. The rest of the picture is always red."""
     manual = (Path(__file__).parents[2] / "docs" / "live.md").read_text()
-    port = servers.free_port()
-    commands = re.search(r"(?s)```sh\n(.*?)```", manual)[1].replace("gate.local", f"127.0.0.1:{port}")
+    rtsp, mqtt = servers.free_port(), servers.free_port()
+    commands = (
+        re.search(r"(?s)```sh\n(.*?)```", manual)[1].replace("\\\n", "").replace("person,empty", "red,green")
+    )
+    commands = commands.replace("yard.local", f"127.0.0.1:{rtsp}").replace(
+        "broker.local", f"127.0.0.1:{mqtt}"
+    )
     train, run = (shlex.split(line)[1:] for line in commands.splitlines())
-    for concept, colour in zip(("van", "person", "nothing"), rig.COLOURS, strict=True):
-        (folder := tmp_path / "examples" / concept).mkdir(parents=True)
-        for seed in range(20):
-            (folder / f"{seed}.jpg").write_bytes(rig.jpeg(colour, 1000 + seed))
-    trained = rig.call(*train, "--views=classic", cwd=tmp_path)
-    assert trained.returncode == 0, trained.stderr
-    video = rig.write_video(tmp_path / "gate.mp4", rig.scenes(["red", "blue"], 35), g="5")
+    assert (trained := rig.call(*train, cwd=tmp_path)).returncode == 0, trained.stderr
+    frames = np.full((60, 120, 160, 3), (255, 0, 0), np.uint8)
+    frames[:30, 70:, :92] = 0, 128, 0
+    frames[:, :20] = np.arange(160)[:, None]  # A picture of one colour would be that of a blind camera.
     with (
-        servers.rtsp_server(tmp_path, port, ("viewer", "secret")),
-        servers.camera(f"rtsp://127.0.0.1:{port}/main", video, 10),
+        servers.rtsp_server(tmp_path, rtsp, ("viewer", "secret")),
+        servers.mosquitto(tmp_path, mqtt),
+        servers.subscriber(mqtt, "yard/events") as heard,
         rig.started(*run, "--workers=1", cwd=tmp_path) as process,
     ):
-        vans = rig.until(
-            lambda: [row for row in rig.lines(tmp_path / "events.jsonl") if row["label"] == "van"]
-        )
-        rig.stop(process)
-    assert vans[0].keys() >= json.loads(re.search(r"```json\n(.*)", manual)[1]).keys()
-    assert vans[0]["id"] == f"rtsp://127.0.0.1:{port}/main" and 0 <= vans[0]["end"] - vans[0]["start"] <= 3.5
+        rig.until(lambda: heard)
+        with servers.camera(
+            f"rtsp://127.0.0.1:{rtsp}/main", rig.write_video(tmp_path / "v.mp4", frames, g="5"), 10
+        ):
+            rig.until(
+                lambda: (
+                    {("red", "end"), ("green", "end")} <= {(each["label"], each["phase"]) for each in heard}
+                )
+            )
+            rig.stop(process)
+    written = rig.lines(tmp_path / "events.jsonl")
+    assert (
+        [each["trouble"] for each in heard[:2]]
+        == [each["trouble"] for each in written[:2]]
+        == ["away", "back"]
+    )
+    start, end = [each for each in heard if each["label"] == "red"][:2]
+    assert start.keys() >= json.loads(re.search(r"(?s)```json\n(.*?)```", manual)[1]).keys()
+    assert (start["source"], start["zone"], start["phase"]) == (
+        f"rtsp://127.0.0.1:{rtsp}/main",
+        "lawn",
+        "start",
+    )
+    assert start["event"] == end["event"] and 0 < end["end"] - end["start"] <= 3
+    assert end["event"] in [each["event"] for each in written]
+    with Image.open(start["snapshot"]) as snapshot:
+        assert snapshot.size == (160, 120) and snapshot.getpixel((40, 100))[0] > 200
 
 
 def test_a_first_refused_login_ends_the_run_and_a_later_one_waits(tmp_path, caplog):
