@@ -33,12 +33,14 @@ class Trouble:
         if symptom != self._symptom:
             self._symptom, self._since = symptom, now
         has_lasted = symptom is not None and now - self._since >= PATIENCE[symptom]
-        # One symptom gives way to another only when that has lasted too, so the camera is never wrongly back.
-        if self._reported and symptom != self._reported[0] and (symptom is None or has_lasted):
-            events.append(self._event(*self._reported, end=now, trouble=None if symptom else "back"))
-            if symptom is None and self._reported[0] != "away":  # The source logs its own connections.
+        if self._reported and symptom != (reported := self._reported[0]):
+            # Any frame ends an absence. A bad picture is over with a good one, or when other trouble has lasted.
+            is_back = symptom is None or reported == "away"
+            if is_back or has_lasted:
+                events.append(self._event(*self._reported, end=now, trouble="back" if is_back else None))
+                self._reported = None
+            if is_back and reported != "away":  # The source logs its own connections.
                 log.info("%s shows a live picture again.", self._name)
-            self._reported = None
         if symptom and has_lasted and not self._reported:
             self._reported = symptom, self._since
             events.append(self._event(symptom, self._since))
