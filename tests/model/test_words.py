@@ -17,6 +17,7 @@ from foresift.training.data.dataset import Dataset
 from foresift.training.fitting.fit import TrainingSet
 from foresift.training.train import train_on
 from foresift.views.catalogue import built_in_views
+from foresift.views.vocabulary import vocabulary
 from foresift.views.words import embed_concepts
 
 NAMES = ["fox", "badger", "deer", "heron", "tractor", "bicycle"]
@@ -29,12 +30,17 @@ def draw():
     """Each concept's pictures fit its words a little better than the others', and also share looks of their own."""
     texts, world = embed_concepts([(name,) for name in NAMES], {}), np.random.default_rng(0)
     duals = np.linalg.pinv(texts).T
+    # As with real pictures, the vocabulary as a whole fits less well than the concepts that they might be.
+    common = vocabulary().texts.mean(axis=0)
+    common -= common @ texts.T @ duals
     looks, cheap = world.normal(size=(7, 768)) / 85, world.normal(size=(7, 12))
+    receipt = vocabulary().texts[vocabulary().find("receipt")] - vocabulary().texts.mean(axis=0)
+    looks[6] += 0.24 * receipt / (receipt @ receipt)  # What is none of the concepts is still of something.
 
     def features(truth, seed):
         rng = np.random.default_rng(seed)
         fits = np.where(truth[:, None] < 6, 0.09, 0.02) + 0.03 * np.eye(7)[truth, :6]
-        rest = looks[truth] + rng.normal(size=(len(truth), 768)) / 32
+        rest = looks[truth] + rng.normal(size=(len(truth), 768)) / 32 - 0.08 * common / (common @ common)
         rows = (fits + 0.011 * rng.normal(size=fits.shape)) @ duals + rest - rest @ texts.T @ duals
         return {
             "siglip2": rows.astype("f4"),
@@ -138,8 +144,8 @@ def test_local_scoring_is_refused_where_words_stand_in_for_examples(draw, labell
 
 
 def test_a_picture_of_none_of_the_concepts_gets_no_label(draw, bare):
-    assert all(verdict.status == "unfamiliar" for verdict in judge(bare, draw, np.full(50, 6))[1])
-    assert not any(verdict.unfamiliar for verdict in judge(bare, draw, EVEN[:300])[1])
+    assert all(verdict.status == "none" for verdict in judge(bare, draw, np.full(50, 6))[1])
+    assert not any(verdict.none or verdict.unfamiliar for verdict in judge(bare, draw, EVEN[:300])[1])
 
 
 def test_real_pictures_are_sorted_by_names_alone(tmp_path):

@@ -57,7 +57,7 @@ def test_names_read_as_words(name, words):
 
 
 def test_a_name_that_does_not_stand_alone_takes_its_parents():
-    concepts = [("cat", "black"), ("dog", "Black"), ("bird", "other"), ("bird", "crane"), ("empty",)]
+    concepts = [("cat", "black"), ("dog", "Black"), ("bird", "crane"), ("empty",)]
     texts = phrasings(concepts, {("empty",): ["a bare wood"]}, "a drawing")
-    assert [group[0] for group in texts] == ["black cat", "black dog", "other bird", "crane", "a bare wood"]
-    assert texts[3] == ["crane", "this is a drawing of crane.", "crane (bird)"]
+    assert [group[0] for group in texts] == ["black cat", "black dog", "crane", "a bare wood"]
+    assert texts[2] == ["crane", "this is a drawing of crane.", "crane (bird)"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any
 
 from foresift.app.tables import amount, percent, print_table, visible
@@ -75,9 +76,7 @@ def _print_forecasts(model: Model) -> None:
         print(f"For scale, giving no label at all would cost {amount(model.priors @ model.costs.miss)}.")
     if like["tuned_on"]:
         print(f"The held-out items are weighted to resemble {visible(like['tuned_on'])}.")
-    if unmeasured := [
-        name for name, count in zip(model.tree.leaves, model.trained.counts, strict=True) if not count
-    ]:
+    if unmeasured := list(compress(model.tree.leaves, (model.trained.counts == 0) & model.costs.wanted)):
         print(f"Given by words alone, and not in the forecast: {visible(name_some(unmeasured))}.")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from foresift.model.model import Model
 from foresift.model.records import FORMAT
 from foresift.project.schema import nest
+from foresift.tree import NONE
 
 
 def describe(model: Model) -> dict[str, Any]:
@@ -25,6 +26,7 @@ def describe(model: Model) -> dict[str, Any]:
             "false_alarm": float(model.costs.false_alarm[leaf]),
         }
         for leaf, name in enumerate(model.tree.leaves)
+        if (name,) != NONE
     }
     stages = [
         {
@@ -51,7 +53,7 @@ def describe(model: Model) -> dict[str, Any]:
         "strategy": project.strategy,
         "budget": project.budget,
         "project": project.to_dict(),
-        "concepts": nest(model.taxonomy),
+        "concepts": {name: below for name, below in nest(model.taxonomy).items() if (name,) != NONE},
         "views": [view.name for view in trained.views],
         "expected": forecast | speed(model, forecast["price"]),
         "leaves": leaves,

@@ -25,10 +25,14 @@ _SURE = 10.0
 
 @dataclass(frozen=True, eq=False)
 class Presence:
-    """For items with several labels: each leaf's log odds are `weights` @ `presence_inputs` + its `bias`."""
+    """For items with several labels: each leaf's log odds are `weights` @ `presence_inputs` + its `bias`.
+
+    With `tags`, the word scores are log odds themselves, and serve the leaves that have no examples.
+    """
 
     weights: np.ndarray
     bias: np.ndarray
+    tags: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +113,7 @@ class Calibration:
             return logits
         inputs = presence_inputs(logits, [trained, *words])
         odds = sum(weight * each for weight, each in zip(self.presence.weights, inputs, strict=True))
-        return np.where(self.taught, odds + self.presence.bias, inputs[0])
+        return np.where(self.taught, odds + self.presence.bias, logits if self.presence.tags else inputs[0])
 
     def local_scores(self, tree: BinaryTree, scores: np.ndarray) -> np.ndarray:
         """Each gate's own score (items, gates): its node's log odds for that side."""

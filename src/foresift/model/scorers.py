@@ -21,6 +21,8 @@ Views: TypeAlias = Mapping[str, np.ndarray]
 TINY = 1e-7
 _PERFECT_FIT = 0.25
 """A cosine between a picture and a text that hardly any pair exceeds."""
+TAG_TEMPERATURE = 2.0
+"""Above 1, a tag is set against the many names that fit a picture somewhat, and less against the very best."""
 WORDS = "words"
 """The name of the distance that a `WordScorer` gives."""
 
@@ -86,11 +88,35 @@ class ExternalScorer:
 
 
 @dataclass(frozen=True, eq=False)
-class WordScorer:
-    """Scores an embedding of the picture, the one `view`, against embeddings of the leaves' words.
+class Tags:
+    """Sets each leaf against its own rivals, whose weights in a soft maximum are `rivalry` (leaves, entries).
 
-    `texts` are those embeddings, and `weights` and `offsets` the logits' form once adapted to the user's pictures.
-    Both matrices are (leaves, width), on the grid of `snap`, so a row gets the same bits in any batch.
+    The leaf numbered `rest`, if any, holds where no other does.
+    """
+
+    rivalry: np.ndarray
+    rest: int | None
+
+    def odds(self, logits: np.ndarray, fits: np.ndarray) -> np.ndarray:
+        """From the leaves' `logits` (items, leaves) and the entries' `fits` (items, entries), the leaves' log odds."""
+        powers = np.exp(fits / TAG_TEMPERATURE)
+        # No matrix product, whose order of adding would depend on the batch.
+        rivals = np.column_stack([(powers * weights).sum(axis=1) for weights in self.rivalry])
+        odds = logits - TAG_TEMPERATURE * np.log(rivals + TINY)
+        if self.rest is not None:
+            untagged = -np.logaddexp(0, np.delete(odds, self.rest, axis=1)).cumsum(axis=1)[:, -1] - TINY
+            odds[:, self.rest] = untagged - np.log(-np.expm1(untagged))
+        return odds
+
+
+@dataclass(frozen=True, eq=False)
+class WordScorer:
+    """Scores an embedding of the picture, the one `view`, against embeddings of words.
+
+    Each entry, such as a leaf's name or a kind of it, has a logit by its row of `weights` (entries, width) and its
+    `offsets`. A leaf sums the odds of its entries, which begin at its place in `starts`; without those it has one.
+    `texts` (leaves, width) are the leaves' own words. Both matrices are on the grid of `snap`, so a row gets the
+    same bits in any batch.
     """
 
     columns: np.ndarray
@@ -99,6 +125,8 @@ class WordScorer:
     weights: np.ndarray
     offsets: np.ndarray
     least_cosine: float
+    starts: np.ndarray | None = None
+    tags: Tags | None = None
 
     @property
     def views(self) -> tuple[str, ...]:
@@ -107,12 +135,12 @@ class WordScorer:
     def score(self, features: Views) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The distance is 1 where the nearest leaf's words have `least_cosine`, and 0 at a perfect fit."""
         rows = snap(features[self.view])
+        fits = (rows @ self.weights.T).astype(np.float64)
+        starts = np.arange(len(self.texts)) if self.starts is None else self.starts
+        logits = np.logaddexp.reduceat(fits + self.offsets, starts, axis=1)[:, : len(self.texts)]
         shortfall = np.maximum(_PERFECT_FIT - (rows @ self.texts.T).max(axis=1), 0)
-        return rows @ self.weights.T + self.offsets, {WORDS: shortfall / (_PERFECT_FIT - self.least_cosine)}
-
-    def select(self, places: Sequence[int]) -> WordScorer:
-        own = list(places)
-        return replace(self, columns=self.columns[own], weights=self.weights[own], offsets=self.offsets[own])
+        distances = {WORDS: shortfall / (_PERFECT_FIT - self.least_cosine)}
+        return (self.tags.odds(logits, fits) if self.tags else logits), distances
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,9 +156,6 @@ class PresenceScorer:
 
     def score(self, features: Views) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         return features[self.presence], {}
-
-    def select(self, places: Sequence[int]) -> PresenceScorer:
-        return self
 
 
 Scorer: TypeAlias = SvmScorer | ExternalScorer | WordScorer | PresenceScorer

@@ -232,9 +232,9 @@ def write_verdicts(
     beliefs, unnamed = as_detected(trained, items, beliefs)
     tree, probabilities = trained.tree, beliefs.probabilities
     decided = decide(trained, costs, policy, beliefs)
-    own = len(trained.leaves) - (trained.leaves[-1] == NONE)
-    none = probabilities[:, own:].sum(axis=1) >= LIKELY_ENOUGH
-    ranks = np.argsort(-probabilities[:, :own], axis=1, kind="stable")
+    named_leaves = len(trained.leaves) - (trained.leaves[-1] == NONE)
+    none = probabilities[:, named_leaves:].sum(axis=1) >= LIKELY_ENOUGH
+    ranks = np.argsort(-probabilities[:, :named_leaves], axis=1, kind="stable")
     shown = np.take_along_axis(decided.labels, ranks, axis=1)
     shown[:, :SHOWN_SCORES] = True
     prices = np.array([stage.price for stage in trained.stages])[beliefs.stages] if prices is None else prices

@@ -9,7 +9,7 @@ import numpy as np
 
 from foresift.errors import UsageError, suggest
 from foresift.project.schema import Project
-from foresift.tree import Concept, Costs, Taxonomy
+from foresift.tree import NONE, Concept, Costs, Taxonomy
 from foresift.tree.taxonomy import fold
 from foresift.tuning.targets import WANTED, Target
 from foresift.views.view import View
@@ -50,7 +50,7 @@ def leaf_costs(project: Project, taxonomy: Taxonomy, leaves: Sequence[Concept]) 
                 costs.miss[index] = rule.miss
             if rule.false_alarm is not None:
                 costs.false_alarm[index] = rule.false_alarm
-        if ignored:
+        if ignored or leaf == NONE:
             costs.miss[index] = costs.false_alarm[index] = 0.0
     if not costs.wanted.any():
         raise UsageError(f"{project.origin.place('costs')}: every leaf is ignored. Give at least one a cost.")

@@ -13,7 +13,7 @@ from foresift.errors import name_some
 from foresift.model.model import Model
 from foresift.model.verdict import Verdict
 
-STATUSES = ("labelled", "ignored", "unsure", "unfamiliar", "error")
+STATUSES = ("labelled", "none", "ignored", "unsure", "unfamiliar", "error")
 FAR_ABOVE = 1.5
 """A cost this many times the higher forecast is beyond what the forecasts are held to."""
 MANY_UNFAMILIAR = 0.15
@@ -92,7 +92,10 @@ class Tally:
 
 
 def summarise(tally: Tally, model: Model) -> dict[str, Any]:
-    """What `--summary` writes. `compute` and `expected_cost` are means over the classified items, or None."""
+    """What `--summary` writes. `compute` and `expected_cost` are means over the classified items.
+
+    Both are None without such items, and the cost also if no label has measured the model: it cannot know its own.
+    """
     count, forecast = tally.classified, model.forecast
     return {
         "items": tally.items,
@@ -103,7 +106,7 @@ def summarise(tally: Tally, model: Model) -> dict[str, Any]:
         "uncounted": tally.uncounted,
         "compute": round(tally.price / count, 6) if count else None,
         "budget": model.budget,
-        "expected_cost": round(tally.cost / count, 6) if count else None,
+        "expected_cost": round(tally.cost / count, 6) if count and forecast["cost"] is not None else None,
         "forecast": {"cost": forecast["cost"], "new_scenes": {"cost": forecast["new_scenes"]["cost"]}},
         "unfamiliar_columns": dict(tally.columns.most_common()),
         "warnings": _warnings(tally, model),
@@ -146,12 +149,17 @@ def describe(summary: dict[str, Any]) -> list[str]:
     if summary["compute"] is not None:
         budget = f", for a budget of {summary['budget']:.0%}" if summary["budget"] else ""
         lines.append(f"Compute: {summary['compute']:.0%} of running every view{budget}.")
+    if summary["expected_cost"] is not None:
         usual, new = summary["forecast"]["cost"], summary["forecast"]["new_scenes"]["cost"]
-        forecast = "" if usual is None else f" The forecast was {usual:.3f}"
-        forecast += "" if new is None else f", or {new:.3f} for new scenes"
+        more = "" if new is None else f", or {new:.3f} for new scenes"
         lines.append(
-            f"The model expects mistakes to cost {summary['expected_cost']:.3f} an item here."
-            + (forecast and f"{forecast}.")
+            f"The model expects mistakes to cost {summary['expected_cost']:.3f} an item here. "
+            f"The forecast was {usual:.3f}{more}."
+        )
+    elif summary["compute"] is not None:
+        lines.append(
+            "This model is unmeasured, so what its mistakes cost is not known. To measure it, label some items "
+            "chosen at random and give them to `foresift eval`, or use `foresift label`."
         )
     return lines
 

@@ -18,7 +18,7 @@ from foresift.training.data.labels import extended
 from foresift.training.planning.forecast import forecast
 from foresift.training.planning.plan import draft_plan, make_plan
 from foresift.training.planning.streams import match_stream
-from foresift.tree import BinaryTree, Concept, Taxonomy
+from foresift.tree import NONE, BinaryTree, Concept, Taxonomy
 from foresift.tree.taxonomy import fold
 from foresift.tuning.targets import WANTED, Support
 
@@ -32,7 +32,7 @@ def apply_project(
     trained: Trained, project: Project, taxonomy: Taxonomy, tuned_on: str | None = None
 ) -> Model:
     """Choose the decisions for the project's costs, shares, targets and budget."""
-    leaves = trained.leaves
+    leaves, taxonomy = trained.leaves, extended(taxonomy, trained.leaves)  # Training may have added NONE.
     costs = leaf_costs(project, taxonomy, leaves)
     priors = leaf_shares(project, taxonomy, leaves, trained.priors)
     plan = make_plan(trained, project, costs, priors, leaf_targets(project, taxonomy, leaves, costs))
@@ -72,6 +72,7 @@ def retune(
     taxonomy, leaves, trained = project.taxonomy or model.taxonomy, model.leaves, model.trained
     if BACKGROUND in leaves and BACKGROUND[0] not in (fold(concept[-1]) for concept in taxonomy.concepts):
         taxonomy = extended(taxonomy, [BACKGROUND])  # Training added it.
+    taxonomy = extended(taxonomy, [NONE] * (NONE in leaves))
     if taxonomy != model.taxonomy:
         leaves = _same_leaves(model, taxonomy, project.origin.place("concepts"))
         tree = BinaryTree(model.tree.nodes, tuple(map(taxonomy.name, leaves)), model.tree.feeds)

@@ -16,12 +16,21 @@ from foresift.cores import map_on_threads
 from foresift.progress import progress
 from foresift.tree.taxonomy import Concept
 from foresift.views.backbones.backbone import cached_graph, unit_length
-from foresift.views.backbones.siglip2 import SIGLIP2, TEXT_TOKENS, TOKENIZER, WIDTH, build_text_graph
+from foresift.views.backbones.siglip2 import (
+    SIGLIP2,
+    SIGLIP2_MERGED,
+    TEXT_TOKENS,
+    TOKENIZER,
+    WIDTH,
+    build_text_graph,
+)
 from foresift.views.backbones.weights import Weights
 from foresift.views.cache import ViewCache
 from foresift.views.runtime import Network
 
 VIEW = SIGLIP2.name
+VIEWS = (SIGLIP2_MERGED.name, VIEW)
+"""The views of a whole picture that know words, the dearest last."""
 LOGIT_SCALE = 112.6689
 LOGIT_BIAS = -16.7717
 """The network's own logit that a text fits a picture is LOGIT_SCALE * cosine + LOGIT_BIAS."""
@@ -29,7 +38,6 @@ DEFAULT_CONTEXT = "a photo"
 
 _FINGERPRINT = "siglip2-text/1"
 _CATCH_ALLS = ("other", "others", "unknown", "misc")
-"""Names that mean something only with their parent's."""
 
 
 def embed_concepts(
@@ -54,12 +62,18 @@ def phrasings(
     groups: list[list[str]] = []
     for concept in concepts:
         name, parent = as_words(concept[-1]), as_words(concept[-2]) if len(concept) > 1 else None
-        if parent and (uses[name] > 1 or name in _CATCH_ALLS):  # As in cat/black beside dog/black.
+        if parent and uses[name] > 1:  # As in cat/black beside dog/black.
             name = " ".join(map(as_words, reversed(concept)))
         groups.append([])
         for words in descriptions.get(concept) or [name]:
             groups[-1] += [words, f"this is {context} of {words}.", *[f"{words} ({parent})"] * bool(parent)]
     return groups
+
+
+def is_catch_all(concept: Concept) -> bool:
+    """Whether a name, such as `other` or `bird/other bird`, means only what its siblings do not."""
+    name, parent = as_words(concept[-1]), as_words(concept[-2]) if len(concept) > 1 else ""
+    return name in (*_CATCH_ALLS, f"other {parent}")
 
 
 def as_words(name: str) -> str:

@@ -18,7 +18,12 @@ ModelOutput = Annotated[Path, Option("--output", "-o", help="The model file to w
 
 
 def init(
-    data: Annotated[Path, Argument(help="A folder tree whose folders name the concepts, or a table.")],
+    data: Annotated[
+        Path,
+        Argument(
+            help="Folders that name the concepts, a sheet, or an export such as Camtrap DP, COCO or YOLO."
+        ),
+    ],
     *,
     output: Annotated[Path, Option("--output", "-o", help="The file to write.")] = Path("project.yaml"),
     overwrite: options.Overwrite = False,
@@ -54,7 +59,10 @@ def init(
 def train(
     data: Annotated[
         list[Path] | None,
-        Argument(metavar="[DATA]...", help="Folder trees whose folders name the concepts, or tables."),
+        Argument(
+            metavar="[DATA]...",
+            help="Folders that name the concepts, a sheet, or an export such as Camtrap DP, COCO or YOLO.",
+        ),
     ] = None,
     *,
     output: ModelOutput,
@@ -80,6 +88,7 @@ def train(
     import foresift
     from foresift.app.summaries import print_forecast
     from foresift.project.schema import read_project
+    from foresift.tree import NONE
 
     options.check_model_output(output, overwrite)
     keys = options.layout_keys(columns, folders, keywords, min_confidence, over=read_project(project))
@@ -112,7 +121,8 @@ def train(
         if items and solvers
         else "given by words"
     )
-    print(f"Wrote {output}: {len(model.leaves):,} leaves, {learned}.")
+    leaves = sum(leaf != NONE for leaf in model.leaves)
+    print(f"Wrote {output}: {leaves:,} {'leaf' if leaves == 1 else 'leaves'}, {learned}.")
     print_forecast(model)
 
 

@@ -178,7 +178,7 @@ def _fit_presence(tree: BinaryTree, calibration: Calibration, rows: HeldOut) -> 
     (scores,), taught, count = rows.scores, calibration.taught, 1 + len(calibration.leaf_weights)
     start = np.r_[1.0, np.zeros(count + len(taught))]
     if not len(rows):
-        return Presence(start[:count], start[count + 1 :])
+        return Presence(start[:count], start[count + 1 :], calibration.has_words)
     inputs = np.array(
         presence_inputs(calibration.logits(tree, scores, rows.novelty[:, 0]), calibration.blocks(scores))
     )
@@ -195,7 +195,7 @@ def _fit_presence(tree: BinaryTree, calibration: Calibration, rows: HeldOut) -> 
         return fit / len(rows), gradient / len(rows)
 
     best = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
-    return Presence(best[:count], best[count] + best[count + 1 :])
+    return Presence(best[:count], best[count] + best[count + 1 :], calibration.has_words)
 
 
 def _fit_slope(tree: BinaryTree, rows: HeldOut) -> float:

@@ -19,18 +19,19 @@ from foresift.project.schema import Project
 from foresift.training.data.augmentation import Copies
 from foresift.training.data.dataset import Dataset
 from foresift.training.data.folds import Folds, assign_folds, find_units, make_folds, testable
-from foresift.training.data.labels import mark_leaves, task_targets, taught_leaves
+from foresift.training.data.labels import extended, mark_leaves, task_targets, taught_leaves
 from foresift.training.data.scaling import column_scales
 from foresift.training.data.sequences import find_sequences, fit_pooling
 from foresift.training.fitting.calibrating import fit_external
+from foresift.training.fitting.kinship import gather_entries, other_leaves
 from foresift.training.fitting.pricing import price_views
-from foresift.training.fitting.staging import Candidate, Lessons, StageFitter, choose_stages
+from foresift.training.fitting.staging import FEW_EXAMPLES, Candidate, Lessons, StageFitter, choose_stages
 from foresift.training.fitting.words import are_telling, fit_words, knows_words
-from foresift.tree import BinaryTree, Concept, build_tree
+from foresift.tree import NONE, BinaryTree, Concept, build_tree
 from foresift.views.columns import SCORES, ColumnView
 from foresift.views.subject.crop import SUBJECT
 from foresift.views.view import View
-from foresift.views.words import VIEW
+from foresift.views.words import VIEWS
 
 log = logging.getLogger(__name__)
 
@@ -57,8 +58,19 @@ class TrainingSet:
 def choose_leaves(data: Dataset, views: Sequence[View], project: Project) -> tuple[Concept, ...]:
     """The leaves that the model can give: those with examples, or all where words can stand in."""
     if knows_words(views) and not (project.scoring == "local" and len(data)):
-        return taught_leaves(data.taxonomy, [data.taxonomy.leaves] * max(len(data), 1))
+        taxonomy = extended(data.taxonomy, [NONE] * _needs_none(data, project))
+        return taught_leaves(taxonomy, [taxonomy.leaves] * max(len(data), 1))
     return taught_leaves(data.taxonomy, data.truth)
+
+
+def _needs_none(data: Dataset, project: Project) -> bool:
+    """Where words carry the model, it needs the leaf `NONE`, unless the user's own `other` does that job."""
+    leaves = data.taxonomy.leaves
+    if other_leaves(project, data.taxonomy, [leaf for leaf in leaves if len(leaf) == 1]).any():
+        return False
+    if len(leaves) == 1:  # Data whose labels are all the same was more likely misread.
+        return project.taxonomy is not None
+    return bool(np.median(mark_leaves(data.truth, leaves).sum(axis=0)) < FEW_EXAMPLES)
 
 
 def blank_leaves(data: Dataset, leaves: Sequence[Concept], project: Project) -> np.ndarray:
@@ -79,10 +91,11 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
     with threadpool_limits(1):  # So that the model's bits do not depend on the number of cores.
         labelled, pricing = data.labelled, price_views(data.views, project)
         leaves = choose_leaves(labelled, data.views, project)
-        marks = mark_leaves(labelled.truth, leaves)
+        labelled = replace(labelled, taxonomy=extended(labelled.taxonomy, leaves))
+        data, marks = replace(data, labelled=labelled), mark_leaves(labelled.truth, leaves)
         classes, weights = _classes(marks), _shot_weights(labelled)
-        words = _words(data, leaves, marks, project, VIEW)
-        closer = words and SUBJECT in pricing.fractions and _words(data, leaves, marks, project, SUBJECT)
+        scorers = _words(data, leaves, marks, project)
+        words = scorers[-1] if scorers else None
         # The dearest views that every item has know best what is alike.
         likeness = next(group for group in reversed(pricing.comparable) if labelled.has_views(group).all())
         sequences = find_sequences(labelled)
@@ -95,7 +108,7 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
             views=data.views,
             pricing=pricing,
             external=_external(data, leaves, tree, lessons.targets[: len(labelled)]),
-            words=[each for each in (words, closer) if each],
+            words=scorers,
             empty=np.flatnonzero(blank_leaves(labelled, leaves, project)).tolist(),
             several=has_several(labelled, project),
             by_group=folds is not None and folds.scenes != "clusters",
@@ -148,21 +161,35 @@ def _shot_weights(data: Dataset) -> np.ndarray:
 
 
 def _words(
-    data: TrainingSet, leaves: Sequence[Concept], marks: np.ndarray, project: Project, view: str
-) -> WordScorer | None:
+    data: TrainingSet, leaves: Sequence[Concept], marks: np.ndarray, project: Project
+) -> list[WordScorer]:
+    """A scorer for each view that knows words, the dearest last; none if the labels show the names to mean nothing."""
     if not knows_words(data.views):
-        return None
-    rows, none = data.labelled.has_views([view]), np.zeros((0, 0))
-    labelled = data.labelled.features[view][rows] if rows.any() else none
-    unlabelled = data.unlabelled.features[view] if data.unlabelled else none
-    words = fit_words(leaves, data.labelled.taxonomy, project, labelled, unlabelled)
-    if view == VIEW and rows.any() and not are_telling(labelled @ words.texts.T, marks[rows]):
+        return []
+    labelled, offered, absent = data.labelled, {view.name for view in data.views}, np.zeros((0, 0))
+    entries, tags = gather_entries(leaves, labelled.taxonomy, project), has_several(labelled, project)
+    whole = next(view for view in reversed(VIEWS) if view in offered)
+    rows = labelled.has_views([whole])
+    if rows.any() and not are_telling(
+        labelled.features[whole][rows] @ entries.texts[: len(leaves)].T, marks[rows]
+    ):
         log.info(
             "The concepts' names do not tell these pictures apart. `descriptions` in the project file may."
         )
         if np.count_nonzero(marks.sum(axis=0) > 1) > 1:
-            return None
-    return replace(words, view=view)
+            return []
+    return [
+        fit_words(
+            entries,
+            view,
+            labelled.features[view][labelled.has_views([view])] if len(labelled) else absent,
+            data.unlabelled.features[view] if data.unlabelled else absent,
+            none=leaves.index(NONE) if NONE in leaves else None,
+            tags=tags,
+        )
+        for view in (*VIEWS, SUBJECT)
+        if view in offered
+    ]
 
 
 def _tested(
@@ -174,7 +201,8 @@ def _tested(
 ) -> np.ndarray:
     """Mark the items whose held-out scores mean something, and name the leaves that have none."""
     taxonomy, counts = data.labelled.taxonomy, np.bincount(classes[classes >= 0], minlength=len(leaves))
-    if empty := [leaf for leaf in taxonomy.leaves if leaf not in leaves or not counts[leaves.index(leaf)]]:
+    own = [leaf for leaf in taxonomy.leaves if leaf != NONE]
+    if empty := [leaf for leaf in own if leaf not in leaves or not counts[leaves.index(leaf)]]:
         names = name_some(map(taxonomy.name, empty))
         if not (words and len(leaves) == len(taxonomy.leaves)):
             log.warning("Never given as a label, as they have no examples: %s.", names)

@@ -32,7 +32,7 @@ _WORTH_THE_DETOUR = 0.08
 """The last stage needs the middle stages' dear views only if they lower that loss by this share."""
 _ENOUGH_GREY = 0.1
 """A stage that has trained on this share of grey pictures may judge others."""
-_FEW_EXAMPLES = 5
+FEW_EXAMPLES = 5
 """A leaf with fewer examples is judged unfamiliar by its words, not by the distance from them."""
 
 
@@ -217,7 +217,7 @@ class StageFitter:
             for view in (fit.scorer.views if fit and self.compression else ())
         }
         seen = {name: own[told] for name, own in distances.items() if told.any()}
-        few = tuple(np.flatnonzero(counts < _FEW_EXAMPLES).tolist()) if words else ()
+        few = tuple(np.flatnonzero(counts < FEW_EXAMPLES).tolist()) if words else ()
         novelty = replace(fit_novelty(self.pricing.comparable, seen, shifts), described=few, colour=colour)
         svms = [SvmScorer(np.arange(2 * leaves - 1), fit.scorer)] if fit else []
         rows = replace(rows, scores=(scores,), novelty=novelty.score(distances, len(rows))[:, None])

@@ -1,90 +1,94 @@
-"""Score pictures by the leaves' words, and adapt the words to unlabelled pictures.
+"""Score pictures by the leaves' words and the background vocabulary.
 
-No label is used here, so the scores of labelled items are held out as they stand.
+Labels only loosen the limits here, so the scores of labelled items are held out as they stand.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from foresift.model.calibration import softmax
-from foresift.model.scorers import WordScorer
-from foresift.project.meaning import leaf_descriptions
-from foresift.project.schema import Project
+from foresift.model.scorers import TAG_TEMPERATURE, Tags, WordScorer
 from foresift.svm.scorer import snap
-from foresift.tree import Concept, Taxonomy
+from foresift.training.fitting.adaptation import adapt
+from foresift.training.fitting.kinship import Entries, likeness
 from foresift.views.view import View
-from foresift.views.words import LOGIT_SCALE, VIEW, embed_concepts
-
-# The weights in `adapt` were chosen on the training photos of the sports and of a camera trap, both whole and cut
-# down so that one concept is 80% of them and most are absent. Seeding the SVM's graph with the words did no better.
-_WORD_WEIGHT = 0.8
-"""The weight of the plain words' logits."""
-_PULL = 25.0
-"""The weight of a picture's likeness to the mean of a concept's pictures."""
-_SHRINKAGE = 5.0
-"""That mean counts half when it rests on this many pictures, so an absent concept attracts nothing."""
-_LEVELLING = 0.3
-"""The part of a text's mean logit on other concepts' pictures that is taken off, as some texts fit everything."""
-_SHARE_WEIGHT = 0.75
-"""The weight of the log of a concept's estimated count."""
-_ROUNDS = 4
+from foresift.views.words import LOGIT_SCALE, VIEWS
 
 _LEAST_COSINE = 0.08
 """A picture that fits no concept's words this well is of none. On both sets, under 0.5% of real ones lie below."""
 _USUAL_MARGIN = 0.06
 """Where words fit less well, the limit is this far below the fit that a tenth of the user's pictures reach."""
+_LABELLED_LEADS = {0.1: 2.0, 0.5: 4.0}
+"""However poorly their words fit, all but these shares of the labelled pictures beat `NONE` by these log odds."""
 _TELLING, _FEWEST_TO_TELL = 0.7, 10
 """Words tell if the true leaf beats this share of the others, where chance gives a half, on so many items."""
 
+# Chosen by benchmarks/open_world.py, on the mean of landscapes, everyday scenes, sports and two camera traps.
+_TAG_LEAD = 3.5
+"""The logits by which a tag must beat the vocabulary's soft mean."""
+_BY_LIKENESS, _MOST_LIKENESS = 9.0, 0.55
+"""A rival's logit counts this much more for each unit of its `likeness` to the tag, up to a limit."""
+_OF_A_TAGS_KINDS = 2.0
+"""A further handicap for a tag's kinds, since no sibling's kinds offset them."""
+
 
 def knows_words(views: Sequence[View]) -> bool:
-    return any(view.name == VIEW for view in views)
+    return any(view.name in VIEWS for view in views)
 
 
 def fit_words(
-    leaves: Sequence[Concept],
-    taxonomy: Taxonomy,
-    project: Project,
-    labelled: np.ndarray,
-    unlabelled: np.ndarray,
+    entries: Entries, view: str, labelled: np.ndarray, unlabelled: np.ndarray, *, none: int | None, tags: bool
 ) -> WordScorer:
-    """`labelled` and `unlabelled` hold the embeddings (items, width) of the user's pictures, and may be empty."""
-    texts = embed_concepts(leaves, leaf_descriptions(project, taxonomy), project.context).astype(np.float64)
-    weights, offsets, least = LOGIT_SCALE * texts, np.zeros(len(leaves)), _LEAST_COSINE
+    """`labelled` and `unlabelled` hold the `view` (items, width) of the user's pictures, and may be empty.
+
+    `none` is the number of the leaf `NONE`, if there is one. With `tags`, each leaf gets log odds of its own.
+    """
+    leaves, rest = entries.leaves, entries.rest
+    weights, offsets = LOGIT_SCALE * entries.texts, -entries.handicaps
+    if tags:
+        offsets = offsets - _OF_A_TAGS_KINDS * (np.arange(len(offsets)) >= leaves)
+    elif len(unlabelled):
+        weights, offsets = adapt(entries, unlabelled.astype(np.float64))
+    order = np.argsort(entries.owners, kind="stable")
+    order = order if tags else order[entries.owners[order] < leaves]
+    texts = entries.texts[:leaves]
+    words = WordScorer(
+        columns=2 * leaves - 1 + np.arange(leaves),
+        view=view,
+        texts=snap(texts),
+        weights=snap(weights[order]),
+        offsets=offsets[order],
+        least_cosine=_least_cosine(labelled, unlabelled, texts) if rest is None else -1.0,
+        starts=entries.owners[order].searchsorted(np.unique(entries.owners[order])),
+        tags=Tags(_rivalry(entries)[:, order].astype(np.float32), rest) if tags else None,
+    )
+    if none is None or tags or not len(labelled):
+        return words
+    logits = words.score({view: labelled})[0]
+    lead = np.logaddexp.reduce(np.delete(logits, none, axis=1), axis=1) - logits[:, none]
+    lacking = max(0, *(least - np.quantile(lead, share) for share, least in _LABELLED_LEADS.items()))
+    return replace(words, offsets=words.offsets - lacking * (entries.owners[order] == none))
+
+
+def _least_cosine(labelled: np.ndarray, unlabelled: np.ndarray, texts: np.ndarray) -> float:
+    """Where no leaf takes the vocabulary, the fit to its best text below which a picture is unfamiliar."""
+    least = [_LEAST_COSINE]
     if len(unlabelled):
-        weights, offsets = adapt(weights, unlabelled.astype(np.float64))
-        least = min(least, np.quantile((unlabelled @ texts.T).max(axis=1), 0.9) - _USUAL_MARGIN)
+        least.append(np.quantile((unlabelled @ texts.T).max(axis=1), 0.9) - _USUAL_MARGIN)
     if len(labelled):  # These are all of some concept, however poorly its words fit.
         fits = (labelled @ texts.T).max(axis=1)
-        least = min(
-            least, np.quantile(fits, 0.9) - _USUAL_MARGIN, np.quantile(fits, 0.05) - _USUAL_MARGIN / 3
-        )
-    columns = 2 * len(leaves) - 1 + np.arange(len(leaves))
-    return WordScorer(columns, VIEW, snap(texts), snap(weights), offsets, float(least))
+        least += [np.quantile(fits, 0.9) - _USUAL_MARGIN, np.quantile(fits, 0.05) - _USUAL_MARGIN / 3]
+    return float(min(least))
 
 
-def adapt(words: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Refine the linear logits `words` (leaves, width) on unlabelled rows, and give new weights and offsets.
-
-    This is expectation-maximisation for a mixture of round Gaussians, with the words as a further, fixed piece of
-    evidence. Means are taken from the centre of the concepts, not of the pictures, which one concept may dominate.
-    """
-    logits = plain = rows @ words.T
-    for _ in range(_ROUNDS):
-        chances = softmax(logits)
-        counts = chances.sum(axis=0)
-        balanced = (chances / (counts + _SHRINKAGE)).sum(axis=1)
-        centre, others = balanced @ rows / balanced.sum(), balanced[:, None] * (1 - chances) + 1e-12
-        means = chances.T @ (rows - centre) / (counts + _SHRINKAGE)[:, None]
-        weights = _WORD_WEIGHT * words + _PULL * means
-        halfway = means @ centre + np.square(means).sum(axis=1) / 2
-        offsets = _SHARE_WEIGHT * np.log1p(counts) - _PULL * halfway
-        offsets -= _WORD_WEIGHT * _LEVELLING * (others * plain).sum(axis=0) / others.sum(axis=0)
-        logits = rows @ weights.T + offsets
-    return weights, offsets
+def _rivalry(entries: Entries) -> np.ndarray:
+    """The weights (leaves, entries) of `Tags`. The leaves' own words are no rivals, as they may hold together."""
+    alike = np.clip(likeness(entries.texts[: entries.leaves], entries.texts), 0, _MOST_LIKENESS)
+    rivals = ~entries.related & (np.arange(len(entries.owners)) >= entries.leaves)
+    return rivals * np.exp((_TAG_LEAD + _BY_LIKENESS * alike) / TAG_TEMPERATURE) / len(entries.owners)
 
 
 def are_telling(scores: np.ndarray, truth: np.ndarray) -> bool:
