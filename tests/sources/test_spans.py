@@ -186,3 +186,15 @@ def test_the_band_is_where_the_concepts_differ(tmp_path, rate, pitches, chosen_r
     assert pitches[0] / 4 < band.low < pitches[0] < pitches[1] < band.high < pitches[1] * 2
     assert band.rate == chosen_rate
     assert find_band([Example(Item("a", "no such file"), (("a",),), "")]) == Band()
+
+
+def test_calls_stay_as_rare_as_they_are_when_the_background_is_sampled(tmp_path, monkeypatch):
+    calls = [(start, start + 1, "owl") for start in range(5, 120, 20)]
+    path = table(tmp_path, [(recording(tmp_path / "a.wav", 120, calls), *call) for call in calls])
+    every = list(labels_by_span(prepared(path)).values())
+    monkeypatch.setattr("foresift.training.data.spans._MOST_BACKGROUND", 40)
+    foresift.train(path, views=["mfcc"]).save(tmp_path / "m.sift")
+    model = foresift.load(tmp_path / "m.sift")
+    owl = model.leaves.index(("owl",))
+    assert model.trained.counts.sum() == 40 + every.count("owl") < len(every) / 3
+    assert model.priors[owl] == pytest.approx(every.count("owl") / len(every))

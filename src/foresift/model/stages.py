@@ -213,6 +213,8 @@ class Trained:
     pooling: Pooling | None = None
     scenes: Literal["groups", "cameras", "clusters"] | None = None
     trim: bool = False
+    unsampled: np.ndarray | None = None
+    """How many more examples each leaf (leaves,) had than `counts` says, as only a sample of background is kept."""
     fingerprints: Fingerprints | None = None
 
     @cached_property
@@ -237,6 +239,14 @@ class Trained:
         mean = self.counts.sum() / max(np.count_nonzero(self.counts), 1)
         counts = np.where(self.counts > 0, self.counts, mean or 1)
         return counts / counts.sum()
+
+    @property
+    def true_shares(self) -> np.ndarray:
+        """The leaves' shares in the training data before it was sampled."""
+        if self.unsampled is None or not self.unsampled.any():
+            return self.priors
+        shares = self.priors * (1 + self.unsampled / np.maximum(self.counts, 1))
+        return shares / shares.sum()
 
     @cached_property
     def presence_view(self) -> PresenceView | None:

@@ -34,7 +34,7 @@ def apply_project(
     """Choose the decisions for the project's costs, shares, targets and budget."""
     leaves, taxonomy = trained.leaves, extended(taxonomy, trained.leaves)  # Training may have added NONE.
     costs = leaf_costs(project, taxonomy, leaves)
-    priors = leaf_shares(project, taxonomy, leaves, trained.priors)
+    priors = leaf_shares(project, taxonomy, leaves, trained.true_shares)
     plan = make_plan(trained, project, costs, priors, leaf_targets(project, taxonomy, leaves, costs))
     if not plan.cascade and (project.budget_share(trained.full_price) or 1) < trained.stages[-1].price:
         words_alone = trained.stages[-1].solver == "words"

@@ -237,18 +237,18 @@ def _example(present: Sequence[Example], any_span: Example, part: Part, block: s
 
 
 def _thinned(examples: list[Example]) -> list[Example]:
+    """Keep an even sample of the background, in which each window stands for those left out around it."""
     rest = [row for row, example in enumerate(examples) if example.labels == (BACKGROUND,)]
     most = max(_MOST_BACKGROUND, len(examples) - len(rest))
     if len(rest) <= most:
         return examples
-    log.warning(
-        "Using %s of the %s windows of background, so calls count as commoner than they are. `shares` in the "
-        "project file sets the true rates.",
-        f"{most:,}",
-        f"{len(rest):,}",
-    )
+    log.info("Using %s of the %s windows of background.", f"{most:,}", f"{len(rest):,}")
     dropped = set(rest) - {rest[number * len(rest) // most] for number in range(most)}
-    return [example for row, example in enumerate(examples) if row not in dropped]
+    return [
+        replace(example, stands_for=len(rest) / most) if example.labels == (BACKGROUND,) else example
+        for row, example in enumerate(examples)
+        if row not in dropped
+    ]
 
 
 def _backgrounds(data: Dataset, project: Project) -> set[Concept]:

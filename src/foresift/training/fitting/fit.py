@@ -136,6 +136,7 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
         full_price=pricing.full_price,
         stages=stages,
         counts=weights @ marks,
+        unsampled=(weights * [example.stands_for - 1 for example in labelled.examples]) @ marks,
         held_out=held_out,
         sample={name: labelled.features[name][sample].astype(np.float32) for name in kept if len(sample)},
         sample_truth=marks[sample],
