@@ -97,6 +97,16 @@ def test_the_summary_counts_the_output_and_warns_of_another_kind_of_input(row_mo
     assert all(words in warning for words in ("far above the forecast", "unfamiliar", "--on", "review"))
 
 
+def test_a_run_says_when_many_files_have_no_time(model, tmp_path):
+    (tmp_path / "card").mkdir()
+    for number in range(4):
+        exif = {"exif": rig.taken_at(number)} if number else {}
+        (tmp_path / "card" / f"{number}.jpg").write_bytes(rig.jpeg("red", number, **exif))
+    assert "1 of the 4 items have no time" in rig.call("run", model, tmp_path / "card", "--workers=1").stderr
+    (tmp_path / "card" / "0.jpg").unlink()
+    assert "no time" not in rig.call("run", model, tmp_path / "card", "--workers=1").stderr
+
+
 def test_a_cost_within_the_forecasts_interval_raises_no_alarm(tmp_path):
     model = foresift.train(make_pictures(tmp_path / "train", 5), views="color")
     model.save(tmp_path / "m.sift")

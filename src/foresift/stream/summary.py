@@ -16,6 +16,8 @@ from foresift.model.verdict import Verdict
 STATUSES = ("labelled", "none", "ignored", "unsure", "unfamiliar", "error")
 FAR_ABOVE = 1.5
 """A cost this many times the higher forecast is beyond what the forecasts are held to."""
+MANY_UNTIMED = 0.1
+"""A few stray files have no time anywhere. This share means a device whose clock is not read."""
 MANY_UNFAMILIAR = 0.15
 """Tuning withholds about 1% of items like the training items, so this share means another kind of input."""
 
@@ -29,6 +31,7 @@ class Tally:
     and `cost` their expected costs. `columns` counts those that made a row unfamiliar. Of the first `uncounted`
     items, which a checkpoint of format 1 stood for, only the errors are known.
 
+    `untimed` counts the items from files that do not say when they were made.
     `among_ignored` sums the leaves' probabilities over the ignored items.
 
     `lag` is the seconds from the latest item's arrival to its verdict, and `overload` the steps by which the
@@ -39,6 +42,7 @@ class Tally:
     items: int = 0
     uncounted: int = 0
     errors: int = 0
+    untimed: int = 0
     reused: int = 0
     classified: int = 0
     price: float = 0.0
@@ -60,6 +64,7 @@ class Tally:
 
     def add(self, verdict: Verdict) -> None:
         self.items += 1
+        self.untimed += bool(verdict.path and not verdict.error and verdict.origin.taken is None)
         self.statuses[verdict.status] += 1
         for label in verdict.labels:
             self.labels[label] += 1
@@ -103,6 +108,7 @@ def summarise(tally: Tally, model: Model) -> dict[str, Any]:
         "labels": dict(tally.labels.most_common()),
         "wanted_among_ignored": round(_wanted_among_ignored(tally, model), 1),
         "reused": tally.reused,
+        "untimed": tally.untimed,
         "uncounted": tally.uncounted,
         "compute": round(tally.price / count, 6) if count else None,
         "budget": model.budget,
@@ -146,6 +152,11 @@ def describe(summary: dict[str, Any]) -> list[str]:
             lines.append(
                 f"{title}: {name_some((f'{name} {count:,}' for name, count in counts.items()), most)}."
             )
+    if summary["untimed"] > MANY_UNTIMED * summary["items"]:
+        lines.append(
+            f"{summary['untimed']:,} of the {summary['items']:,} items have no time in their files, so they can be in "
+            "no visit or Camtrap DP package."
+        )
     if summary["compute"] is not None:
         budget = f", for a budget of {summary['budget']:.0%}" if summary["budget"] else ""
         lines.append(f"Compute: {summary['compute']:.0%} of running every view{budget}.")
