@@ -20,6 +20,7 @@ from foresift.model.step import classify_in_order
 from foresift.model.verdict import Verdict
 from foresift.progress import progress
 from foresift.project.schema import Project
+from foresift.review.blanks import VisitSample, lacks_cut
 from foresift.review.queue import (
     CANDIDATES,
     RANDOM_EVERY,
@@ -58,11 +59,15 @@ class Pick:
 
 @dataclass(frozen=True, eq=False)
 class Review:
-    """The picks, the most useful first, out of `items` that were read. `errors` counts the others."""
+    """The picks, the most useful first, out of `items` that were read. `errors` counts the others.
+
+    With `blanks`, they are the checks that place the cut for discarding.
+    """
 
     picks: list[Pick]
     items: int
     errors: int
+    blanks: bool = False
 
 
 _Listed = tuple[Item, str | None]
@@ -70,9 +75,19 @@ _Listed = tuple[Item, str | None]
 
 
 def choose_for_review(
-    model: Model, sources: Sequence[str], count: int, *, fps: float, project: Project, workers: int | None
+    model: Model,
+    sources: Sequence[str],
+    count: int,
+    *,
+    fps: float,
+    project: Project,
+    workers: int | None,
+    blanks: bool | None = None,
 ) -> Review:
-    """Classify files, folders or tables, laid out as `project` says, and keep `count` items."""
+    """Classify files, folders or tables, laid out as `project` says, and keep `count` items.
+
+    With `blanks` they are checks for the cut, which is the default while the model lacks one.
+    """
     if not 1 <= count <= MAX_PICKS:
         raise UsageError(f"The number of items is {count:,}. Give 1 to {MAX_PICKS:,}.")
     if any("://" in source and not os.path.lexists(source) for source in sources):
@@ -82,13 +97,17 @@ def choose_for_review(
     listings = [_listing(source, reading, project) for source in sources]
     sizes = [model.kind.count(source) for source in sources]
     model.prepare()
-    shortlist, listed, items, errors = _Shortlist(model, count), deque[_Listed](), 0, 0
+    blanks = lacks_cut(model) if blanks is None else blanks
+    shortlist = _CutChecks(model, count) if blanks else _Shortlist(model, count)
+    listed, items, errors = deque[_Listed](), 0, 0
     with (
         closing(ViewCache()) as cache,
         progress("Reviewing", None if None in sizes else sum(filter(None, sizes))) as advance,
     ):
         found = _items(listings, reading, listed, advance)
-        for verdict in classify_in_order(model, found, keep=shortlist.views, workers=workers, cache=cache):
+        for verdict in classify_in_order(
+            model, found, keep=shortlist.views, shots=blanks, workers=workers, cache=cache
+        ):
             pick = Pick(*listed.popleft(), verdict)
             if verdict.error is None:
                 items += 1
@@ -101,7 +120,7 @@ def choose_for_review(
             if errors
             else "The sources hold no items, or only photos whose keywords already label them."
         )
-    return Review(shortlist.picks(), items, errors)
+    return Review(shortlist.picks(), items, errors, blanks)
 
 
 def _listing(source: str, reading: Reading, project: Project) -> Iterator[_Listed]:
@@ -141,6 +160,21 @@ def _can_be_listed(path: str) -> bool:
     return as_text(text) == text
 
 
+class _CutChecks:
+    """A random photo of each of some random visits. A model that has learned from such checks draws other ones."""
+
+    views = ()
+
+    def __init__(self, model: Model, count: int) -> None:
+        self._sample = VisitSample[Pick](count, seed=int(model.trained.counts.sum()))
+
+    def offer(self, pick: Pick) -> None:
+        self._sample.offer(pick, pick.verdict)
+
+    def picks(self) -> list[Pick]:
+        return [replace(pick, random=True) for pick in self._sample.chosen()]
+
+
 class _Shortlist:
     """Keeps in bounded memory what may reach the head of the queue. Items are compared in the dearest `views`.
 
@@ -149,8 +183,9 @@ class _Shortlist:
 
     def __init__(self, model: Model, count: int) -> None:
         trained = model.trained
+        compared = trained.sample or trained.stages[-1].views
         self.views = [
-            view for view in trained.views if view.name in (trained.sample or trained.stages[-1].views)
+            view for view in trained.views if view.name in compared and view is not trained.presence_view
         ]
         self._taught, self._count, self._floor = trained.sample, count, -1.0
         self._candidates: dict[int, Pick] = {}

@@ -47,6 +47,7 @@ def write_review_sheet(
     path: str | os.PathLike[str],
     *,
     count: int = 100,
+    blanks: bool | None = None,
     fps: float = 2.0,
     workers: int | None = None,
     overwrite: bool = False,
@@ -55,7 +56,8 @@ def write_review_sheet(
     """List up to `count` items of files, folders or tables that are most worth labelling next.
 
     Chosen frames, windows and crops go in a folder beside the sheet. Only `overwrite` replaces a sheet. `layout`
-    holds project keys that say how the sources are laid out, such as `folders="group"`.
+    holds project keys that say how the sources are laid out, such as `folders="group"`. `blanks` lists the checks
+    that let a model discard blanks instead; by default, if it has had none.
     """
     sheet = Path(path)
     listed = [sources] if isinstance(sources, str | os.PathLike) else sources
@@ -63,7 +65,13 @@ def write_review_sheet(
     output = Output(sheet, overwrite, inputs=listed, is_ours=never)
     project = model.project.changed(**layout)
     review = choose_for_review(
-        model, [os.fspath(each) for each in listed], count, fps=fps, project=project, workers=workers
+        model,
+        [os.fspath(each) for each in listed],
+        count,
+        fps=fps,
+        project=project,
+        workers=workers,
+        blanks=blanks,
     )
     output.check()
     sheet.parent.mkdir(parents=True, exist_ok=True)

@@ -83,6 +83,10 @@ def review(
     *,
     output: Annotated[Path, Option("--output", "-o", help="The sheet to write, a new .csv file.")],
     count: Annotated[int, Option("--count", "-n", help="How many items to list.")] = 100,
+    blanks: Annotated[
+        bool | None,
+        Option(help="List the checks that let the model discard blanks. The default while it has had none."),
+    ] = None,
     overwrite: options.Overwrite = False,
     fps: options.Fps = 2.0,
     workers: options.Threads = None,
@@ -98,7 +102,15 @@ def review(
     loaded = load(model)
     layout = options.layout_keys(columns, folders, keywords, min_confidence, over=loaded.project)
     review = write_review_sheet(
-        loaded, sources, output, count=count, fps=fps, workers=workers, overwrite=overwrite, **layout
+        loaded,
+        sources,
+        output,
+        count=count,
+        blanks=blanks,
+        fps=fps,
+        workers=workers,
+        overwrite=overwrite,
+        **layout,
     )
     if review.errors:
         log.warning("Items that could not be read: %s.", f"{review.errors:,}")
@@ -109,3 +121,7 @@ def review(
     if (folder := excerpt_folder(output)).exists():
         print(f"The chosen frames, windows and crops are in {folder}. Keep that folder beside the sheet.")
     print("Fill in its label column, then give it to foresift train after your other data.")
+    if review.blanks:
+        print(
+            "These are random checks, one a visit, which show how many blanks are safe to discard. Answer each."
+        )

@@ -1,0 +1,95 @@
+"""Presence from end to end, with real networks, on a camera that does not move."""
+
+import csv
+
+import numpy as np
+import pytest
+from PIL import Image
+from samples import foresift_command
+from stream import rig
+from trap import samples, write_card
+
+import foresift
+from foresift.model.step import classify_in_order
+from foresift.model.verdict import Verdict
+from foresift.review.blanks import VisitSample
+from foresift.sources.item import Item, Origin
+from foresift.stream.options import RunOptions
+from foresift.stream.run import run
+from foresift.views.catalogue import PRESENCE_VIEW
+
+
+@pytest.fixture(scope="module")
+def card(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("presence") / "card"
+    labels = write_card(folder, 30, seed=1)
+    Image.open(folder / "022.jpg").copy().save(folder / "022.jpg", comment="hang")  # It is no reference.
+    return folder, labels
+
+
+@pytest.fixture(scope="module")
+def taught(card):
+    path = card[0].with_suffix(".sift")
+    foresift.train(list(card[1].items()), views="dinov2:224", costs={"empty": "ignore"}).save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def by_words():
+    return foresift.train(concepts=["flower", "fox", "Blank"])
+
+
+def presence(model, items):
+    verdicts = classify_in_order(foresift.load(model), items, keep=[PRESENCE_VIEW], workers=1)
+    return np.array([verdict.trace.views["presence"] for verdict in verdicts]).T
+
+
+def test_presence_parts_subjects_from_blanks_in_any_light(taught, card):
+    known, scores = presence(taught, [Item(path, path) for path in card[1]])
+    subject = np.array(list(card[1].values())) == "flower"
+    assert known.all() and scores[subject].min() > 0 > scores[~subject].max()
+
+
+def test_a_hand_held_camera_gets_none(taught):
+    corners = np.random.default_rng(0).integers(0, (440, 277), (12, 2)).tolist()
+    views = [samples()[0].crop((x, y, x + 200, y + 150)).rotate(x % 20 - 10) for x, y in corners]
+    assert not presence(taught, [Item(str(number), view) for number, view in enumerate(views)]).any()
+
+
+def test_a_killed_run_resumes_to_the_same_bytes_with_other_workers(taught, card, tmp_path):
+    whole, killed = tmp_path / "whole.jsonl", tmp_path / "killed.jsonl"
+    run(RunOptions(taught, (str(card[0]),), str(whole), workers=1))
+    assert rig.lines(whole) == [each.to_dict() for each in foresift.load(taught).classify(card[0])]
+    arguments = "run", taught, card[0], "-o", killed
+    with rig.started(*arguments, "--workers", 1, env=rig.with_faults(tmp_path)):
+        rig.until(lambda: any(b'"sampled"' in each.read_bytes() for each in tmp_path.glob("*.checkpoint")))
+    assert 0 < len(rig.lines(killed)) < 23
+    assert rig.call(*arguments, "--resume", "--workers", 2).returncode == 0
+    assert killed.read_bytes() == whole.read_bytes()
+
+
+def test_review_asks_for_random_checks_and_their_answers_let_the_model_discard(by_words, card, tmp_path):
+    by_words.tune(costs={"Blank": "ignore"}).save(model := tmp_path / "words.sift")
+    sheet = tmp_path / "sheet.csv"
+    assert "one a visit" in foresift_command("review", model, card[0], "-n", 24, "-o", sheet).stdout
+    with sheet.open(encoding="utf-8-sig") as file:
+        asked = [str((tmp_path / row["path"]).resolve()) for row in csv.DictReader(file)]
+    assert len(set(asked)) == 24
+    answers = [(path, card[1][path]) for path in asked]
+    checked = foresift.train(answers, views="dinov2:224", unlabelled=card[0], costs={"empty": "ignore"})
+    dropped = [each.id for each in checked.classify(card[0]) if each.status == "ignored"]
+    assert len(dropped) >= 15 and {card[1][id] for id in dropped} == {"empty"}
+    assert checked.forecast["dropped"]["wanted"] == 0
+    assert not foresift.write_review_sheet(checked, card[0], tmp_path / "next.csv", count=5).blanks
+
+
+def test_each_visit_gets_a_check_before_any_gets_two():
+    def checks(count):
+        sample = VisitSample(count, seed=0)
+        for visit, length in enumerate([1, 40, 5, 5, 2] * 4):
+            for photo in range(length):
+                sample.offer((visit, photo), Verdict("", origin=Origin(sequence=str(visit))))
+        return sample.chosen()
+
+    assert len({visit for visit, _ in checks(12)}) == 12 and max(checks(12))[0] > 12
+    assert len(set(checks(30))) == 30 and len({visit for visit, _ in checks(30)[:20]}) == 20
