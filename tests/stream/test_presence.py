@@ -62,7 +62,9 @@ def test_a_killed_run_resumes_to_the_same_bytes_with_other_workers(taught, card,
     assert rig.lines(whole) == [each.to_dict() for each in foresift.load(taught).classify(card[0])]
     arguments = "run", taught, card[0], "-o", killed
     with rig.started(*arguments, "--workers", 1, env=rig.with_faults(tmp_path)):
-        rig.until(lambda: any(b'"sampled"' in each.read_bytes() for each in tmp_path.glob("*.checkpoint")))
+        rig.until(
+            lambda: any(b'"sampled"' in each.read_bytes() for each in tmp_path.glob("killed*.checkpoint"))
+        )
     assert 0 < len(rig.lines(killed)) < 23
     assert rig.call(*arguments, "--resume", "--workers", 2).returncode == 0
     assert killed.read_bytes() == whole.read_bytes()
