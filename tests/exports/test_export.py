@@ -397,3 +397,13 @@ def test_the_manuals_way_into_a_jpeg_keeps_our_keywords_marked():
     exiftool(*next(line for line in page.splitlines() if line.startswith("exiftool")).split()[1:])
     os.remove(f"{name}.xmp")
     assert tags(name)["Subject"] == ["dusk", "fox"] and read_keywords(name) == (("dusk",),)
+
+
+def test_a_clip_that_names_no_camera_is_in_the_sequence_of_its_still():
+    files = {"1.mp4": "10:00:00", "2.jpg": "10:00:02", "3.jpg": "12:00:00", "4.mp4": "12:00:03"}
+    records = (
+        placed(name, "oak", f"2024-05-01T{clock}", "fox", origin={"camera": "Trap"} if "jpg" in name else {})
+        for name, clock in files.items()
+    )
+    found = table(export(written(*records), "table", "t.csv"))
+    assert found["sequence"].tolist() == ["oak-1", "oak-1", "oak-2", "oak-2"]

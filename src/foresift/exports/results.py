@@ -149,7 +149,12 @@ class Results:
                 finders: dict[str | None, SequenceFinder] = defaultdict(lambda: SequenceFinder(gap))
                 latest: dict[str | None, tuple[int, str]] = {}  # Each camera's sequence: its number and name.
                 names = (f"{station or 'sequence'}-{count}" for count in itertools.count(1))
-                for number, _, camera, start, seconds in own:
+                camera = None
+                for number, _, its_own, start, seconds in own:
+                    # A clip often names no camera. It goes with the one that fired last, or else with the first.
+                    if its_own and camera is None and latest:
+                        finders[its_own], latest[its_own] = finders.pop(None), latest.pop(None)
+                    camera = its_own or camera
                     shot = Shot(Origin(taken=datetime.fromisoformat(start)), None, seconds)
                     sequence = finders[camera].place(shot)
                     if latest.get(camera, (None,))[0] != sequence:
