@@ -211,7 +211,12 @@ def test_a_model_from_words_alone_is_described_judged_and_reviewed(tmp_path):
     assert "on 3 items" in words and "No strategy can be compared" in words and "forecast" not in words
     page = Page(tmp_path / "r.html")
     assert "it had no forecast" in page.text and not re.search(r"\b(nan|inf|None)\b", page.text)
-    assert "3 of 3 items" in call("review", file, photos, "-o", tmp_path / "sheet.csv")
+    fabric.save_picture(photos / "grey" / "0.png", np.full((48, 48, 3), 128, np.uint8))
+    evaluation = foresift.load(file).evaluate(photos)
+    assert (evaluation.to_dict()["unnamed"], evaluation.to_dict()["unknown"]) == ({"grey": 1}, {})
+    (grey,) = (row for row, each in enumerate(evaluation.verdicts) if "grey" in each.id)
+    assert evaluation.item_costs[grey] == len(evaluation.verdicts[grey].labels)
+    assert "4 of 4 items" in call("review", file, photos, "-o", tmp_path / "sheet.csv")
 
 
 def test_piped_tables_keep_names_whole_and_as_text(capsys, monkeypatch):

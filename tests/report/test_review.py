@@ -125,7 +125,8 @@ def test_the_sheet_keeps_groups_and_boxes(picture_model, tmp_path):
         with Image.open(tmp_path / row["look_at"]) as crop:
             assert np.abs(np.asarray(crop, float) - halves[row["group"]][float(row["x"]) > 0]).mean() < 4
     fill(sheet, ["green" if float(row["x"]) else "red" for row in listed])
-    result = model.evaluate(sheet).to_dict()
+    rows = [row | {"how": "random"} for row in read_csv(sheet)]
+    result = model.evaluate(write_csv(sheet, [list(rows[0]), *(row.values() for row in rows)])).to_dict()
     assert (result["items"], result["accuracy"], set(result["groups"])) == (4, 1, {"a", "b"})
 
 

@@ -96,6 +96,8 @@ def print_evaluation(result: Figures, model: Model) -> None:
         )
     if unknown := [f"{name} ({count:,})" for name, count in result["unknown"].items()]:
         print(f"Counted as misses, as the model cannot give them: {visible(name_some(unknown))}.")
+    if unnamed := [f"{name} ({count:,})" for name, count in result["unnamed"].items()]:
+        print(f"Counted as none of the concepts: {visible(name_some(unnamed))}.")
     if left_out := [f"{result[key]:,} {why}" for key, why in _LEFT_OUT.items() if result[key]]:
         print(f"Not counted: {'; '.join(left_out)}.")
     print(f"Status: {', '.join(f'{count:,} {status}' for status, count in result['statuses'].items())}.")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -31,9 +31,10 @@ from foresift.training.data.sequences import Sequences, find_sequences
 from foresift.training.data.spans import cut_spans
 from foresift.training.planning.intervals import Estimate, Sample
 from foresift.training.planning.replay import Scored, dropped_shares, leaf_rates
-from foresift.tree import Concept, Costs
+from foresift.tree import NONE, Concept, Costs, Taxonomy
 from foresift.tuning.evidence import Evidence
 from foresift.tuning.targets import Target
+from foresift.views.words import is_catch_all
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,8 @@ class Evaluation:
 
     A video gives an entry for each frame taken. The rest is not charged for: `failures` are the error verdicts, with
     their labels in `unread`. `partial` counts the items labelled with an inner concept, `trained_on` those that the
-    model has learned, and `not_random` those that were picked for labelling.
+    model has learned, and `not_random` those that were picked for labelling. `unnamed` counts the
+    examples, by their labels, that are taken for none of the model's concepts.
     """
 
     model: Model
@@ -59,6 +61,7 @@ class Evaluation:
     unread: Sequence[Truth] = ()
     trained_on: int = 0
     not_random: int = 0
+    unnamed: Mapping[str, int] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return (
@@ -149,6 +152,11 @@ class Evaluation:
     def wanted(self) -> np.ndarray:
         """Which items have a leaf that is not ignored."""
         return np.any(self.truth[:, self.costs.wanted], axis=1)
+
+    @cached_property
+    def to_ignore(self) -> np.ndarray:
+        """Which items have only leaves that the project ignores. What is none of the concepts is not among them."""
+        return ~self.wanted & np.array([NONE not in own for own in self.data.truth])
 
     @cached_property
     def learned(self) -> np.ndarray:
@@ -262,7 +270,7 @@ class Evaluation:
         groups = {name: self._group(rows) for name, rows in self.groups.items()}
         dropped = {
             kind: [int(np.count_nonzero(self.statuses[own] == "ignored")), int(own.sum())]
-            for kind, own in (("ignored", ~self.wanted), ("wanted", self.wanted))
+            for kind, own in (("ignored", self.to_ignore), ("wanted", self.wanted))
         }
         return {
             "items": self.items,
@@ -276,15 +284,24 @@ class Evaluation:
             "unfamiliar": sum(verdict.unfamiliar for verdict in self.verdicts),
             "statuses": dict(Counter(self.statuses.tolist()).most_common()),
             "unknown": {self.names[leaf]: counts[leaf] for leaf in unknown},
+            "unnamed": dict(self.unnamed),
             "price": float(np.mean([trace.price for trace in self.traces])),
             "stage_shares": (stages / self.items).tolist(),
             "roll_up": self._roll_up(),
             **self._figures(replace(self.sample, weights=self.weights / self.weights.mean())),
-            "dropped_counts": None if wanted.all() else dropped,
+            "dropped_counts": dropped if self._ignores else None,
             "targets": list(map(self._target, self.targets)),
             "at_shares": self._figures(self.sample) if model.project.shares else None,
             "groups": dict(sorted(groups.items(), key=lambda group: -group[1]["cost"])),
         }
+
+    @cached_property
+    def _ignores(self) -> bool:
+        """Whether the project ignores any concept."""
+        return any(
+            not wanted and leaf != NONE
+            for leaf, wanted in zip(self.leaf_concepts, self.costs.wanted, strict=True)
+        )
 
     @cached_property
     def _likeliest_right(self) -> np.ndarray:
@@ -304,10 +321,14 @@ class Evaluation:
                 "precision_interval": _ends(score.precision if score else None),
                 "recall_interval": _ends(score.recall if score else None),
             }
+        named = self.wanted | self.to_ignore
+        dropped = dropped_shares(
+            self.statuses[named] == "ignored", self.truth[named], sample.weights[named], self.costs
+        )
         return {
             **self._cost(sample, self.item_costs),
-            "dropped": dropped_shares(self.statuses == "ignored", self.truth, sample.weights, self.costs),
-            "leaves": leaves,
+            "dropped": dropped if self._ignores else None,
+            "leaves": {name: rates for name, rates in leaves.items() if (name,) != NONE},
         }
 
     def _cost(self, sample: Sample, charges: np.ndarray) -> dict[str, float]:
@@ -383,6 +404,7 @@ def evaluate(model: Model, data: Data, thorough: bool, workers: int | None, **la
     judged = whole[[row for row, concepts in enumerate(whole.truth) if leaves.issuperset(concepts)]]
     if not judged:
         raise ForesiftError(f"No item in {name} is labelled with a leaf, so there is nothing to count.")
+    judged, unnamed = _in_open_world(model, judged)
     fair = judged[[row for row, example in enumerate(judged.examples) if not example.picked]]
     if not fair:
         raise ForesiftError(
@@ -410,7 +432,25 @@ def evaluate(model: Model, data: Data, thorough: bool, workers: int | None, **la
         unread=unread.truth,
         trained_on=len(fair) - len(new) + len(read) - len(rows),
         not_random=len(judged) - len(fair),
+        unnamed=unnamed,
     )
+
+
+def _in_open_world(model: Model, data: Dataset) -> tuple[Dataset, Counter[str]]:
+    """Where a model can say that an item is none of its concepts, that is the truth for those that it lacks.
+
+    Give the data with that truth, and how often each such concept occurs. One below a known parent stays a miss.
+    """
+    rest = next(
+        (leaf for leaf in model.leaves if leaf == NONE or (len(leaf) == 1 and is_catch_all(leaf))), None
+    )
+    if rest is None:
+        return data, Counter()
+    foreign = {leaf for leaf in data.taxonomy.leaves if leaf[:1] not in model.taxonomy.children}
+    unnamed = Counter(data.taxonomy.name(leaf) for own in data.truth for leaf in own if leaf in foreign)
+    truth = [tuple(leaf for leaf in own if leaf not in foreign) or (rest,) for own in data.truth]
+    known = Taxonomy(tuple(each for each in data.taxonomy.concepts if each[:1] in model.taxonomy.children))
+    return replace(data, truth=truth, taxonomy=known), unnamed
 
 
 def _unseen(model: Model, data: Dataset, name: str) -> np.ndarray:

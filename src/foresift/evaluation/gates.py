@@ -130,7 +130,7 @@ def drop_curve(evaluation: Evaluation) -> Curve | None:
     Items go in the order of their probability of being wanted, and an unfamiliar one never does.
     """
     weights, wanted = evaluation.sample.weights, evaluation.wanted
-    own, other = weights * ~wanted, weights * wanted
+    own, other = weights * evaluation.to_ignore, weights * wanted
     if not (own.any() and other.any()):
         return None
     own, other, dropped = own / own.sum(), other / other.sum(), evaluation.statuses == "ignored"

@@ -52,7 +52,7 @@ class Confusions:
 
     `leaves` are all leaves or, if there are many, those most confused; `elsewhere` counts each one's labels
     outside them. `commonest` are the mistaken pairs. Of a leaf's items with no label, `dropped` counts those whose
-    status is `ignored`.
+    status is `ignored` or `none`.
     """
 
     leaves: list[str]
@@ -112,7 +112,7 @@ def micro_f1(labels: np.ndarray, truth: np.ndarray) -> float | None:
 def count_outcomes(
     labels: np.ndarray, truth: np.ndarray, dropped: np.ndarray, costs: Costs, sample: Sample
 ) -> Outcomes:
-    """`dropped` (items,) marks the items whose status is `ignored`."""
+    """`dropped` (items,) marks the items whose status is `ignored` or `none`."""
     hit, false, missed = (
         each.any(axis=1) for each in (labels & truth, labels & ~truth, ~labels & truth & costs.wanted)
     )
