@@ -20,11 +20,13 @@ class Measured:
     seconds: float
     megabytes: float
     """The peak resident memory of the largest process, sampled four times a second."""
+    cpu: float
+    """The CPU seconds of the process and its workers."""
 
 
 def measure(*arguments: object, env: dict[str, str] | None = None) -> Measured:
     """Run Python with these arguments as a process of its own."""
-    began = time.perf_counter()
+    began, spent = time.perf_counter(), _children_cpu()
     command = [sys.executable, *map(str, arguments)]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | (env or {}))
     ended = threading.Event()
@@ -37,7 +39,12 @@ def measure(*arguments: object, env: dict[str, str] | None = None) -> Measured:
             ended.set()
     if status:
         raise SystemExit(f"Failed: {' '.join(command)}")
-    return Measured(seconds, peak.result() / 2**20)
+    return Measured(seconds, peak.result() / 2**20, _children_cpu() - spent)
+
+
+def _children_cpu() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def _peak_bytes(process: psutil.Process, ended: threading.Event) -> int:

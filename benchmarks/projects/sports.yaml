@@ -1,0 +1,11 @@
+# The 22 sports. Every mistake costs 1.
+concepts:
+  team:
+    stick_sport: [baseball, cricket, hockey, ice_hockey]
+    ball_or_tag: [basketball, football, kabaddi, volleyball]
+  individual:
+    net_sport: [badminton, table_tennis, tennis]
+    fighting: [boxing, fencing, wrestling, wwe]
+    racing: [formula1, motogp, swimming]
+    strength: [gymnastics, weight_lifting]
+    concentration: [chess, shooting]
