@@ -23,7 +23,7 @@ ADDED_EVENT_COLUMNS = (
     *("path", "group", "box", "trouble", "origin"),
 )
 
-_to_json = json.JSONEncoder(ensure_ascii=False).encode
+_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 

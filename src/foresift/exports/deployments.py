@@ -121,6 +121,7 @@ class Deployments:
         end += (_DAY - timedelta(seconds=1)) * ends_a_day
         if end < start:
             raise ValueError("its end lies before its start")
+        name = next((each.name for each in self.at(name) if fold(each.name) == fold(name)), name)
         self._ids[id := row.get("deploymentid") or name] += 1
         id += f"-{self._ids[id]}" * (self._ids[id] > 1)
         place = _degrees(row, "latitude", 90), _degrees(row, "longitude", 180)

@@ -66,10 +66,8 @@ class Migration:
         if seconds is not None and verdict.time is not None and verdict.end is None:
             verdict = replace(verdict, part=replace(verdict.part, end=min(verdict.time + _WINDOW, seconds)))
         if self._leaves.keys() >= verdict.scores.keys():
-            numbers, paths = (
-                [self._leaves[name][at] for name in names]
-                for at, names in enumerate((verdict.scores, verdict.labels))
-            )
+            numbers = [self._leaves[name][0] for name in verdict.scores]
+            paths = [self._leaves[name][1] for name in verdict.labels]
             verdict = replace(verdict, leaf_numbers=numbers, concepts=paths)
         return record | replace(verdict, origin=item.origin).to_dict()
 

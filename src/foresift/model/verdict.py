@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import datetime, timedelta, timezone
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -235,26 +236,32 @@ def write_verdicts(
     named_leaves = len(trained.leaves) - (trained.leaves[-1] == NONE)
     none = probabilities[:, named_leaves:].sum(axis=1) >= LIKELY_ENOUGH
     ranks = np.argsort(-probabilities[:, :named_leaves], axis=1, kind="stable")
-    shown = np.take_along_axis(decided.labels, ranks, axis=1)
-    shown[:, :SHOWN_SCORES] = True
+    is_label = np.take_along_axis(decided.labels, ranks, axis=1)
+    shown = is_label | (np.arange(named_leaves) < SHOWN_SCORES)
+    # Plain lists for the whole batch, since NumPy's overhead for each item would be most of the time.
+    orders, all_given = _chosen(ranks, shown), _chosen(ranks, is_label)
+    chances = _chosen(np.take_along_axis(probabilities, ranks, axis=1), shown)
     prices = np.array([stage.price for stage in trained.stages])[beliefs.stages] if prices is None else prices
     expected = costs.expected_for(decided.labels, probabilities)
     concepts, levels = list(trained.inner_concepts), _levels(trained, probabilities, ranks[:, 0])
     verdicts = []
     for row, item in enumerate(items):
-        order, labels, unfamiliar = ranks[row, shown[row]], decided.labels[row], bool(decided.unfamiliar[row])
-        given = order[labels[order]].tolist()
-        named = (concepts[place] for place in np.flatnonzero(decided.named[row]))
-        concept = trained.leaves[given[0]] if given else max(named, key=len, default=None)
+        order, given, unfamiliar = orders[row], all_given[row], bool(decided.unfamiliar[row])
+        if given:
+            concept = trained.leaves[given[0]]
+        else:
+            concept = max(
+                (concepts[place] for place in np.flatnonzero(decided.named[row])), key=len, default=()
+            )
         explanation = None
         if explain and unfamiliar and beliefs.novelty[row] == MISFIT:
             explanation = [_step("unfamiliar", probabilities[row].max(), np.inf, False, _MISFIT)]
         elif explain and unfamiliar:
             explanation = [_step("unfamiliar", beliefs.novelty[row], decided.limits[row], False, _UNFAMILIAR)]
         elif explain:
-            gates = beliefs.gates[row]
+            gates, labels = beliefs.gates[row], decided.labels[row]
             explanation = _explain(tree, gates, policy.thresholds, decided.passed[row], labels, costs.wanted)
-        scores = zip(order, probabilities[row, order].tolist(), strict=True)
+        scores = zip(order, chances[row], strict=True)
         columns = list(unusual_columns(trained.views, item.content)) if unfamiliar else []
         verdict = Verdict(
             item.id,
@@ -270,7 +277,7 @@ def write_verdicts(
             unfamiliar_columns=columns or None,
             explanation=explanation,
             concepts=["/".join(trained.leaves[leaf]) for leaf in given] if len(given) > 1 else None,
-            leaf_numbers=(order + 1).tolist() if trained.reading.kind.has_frames else None,
+            leaf_numbers=[leaf + 1 for leaf in order] if trained.reading.kind.has_frames else None,
             origin=item.origin,
             trace=Trace(
                 probabilities[row],
@@ -288,6 +295,12 @@ def write_verdicts(
             own.id, stage=own.stage, part=own.part, none=True, origin=own.origin, trace=trace
         )
     return verdicts
+
+
+def _chosen(values: np.ndarray, mask: np.ndarray) -> list[list[Any]]:
+    """Each row's values where `mask` is set. Both are (items, columns)."""
+    flat, ends = values[mask].tolist(), np.cumsum(mask.sum(axis=1)).tolist()
+    return [flat[start:end] for start, end in pairwise([0, *ends])]
 
 
 def _levels(trained: Trained, probabilities: np.ndarray, likeliest: np.ndarray) -> list[dict[str, float]]:
