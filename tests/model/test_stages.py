@@ -8,12 +8,12 @@ import pytest
 from samples import CONCEPTS, make_table, read_labels
 
 import foresift
-from foresift.model.decision import Policy
+from foresift.model.decision import SUSPECT_RISK, Policy
 from foresift.sources.item import Example, Item
 from foresift.sources.kinds import PICTURES, Reading
 from foresift.training.data.dataset import Dataset
 from foresift.training.data.sampling import with_views_that_help
-from foresift.training.planning.cascade import Cascade
+from foresift.training.planning.cascade import Cascade, follow
 from foresift.tree import Taxonomy
 from foresift.views.view import PlainView
 
@@ -58,6 +58,24 @@ def test_cut_offs_come_close_to_the_best_of_all(seed):
         assert (loss, price) == pytest.approx(cascade.measure(policy))
         assert price <= budget + 1e-9
         assert loss < 1.05 * every[every[:, 1] <= budget, 0].min()
+
+
+def test_no_budget_keeps_a_novel_item_at_a_weak_stage():
+    cascade = made_cascade(0)
+    cascade.risk[:4, 0] = SUSPECT_RISK
+    assert not follow(cascade.risk, cascade.within(0.05))[0].any()
+    for budget in (0.05, 0.08, 0.3):
+        assert follow(cascade.risk, replace(cascade, strong=1).within(budget))[0][:4].all()
+
+
+def test_items_of_one_place_leave_a_weak_stage_only_under_a_budget():
+    cascade = made_cascade(0)
+    loss = cascade.loss[:, [2, 2, 2]]
+    cascade = replace(cascade, loss=loss, expected=loss, strong=1)
+    assert not follow(cascade.risk, cascade.free)[0].any()
+    one_place = replace(cascade, varied=False)
+    assert (follow(cascade.risk, one_place.free)[0] == 1).all()
+    assert one_place.measure(one_place.within(0.1))[1] <= 0.1
 
 
 @pytest.fixture(scope="module")

@@ -179,3 +179,12 @@ def test_names_alone_are_refused_where_there_are_no_words(tmp_path, train_table)
         foresift.train(concepts=NAMES, unlabelled=train_table)
     with pytest.raises(foresift.UsageError, match="--concepts"):
         foresift.train()
+
+
+def test_a_budget_that_would_lose_a_leaf_given_by_words_is_refused(draw):
+    model = fit(draw, np.repeat(np.arange(5), 12))
+    with pytest.raises(
+        foresift.UsageError, match=r"would lose what only words give: bicycle\. Give at least 250"
+    ):
+        model.tune(budget="60ms")
+    assert model.tune(budget="60ms", costs={"bicycle": "ignore"}).forecast["price"] < 0.25

@@ -32,8 +32,8 @@ class Policy:
     `thresholds` has one entry per gate. An item goes on from a stage if its risk is above that stage's entry in
     `cutoffs`, where -inf skips the stage; above that in `skips`, it goes straight to the last. A novelty score
     above `suspect[stage]` sends an item on, above `far[stage]` makes it leave at once, and above
-    `limits[stage, leaf]`, for every leaf that it might be given, makes it unfamiliar where it leaves. So does, at
-    the last stage, a `misfit` above its likeliest leaf's entry in `misfit_limits`. `shift` and `sharpness` move
+    `limits[stage, leaf]`, for every leaf that it might be given, makes it unfamiliar where it leaves. So does a
+    `misfit` above its likeliest leaf's entry in `misfit_limits` (stages, leaves). `shift` and `sharpness` move
     the leaves' logits from the training data to the stream.
 
     `kept`, `barred` and `favoured` serve targets. An item is named as an inner concept whose probability is above
@@ -146,8 +146,10 @@ def believe(
     logits = policy.sharpness * scoring.logits(trained, calibration, scores, novelty) + policy.shift
     probabilities = np.exp(-np.logaddexp(0, -logits)) if trained.several else softmax(logits)
     gates = scoring.gates(trained, calibration, scores, probabilities)
-    if policy.misfit_limits is not None and number == len(policy.cutoffs):
-        limits = policy.misfit_limits[probabilities.argmax(axis=1)]
+    # Counted from the last stage, since models of format 2 hold that row alone.
+    rows = () if policy.misfit_limits is None else np.atleast_2d(policy.misfit_limits)[::-1]
+    if (back := len(policy.cutoffs) - number) < len(rows) and np.isfinite(rows[back]).any():
+        limits = rows[back][probabilities.argmax(axis=1)]
         novelty = np.where(misfit(calibration, scores, probabilities) > limits, MISFIT, novelty)
     return Beliefs(np.full(len(scores), number), probabilities, gates, novelty)
 

@@ -28,6 +28,21 @@ MISFIT = 1e6
 """The novelty score of an item that a stage cannot judge, however near it lies to the training items."""
 
 
+@dataclass(frozen=True, eq=False)
+class Featureless:
+    """One `view` of some blank and noisy `frames` (frames, columns), with squared `radii` that hold their like."""
+
+    view: str
+    frames: np.ndarray
+    radii: np.ndarray
+
+    def holds(self, features: Views) -> np.ndarray:
+        """Mark the items (items,) that are like one of the frames."""
+        rows = np.ascontiguousarray(features[self.view], np.float64)
+        distances = np.array([np.square(rows - frame).sum(axis=1) for frame in self.frames])
+        return np.logical_or.reduce(distances < self.radii[:, None])
+
+
 @dataclass(frozen=True)
 class Novelty:
     """How unlike the training items an item is: the largest of some weighted sums of its views' distances.
@@ -35,13 +50,16 @@ class Novelty:
     Each entry of `weights` is one such sum. A view's distance counts as no less than its entry in `floors`.
     The leaves numbered in `described` have too few examples to measure from. An item whose words suggest one of
     them is judged by its distance from the words. `colour` names a view of colour that has seen next to no grey
-    picture. It would be sure and wrong on those, so they are misfits.
+    picture. It would be sure and wrong on those, so they are misfits. So are `featureless` frames. `elsewhere` is the
+    score that a known subject may reach at another place.
     """
 
     weights: tuple[dict[str, float], ...]
     floors: dict[str, float]
     described: tuple[int, ...] = ()
     colour: str | None = None
+    featureless: Featureless | None = None
+    elsewhere: float = 0.0
 
     def score(self, distances: Mapping[str, np.ndarray], count: int) -> np.ndarray:
         """The novelty scores of `count` items; zero where there is no view to judge by."""
@@ -91,6 +109,8 @@ class Stage:
         novelty = self.novelty.score(distances, len(scores))
         if self.novelty.colour:
             novelty = np.where(is_grey(features[self.novelty.colour]), MISFIT, novelty)
+        if self.novelty.featureless:
+            novelty = np.where(self.novelty.featureless.holds(features), MISFIT, novelty)
         if not self.novelty.described:
             return novelty
         suggested = self.calibration.blocks(scores)[-1].argmax(axis=1)
@@ -103,7 +123,7 @@ class Origin(IntEnum):
     RANDOM = 0
     """A labelled item, scored without its random fold: it stands for items like the training items."""
     SCENE = 1
-    """A labelled item, scored without its whole site or scene."""
+    """A labelled item, scored without its whole site or scene. Cheap views see it in other light and framing."""
     UNLABELLED = 2
     """An unlabelled training item, with the last stage's guess for a truth."""
     STREAM = 3

@@ -19,7 +19,7 @@ from foresift.project.schema import Project, ProjectLike, read_project
 from foresift.sources.kinds import PICTURES, Reading
 from foresift.sources.labelled import Data
 from foresift.sources.layout import BACKGROUND
-from foresift.training.data.augmentation import jpeg_copies
+from foresift.training.data.augmentation import altered_views, featureless_views, jpeg_copies
 from foresift.training.data.copies import OUTLINE
 from foresift.training.data.dataset import Dataset, read_dataset, read_unlabelled
 from foresift.training.data.fingerprints import fingerprints_of
@@ -27,12 +27,13 @@ from foresift.training.data.labels import report_conflicts, teachable
 from foresift.training.data.sampling import Extract, spread_sample, with_views_that_help
 from foresift.training.data.spans import mix_calls, prepare_spans
 from foresift.training.fitting.fit import TrainingSet, blank_leaves, choose_leaves, fit, has_several
-from foresift.training.fitting.pricing import price_views
+from foresift.training.fitting.pricing import DEAR, price_views, prior_say
 from foresift.training.fitting.words import knows_words
 from foresift.training.planning.checks import check_budget, check_settings
 from foresift.training.planning.plan import prune_stages
 from foresift.training.tune import apply_project
 from foresift.tree.taxonomy import fold, split_label
+from foresift.views.backbones.backbone import BackboneView
 from foresift.views.catalogue import PRESENCE_VIEW, SUBJECT_VIEW, choose_views, kind_of, reading_for
 from foresift.views.columns import table_views
 from foresift.views.runtime import fetch_networks
@@ -146,7 +147,14 @@ def _compute_views(
         more = spread_sample(more, MOST_UNLABELLED if words else 10**9, views, seed, extract).without(data)
     copies, compression = jpeg_copies(data, views, workers) if kind is PICTURES and len(data) else ([], {})
     copies += mix_calls(data, views, project, seed, workers)
-    return TrainingSet(data, tuple(views), more, copies, columns, compression)
+    whole = TrainingSet(data, tuple(views), more, copies, columns, compression)
+    if kind is not PICTURES or not len(data):
+        return whole
+    cheap = [view for view in views if prior_say(view) and view.price < DEAR]
+    networks = sorted((view for view in views if isinstance(view, BackboneView)), key=lambda view: view.price)
+    return replace(
+        whole, altered=altered_views(data, cheap, workers), featureless=featureless_views(reading, networks)
+    )
 
 
 def _no_examples(project: Project, unlabelled: Dataset | None) -> Dataset:

@@ -25,7 +25,7 @@ from foresift.views.view import View, with_inputs
 
 LIGHT = ("classic", "mobilenet", "dinov2:224")
 """What the name `light` stands for: the defaults, without SigLIP 2 and its large download."""
-DEFAULTS = {PICTURES: (*LIGHT, "siglip2"), SOUND: ("sound",)}
+DEFAULTS = {PICTURES: (*LIGHT, "siglip2:merged", "siglip2"), SOUND: ("sound",)}
 MAX_VIEWS = 200
 """Weighing the views takes memory for each, and time for each pair of them."""
 _NETWORKS = {view.fingerprint: view for view in map(BackboneView, BACKBONES)}

@@ -1,8 +1,8 @@
-"""Fit what gives raw numbers a meaning: a stage's calibration and novelty score, and the user's own score columns."""
+"""Fit what gives raw numbers a meaning: a stage's calibration, and the user's own score columns."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +18,7 @@ from foresift.model.calibration import (
     presence_inputs,
 )
 from foresift.model.scorers import ExternalScorer
-from foresift.model.stages import HeldOut, Novelty
+from foresift.model.stages import HeldOut
 from foresift.tree import BinaryTree, Concept, Taxonomy
 from foresift.views.columns import SCORES
 
@@ -44,10 +44,6 @@ _BLANK_SPREADS = (0.2, 0.2, 0.3, 1.0)
 held near its prior: held-out photos share the training photos' season, in which the classifiers seem not to need it."""
 _MOST_CELLS = 4_000_000
 """Rows times leaves. More would place a few weights no better."""
-_CHEAPER_SAY = 0.85
-"""The weight of cheaper views against the dearest, so that they decide only on what the dearest cannot see."""
-_COMPRESSION_MARGIN = 2.0
-"""Times the distance that JPEG alone adds, which is never held against an item."""
 
 
 def fit_calibration(
@@ -212,28 +208,6 @@ def _fit_slope(tree: BinaryTree, rows: HeldOut) -> float:
     return (
         float(minimize_scalar(loss, bounds=(0.05, 50), method="bounded").x) if margins.any() else _USUAL_SLOPE
     )
-
-
-def fit_novelty(
-    levels: Sequence[Sequence[str]], distances: Mapping[str, np.ndarray], compression: Mapping[str, float]
-) -> Novelty:
-    """One weighted sum for each price level's views, scaled so that 1% of the held-out items lie above 1.
-
-    The dearest views know the most, but only the cheap ones notice a blank frame; those get a smaller say.
-    `compression` is the distance that compression alone adds in a view, which is never held against an item.
-    """
-    usual = {
-        name: float(values.mean()) + _COMPRESSION_MARGIN * compression.get(name, 0)
-        for name, values in distances.items()
-    }
-    floors = {name: usual[name] if name in compression else 0.0 for name in usual}
-    sums: list[dict[str, float]] = []
-    for names in reversed(levels):
-        if weights := {name: 1 / usual[name] for name in names if usual.get(name, 0) > 0}:
-            seen = Novelty((weights,), floors).score(distances, 1)
-            scale = (_CHEAPER_SAY if sums else 1.0) / float(np.quantile(seen, 0.99) or seen.max())
-            sums.append({name: scale * weight for name, weight in weights.items()})
-    return Novelty(tuple(sums), floors)
 
 
 def fit_external(

@@ -45,6 +45,8 @@ class TrainingSet:
     """The `labelled` items, which may be none, and their `views`. A dear view's row is NaN where it was not computed.
 
     `compression` holds how far JPEG moves each view of some pictures, and `columns` is the order of a table.
+    `altered` holds the cheap views of the labelled pictures in another light and framing, and `featureless` the
+    networks' views of blank and noisy frames.
     """
 
     labelled: Dataset
@@ -53,6 +55,8 @@ class TrainingSet:
     copies: Sequence[Copies] = ()
     columns: tuple[str, ...] = ()
     compression: Mapping[str, np.ndarray] = field(default_factory=dict)
+    altered: Mapping[str, np.ndarray] = field(default_factory=dict)
+    featureless: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 def choose_leaves(data: Dataset, views: Sequence[View], project: Project) -> tuple[Concept, ...]:
@@ -113,6 +117,8 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
             several=has_several(labelled, project),
             by_group=folds is not None and folds.scenes != "clusters",
             compression=data.compression,
+            altered=data.altered,
+            featureless=data.featureless,
             seed=seed,
             workers=workers,
         )
@@ -270,11 +276,7 @@ def _held_out_rows(
     # Where only some of a leaf's items have the dear views, they stand for the rest.
     scale = np.bincount(classes, weights) / np.maximum(np.bincount(classes, weights * tested), 1e-12)
     once = replace(once, rows=rows, folds=folds.numbers[0, rows], weights=(weights * scale[classes])[rows])
-    scene = replace(
-        once,
-        units=folds.units[1 if folds.scenes != "clusters" else 0, rows],
-        origin=once.origin + Origin.SCENE,
-    )
+    scene = replace(once, units=folds.units[1, rows], origin=once.origin + Origin.SCENE)
     return replace(once, units=folds.units[0, rows]) + scene
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from foresift.errors import UsageError
 from foresift.project.meaning import price_shares, priced_views, view_prices
 from foresift.project.schema import Project
 from foresift.views.backbones.backbone import BackboneView
+from foresift.views.backbones.siglip2 import SIGLIP2, SIGLIP2_MERGED
 from foresift.views.columns import SCORES
 from foresift.views.subject.crop import SubjectView
 from foresift.views.subject.presence import PRESENCE
@@ -92,7 +94,21 @@ def price_views(views: Sequence[View], project: Project) -> Pricing:
         rank[view.name] = 0.0 if cheap else round(family, 9)
     needs = {view.name: [each.name for each in with_inputs([view])] for view in views}
     rank = {name: max(rank[each] for each in needs[name]) for name in rank}
-    levels = [[name for name in rank if rank[name] <= level] for level in sorted(set(rank.values()))]
+    quick, full = SIGLIP2_MERGED.name, SIGLIP2.name
+    if twins := rank.get(quick, math.inf) < rank.get(full, -math.inf):
+        # The merged form serves its own stage alone. A dear network before it would cost as much and know less, so
+        # that one joins the full form instead. See benchmarks/default_views.py.
+        dear = (view.name for view in views if view.price >= DEAR and rank[view.name] < rank[quick])
+        joining = set(dear)
+        rank |= {name: max(rank[name], rank[full]) for name in rank if joining & set(needs[name])}
+    levels = [
+        [
+            name
+            for name in rank
+            if rank[name] <= level and not (twins and name == quick and level >= rank[full])
+        ]
+        for level in sorted(set(rank.values()))
+    ]
     if len(levels) > MAX_STAGES:
         raise UsageError(
             f"{project.origin.place('prices')}: {len(levels)} different prices would make as many stages; "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -16,7 +16,8 @@ from foresift.progress import progress
 from foresift.svm.tasks import FittedTasks, Tasks, ViewData, fit_tasks
 from foresift.training.data.augmentation import typical_square
 from foresift.training.data.folds import testable
-from foresift.training.fitting.calibrating import fit_calibration, fit_novelty, held_out_loss
+from foresift.training.fitting.calibrating import fit_calibration, held_out_loss
+from foresift.training.fitting.novelty import fit_novelty, for_networks
 from foresift.training.fitting.pricing import TRIFLE, Pricing, prior_say
 from foresift.tree import BinaryTree
 from foresift.views.classic import is_grey
@@ -99,7 +100,9 @@ class StageFitter:
     empty: Sequence[int]
     several: bool
     by_group: bool
-    compression: Mapping[str, np.ndarray]
+    compression: Views
+    altered: Views
+    featureless: Views
     seed: int
     workers: int | None
 
@@ -162,9 +165,11 @@ class StageFitter:
         inputs = []
         for view in views:
             own = lessons.features[view.name]
+            if (altered := self.altered.get(view.name)) is not None:  # The labelled items come first.
+                altered = np.r_[altered, own[len(altered) :]][used]
             own = own if len(used) == len(own) else own[used]
             rows = np.concatenate([own, unlabelled[view.name]]) if unlabelled else own
-            inputs.append(ViewData(view.name, rows, view.family, view.standardize, prior_say(view)))
+            inputs.append(ViewData(view.name, rows, view.family, view.standardize, prior_say(view), altered))
         tasks = Tasks(
             lessons.targets[used], classes, lessons.weights[used], lessons.folds[:, used], self.by_group
         )
@@ -206,6 +211,7 @@ class StageFitter:
             distances = {name: own[folding, places] for name, own in fit.distances.items()}
         colour = self._blind_to_grey(fit, lessons, used)
         read = [name for scorer in others for name in scorer.views] + ([colour] if colour else [])
+        read += [name for name in self.featureless if name in level]
         features = {name: lessons.features[name][rows.rows] for name in read if len(rows)}
         for scorer in others if len(rows) else ():
             scores[:, scorer.columns], own = scorer.score(features)
@@ -219,6 +225,7 @@ class StageFitter:
         seen = {name: own[told] for name, own in distances.items() if told.any()}
         few = tuple(np.flatnonzero(counts < FEW_EXAMPLES).tolist()) if words else ()
         novelty = replace(fit_novelty(self.pricing.comparable, seen, shifts), described=few, colour=colour)
+        novelty = for_networks(novelty, fit.scorer, self.featureless) if fit else novelty
         svms = [SvmScorer(np.arange(2 * leaves - 1), fit.scorer)] if fit else []
         rows = replace(rows, scores=(scores,), novelty=novelty.score(distances, len(rows))[:, None])
         stage = Stage(

@@ -11,7 +11,7 @@ import numpy as np
 from foresift.model.decision import NO_RISK, SUSPECT_RISK, Policy, next_stages
 
 FREE_LOSS = 0.02
-"""With no budget, compute is saved while no measure of the loss rises by this share. See benchmarks/cost.py."""
+"""With no budget, compute is saved while no measure of the loss rises by this share. See benchmarks/transfer.py."""
 _RATES = np.r_[0, np.geomspace(1e-3, 300, 40)]
 """The losses, in units of the mean loss, that the whole price of all views is taken to be worth."""
 _ALL_ON = NO_RISK / 2
@@ -41,7 +41,9 @@ class Cascade:
     `expected` is that loss as the last stage's probabilities foresee it, which no lucky item can lower. Each row
     of `kinds` (kinds, items) weighs one kind of held-out items, and `payers` those on which a budget is met; all
     sum to 1. `path_prices` is as in `Trained`, and `policy` is the one whose cut-offs are to be chosen.
-    Every item skips the stages before the `first`.
+    Every item skips the stages before the `first`. From those before the first `strong` one, an item that looks
+    novel goes on whatever the budget. A rise in the loss by `trifle` counts as none. Unless the items
+    are `varied` enough to show other places, only a budget makes any leave before the `strong` stage.
     """
 
     risk: np.ndarray
@@ -52,6 +54,9 @@ class Cascade:
     path_prices: np.ndarray
     policy: Policy
     first: int = 0
+    strong: int = 0
+    trifle: float = 0.0
+    varied: bool = True
 
     def measure(self, policy: Policy) -> tuple[float, float]:
         """The mean loss and the mean price."""
@@ -61,13 +66,15 @@ class Cascade:
     @cached_property
     def free(self) -> Policy:
         """The cheapest policy that loses nothing measurable on any kind of item."""
+        if not self.varied and self.first < self.strong:
+            return replace(self, first=self.strong).free
         rows = np.arange(len(self.risk))
 
         def losses(policy: Policy) -> np.ndarray:
             stages = follow(self.risk, policy)[0]
             return self.kinds @ np.c_[self.loss[rows, stages], self.expected[rows, stages]]
 
-        most = losses(self._start) * (1 + FREE_LOSS)
+        most = losses(self._start) + np.maximum(FREE_LOSS * losses(self._start), self.trifle)
 
         def cheapest(policies: Iterable[Policy]) -> Policy:
             return min(
@@ -87,8 +94,15 @@ class Cascade:
 
     @cached_property
     def cheapest(self) -> Policy:
-        """Every item leaves at the first stage."""
-        return replace(self._start, cutoffs=np.where(self._skipped, -np.inf, np.inf))
+        """Every item leaves at the first stage that it may."""
+        count = self.risk.shape[1]
+        highest = [self._highest(("cutoffs", stage)) for stage in range(count)]
+        return replace(
+            self.policy, cutoffs=np.where(self._skipped, -np.inf, highest), skips=np.full(count, np.inf)
+        )
+
+    def _highest(self, coordinate: Coordinate) -> float:
+        return SUSPECT_RISK / 2 if coordinate[0] == "cutoffs" and coordinate[1] < self.strong else np.inf
 
     def best_at(self, budget: float) -> Policy:
         """As `within`, but it also spends what gains nothing measurable."""
@@ -164,7 +178,7 @@ class Cascade:
     def _choices(self, policy: Policy, coordinate: Coordinate) -> tuple[np.ndarray, ...]:
         """Each distinct value of one coordinate, falling, with the mean loss, the mean price and the payers' price."""
         (loss, price), (other_loss, other_price) = (
-            self._items(_with(policy, coordinate, end)) for end in (np.inf, _ALL_ON)
+            self._items(_with(policy, coordinate, end)) for end in (self._highest(coordinate), _ALL_ON)
         )
         order = self._orders[:, coordinate[1]]
         order = order[((loss != other_loss) | (price != other_price))[order]]
@@ -178,7 +192,7 @@ class Cascade:
             return (weights @ before + np.r_[0, np.cumsum((weights * (after - before))[order])])[kept]
 
         return (
-            np.r_[np.inf, np.where(risk > 0, choices, _ALL_ON)][kept],
+            np.r_[self._highest(coordinate), np.where(risk > 0, choices, _ALL_ON)][kept],
             running(self._weights, loss, other_loss),
             running(self._weights, price, other_price),
             running(self.payers, price, other_price),

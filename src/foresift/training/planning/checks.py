@@ -9,7 +9,7 @@ import numpy as np
 from foresift.errors import UsageError, name_some
 from foresift.model.stages import Trained
 from foresift.project.schema import Project
-from foresift.tree import Costs
+from foresift.tree import NONE, Costs
 
 
 def check_budget(project: Project, prices: Sequence[float], full_price: float) -> None:
@@ -24,21 +24,31 @@ def check_budget(project: Project, prices: Sequence[float], full_price: float) -
 def first_stage(project: Project, trained: Trained, costs: Costs) -> int:
     """The first stage at which an item may leave: from there on, each can give every wanted leaf.
 
-    A budget that cannot pay for that stage is refused, as it would lose the leaves that only words give.
+    A budget that cannot pay for that stage is refused, as it would lose the leaves that only words give. Colour and
+    texture are sure and wrong on anything new, so before a network they serve only a budget too small for it.
     """
-    needed = trained.by_words & costs.wanted
+    # No example teaches a cheap stage `NONE` either, but it is worth only the compute that no budget claims.
+    none = [
+        leaf == NONE and not project.budget and trained.held_out.measured.all() for leaf in trained.leaves
+    ]
+    needed = trained.by_words & (costs.wanted | none)
     lacking = [
         needed & ~each.calibration.taught & (not each.calibration.has_words) for each in trained.stages
     ]
     first = max((number + 1 for number, own in enumerate(lacking) if own.any()), default=0)
     price = float(trained.path_prices[1 << first])
-    if first and (project.budget_share(trained.full_price) or 1) < price - 1e-9:
+    budget = project.budget_share(trained.full_price) or 1
+    if first and budget < price - 1e-9:
         names = name_some(np.array(trained.tree.leaves)[lacking[first - 1]].tolist())
         raise UsageError(
             f"{project.origin.place('budget')}: {project.budget} would lose what only words give: {names}. "
             f"Give at least {_as_budget(project, price, trained.full_price)}, or train with some of their "
             "pictures, labelled or under --unlabelled."
         )
+    classic = [all(view.family == "classic" for view in trained.views_of(each)) for each in trained.stages]
+    if not first and classic[0] and not all(classic):
+        network = classic.index(False)
+        return network if budget >= trained.path_prices[1 << network] else 0
     return first
 
 

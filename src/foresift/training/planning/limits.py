@@ -1,4 +1,4 @@
-"""Choose the limits past which an item is withheld as unfamiliar."""
+"""Choose the novelty past which an item goes on to a dearer stage, and that past which it is withheld as unfamiliar."""
 
 from __future__ import annotations
 
@@ -17,8 +17,11 @@ OUTLYING = 0.002
 """The most of the training items that are taken for strays when placing the outer limit."""
 TOLERATED_COST = 0.03
 """Fewer are withheld if that would raise the cost by more than this share."""
-SUSPECT = 0.05
-"""The share of real items that are sent on from a stage for looking novel, whatever their scores."""
+SUSPECT = 0.08
+"""The share of real items that are sent on from a stage for looking novel, whatever their scores. Fewer let off-topic
+photos through MobileNet: see benchmarks/transfer.py."""
+_SPREAD_OUT = 0.42
+"""The part of a new place's novelty that the median item must have: between a shop's photos and those from the web."""
 _MISFITS = (0.04, 0.03, 0.02, 0.014, 0.01, 0.007, 0.005, 0.003)
 """The shares of real items that may be withheld for fitting no leaf. Most of them would get no label anyway."""
 _MISFIT_ITEMS = 20
@@ -31,53 +34,99 @@ _FAR_MARGIN, _FAR_ITEMS = 0.15, 30
 
 
 def with_limits(scored: Scored, policy: Policy, protected: np.ndarray) -> Policy:
-    """Give a policy its `limits`, `suspect` and `far`.
+    """Give a policy its `limits`, `far` and `misfit_limits`.
 
     Leaves marked `protected` have a recall target, and lose only items beyond all the training data.
     """
-    scored, costs = scored.only(Origin.RANDOM, Origin.SCENE, Origin.UNLABELLED), scored.costs
+    scored, costs, trained = (
+        scored.only(Origin.RANDOM, Origin.SCENE, Origin.UNLABELLED),
+        scored.costs,
+        scored.trained,
+    )
     if len(scored.items):
         labels, truth = scored.beliefs(policy)[-1].probabilities > costs.break_even, scored.items.truth
         cost = float(np.mean(scored.weights * costs.charge(labels, truth)))
-        limits, suspect, far = _choose_limits(
-            scored, cost, protected, shared=not policy.scoring.sees_all_leaves
-        )
-        policy = replace(policy, limits=limits, suspect=suspect, far=far)
+        limits, far = _choose_limits(scored, cost, protected, shared=not policy.scoring.sees_all_leaves)
+        elsewhere = np.array([stage.novelty.elsewhere for stage in trained.stages])
+        far = np.where(weak_stages(trained), np.inf, np.maximum(far, elsewhere))
+        policy = replace(policy, limits=np.maximum(limits, elsewhere[:, None]), far=far)
     taught = max(int(np.count_nonzero(scored.trained.counts)), 1)
     enough = len(scored.measured.items) >= 2 * _MISFIT_ITEMS * taught
-    if enough and has_strong_views(scored.trained) and policy.scoring.sees_all_leaves:
-        policy = _with_misfit_limits(scored.measured, policy, protected)
-    if described := list(scored.trained.stages[-1].novelty.described):
-        limits = policy.limits.copy()
-        limits[-1, described] = np.where(protected[described], np.inf, 1.0)
-        policy = replace(policy, limits=limits, far=np.full(len(limits), np.inf))
-    return policy
+    if enough and has_strong_views(trained) and policy.scoring.sees_all_leaves:
+        stages = range(len(trained.stages))
+        misfit_limits = [_misfit_limits(scored.measured, policy, number, protected) for number in stages]
+        policy = replace(policy, misfit_limits=np.array(misfit_limits))
+    limits, far = policy.limits.copy(), policy.far.copy()
+    for number, stage in enumerate(trained.stages):
+        if described := list(stage.novelty.described):
+            limits[number, described], far[: number + 1] = np.where(protected[described], np.inf, 1.0), np.inf
+    return replace(policy, limits=limits, far=far)
+
+
+def with_suspects(scored: Scored, policy: Policy, share: float) -> Policy:
+    """Give a policy its `suspect`: the novelty that this share of the items most like the stream lie above.
+
+    A large network can judge for itself, so from its stage only what it would withhold goes on, for a second opinion.
+    """
+    origins = (Origin.STREAM, Origin.UNLABELLED, Origin.RANDOM)
+    if not (own := next((rows for origin in origins if len((rows := scored.only(origin)).items)), None)):
+        return policy
+    suspect = [
+        np.minimum(_upper(each, own.weights, np.array(share)), _far(each, 0.0)) for each in _judged(own)
+    ]
+    return replace(policy, suspect=np.where(_large(scored.trained), policy.limits.min(axis=1), suspect))
+
+
+def shows_other_places(scored: Scored) -> bool:
+    """Whether the held-out items can show what a cheap view does at another place.
+
+    They can if they come from real groups, or lie nearly as far apart as places do, like photos from the web.
+    """
+    trained, novelty = scored.trained, scored.items.novelty[:, -1]
+    spread_out = np.median(novelty) >= _SPREAD_OUT * trained.stages[-1].novelty.elsewhere
+    return bool(spread_out or trained.scenes in ("groups", "cameras"))
+
+
+def _large(trained: Trained) -> np.ndarray:
+    return np.array([any(view.price >= DEAR for view in trained.views_of(stage)) for stage in trained.stages])
+
+
+def weak_stages(trained: Trained) -> np.ndarray:
+    """Mark the stages (stages,) of cheap views before a large network. They cannot tell new things from new places."""
+    return ~_large(trained) & _large(trained)[-1]
 
 
 def has_strong_views(trained: Trained, number: int = -1) -> bool:
     """Whether a stage has trained on a large network, under which an item that fits no leaf is likely new."""
-    stage = trained.stages[number]
-    return bool(stage.weights) and any(view.price >= DEAR for view in trained.views_of(stage))
+    return bool(trained.stages[number].weights and _large(trained)[number])
 
 
-def _with_misfit_limits(scored: Scored, policy: Policy, protected: np.ndarray) -> Policy:
-    """Withhold the largest share of `_MISFITS` that costs next to nothing, by the truth and the model's own account."""
-    last, costs, truth = scored.trained.stages[-1], scored.costs, scored.items.truth
-    probabilities = scored.beliefs(policy)[-1].probabilities
-    misfits = misfit(last.calibration, scored.items.scores[-1], probabilities)
+def _misfit_limits(scored: Scored, policy: Policy, number: int, protected: np.ndarray) -> np.ndarray:
+    """A stage's limits (leaves,), which withhold the largest share of `_MISFITS` that costs next to nothing.
+
+    The cost is that by the truth plus that by the model's own account, as if every item left at this stage.
+    """
+    stage, costs, truth = scored.trained.stages[number], scored.costs, scored.items.truth
+    never, stages = np.full(len(protected), np.inf), np.arange(len(scored.trained.stages))
+    if not has_strong_views(scored.trained, number):
+        return never
+    probabilities = scored.beliefs(policy)[number].probabilities
+    misfits = misfit(stage.calibration, scored.items.scores[number], probabilities)
     likeliest = probabilities.argmax(axis=1)
     usual = _medians(misfits, likeliest, len(protected))  # Each leaf is held to how well its own items fit.
-    usual[protected] = usual[list(last.novelty.described)] = np.inf
+    usual[protected] = usual[list(stage.novelty.described)] = np.inf
     margins = _upper(misfits - usual[likeliest], scored.weights, np.array(_MISFITS))
+    left, decided = scored.outcome(replace(policy, cutoffs=np.where(stages[:-1] < number, -np.inf, np.inf)))
 
-    def loss(tried: Policy) -> float:
-        left, decided = scored.outcome(tried)
-        both = costs.charge(decided.labels, truth) + costs.expected_for(decided.labels, left.probabilities)
-        return float(scored.weights @ both)
+    def loss(limits: np.ndarray) -> float:
+        labels = decided.labels & (misfits <= limits[likeliest])[:, None]
+        return float(
+            scored.weights @ (costs.charge(labels, truth) + costs.expected_for(labels, left.probabilities))
+        )
 
-    most = (1 + TOLERATED_COST) * loss(policy)
-    tries = (replace(policy, misfit_limits=usual + margin) for margin in margins[np.isfinite(margins)])
-    return next((tried for tried in tries if loss(tried) <= most), policy)
+    most = (1 + TOLERATED_COST) * loss(never)
+    tries = (usual + margin for margin in margins[np.isfinite(margins)])
+    return next((limits for limits in tries if loss(limits) <= most), never)
 
 
 def _medians(values: np.ndarray, truth: np.ndarray, leaves: int) -> np.ndarray:
@@ -89,33 +138,39 @@ def _medians(values: np.ndarray, truth: np.ndarray, leaves: int) -> np.ndarray:
 
 def _choose_limits(
     scored: Scored, cost: float, protected: np.ndarray, shared: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Give a policy's `limits` (stages, leaves), `suspect` (stages,) and `far` (stages,).
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give a policy's `limits` (stages, leaves) and `far` (stages,).
 
     With `shared`, all leaves get one limit, for nodes that work apart and cannot know which leaves are in play.
     """
     weights, costs = scored.weights, scored.costs
-    novelty, truth = scored.items.novelty.T, scored.items.truth.argmax(axis=1)
-    novelty = np.where(novelty == MISFIT, np.median(novelty, axis=1, keepdims=True), novelty)
+    novelty, truth = _judged(scored), scored.items.truth.argmax(axis=1)
     caution = np.ones(len(costs.miss))
     np.divide(costs.false_alarm, costs.miss, out=caution, where=costs.miss > costs.false_alarm)
     caution[protected] = 0
     if shared:
         caution[:] = 0 if protected.any() else caution[costs.wanted].mean()
 
-    tolerated = TOLERATED_COST / (3 if has_strong_views(scored.trained) else 1)  # Then misfits tell more.
+    # Under a large network, most of the tolerated cost is better spent on withholding misfits.
+    tolerated = TOLERATED_COST / (3 if has_strong_views(scored.trained) else 1)
 
     def affordable(most: float, parts: np.ndarray | float) -> float:
         return min(most, tolerated * cost / max(np.mean(weights * (parts * costs.miss)[truth]), 1e-300))
 
     outlying = 0.0 if protected.any() else affordable(OUTLYING, 1.0)
     far = np.array([_far(values, outlying) for values in novelty])
-    shares = np.r_[SUSPECT, affordable(WITHHELD, caution) * caution]
+    shares = affordable(WITHHELD, caution) * caution
     limits = np.minimum([_upper(values, weights, shares) for values in novelty], far[:, None])
-    by_leaf = np.maximum(limits[:, 1:], [_own_limits(values, truth, len(caution)) for values in novelty])
+    by_leaf = np.maximum(limits, [_own_limits(values, truth, len(caution)) for values in novelty])
     if shared:
-        by_leaf[:] = np.where(np.isfinite(by_leaf), by_leaf, limits[:, 1:]).max(axis=1, keepdims=True)
-    return by_leaf, limits[:, 0], far
+        by_leaf[:] = np.where(np.isfinite(by_leaf), by_leaf, limits).max(axis=1, keepdims=True)
+    return by_leaf, far
+
+
+def _judged(scored: Scored) -> np.ndarray:
+    """The rows' novelty (stages, rows), with the median for those that a stage could not judge."""
+    novelty = scored.items.novelty.T
+    return np.where(novelty == MISFIT, np.median(novelty, axis=1, keepdims=True), novelty)
 
 
 def _own_limits(novelty: np.ndarray, truth: np.ndarray, leaves: int) -> np.ndarray:

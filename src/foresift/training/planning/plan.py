@@ -17,7 +17,13 @@ from foresift.project.schema import Project
 from foresift.training.planning.cascade import Cascade
 from foresift.training.planning.checks import check_budget, check_scoring, check_settings, first_stage
 from foresift.training.planning.discarding import with_discarding
-from foresift.training.planning.limits import with_limits
+from foresift.training.planning.limits import (
+    SUSPECT,
+    shows_other_places,
+    weak_stages,
+    with_limits,
+    with_suspects,
+)
 from foresift.training.planning.replay import Scored
 from foresift.training.planning.targets import Trial, protected_leaves
 from foresift.tree import Costs, least_cost_thresholds
@@ -31,6 +37,8 @@ _UNSEEN_GAIN = 0.2
 """The part of its own expected cost that leaving early is charged, for the rare reversals that no sample shows."""
 _OFF_TOPIC_CHANCE = 0.2
 """The held-out items hold nothing off-topic, so one that looks novel and leaves early is charged for this chance."""
+_TRIFLE = 0.012
+"""Where a network's loss is tiny, a share of it would buy no speed. So it may rise by this part of a false alarm."""
 _STAGE_GAIN = 0.01
 """A middle stage must lower the loss by this share, on average over the budgets."""
 _TARGET_LOSS = 0.05
@@ -127,6 +135,7 @@ def draft_plan(
         policy, scored = corrected, _reweighted(scored, policy, corrected)
     if project.unfamiliar:
         policy = with_limits(scored, policy, protected_leaves(trained, targets))
+    policy = with_suspects(scored, policy, _affordable_suspects(trained, first, budget))
     cascade = (
         _cascade(scored, policy, first) if len(trained.stages) > first + 1 and len(scored.items) else None
     )
@@ -135,6 +144,13 @@ def draft_plan(
     elif cascade and policy.scoring.sees_all_leaves and not targets:
         policy = cascade.free
     return _through(policy, cascade, scored, project, targets)
+
+
+def _affordable_suspects(trained: Trained, first: int, budget: float | None) -> float:
+    """The share of items that are sent on for looking novel. They take at most half of what a budget has to spare."""
+    strong = max(first, int(weak_stages(trained).sum()))
+    least, most = trained.path_prices[[1 << first, (2 << strong) - (1 << first)]]
+    return min(SUSPECT, (budget - least) / 2 / (most - least)) if budget and most > least else SUSPECT
 
 
 def _through(
@@ -231,14 +247,20 @@ def _cascade(scored: Scored, policy: Policy, first: int = 0) -> Cascade:
         expected[:, number] = costs.expected_for(labels, best)
         if number < risk.shape[1]:
             expected[:, number] += _UNSEEN_GAIN * costs.expected(own)
-    expected[:, :-1] += (risk == SUSPECT_RISK) * costs.false_alarm[costs.wanted].mean() * _OFF_TOPIC_CHANCE
+    mistake = float(costs.false_alarm[costs.wanted].mean())
+    expected[:, :-1] += (risk == SUSPECT_RISK) * mistake * _OFF_TOPIC_CHANCE
     loss = np.where(items.measured[:, None], (real + expected) / 2, expected)
     origins = np.unique(items.origin)
     kinds = (items.origin == origins[:, None]) * scored.weights
     kinds /= kinds.sum(axis=1, keepdims=True)
     # A budget is met on the items most like the stream: a sample of it, else those of the random folds.
     payers = kinds[-1 if origins[-1] > Origin.SCENE else 0]
-    return Cascade(risk, loss, expected, kinds, payers, scored.trained.path_prices, policy, first)
+    strong = int(weak_stages(scored.trained).sum())
+    varied = shows_other_places(scored)
+    trifle = _TRIFLE * mistake if varied and strong else 0.0
+    return Cascade(
+        risk, loss, expected, kinds, payers, scored.trained.path_prices, policy, first, strong, trifle, varied
+    )
 
 
 def prune_stages(trained: Trained) -> Trained:
