@@ -7,7 +7,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageOps
-from samples import COLOURS, CONCEPTS, LEAVES, draw_picture, draw_rows, make_pictures, make_table, write_table
+from samples import (
+    COLOURS,
+    CONCEPTS,
+    LEAVES,
+    draw_picture,
+    draw_rows,
+    make_pictures,
+    make_table,
+    read_items,
+    write_table,
+)
 from sklearn.linear_model import LogisticRegression
 
 import foresift
@@ -90,8 +100,9 @@ def test_tuning_on_a_stream_forecasts_it_and_meets_the_budget_there(staged_model
     )
     plain = staged_model.tune(budget="3ms", unfamiliar=False)
     tuned = plain.tune(on=harder)
+    items = list(read_items(harder, "row"))  # A batch keeps the model's cut-offs, where a run would steer.
     before, after = (
-        np.mean([verdict.trace.price for verdict in each.classify(harder)]) for each in (plain, tuned)
+        np.mean([verdict.trace.price for verdict in each.classify_batch(items)]) for each in (plain, tuned)
     )
     assert before > 0.36
     assert after == pytest.approx(0.3, rel=0.1)

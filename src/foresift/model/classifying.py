@@ -95,6 +95,9 @@ def classify_features(
         for place, row in enumerate(rows):
             if row in audits:
                 audits[row].append((scores[place], float(novelty[place])))
+    # An item that has its verdict keeps it, though a view that only its audit asked for has failed.
+    for row in [row for row in verdicts if features.errors.pop(row, None)]:
+        audits.pop(row, None)
     if (trained.pooling or active.shots) and trained.reading.kind is THUMBNAIL.kind:
         rows, views = features.take([THUMBNAIL], [row for row in verdicts if not items[row].part.to_dict()])
         for row, thumbnail in zip(rows, views[THUMBNAIL.name], strict=True):

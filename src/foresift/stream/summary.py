@@ -18,6 +18,8 @@ FAR_ABOVE = 1.5
 """A cost this many times the higher forecast is beyond what the forecasts are held to."""
 MANY_UNTIMED = 0.1
 """A few stray files have no time anywhere. This share means a device whose clock is not read."""
+OVERSPENT = 1.2
+"""Steering alone keeps the compute under this many times the budget."""
 MANY_UNFAMILIAR = 0.15
 """Tuning withholds about 1% of items like the training items, so this share means another kind of input."""
 
@@ -161,6 +163,11 @@ def describe(summary: dict[str, Any]) -> list[str]:
         budget = f", for a budget of {summary['budget']:.0%}" if summary["budget"] else ""
         lines.append(f"Compute: {summary['compute']:.0%} of running every view{budget}.")
     if summary["expected_cost"] is not None:
+        if summary["budget"] and summary["compute"] > OVERSPENT * summary["budget"]:
+            lines.append(
+                "Novel pictures and targets come before the budget. "
+                "`foresift tune MODEL --on SOURCE -o NEW` fits it to this source."
+            )
         usual, new = summary["forecast"]["cost"], summary["forecast"]["new_scenes"]["cost"]
         more = "" if new is None else f", or {new:.3f} for new scenes"
         lines.append(
