@@ -285,3 +285,47 @@ def test_new_photos_appear_and_can_be_found_by_likeness(tab, photos, work, tmp_p
         tab.keyboard.type("yellow\n")
         all_saved(tab)
         assert rig.saved(work) == dict.fromkeys(new, "yellow")
+
+
+def test_one_name_gives_suggestions_crops_a_search_and_a_place_for_the_rest(tab, work, tmp_path):
+    from sklearn.datasets import load_sample_image
+
+    (folder := tmp_path / "photos").mkdir()
+    for shift in range(3):  # A small flower on a plain ground, and a pagoda too small to be cut.
+        ground = Image.new("RGB", (800, 600), (110, 110, 100))
+        ground.paste(
+            Image.fromarray(load_sample_image("flower.jpg")[80:380, 160:460]).resize((130, 130)),
+            (90, 100 * shift + 100),
+        )
+        ground.save(folder / f"{shift}-flower.jpg")
+        Image.fromarray(load_sample_image("china.jpg")[:, 30 * shift :]).save(folder / f"{shift}-pagoda.jpg")
+
+    def orange(selector):
+        """The share of the picture that has the flower's colour, and of the box's."""
+        content = tab.request.get(page.url + tab.get_attribute(selector, "src")).body()
+        red, green, blue = np.asarray(Image.open(io.BytesIO(content)), int).transpose(2, 0, 1)
+        return np.mean((red > 150) & (green < 170) & (blue < 110)), np.mean(
+            (red > 230) & (green > 190) & (blue < 70)
+        )
+
+    with rig.served(folder, work, views="subject", concepts="flower") as page:
+        page.settled()
+        tab.goto(page.url)
+        expect(tab.locator("h1")).to_have_text("Are these flower?")
+        tab.wait_for_selector(".tile")
+        assert set(map(rig.truth_of, names(tab))) == {"flower"}
+        close = orange(".tile img")[0]
+        tab.keyboard.press("-")
+        assert close > 4 * orange(".tile img")[0] > 0
+        tab.keyboard.press(" ")
+        plain = orange("#viewer .frame img")[1]
+        tab.keyboard.press("-")
+        assert orange("#viewer .frame img")[1] > plain + 0.001
+        for key in ("Escape", "/", *"tower", "Enter"):
+            tab.keyboard.press(key)
+        expect(tab.locator(".tile").first).to_have_attribute("title", re.compile("pagoda"))
+
+        go(tab, "Finish")
+        tab.get_by_role("button", name="Train and classify").click()
+        tab.get_by_role("button", name="None of these 3").click()
+        expect(tab.locator(".tile .chip")).to_have_text(["None of these"] * 3)

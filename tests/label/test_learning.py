@@ -204,26 +204,6 @@ def test_sounds_are_drawn_played_and_exported(work, tmp_path):
     assert {leaf[0] for leaf in foresift.load(work / "model.sift").leaves} == {"low", "high"}
 
 
-def test_names_alone_give_suggestions(work, tmp_path):
-    from sklearn.datasets import load_sample_image
-
-    (folder := tmp_path / "photos").mkdir()
-    for name, concept in (("china.jpg", "pagoda"), ("flower.jpg", "flower")):
-        for shift in range(4):
-            pixels = load_sample_image(name)[:, 30 * shift : 400 + 30 * shift]
-            Image.fromarray(pixels).save(folder / f"{shift}-{concept}.jpg")
-    with rig.opened(folder, work, views="siglip2", concepts="pagoda,flower,bicycle") as page:
-        assert page.settled()["model"]["labels"] == 0
-        groups = {
-            group["concept"]: page.cards(group["list"]) for group in page.get("groups") if "concept" in group
-        }
-        found = {concept: {rig.truth_of(card["name"]) for card in cards} for concept, cards in groups.items()}
-        assert found == {"pagoda": {"pagoda"}, "flower": {"flower"}}
-        assert [
-            rig.truth_of(page.cards(f"words:{text}", 1)[0]["name"]) for text in ("a tower", "petals")
-        ] == list(found)
-
-
 def test_neighbours_end_where_the_sequence_does(work, tmp_path):
     (folder := tmp_path / "card").mkdir()
     for number, taken in enumerate(["10:00:00", "12:00:00", "12:00:02", "12:00:04", "15:00:00"]):

@@ -13,7 +13,7 @@ from foresift.model.verdict import Verdict
 from foresift.review.folder import file_id
 from foresift.review.labels import Label
 from foresift.sources.item import Item
-from foresift.tree.taxonomy import Concept, Taxonomy, split_label
+from foresift.tree.taxonomy import NONE, Concept, Taxonomy, split_label
 
 
 class Result(NamedTuple):
@@ -42,6 +42,8 @@ class Corrections:
     ) -> None:
         @cache
         def now(name: str) -> Concept | None:
+            if name == NONE[0]:
+                return None
             concept = split_label(present("/".join(model.taxonomy.find(name))) or "")
             return concept if concept and concept in taxonomy.children else None
 

@@ -37,7 +37,7 @@ from foresift.tree import Concept
 from foresift.views.search import text_query
 from foresift.views.store import VectorStore
 from foresift.views.view import View
-from foresift.views.words import VIEW
+from foresift.views.words import VIEWS
 
 FIRST_SAMPLE = 32
 """Learning starts with this many items, and starts over whenever they have doubled."""
@@ -94,9 +94,15 @@ def quick_model(
 
     labelled = dataset(taught)
     more = dataset([Example(item, (), "") for item in unlabelled]).without(labelled)
+    return train_on(TrainingSet(labelled, tuple(views), more or None), for_views(project, views))
+
+
+def for_views(project: Project, views: Sequence[View]) -> Project:
+    """The project without the prices of other views."""
     names = {name.casefold() for view in views for name in (view.name, view.family)}
-    prices = {name: price for name, price in project.prices.items() if name.casefold() in names}
-    return train_on(TrainingSet(labelled, tuple(views), more or None), project.changed(prices=prices))
+    return project.changed(
+        prices={name: each for name, each in project.prices.items() if name.casefold() in names}
+    )
 
 
 def _taught(labels: Mapping[str, Label], items: Mapping[str, Item]) -> list[Example]:
@@ -169,11 +175,15 @@ class Learner:
 
     def matching(self, text: str) -> list[str]:
         """The ids of the lesson's items, those that fit the words best first."""
-        if not (views := [view for view in self._sampler.views if view.name == VIEW]):
-            raise UsageError(f"Searching by words needs the view {VIEW}.")
+        if not (views := [view for view in self._sampler.views if view.name in VIEWS][:1]):
+            raise UsageError("Searching by words needs the view siglip2.")
         items = list(self.lesson.items.values())
         good, vectors = self._sampler.features(items).take(views)
-        return _ranked([items[row].id for row in good], vectors[VIEW] @ text_query(text)) if good else []
+        return (
+            _ranked([items[row].id for row in good], vectors[views[0].name] @ text_query(text))
+            if good
+            else []
+        )
 
     def _learn(self, labels: Mapping[str, Label], project: Project, reshaped: int, stage: int) -> None:
         """Make the lesson for these labels. Clusters are found anew only at a new `stage` of the sample."""
@@ -207,13 +217,13 @@ class Learner:
         return {items[row].id: items[row] for row in good}, rows
 
     def _need(self) -> str:
-        return "Name at least two concepts." if self._words else "Label a few of at least two concepts."
+        return "Name a concept." if self._words else "Label a few of at least two concepts."
 
     def _with_model(
         self, lesson: Lesson, labels: Mapping[str, Label], project: Project, unlabelled: Sequence[Item]
     ) -> Lesson:
         taught, sampler = _taught(labels, lesson.items), self._sampler
-        if len(taxonomy_of(project).leaves) < 2 or not (taught or self._words):
+        if len(taxonomy_of(project).leaves) < (1 if self._words else 2) or not (taught or self._words):
             return lesson
         inputs = (taught, undecided(project).to_dict(), len(unlabelled))
         if not self._fitted or self._fitted[0] != inputs:

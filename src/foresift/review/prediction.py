@@ -21,6 +21,7 @@ from foresift.review.measuring import concept_figures
 from foresift.review.rehearsal import RUN, Trial
 from foresift.training.planning.intervals import Estimate, Sample
 from foresift.training.planning.replay import Scored
+from foresift.tree import NONE
 
 _SURENESS = (0.6, 0.9)
 """The probabilities of the likeliest leaf that part the strata. More parts would leave some with no example."""
@@ -53,7 +54,7 @@ def predict(trial: Trial, corrections: Corrections) -> dict[str, Any]:
     named = dict(zip(model.trained.inner_concepts, decided.named.T, strict=True))
     figures |= concept_figures(model, model.leaves, decided.labels, truth, model.costs, sample, named)
     figures["cost"] = {key: value * len(free) / len(judged) for key, value in figures["cost"].items()}
-    if wanted.all():
+    if all(wanted[number] or leaf == NONE for number, leaf in enumerate(model.leaves)):
         return figures
 
     is_wanted, count = np.asarray(truth[:, wanted].any(axis=1)), len(judged)

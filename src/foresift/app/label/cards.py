@@ -22,14 +22,14 @@ from foresift.review.rehearsal import Trial
 from foresift.review.work import Work, label_of, paths_of
 from foresift.sources.item import Item
 from foresift.sources.labelled.sheets import RANDOM
-from foresift.tree.taxonomy import split_label
+from foresift.tree.taxonomy import NONE, split_label
 
 Card = dict[str, Any]
 
 _FOLDER = {"list": "folder", "title": "Folder order"}
 _GUESSES = 3
 _LEAST_CHANCE = 0.02
-"""A second or third guess below this is left out."""
+"""A guess below this is left out, unless nothing is likelier."""
 _SPREAD = 24
 """The first sight of the folder is of this many places in it."""
 
@@ -68,8 +68,9 @@ class Dealer:
     def groups(self) -> list[dict[str, Any]]:
         """The groups that have items left. Clusters lead while some concept cannot be suggested yet."""
         concepts = [
-            {"list": f"concept:{path}", "concept": path, "count": len(ids), "cover": ids[0]}
-            for leaf, members in self.lesson.suggested.items()
+            {"list": f"concept:{path}", "count": len(ids), "cover": ids[0]}
+            | ({"title": "None of these"} if leaf == NONE else {"concept": path})
+            for leaf, members in sorted(self.lesson.suggested.items(), key=lambda pair: pair[0] == NONE)
             if (path := "/".join(leaf)) and (ids := list(self._free(members)))
         ]
         clusters = [
@@ -172,8 +173,9 @@ class Dealer:
 
     def _guesses(self, chances: np.ndarray) -> list[tuple[str, float]]:
         assert self.lesson.model is not None
-        leaves, order = self.lesson.model.leaves, np.argsort(-chances)[:_GUESSES]
-        kept = [order[0], *(leaf for leaf in order[1:] if chances[leaf] >= _LEAST_CHANCE)]
+        leaves = self.lesson.model.leaves
+        order = [leaf for leaf in np.argsort(-chances) if leaves[leaf] != NONE][:_GUESSES]
+        kept = [leaf for leaf in order if chances[leaf] >= min(_LEAST_CHANCE, chances.max())]
         return [("/".join(leaves[leaf]), round(float(chances[leaf]), 3)) for leaf in kept]
 
     def _card(self, item: Item, **more: Any) -> Card:

@@ -57,9 +57,8 @@ def _close_up(image: Image.Image, subject: Box, width: int) -> Image.Image:
     close = image.resize((width, round(width * (bottom - top) / across)), Image.Resampling.BICUBIC, box)
     image.thumbnail((round(_INSET * width),) * 2)
     _outline(image, subject)
-    corner = (close.width - image.width, close.height - image.height)
-    ImageDraw.Draw(close).rectangle((corner[0] - 2, corner[1] - 2, *close.size), "white")
-    close.paste(image, corner)
+    ImageDraw.Draw(close).rectangle((width - image.width - 2, 0, width, image.height + 1), "white")
+    close.paste(image, (width - image.width, 0))
     return close
 
 

@@ -17,7 +17,7 @@ from foresift.review.corrections import Corrections
 from foresift.review.editing import descriptions_of, taxonomy_of
 from foresift.review.folder import is_reserved
 from foresift.review.jobs import Job, explain
-from foresift.review.learner import Learner, Lesson
+from foresift.review.learner import Learner, Lesson, for_views
 from foresift.review.measuring import Trend, checks_of, measure
 from foresift.review.prediction import predict
 from foresift.review.rehearsal import Rehearsal
@@ -31,6 +31,7 @@ from foresift.tuning.targets import WANTED
 from foresift.views.catalogue import SUBJECT_VIEW, choose_views, reading_for
 from foresift.views.runtime import fetch_networks
 from foresift.views.store import VectorStore
+from foresift.views.view import DerivedView
 
 _MERGE_SECONDS = 5.0
 """How soon a correction reaches verdicts.jsonl. A download does not wait for that."""
@@ -57,7 +58,9 @@ class Session:
         self.work, self.folder = work, work.folder
         views = choose_views(work.project.views, self.folder.reading.kind, folder=work.path)
         self.pricing, self.words = price_views(views, work.project), knows_words(views)
-        dearest = [view for view in views if view.name in self.pricing.groups[-1] or knows_words([view])]
+        whole = [view for view in views if not isinstance(view, DerivedView)]
+        last = price_views(whole, for_views(work.project, whole)).groups[-1]
+        dearest = [view for view in whole if view.name in last or knows_words([view])]
         by_default = [SUBJECT_VIEW] * (work.project.views is None and not self.folder.is_sound)
         reading, self._stop = reading_for(views + by_default, self.folder.reading), threading.Event()
         store = VectorStore()

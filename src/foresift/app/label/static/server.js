@@ -2,7 +2,7 @@
 
 const POLL_MS = 1000;
 const PATIENCE_MS = 20000;
-export const TUNING_MS = 120000;
+export const LONG_MS = 600000; // For a trial of settings, or a first search, which loads the network of the words.
 const events = new EventTarget();
 
 export const state = {};

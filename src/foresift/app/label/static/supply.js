@@ -1,7 +1,7 @@
 // Cards from one of the server's lists, fetched and their pictures loaded before they are needed.
 
 import { withUnsaved } from "./labels.js";
-import { ask, on, pictureOf } from "./server.js";
+import { ask, LONG_MS, on, pictureOf } from "./server.js";
 
 const REMEMBERED = 5000;
 
@@ -28,7 +28,7 @@ export class Supply {
 
   fetch(upTo) {
     const without = [...this.dealt, ...this.ahead.map((card) => card.id)];
-    this.fetching ??= ask("cards", { list: this.list, count: upTo - this.ahead.length, without })
+    this.fetching ??= ask("cards", { list: this.list, count: upTo - this.ahead.length, without }, this.list.startsWith("words:") ? LONG_MS : undefined)
       .then((cards) => {
         this.ahead.push(...withUnsaved(cards));
         this.pictures = this.ahead.map((card) => Object.assign(new Image(), { src: pictureOf(card, this.size) }));

@@ -3,7 +3,7 @@
 import { count, empty, failure, fill, h, loading, notify, percent } from "../dom.js";
 import { ignoringFigures, waitingFor } from "../figures.js";
 import { flush } from "../labels.js";
-import { ask, namesOf, on, refresh, state, TUNING_MS } from "../server.js";
+import { ask, LONG_MS, namesOf, on, refresh, state } from "../server.js";
 import { remember } from "../undo.js";
 import { ROUND } from "./queue.js";
 
@@ -65,7 +65,7 @@ export function open(root, signal) {
       await flush();
       settings = await ask("settings");
       const ignored = Object.keys(settings.rules).filter((path) => settings.rules[path].ignore);
-      const effect = ignored.length > 0 && (await ask("effect", settings, TUNING_MS));
+      const effect = ignored.length > 0 && (await ask("effect", settings, LONG_MS));
       waiting = effect.waiting;
       fill(root, !effect ? chooseBlank() : waiting ? waitingFor(effect) : standing(effect, ignored));
     } catch (error) {

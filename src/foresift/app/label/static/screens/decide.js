@@ -3,7 +3,7 @@
 import { count, failure, fill, h, loading, notify, number, percent } from "../dom.js";
 import { figure, ignoringFigures, per100, ratesTable, STATUSES, waitingFor } from "../figures.js";
 import { Grid } from "../grid.js";
-import { ask, markUnsaved, nameOf, namesOf, on, refresh, state, TUNING_MS } from "../server.js";
+import { ask, LONG_MS, markUnsaved, nameOf, namesOf, on, refresh, state } from "../server.js";
 import { remember } from "../undo.js";
 
 const PAUSE_MS = 250;
@@ -133,9 +133,9 @@ export async function open(root, signal) {
     try {
       await save().catch((error) => (markUnsaved(root, "Not saved"), Promise.reject(new Error(`Not saved. ${error.message}`))));
       if (!timer && !again) markUnsaved(root);
-      const now = await ask("effect", { ...saved, revision }, TUNING_MS);
+      const now = await ask("effect", { ...saved, revision }, LONG_MS);
       waiting = now.waiting;
-      if (!waiting && before?.model !== now.model) before = text(saved) === text(original) ? now : await ask("effect?train=false", { ...original, revision }, TUNING_MS).catch(() => now);
+      if (!waiting && before?.model !== now.model) before = text(saved) === text(original) ? now : await ask("effect?train=false", { ...original, revision }, LONG_MS).catch(() => now);
       fill(effect, waiting ? waitingFor(now) : effectOf(now, before.waiting ? now : before, grid));
       fill(problem);
     } catch (error) {

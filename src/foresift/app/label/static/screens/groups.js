@@ -36,7 +36,7 @@ export function open(root, signal, asked) {
     fill(heading, proposal.length ? [h("span", {}, "Are these "), h("bdi", {}, namesOf(proposal)), h("span", {}, "?")] : unnamed);
     if (chosen) fill(hint, `${number(chosen)} selected. Choose what ${chosen > 1 ? "they are" : "it is"}, or skip.`);
     else if (group.review) fill(hint, "The latest come first. Select any to correct it.");
-    else if (group.found && !proposal.length) fill(hint, "The best matches come first. Select the right ones and choose their concept, or choose one for the whole page.");
+    else if (group.found && !proposal.length) fill(hint, "Best matches first. Select the right ones, and choose their concept.");
     else if (proposal.length) fill(hint, "Select the odd ones and correct them, then accept the rest.");
     else fill(hint, `Select some${state.sound ? " to hear them," : ""} and choose their concept, or choose one for the whole page.`);
     fill(accept, left ? (proposal.length ? `Accept ${number(left - grid.selected.filter((card) => !card.labels).length)}` : "Name them") : "Next page", kbd("Enter"));
@@ -70,6 +70,7 @@ export function open(root, signal, asked) {
     const mine = ++turn;
     const slow = setTimeout(() => mine === turn && fill(area, loading()), 200);
     grid.cards = []; // Keys that come before the next page must not act on the last one.
+    describe();
     try {
       const cards = await supply.take(grid.room(area, WIDTHS[tileSize]));
       if (mine !== turn || signal.aborted) return;
