@@ -1,7 +1,7 @@
 """The views of a sound: its timbre, its peaks, how it changes, its rhythm, and the shapes in its spectrogram.
 
 Each is a statistic over time of one shared spectrogram, so a clip and a window of another length compare.
-None depends on the recording's gain. Loud frames weigh most, so a short call is not lost in the quiet
+None depends on the recording's gain or hum. Loud frames weigh most, so a short call is not lost in the quiet
 around it. Nothing here calls BLAS, whose rounding can vary with the number of threads.
 
 The spectrogram covers a `Band` that training chooses. Times and frequencies below are those at 22,050 Hz, and
@@ -14,7 +14,7 @@ import logging
 import re
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
@@ -24,6 +24,7 @@ from foresift.sources.item import Example, Sound
 from foresift.sources.kinds import SOUND, Kind
 from foresift.sources.media.sound import decode_sound
 from foresift.views.band import Band, find_band
+from foresift.views.conditioning import condition
 from foresift.views.view import View
 
 log = logging.getLogger(__name__)
@@ -197,16 +198,19 @@ def _gabor_filters(frames: int, cycles: float, count: int, thinning: int) -> tup
     return indices[0][:, :, None], indices[1][:, None], gain
 
 
-_spectrograms: dict[tuple[int, Band | None], _Spectrogram] = {}
+_spectrograms: dict[tuple[int, Band, int], _Spectrogram] = {}
 
 
-def _spectrogram(sound: Sound, band: Band | None) -> _Spectrogram:
+def _spectrogram(sound: Sound, band: Band, version: int) -> _Spectrogram:
     """Analyse a sound once, and keep the result for as long as the sound lives."""
-    key = id(sound), band
+    key = id(sound), band, version
     if key not in _spectrograms:  # Two threads may both get here, with equal results.
-        own = band or Band()
-        samples = sound.samples if sound.rate == own.rate else decode_sound(sound, own.rate).samples
-        _spectrograms[key] = _analyse(samples, own, _tone_ranges(band) if band else _FORMAT_1_OCTAVES)
+        samples = sound.samples if sound.rate == band.rate else decode_sound(sound, band.rate).samples
+        if version >= 3:
+            samples = condition(samples, band.rate, band.high)
+        _spectrograms[key] = _analyse(
+            samples, band, _tone_ranges(band) if version >= 2 else _FORMAT_1_OCTAVES
+        )
         weakref.finalize(sound, _spectrograms.pop, key, None)
     return _spectrograms[key]
 
@@ -311,10 +315,14 @@ _FUNCTIONS: dict[str, Callable[[_Spectrogram], np.ndarray]] = {
 
 @dataclass(frozen=True)
 class SoundView:
-    """One of the views, over a `band`. Version 1, which models of format 1 keep, has none and hears up to 10.5 kHz."""
+    """One of the views, over a `band`.
+
+    Stored models keep the earlier versions: 1 has the default band, and neither 1 nor 2 conditions the sound.
+    """
 
     name: str
-    band: Band | None = None
+    band: Band = field(default_factory=Band)
+    version: int = 3
     kind: Kind = SOUND
     family: str = "sound"
     price: float = 4.0
@@ -322,23 +330,25 @@ class SoundView:
 
     @property
     def size(self) -> int:
-        return self.band.rate if self.band else 0
+        return self.band.rate if self.version >= 2 else 0
 
     @property
     def fingerprint(self) -> str:
-        return "{}/2/{}/{}-{}".format(self.name, *astuple(self.band)) if self.band else f"{self.name}/1"
+        band = "/{}/{}-{}".format(*astuple(self.band)) if self.version >= 2 else ""
+        return f"{self.name}/{self.version}{band}"
 
     def extract(self, batch: Sequence[Sound]) -> np.ndarray:
         return np.array(
-            [_FUNCTIONS[self.name](_spectrogram(sound, self.band)) for sound in batch], np.float32
+            [_FUNCTIONS[self.name](_spectrogram(sound, self.band, self.version)) for sound in batch],
+            np.float32,
         )
 
 
 SOUND_VIEWS = (
-    *map(SoundView, ("mfcc", "peaks", "flux", "modulation")),
-    *(SoundView(name, Band()) for name in _FUNCTIONS),
+    *(SoundView(name, version=1) for name in ("mfcc", "peaks", "flux", "modulation")),
+    *map(SoundView, _FUNCTIONS),
 )
-"""Version 1, and then version 2 as it is before `fit_sound_views`."""
+"""Version 1, and then the latest as it is before `fit_sound_views`."""
 
 
 def fit_sound_views(
@@ -354,8 +364,8 @@ def fit_sound_views(
 
 def restore_sound_view(fingerprint: str) -> SoundView | None:
     """Give the fitted view with this fingerprint, or None if it is not that of one."""
-    match = re.fullmatch(r"([a-z]+)/2/(\d{1,7})/(\d{1,7})-(\d{1,7})", fingerprint)
+    match = re.fullmatch(r"([a-z]+)/([23])/(\d{1,7})/(\d{1,7})-(\d{1,7})", fingerprint)
     if match is None or match[1] not in _FUNCTIONS:
         return None
-    band = Band(*map(int, match.groups()[1:]))
-    return SoundView(match[1], band) if band.low < band.high < band.rate / 2 else None
+    band = Band(*map(int, match.groups()[2:]))
+    return SoundView(match[1], band, int(match[2])) if band.low < band.high < band.rate / 2 else None

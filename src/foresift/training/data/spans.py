@@ -23,6 +23,7 @@ from foresift.sources.layout import BACKGROUND
 from foresift.training.data.augmentation import Copies
 from foresift.training.data.dataset import Dataset
 from foresift.training.data.labels import extended
+from foresift.training.data.rerecording import rerecord
 from foresift.tree import Concept, Taxonomy
 from foresift.tree.taxonomy import fold
 from foresift.views.cache import ViewCache
@@ -267,7 +268,8 @@ def mix_calls(
 ) -> list[Copies]:
     """Make copies of calls with the background added at several levels, if the data has any.
 
-    Some backgrounds get the same treatment, so that being a mixture gives nothing away.
+    Each sounds as if from another recorder. Some backgrounds get the same treatment, so that being a mixture
+    gives nothing away.
     """
     ignored = _backgrounds(data, project) if data.reading.kind is SOUND else set()
     is_background = np.array([ignored.issuperset(truth) for truth in data.truth])
@@ -301,7 +303,8 @@ def mix_calls(
             if call is not None
             else []
         )
-        items = [Item("", Sound(samples, data.reading.windows.rate)) for samples in made]
+        rate = data.reading.windows.rate
+        items = [Item("", Sound(rerecord(samples, rate, own), rate)) for samples in made]
         good, features = Features(items, data.reading, cache).take(views)
         return [row] * len(good), features
 
