@@ -6,6 +6,7 @@ from samples import CONCEPTS, make_table
 
 import foresift
 
+os.environ["FORESIFT_DEVICE"] = "cpu"  # So that the results do not depend on the machine's GPU.
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

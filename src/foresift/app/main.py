@@ -12,6 +12,7 @@ import typer
 
 from foresift import __version__
 from foresift.app.commands import demo, export, judging, label, run, search, serve, solve, training
+from foresift.app.options import with_device
 from foresift.errors import ForesiftError, UsageError
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -29,6 +30,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "serve": serve.serve,
     "info": judging.info,
 }
+_COMPUTE_VIEWS = ("demo", "label", "train", "tune", "eval", "run", "search", "review", "serve")
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -49,7 +51,7 @@ def _options(
 
 
 for _name, _command in COMMANDS.items():
-    app.command(_name)(_command)
+    app.command(_name)(with_device(_command) if _name in _COMPUTE_VIEWS else _command)
 
 
 class _ToStandardError(logging.Handler):

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
+import os
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -51,6 +55,34 @@ MinConfidence = Annotated[
         help="The least confidence of a box in a detector's file. [default: 0.2]",
     ),
 ]
+
+
+_Device = Annotated[
+    Literal["auto", "cpu", "gpu"],
+    Option(
+        envvar="FORESIFT_DEVICE",
+        case_sensitive=False,
+        help="Where the networks run. auto takes a GPU if it gives the CPU's results, and sooner.",
+    ),
+]
+
+
+def with_device(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the option --device. It sets FORESIFT_DEVICE, which the library and its workers read."""
+
+    @wraps(command)
+    def on_device(*, device: str, **options: Any) -> None:
+        os.environ["FORESIFT_DEVICE"] = device
+        if device == "gpu":
+            from foresift.views.runtime import require_gpu
+
+            require_gpu()
+        command(**options)
+
+    own = inspect.signature(command, eval_str=True)
+    option = inspect.Parameter("device", inspect.Parameter.KEYWORD_ONLY, default="auto", annotation=_Device)
+    on_device.__signature__ = own.replace(parameters=[*own.parameters.values(), option])  # type: ignore[attr-defined]
+    return on_device
 
 
 def layout_keys(

@@ -23,7 +23,9 @@ from foresift.errors import ItemError, UsageError, suggest
 from foresift.sources.item import Picture, Sound
 from foresift.sources.kinds import PICTURES, SOUND, Kind
 from foresift.sources.media.sound import decode_sound
-from foresift.views.runtime import Network
+from foresift.views.backbones.backbone import probe_picture
+from foresift.views.feeder import Trial
+from foresift.views.runtime import DeviceError, Network
 from foresift.views.view import IMAGENET_MEAN, IMAGENET_SPREAD
 
 log = logging.getLogger(__name__)
@@ -132,7 +134,9 @@ class CustomView(ABC):
         self.options = options
         stated = options.model_dump(exclude_none=True)
         self.fingerprint = f"onnx/1/{hashlib.sha256(graph).hexdigest()}{stated or ''}"
-        self.network = Network(name, partial(bytes, graph))
+        self.network = Network(
+            name, partial(bytes, graph), lambda: Trial(graph, self._probe(), options.output)
+        )
         if foreign := [key for key in stated if key in self._foreign]:
             raise UsageError(f"{name}: {foreign[0]} is no option for {self.kind.noun}. `rate` means sound.")
         inputs = self.network.session.get_inputs()
@@ -154,6 +158,10 @@ class CustomView(ABC):
     def _vector(self, decoded: Any) -> np.ndarray: ...
 
     @abstractmethod
+    def _probe(self) -> np.ndarray:
+        """A made-up input, with which a GPU is checked."""
+
+    @abstractmethod
     def try_out(self) -> None:
         """Run the network on a made-up item, so that one that cannot work fails before training."""
 
@@ -164,6 +172,8 @@ class CustomView(ABC):
         try:
             output = self.network.run(np.ascontiguousarray(given, self._type), self.options.output)
             return np.asarray(output, dtype=np.float32)
+        except DeviceError:
+            raise
         except Exception as error:  # ONNX Runtime's errors share no base class.
             raise ItemError(f"The network of {self.name} failed: {error}") from error
 
@@ -221,12 +231,20 @@ class _PictureView(CustomView):
                 *("/".join(f"{value:g}" for value in each) for each in (self._mean, self._spread)),
             )
 
-    def _vector(self, decoded: Picture) -> np.ndarray:
+    def _probe(self) -> np.ndarray:
+        return np.ascontiguousarray(
+            self._input(Picture(Image.fromarray(probe_picture(*self._sides)))), self._type
+        )
+
+    def _input(self, decoded: Picture) -> np.ndarray:
         image = decoded.image.resize(self._sides, Image.Resampling.BICUBIC, self._centre(decoded))
         pixels = np.atleast_3d(np.asarray(image.convert("L") if self._grey else image))
         if self._type is not np.uint8:
             pixels = (pixels / np.float32(255) - self._mean) / self._spread
-        output = self._run((pixels.transpose(2, 0, 1) if self._channels_first else pixels)[None])
+        return (pixels.transpose(2, 0, 1) if self._channels_first else pixels)[None]
+
+    def _vector(self, decoded: Picture) -> np.ndarray:
+        output = self._run(self._input(decoded))
         if output.ndim == 4:
             output = output.mean(axis=(2, 3) if self._channels_first else (1, 2))
         elif output.ndim == 3 and output.size > MAX_FEATURES:
@@ -269,6 +287,9 @@ class _SoundView(CustomView):
 
     def try_out(self) -> None:
         self._vector(Sound(np.sin(np.arange(self._length, dtype=np.float32)), self.size))
+
+    def _probe(self) -> np.ndarray:
+        return np.random.default_rng(0).normal(0, 0.1, self._length).astype(self._type).reshape(self._shape)
 
     def _vector(self, decoded: Sound) -> np.ndarray:
         samples = decoded.samples if decoded.rate == self.size else decode_sound(decoded, self.size).samples

@@ -19,6 +19,7 @@ from foresift.sources.kinds import Reading
 from foresift.sources.media.formats import open_file
 from foresift.sources.origin import pixel_size
 from foresift.views.cache import ViewCache
+from foresift.views.runtime import on_gpu
 from foresift.views.subject.bars import BARS, without_bars
 from foresift.views.view import DerivedView, Known, View
 
@@ -154,6 +155,7 @@ class Features:
             self._content_keys[row] = self._hash(row, xxh3_128)
         window = "" if self.items[row].part == WHOLE else f"/{self._reading.window}"  # It ends an open span.
         how = f"{view.fingerprint}@{self._reading_of(row).size}{window}"
+        how += " on a GPU" * on_gpu([view])  # There it is float32, and not int8.
         if (
             view is not BARS
             and (bars := self._vectors.get(BARS.name, {}).get(row)) is not None

@@ -18,6 +18,7 @@ from foresift.sources.item import Picture
 from foresift.sources.kinds import PICTURES, Kind
 from foresift.views.backbones.weights import PublishedFile, Weights
 from foresift.views.cache import cache_folder
+from foresift.views.feeder import Trial
 from foresift.views.runtime import Network
 
 
@@ -37,6 +38,8 @@ class Backbone:
     """Milliseconds for one picture on the reference core."""
     version: int = 1
     """Models store it. Other vectors need a new record, and this one stays for the models that use it."""
+    build_for_gpu: Callable[[Weights, int], bytes] | None = None
+    """Where `build` will not do there: GPUs lack its int8 products."""
     revision: int = 1
     """Raised when the graph changes and the vectors do not, so that the old graph in the cache is passed over."""
 
@@ -53,14 +56,37 @@ class BackboneView:
         self.size, self.price = backbone.size, backbone.price
         self.fingerprint = f"{backbone.name}/{backbone.version}"
         graph = self.fingerprint + f"r{backbone.revision}" * (backbone.revision > 1)
-        self.network = Network(self.name, partial(cached_graph, graph, partial(_build, backbone)))
+        fetch = for_gpu = partial(cached_graph, graph, partial(_build, backbone, backbone.build))
+        if backbone.build_for_gpu:
+            for_gpu = partial(cached_graph, f"{graph}-gpu", partial(_build, backbone, backbone.build_for_gpu))
+        self.network = Network(
+            self.name, fetch, lambda: Trial(for_gpu(), probe_picture(self.size, self.size))
+        )
 
     def extract(self, batch: Sequence[Picture]) -> np.ndarray:
-        return np.array([self.backbone.finish(picture.shared(self.output)) for picture in batch])
+        return np.array([self.backbone.finish(output) for output in self.outputs(batch)])
 
-    def output(self, picture: Picture) -> np.ndarray:
-        """Run the graph. Views that read one output share the run, by `picture.shared(view.output)`."""
-        return self.network.run(picture.shared(_squarer(self.size, self.backbone.resampling)))
+    def outputs(self, batch: Sequence[Picture]) -> list[np.ndarray]:
+        """Give the graph's output for each picture. A picture keeps it, so the views that read it share one run."""
+        kept = [picture.shared(_outputs_by_view) for picture in batch]
+        new = [row for row, own in enumerate(kept) if self.fingerprint not in own]
+        square = _squarer(self.size, self.backbone.resampling)
+        for row, output in zip(
+            new, self.network.run_each([batch[row].shared(square) for row in new]), strict=True
+        ):
+            kept[row][self.fingerprint] = output
+        return [own[self.fingerprint] for own in kept]
+
+
+def _outputs_by_view(_: Picture) -> dict[str, np.ndarray]:
+    return {}
+
+
+def probe_picture(width: int, height: int) -> np.ndarray:
+    """Blotches of colour with grain (height, width, 3), to check a device with. No two patches are alike."""
+    rng = np.random.default_rng(0)
+    blotches = Image.fromarray(rng.integers(0, 224, (8, 8, 3), np.uint8)).resize((width, height))
+    return np.minimum(blotches, 223) + rng.integers(0, 32, (height, width, 3), np.uint8)
 
 
 @cache
@@ -90,8 +116,8 @@ def cached_graph(fingerprint: str, build: Callable[[], bytes]) -> Path | bytes:
     return path
 
 
-def _build(backbone: Backbone) -> bytes:
-    return backbone.build(Weights(backbone.weights.fetch()), backbone.size)
+def _build(backbone: Backbone, build: Callable[[Weights, int], bytes]) -> bytes:
+    return build(Weights(backbone.weights.fetch()), backbone.size)
 
 
 def _checksum(path: Path) -> int:

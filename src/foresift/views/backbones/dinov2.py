@@ -6,6 +6,7 @@ The same run gives those patch tokens one by one, and the class token's attentio
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from PIL import Image
@@ -117,6 +118,7 @@ DINOV2_224 = Backbone(
     build=build_graph,
     finish=_finish,
     price=95.0,
+    build_for_gpu=partial(build_graph, precision="gpu"),
     revision=2,
 )
 DINOV2_154 = replace(DINOV2_224, name="dinov2:154", size=154, price=41.0)

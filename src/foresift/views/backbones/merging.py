@@ -34,14 +34,8 @@ class Tokens:
 
 def merging_block(transformer: Transformer, tokens: Tokens, block: Block, merged: int) -> Tokens:
     """Add a block that gives `merged` fewer tokens than it takes."""
-    add, heads, width = transformer.graph, transformer.heads, len(block.query[0])
-    # Spelled out, as the fused operator keeps the attention to itself.
-    joined = add("Reshape", transformer.project(tokens.values, block), [tokens.count, 3 * heads, -1])
-    queries, keys, values = add.several(3, "Split", add("Transpose", joined, perm=[1, 0, 2]), num_outputs=3)
-    logits = add("MatMul", queries, add("Transpose", keys, perm=[0, 2, 1]))
-    logits = add("Add", add("Mul", logits, np.float32((width // heads) ** -0.5)), tokens.log_sizes(add))
-    attention = add("Softmax", logits)
-    mixed = add("Reshape", add("Transpose", add("MatMul", attention, values), perm=[1, 0, 2]), [-1, width])
+    add = transformer.graph
+    mixed, attention = transformer.plain_attention(tokens.values, block, bias=tokens.log_sizes(add))
     attended = add("Add", tokens.values, transformer.linear(mixed, block.attention_output))
     tokens = Tokens(attended, tokens.sizes, tokens.count)
     if merged:

@@ -115,12 +115,14 @@ SIGLIP2 = Backbone(
     build=build_graph,
     finish=_finish,
     price=250.0,
+    build_for_gpu=partial(build_graph, precision="gpu"),
 )
 SIGLIP2_MERGED = replace(
     SIGLIP2,
     name="siglip2:merged",
     build=partial(build_graph, precision="int8 by token after GELU", merged=_MERGED),
     price=130.0,
+    build_for_gpu=partial(build_graph, precision="gpu", merged=_MERGED),
 )
 """Its vectors lie in the same space, so words can score them too."""
 TOKENIZER = replace(

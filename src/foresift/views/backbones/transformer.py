@@ -10,10 +10,10 @@ import numpy as np
 from foresift.views.backbones.graph import FLOAT, Graph
 from foresift.views.backbones.weights import Layer
 
-Precision = Literal["float32", "int8", "int8 by token", "int8 by token after GELU"]
+Precision = Literal["float32", "gpu", "int8", "int8 by token", "int8 by token after GELU"]
 """How products with weights run. Plain int8 rounds all tokens on one scale, which fails where a few tokens
 hold huge values; "by token" gives each its own scale, and takes about a tenth longer. Most of the huge values
-come out of GELU."""
+come out of GELU. "gpu" is float32 with `plain_attention`."""
 
 _EPSILON = 1e-6
 """That of the layer norms of every network here."""
@@ -77,15 +77,42 @@ class Transformer:
     def block(self, tokens: str, block: Block, only: int | None = None) -> str:
         """Add a block. With `only`, compute the token at that position alone, as a last block may."""
         add = self.graph
-        joined = add("Unsqueeze", self.project(tokens, block), [0])
+        attend = self.plain_attention if self.precision == "gpu" else self._fused_attention
+        mixed = attend(tokens, block, only)[0]
+        if only is not None:
+            tokens = add("Slice", tokens, [only], [only + 1], [0])
+        return self.feed_forward(add("Add", tokens, self.linear(mixed, block.attention_output)), block)
+
+    def _fused_attention(self, tokens: str, block: Block, only: int | None) -> tuple[str]:
+        add = self.graph
+        joined = add("Unsqueeze", self._project(tokens, block), [0])
         queries, keys, values = add.several(3, "Split", joined, axis=2, num_outputs=3)
         if only is not None:
             queries = add("Slice", queries, [only], [only + 1], [1])
-            tokens = add("Slice", tokens, [only], [only + 1], [0])
-        mixed = add("Squeeze", add("MultiHeadAttention", queries, keys, values, num_heads=self.heads), [0])
-        return self.feed_forward(add("Add", tokens, self.linear(mixed, block.attention_output)), block)
+        return (add("Squeeze", add("MultiHeadAttention", queries, keys, values, num_heads=self.heads), [0]),)
 
-    def project(self, tokens: str, block: Block) -> str:
+    def plain_attention(
+        self, tokens: str, block: Block, only: int | None = None, bias: str | None = None
+    ) -> tuple[str, str]:
+        """Give the mixed values (queries, width) and the attention (heads, queries, tokens), by standard operators.
+
+        The fused MultiHeadAttention keeps the attention to itself. And from 32 queries on, that of the WebGPU
+        plug-in 0.5 is wrong by a third on software Vulkan.
+        """
+        add, width = self.graph, len(block.query[0])
+        joined = add("Reshape", self._project(tokens, block), [0, 3 * self.heads, -1])
+        queries, keys, values = add.several(
+            3, "Split", add("Transpose", joined, perm=[1, 0, 2]), num_outputs=3
+        )
+        if only is not None:
+            queries = add("Slice", queries, [only], [only + 1], [1])
+        logits = add("MatMul", queries, add("Transpose", keys, perm=[0, 2, 1]))
+        logits = add("Mul", logits, np.float32((width // self.heads) ** -0.5))
+        attention = add("Softmax", add("Add", logits, bias) if bias else logits)
+        mixed = add("Transpose", add("MatMul", attention, values), perm=[1, 0, 2])
+        return add("Reshape", mixed, [-1, width]), attention
+
+    def _project(self, tokens: str, block: Block) -> str:
         """Give the queries, keys and values side by side (tokens, 3 * width)."""
         matrix, bias = map(np.concatenate, zip(block.query, block.key, block.value, strict=True))
         return self._norm_then_linear(tokens, block.attention_norm, (matrix, bias))
@@ -103,7 +130,7 @@ class Transformer:
         return self.graph("Add", self.graph("MatMul", tokens, layer[0].T), layer[1])
 
     def linear(self, tokens: str, layer: Layer, after_gelu: bool = False) -> str:
-        if self.precision == "float32":
+        if self.precision in ("float32", "gpu"):
             return self.float_linear(tokens, layer)
         add, (matrix, bias) = self.graph, layer
         rounded = *quantize(matrix.T), np.zeros(len(bias), np.int8)

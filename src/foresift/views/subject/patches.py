@@ -45,7 +45,7 @@ class PatchView:
         return self.dinov2.price
 
     def extract(self, batch: Sequence[Picture]) -> np.ndarray:
-        return np.array([_packed(picture.shared(self.dinov2.output)) for picture in batch], np.float32)
+        return np.array([_packed(output) for output in self.dinov2.outputs(batch)], np.float32)
 
 
 def _packed(output: np.ndarray) -> np.ndarray:
