@@ -77,7 +77,7 @@ class Recorder:
         self._records: list[Record] = []
         self._entries = 0
         self._unsaved = False
-        self._committed, self._commit_pause = time.monotonic(), 0.0
+        self._committed, self._commit_took = time.monotonic(), 0.0
 
     def record(self, output: Output, channel: Channel, finals: Iterable[list[Judged]]) -> None:
         """Write what `OrderedStep.judge` gives for one batch."""
@@ -97,13 +97,15 @@ class Recorder:
         self._write(output)
 
     def commit_if_due(self, output: Output) -> None:
-        """A notification waits for a commit, so with one pending only the share of the time counts."""
-        pause = self._commit_pause if self.notifier.is_urgent else max(self._commit_pause, COMMIT_SECONDS)
+        """A notification waits for a commit, and from a live source someone waits for the notification."""
+        pause = min(max(COMMIT_SECONDS, self._commit_took / COMMIT_SHARE), 10.0)
+        if self.notifier.is_urgent and self._is_endless:
+            pause = self._commit_took
         is_unsaved = self._unsaved or self.notifier.has_delivered
         if is_unsaved and (began := time.monotonic()) >= self._committed + pause and self._may_commit():
             self._commit(output, finished=False)
             self._committed = time.monotonic()
-            self._commit_pause = min((self._committed - began) / COMMIT_SHARE, 10.0)
+            self._commit_took = self._committed - began
 
     def conclude(self, output: Output, finished: bool) -> None:
         """End the sequences and events that no later run can go on with, commit, and send what is left."""
@@ -143,9 +145,12 @@ class Recorder:
             "tracks": [channel.state() for channel in self.channels],
         }
 
+    @property
+    def _is_endless(self) -> bool:
+        return any(each.source.endless for each in self.channels)
+
     def _may_commit(self) -> bool:
-        is_endless = any(each.source.endless for each in self.channels)
-        return is_endless or not any(each.track.holds for each in self.channels)
+        return self._is_endless or not any(each.track.holds for each in self.channels)
 
     def _commit(self, output: Output, finished: bool) -> None:
         self._write(output)
