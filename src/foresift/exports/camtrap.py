@@ -11,7 +11,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
-from importlib.metadata import version
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -41,7 +40,6 @@ _COLUMNS = {
         classificationTimestamp classificationProbability observationTags observationComments""",
 }
 _TYPES = {"person": "human", "human": "human", "vehicle": "vehicle", "blank": "blank"}
-_CLASSIFIER = f"foresift {version('foresift')}"
 _NO_SPECIES = ("animal", "animals", "other")
 _Row = dict[str, Any]
 
@@ -133,11 +131,7 @@ class _Package:
         for number, (row, begins, ends) in enumerate(self._observations(verdicts), 1):
             times = (_stamp(start + timedelta(seconds=seconds), deployment) for seconds in (begins, ends))
             row |= zip(("eventStart", "eventEnd"), times, strict=True)
-            row |= {
-                "observationID": f"m{self.files}-{number}",
-                "eventID": sequence,
-                "observationLevel": "media",
-            }
+            row |= {"observationID": f"m{self.files}-{number}", "eventID": sequence}
             yield "observations", ids | row
 
     def deployment_rows(self) -> Iterator[_Row]:
@@ -182,50 +176,29 @@ class _Package:
             said: Sequence[Finding | None] = findings(verdict, ignored=True)
             for finding in said or [None]:
                 row = self._observation(verdict, finding)
-                key = (
-                    row["observationType"],
-                    row["scientificName"],
-                    row["observationTags"],
-                    verdict.part.box,
-                )
+                key = row["observationType"], verdict.part.box, finding and finding.concept
                 best, first, last = found.get(key, (row, start, start))
                 best = max(best, row, key=lambda each: each["classificationProbability"] or 0.0)
                 found[key] = best, min(first, start), max(last, verdict.end or start)
-        seen = [
-            each
-            for key, each in found.items()
-            if key[0] in ("animal", "human", "vehicle") or (key[3] and key[0] != "blank")
-        ]
-        return (
-            seen or [each for key, each in found.items() if key[0] != "blank"][:1] or list(found.values())[:1]
-        )
+        filled = [(kind, box, each) for (kind, box, _), each in found.items() if kind != "blank"]
+        seen = [each for kind, box, each in filled if box or kind not in ("unknown", "unclassified")]
+        return seen or [filled[0][2] if filled else next(iter(found.values()))]
 
     def _observation(self, verdict: Verdict, finding: Finding | None) -> _Row:
         name = finding and self.about.names.get(fold(finding.name))
-        kind = _TYPES.get(verdict.origin.category or "") or _TYPES.get(
-            name or (finding and finding.category) or ""
-        )
-        if kind is None:
-            # What was dropped may be cattle or waving grass, so only its name or its place can make it an animal.
-            is_animal = finding and (name or finding.category or not verdict.ignored)
-            kind = (
-                "unclassified"
-                if verdict.error
-                else "animal"
-                if is_animal or verdict.origin.category
-                else "unknown"
-            )
+        kind = _observation_type(verdict, finding, name)
         if kind != "animal" or finding is None:
             name = None
         elif name is None and (finding.label or verdict.ignored) and fold(finding.name) not in _NO_SPECIES:
             name = finding.name
         self.species.update([name] if name else [])
         row: _Row = {"observationType": kind, "scientificName": name, "observationComments": verdict.error}
+        row["observationLevel"] = "media"
         row["observationTags"] = f"label:{finding.name}" if finding and finding.name != name else None
         row["classificationProbability"] = finding.confidence if finding and verdict.stage else None
         if verdict.error is None:
             row["classificationMethod"] = "machine" if verdict.stage else "human"
-            row["classifiedBy"] = _CLASSIFIER if verdict.stage else None
+            row["classifiedBy"] = "foresift" if verdict.stage else None
         if kind != "blank" and (box := box_fractions(verdict)):
             row |= zip(("bboxX", "bboxY", "bboxWidth", "bboxHeight"), box, strict=True)
         return row
@@ -240,15 +213,25 @@ class _Package:
         return text
 
 
+def _observation_type(verdict: Verdict, finding: Finding | None, stated: str | None) -> str:
+    """`stated` is what `--about` calls the finding."""
+    detected, named = verdict.origin.category, stated or (finding.category if finding else None)
+    if kind := _TYPES.get(detected or "") or _TYPES.get(named or ""):
+        return kind
+    if verdict.error:
+        return "unclassified"
+    # What was dropped may be cattle or waving grass, so only a name or a detector can make it an animal.
+    return "animal" if detected or named or (finding and not verdict.ignored) else "unknown"
+
+
 def _stamp(time: datetime, deployment: Deployment) -> str:
     return time.replace(tzinfo=deployment.zone or UTC).isoformat(timespec="seconds")
 
 
 def _media_type(verdict: Verdict) -> str:
     medium = "audio" if verdict.end else "image" if verdict.time is None else "video"
-    guess = mimetypes.guess_type(name := PurePath(verdict.path or "").name)[0] or ""
+    name = PurePath(verdict.path or "")
+    guess = mimetypes.guess_type(name.name)[0] or ""
     return (
-        guess
-        if guess.startswith(("image/", "video/", "audio/"))
-        else f"{medium}/{name.rpartition('.')[2].lower()}"
+        guess if guess.startswith(("image/", "video/", "audio/")) else f"{medium}/{name.suffix[1:].lower()}"
     )

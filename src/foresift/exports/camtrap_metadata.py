@@ -6,7 +6,6 @@ import logging
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
@@ -99,7 +98,7 @@ def package_metadata(
     stated["project"] = {"title": folder.resolve().name} | stated["project"] | {"observationLevel": ["media"]}
     derived = {
         "created": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
-        "sources": [{"title": "foresift", "version": version("foresift")}],
+        "sources": [{"title": "foresift"}],
         "spatial": {"type": "Polygon", "coordinates": [corners]},
         "temporal": {
             "start": min(each.start for each in deployments).date(),

@@ -196,23 +196,9 @@ class Results:
                 self.keys.update(
                     key for key, value in zip(_PART_KEYS, part, strict=True) if value is not None
                 )
-            file_cells = (
-                origin.path,
-                origin.stamp,
-                origin.group,
-                origin.camera,
-                origin.taken and origin.taken.isoformat(),
-            )
-            yield (
-                bytearray(marshal.dumps(record)),
-                run,
-                item,
-                *file_cells,
-                seconds,
-                origin.sequence or "",
-                origin.source,
-                origin.replaces or "",
-            )
+            stored, start = bytearray(marshal.dumps(record)), origin.taken and origin.taken.isoformat()
+            about = origin.path, origin.stamp, origin.group, origin.camera, start, seconds
+            yield stored, run, item, *about, origin.sequence or "", origin.source, origin.replaces or ""
 
     def _note(self, record: Record, origin: Origin) -> None:
         """Gather what the exports must know of all verdicts before they write the first."""
@@ -221,10 +207,8 @@ class Results:
             self._folders.add(source if source and path.startswith(source) else os.path.dirname(path))
         if origin.category:
             self.keys.add("category")
-        if (numbers := record.get("leaf_numbers")) and not self.leaf_numbers.keys() >= record[
-            "scores"
-        ].keys():
-            self.leaf_numbers.update(zip(record["scores"], numbers, strict=False))
+        if (scores := record.get("scores", {})).keys() - self.leaf_numbers.keys():
+            self.leaf_numbers.update(zip(scores, record.get("leaf_numbers") or (), strict=False))
         self._concepts.update(
             record.get("levels", ()), record.get("concepts") or (), [record.get("concept") or ""]
         )
@@ -247,13 +231,11 @@ class Results:
         return f"{names} and {more:,} more" if (more := sum(1 for _ in rows)) else names
 
     def _common_folder(self) -> str:
-        is_mixed = len(set(map(os.path.isabs, self._folders))) > 1 or any(
-            os.pardir in each for each in self._folders
-        )
+        folders = self._folders or {""}
+        if len(set(map(os.path.isabs, folders))) > 1 or any(os.pardir in each for each in folders):
+            folders = set(map(os.path.abspath, folders))
         try:
-            return os.path.commonpath(
-                [os.path.abspath(each) if is_mixed else each for each in self._folders] or [""]
-            )
+            return os.path.commonpath(list(folders))
         except ValueError:
             raise ForesiftError(
                 f"The files of {self.name} lie on several drives. Export each on its own."
