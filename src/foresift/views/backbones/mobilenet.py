@@ -1,4 +1,7 @@
-"""MobileNetV3-Large, in float32. The vector is the pooled last map (960), then the head's hidden layer (1,280)."""
+"""MobileNetV3-Large, in float32. The vector is the pooled last map (960), then the head's hidden layer (1,280).
+
+In int8 it was slower on the reference core (9.6 ms against 8.0), at a cosine of only 0.86.
+"""
 
 from __future__ import annotations
 
