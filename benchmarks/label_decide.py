@@ -1,6 +1,6 @@
 """Replay the labelling page from no labels to Finish, and compare what Decide predicted with the true outcome.
 
-    python benchmarks/label_decide.py TABLE [--blank empty] [--photos 300] [--labels 140] [--seeds 6]
+    python benchmarks/label_decide.py TABLE [--blank empty] [--photos 300] [--labels 140] [--seeds 7]
 
 Each seed takes its own stretch of the table as the folder, and answers with the true labels. Even seeds work through
 the queue. Odd seeds accept groups, which labels the easiest photos, and give the queue only a third of their answers.
@@ -22,9 +22,10 @@ from pathlib import Path
 import numpy as np
 from harness import print_table
 
+from foresift.app.label import answers
 from foresift.app.label.cards import Dealer
 from foresift.app.label.server import Start, open_session
-from foresift.app.label.session import Session
+from foresift.review.session import Session
 from foresift.review.work import Change
 from foresift.sources.labelled import read_labelled
 
@@ -36,14 +37,14 @@ def settings(blank: str) -> dict[str, dict]:
     return {
         "Ignore": ignore,
         "A miss costs 5": ignore | {"costs": {blank: "ignore", "default": {"miss": 5}}},
+        "Keep 80%": ignore | {"targets": {"wanted": {"recall": 0.8}}},
         "Keep 85%": ignore | {"targets": {"wanted": {"recall": 0.85}}},
-        "Keep 90%": ignore | {"targets": {"wanted": {"recall": 0.9}}},
     }
 
 
 def settle(session: Session) -> dict:
     while (
-        (state := session.state())["views"]["running"]
+        (state := answers.state(session))["views"]["running"]
         or state["model"]["training"]
         or state["finish"]["step"]
     ):
@@ -76,7 +77,7 @@ def outcomes(session: Session, truth: dict[str, str], blank: str) -> Iterator[tu
     work = session.work
     for name, keys in settings(blank).items():
         work.save(work.project.changed(**keys))
-        while "waiting" in (effect := session.effect(work.project)):
+        while "waiting" in (effect := answers.effect(session, work.project)):
             time.sleep(0.2)
         session.results.start()
         assert settle(session)["finish"]["error"] == effect["refusal"]
@@ -96,7 +97,7 @@ def main() -> None:
     parser.add_argument("--blank", default="empty")
     parser.add_argument("--photos", type=int, default=300)
     parser.add_argument("--labels", type=int, default=140)
-    parser.add_argument("--seeds", type=int, default=6)
+    parser.add_argument("--seeds", type=int, default=7)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     examples, rows, within = read_labelled(arguments.table).examples, [], []

@@ -25,9 +25,10 @@ import psutil
 from harness import print_table
 from playwright.sync_api import Page, sync_playwright
 
+from foresift.app.label import answers
 from foresift.app.label.server import Start, open_session
-from foresift.app.label.session import Session
 from foresift.review.labels import Label
+from foresift.review.session import Session
 from foresift.sources.item import Example
 from foresift.sources.labelled import read_labelled
 
@@ -105,7 +106,7 @@ def time_page(folder: Path, work: Path) -> list[tuple[str, str]]:
 
 def settle(session: Session) -> None:
     while not session.sampler.finished or session.learner.behind:
-        assert not session.state()["problem"], session.state()["problem"]
+        assert not answers.state(session)["problem"], answers.state(session)["problem"]
         time.sleep(0.2)
 
 

@@ -14,7 +14,11 @@ from scipy.stats import binomtest
 from stream.rig import scenes, write_video
 
 import foresift
+from foresift.model.verdict import Verdict
 from foresift.project.schema import read_project
+from foresift.review.corrections import Corrections, Result
+from foresift.review.labels import Label
+from foresift.sources.item import Item
 from foresift.sources.labelled import read_labelled
 
 
@@ -149,6 +153,25 @@ def test_finishing_classifies_everything_and_a_persons_label_wins(photos, work):
         page.settled()
     assert (work / "model.sift").read_bytes() == model
     assert next(foresift.load(work / "model.sift").classify([photos / "001-green.png"])).labels == ["green"]
+
+
+def test_a_concept_that_was_only_kept_is_not_shown_as_likely_and_a_label_keeps_its_sequence(row_model):
+    (first, *_), last = row_model.trained.inner_concepts, row_model.leaves[-1]
+    item, name = Item("photo"), row_model.taxonomy.name(last)
+    kept = Verdict(
+        "photo", concept=first[0], scores={name: 0.82}, levels={"/".join(last): 0.82}, sequence="burst"
+    )
+    corrections = Corrections(row_model, row_model.taxonomy, {"photo": Label(item, (last,), "chosen")})
+    assert last[0] != first[0] and corrections.result(kept, item) == Result(item, "unsure", (), last, 0.82)
+    assert corrections.verdict(kept, item).sequence == "burst"
+
+
+def test_costs_that_cannot_be_applied_are_named_and_suggestions_go_on(taught, work):
+    with (work / "project.yaml").open("a") as project:
+        project.write("costs:\n  default: ignore\n")
+    problem = rig.wait_until(lambda: taught.get("state")["problem"])
+    assert problem.endswith("ignored. Give at least one a cost.") and "costs" not in problem
+    assert taught.cards("concept:red")
 
 
 def test_frames_are_shown_and_labelled_as_pictures(work, tmp_path):

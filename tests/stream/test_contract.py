@@ -65,7 +65,7 @@ def test_review(pooling, card, ran, tmp_path):
 def test_the_labelling_page(pooling, card, ran, tmp_path, monkeypatch):
     """Decide tries the model on some frames of a clip, so only its photos before the clip can be compared."""
     model = foresift.load(pooling)
-    monkeypatch.setattr("foresift.review.rehearsal.train", lambda *_, **__: model)
+    monkeypatch.setattr("foresift.training.train.train", lambda *_, **__: model)
     with open_session(card[0], tmp_path, Start(views="color")) as session:
         session.results.start()
         while session.results.state()["step"]:

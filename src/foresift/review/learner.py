@@ -30,9 +30,7 @@ from foresift.sources.item import Example, Item
 from foresift.sources.kinds import Reading
 from foresift.sources.labelled.sheets import RANDOM
 from foresift.training.data.dataset import Dataset
-from foresift.training.fitting.fit import TrainingSet
 from foresift.training.planning.replay import Scored
-from foresift.training.train import train_on
 from foresift.tree import Concept
 from foresift.views.search import text_query
 from foresift.views.store import VectorStore
@@ -85,6 +83,8 @@ def quick_model(
     project: Project,
 ) -> Model:
     """Train on these views as they are, with no altered copies. The model's rows are in the order of `taught`."""
+    from foresift.training.fitting.fit import TrainingSet
+    from foresift.training.train import train_on
 
     def dataset(examples: Sequence[Example]) -> Dataset:
         features = store.features([example.item for example in examples], reading)
@@ -233,7 +233,10 @@ class Learner:
                     taught, unlabelled, sampler.views, sampler.reading, sampler.store, undecided(project)
                 ),
             )
-        model = decided(self._fitted[1], project.changed(budget=None))[0]
+        try:
+            model = decided(self._fitted[1], project.changed(budget=None))[0]
+        except UsageError as error:  # Costs that cannot be applied are no reason to suggest nothing.
+            model, self.problem = self._fitted[1], str(error)
         judged = classify_in_order(model, lesson.items.values(), features=self._sampler.features)
         verdicts = {verdict.id: verdict for verdict in judged if verdict.error is None}
         suggested: dict[Concept, list[str]] = {leaf: [] for leaf in model.leaves}

@@ -25,7 +25,6 @@ from foresift.tree import NONE
 
 _SURENESS = (0.6, 0.9)
 """The probabilities of the likeliest leaf that part the strata. More parts would leave some with no example."""
-_NOTHING = Estimate(0.0, 0.0, 0.0)
 
 
 def predict(trial: Trial, corrections: Corrections) -> dict[str, Any]:
@@ -74,8 +73,18 @@ def predict(trial: Trial, corrections: Corrections) -> dict[str, Any]:
             "lost_items": ignored * lost * trial.scale,
         }
 
-    unknown = Estimate(0.0, 0.0, 1.0)
-    return figures | _propagated(outcome, share or _NOTHING, lost or unknown, missed or unknown)
+    assert share is not None
+    sizes = np.array([gone.sum(), len(free) - gone.sum()]) * trial.scale
+    return figures | _propagated(outcome, share, *map(_in_whole_items, (lost, missed), sizes))
+
+
+def _in_whole_items(share: Estimate | None, items: float) -> Estimate:
+    """A share of so many items, with its interval widened to whole ones. One that is not measured may be any."""
+    if share is None or not items:
+        return Estimate(0.0, 0.0, 1.0)
+    return Estimate(
+        share.value, math.floor(share.low * items) / items, min(1, math.ceil(share.high * items) / items)
+    )
 
 
 def _strata(probabilities: np.ndarray, ignored: np.ndarray, wanted: np.ndarray) -> np.ndarray:

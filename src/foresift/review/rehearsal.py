@@ -24,7 +24,6 @@ from foresift.review.work import Work
 from foresift.sources.item import Item
 from foresift.sources.kinds import Reading
 from foresift.training.data.dataset import Dataset
-from foresift.training.train import train
 from foresift.training.tune import retune
 from foresift.tuning.targets import UnreachableTarget
 from foresift.views.store import VectorStore
@@ -83,6 +82,8 @@ class Rehearsal:
 
     def model(self, labels: Mapping[str, Label], project: Project) -> Model:
         """Train as `foresift train` would, unless the last model has learned from just this."""
+        from foresift.training.train import train  # Its solvers would hold up the first screen.
+
         self._work.folder.listed.wait()
         with self.busy:
             taught, learning, files = inputs = self._inputs(labels, project)
@@ -98,15 +99,15 @@ class Rehearsal:
                     log.warning("%s", warning)
             return self._trained[1]
 
-    def trial(self, project: Project, train: bool = True) -> Trial | None:
-        """What the full model does under this project. None until it is trained, which `train` starts."""
+    def trial(self, project: Project, start: bool = True) -> Trial | None:
+        """What the full model does under this project. None until it is trained, which begins if `start`."""
         labels, folder = self._work.labels, self._work.folder
         with self._asking:
             inputs, trained = self._inputs(labels, project), self._trained
             if not trained or trained[0] != inputs:
                 if self._job and self._job[0] == inputs and self._job[1].error:
                     raise ForesiftError(self._job[1].error)
-                if train and not (self._job and self._job[1].running):
+                if start and not (self._job and self._job[1].running):
                     self._job = inputs, Job(lambda: self.model(labels, project))
                 return None
         with training_warnings() as notes:

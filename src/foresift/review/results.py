@@ -38,7 +38,7 @@ from foresift.stream.options import RunOptions
 from foresift.stream.run import run
 from foresift.tree.taxonomy import Concept, split_label
 
-_UNFINISHED = ".unfinished-"
+UNFINISHED = ".unfinished-"
 _PROBES = 200
 """The verdicts whose files are looked for, to tell where the folder lay when they were made."""
 
@@ -71,7 +71,7 @@ class Results:
         self._rows: tuple[object, list[Result]] = (None, [])
         self._asked: object = None
         self._merged: object = None
-        for unfinished in work.path.glob(f"{_UNFINISHED}*"):
+        for unfinished in work.path.glob(f"{UNFINISHED}*"):
             shutil.rmtree(unfinished, ignore_errors=True)
         if (made := self.made) and work.memo.revision is None:  # Release 0.2 went by the files' times.
             work.remember(revision=work.revision if _microseconds(work.project_file) <= made else "")
@@ -130,7 +130,7 @@ class Results:
             return
         files = [replace(file, id=printable(str(file.content))) for file in work.folder.files]
         pace = self._pace = Pace(len(files))
-        with tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=work.path) as scratch:
+        with tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=work.path) as scratch:
             unfinished = Path(scratch, self._own.name)
             options = RunOptions(str(work.model_file), (), str(unfinished))
             run(options, halted, advance=pace.advance, model=model, items=files)

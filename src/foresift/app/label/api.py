@@ -15,13 +15,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import foresift
 from foresift.app.http.guard import Guard, Limits
-from foresift.app.label import pictures
+from foresift.app.label import answers, pictures
 from foresift.app.label.cards import Card, Dealer, card_of, result_card
-from foresift.app.label.session import Session, plain
 from foresift.errors import ForesiftError, ItemError, UsageError
 from foresift.review.editing import Line, Settings, settings_of, with_outline, with_settings
 from foresift.review.folder import UnknownItem
 from foresift.review.results import Query
+from foresift.review.session import Session
 from foresift.review.work import Change
 from foresift.sources.item import Item
 from foresift.sources.origin import described
@@ -87,7 +87,7 @@ def create_app(session: Session) -> Guard:
 
     @app.get("/api/state")
     def state() -> Response:
-        return JSONResponse(session.state() | {"downloads": downloads})
+        return JSONResponse(answers.state(session) | {"downloads": downloads})
 
     @app.post("/api/labels")
     def change_labels(changes: Annotated[list[Change], Body(embed=True)]) -> dict[str, Any]:
@@ -149,7 +149,7 @@ def create_app(session: Session) -> Guard:
 
     @app.get("/api/figures")
     def figures() -> dict[str, Any]:
-        return session.figures()
+        return answers.figures(session)
 
     @app.get("/api/settings")
     def settings() -> Settings:
@@ -158,7 +158,7 @@ def create_app(session: Session) -> Guard:
 
     @app.post("/api/effect")
     def effect(settings: Settings, train: bool = True) -> dict[str, Any]:
-        return session.effect(with_settings(work.project, settings), train)
+        return answers.effect(session, with_settings(work.project, settings), train)
 
     @app.post("/api/settings")
     def change_settings(settings: Settings) -> dict[str, str]:
@@ -219,4 +219,4 @@ def _refuse(request: Request, error: Exception) -> Response:
         first = error.errors()[0]
         return JSONResponse({"detail": f"{'.'.join(map(str, first['loc']))}: {first['msg']}."}, 422)
     status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
-    return JSONResponse({"detail": plain(str(error))}, status)
+    return JSONResponse({"detail": answers.plain(str(error))}, status)

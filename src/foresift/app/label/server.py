@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from foresift.app.label.session import Session
 from foresift.errors import UsageError, import_extra
 from foresift.project.schema import Project, read_project
 from foresift.review.editing import add_concepts, concept_of
 from foresift.review.folder import Folder
 from foresift.review.jobs import TRAINING_LOG, jobs_end_within
 from foresift.review.labels import Label, cells_of
+from foresift.review.session import Session
 from foresift.review.work import Work
 from foresift.sources.labelled import read_labelled
 from foresift.tree.taxonomy import split_label
