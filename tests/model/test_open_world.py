@@ -81,7 +81,7 @@ def test_one_concept_is_a_project_and_its_kinds_count_for_it(tmp_path):
     model = foresift.load(tmp_path / "m.sift").tune(
         {"concepts": ["Person"], "costs": {"person": {"miss": 2}}}
     )
-    assert said(model, "man", "hiker", "fox", "pizza", "grass") == ["Person"] * 2 + ["none"] * 3
+    assert said(model, "man", "hiker", "baseball", "fox", "pizza", "grass") == ["Person"] * 3 + ["none"] * 3
     (verdict,) = judge(model, pictures(["pizza"]))
     assert list(verdict.scores) == list(verdict.levels) == ["Person"]
     assert foresift.Verdict.from_dict(verdict.to_dict()).status == "none"

@@ -89,17 +89,18 @@ class ExternalScorer:
 
 @dataclass(frozen=True, eq=False)
 class Tags:
-    """Sets each leaf against its own rivals, whose weights in a soft maximum are `rivalry` (leaves, entries).
+    """Sets each leaf against a soft maximum of the entries numbered in `rivals`.
 
-    The leaf numbered `rest`, if any, holds where no other does.
+    `rivalry` (leaves, rivals) holds their weights. The leaf numbered `rest`, if any, holds where no other does.
     """
 
+    rivals: np.ndarray
     rivalry: np.ndarray
     rest: int | None
 
     def odds(self, logits: np.ndarray, fits: np.ndarray) -> np.ndarray:
         """From the leaves' `logits` (items, leaves) and the entries' `fits` (items, entries), the leaves' log odds."""
-        powers = np.exp(fits / TAG_TEMPERATURE)
+        powers = np.exp(fits.take(self.rivals, axis=1) / TAG_TEMPERATURE)
         # No matrix product, whose order of adding would depend on the batch.
         rivals = np.column_stack([(powers * weights).sum(axis=1) for weights in self.rivalry])
         odds = logits - TAG_TEMPERATURE * np.log(rivals + TINY)

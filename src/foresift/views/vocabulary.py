@@ -20,7 +20,8 @@ from foresift.views.words import embed_concepts
 
 _TREE, _EMBEDDINGS = (Path(__file__).with_suffix(ending) for ending in (".yaml", ".npz"))
 EMPTY_SCENE = "empty scene"
-_PLACES = (EMPTY_SCENE, "landscape", "tree")
+_PLACES = (EMPTY_SCENE, "landscape", "plant", "outdoor place", "room", "building")
+_DOINGS = ("sport", "activity")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,10 @@ def vocabulary() -> Vocabulary:
         texts = unit_length(stored["steps"] * stored["scale"] + stored["mean"])
     kinds = Counter(path[:-1] for path in paths)
     rarity = within @ np.log([kinds[path[:-1]] for path in paths])
-    return Vocabulary([path[-1].split(" | ") for path in paths], within, rarity, texts)
+    names = [path[-1].split(" | ") for path in paths]
+    person = next(number for number, own in enumerate(names) if own[0] == "person")
+    within[:, person] |= [path[0] in _DOINGS for path in paths]  # A picture of tennis is one of a person.
+    return Vocabulary(names, within, rarity, texts)
 
 
 def _paths() -> list[tuple[str, ...]]:

@@ -121,7 +121,7 @@ activity:
   performance: [concert, dancing | dance, theatre | theater, circus, orchestra]
   gathering: [meeting, lecture | conference, press conference, protest | demonstration, religious ceremony, funeral]
   pastime | hobby: [camping, picnic, fishing, gardening, cooking, shopping, reading, sleeping, eating, playing cards, board game, chess, video game]
-  accident | disaster: [car crash, fire, smoke, flood]
+accident | disaster: [car crash, fire, smoke, flood]
 
 food:
   fruit: [apple, banana, orange, lemon, grapes, strawberry, cherry, pear, peach, melon, pineapple, mango, avocado]

@@ -20,13 +20,13 @@ _PULL = 45.0
 """The weight of a picture's likeness to the mean of a component's pictures."""
 _SHRINKAGE = 6.0
 """That mean counts half when it rests on this many pictures, so an absent concept attracts nothing."""
-_CENTRING = 0.15
+_CENTRING = 0.12
 """The part of a text's mean logit on other components' pictures that is taken off, as some texts fit everything."""
 _SHARE_WEIGHT, _REST_WEIGHT = 0.3, 0.5
 """The weights of the logs of a component's count, and of the share that is of no leaf."""
 _PRIOR_SHARE = 0.3
 """The leaves count as if this share of the pictures more were theirs, so that one which turns up later is given."""
-_OF_THINGS, _OF_PLACES, _OF_ABSENT = 1.2, -1.5, -2.0
+_OF_THINGS, _OF_PLACES, _OF_ABSENT = 1.2, -1.0, -2.0
 """Offsets for the background. A thing that is in the folder is a real rival, a place is behind every subject."""
 _SHARPNESS = 2.0
 """The factor on the logits when pictures are shared out, so that a mean rests on its surer pictures."""
@@ -36,67 +36,73 @@ _USUAL_LEAD, _BY_LEAD, _BEST_PICTURES = 4.0, 0.8, 3
 """The logits by which a leaf's best pictures usually beat the background, and the part of any excess taken off."""
 _LEAST_LEAD, _MOST_STRICTER = 1.5, 2.5
 """A leaf whose best pictures lead by less may well be absent. No leaf loses more than the second."""
+_MOST_KINDS = 12
+"""A leaf with more entries is broad."""
 _ROUNDS, _LEVELLING_ROUNDS = 2, 15
 
 
 def adapt(entries: Entries, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From the embeddings (items, width) of pictures, give the entries' weights (entries, width) and offsets."""
-    words, numbers = LOGIT_SCALE * entries.texts, np.arange(len(entries.owners))
+    words = LOGIT_SCALE * entries.texts
     fits = rows @ words.T - entries.handicaps
-    # Background entries that fit no picture best are absent. Each other component is known by its first entry.
-    present = ~entries.background | np.isin(numbers, fits.argmax(axis=1))
-    firsts, parts = np.unique(
-        np.where(entries.background, numbers, entries.owners)[present], return_inverse=True
-    )
-    order = np.argsort(parts, kind="stable")
-    plain = np.logaddexp.reduceat(
-        fits[:, present][:, order], parts[order].searchsorted(np.unique(parts)), axis=1
-    )
-    unnamed = entries.leaves if entries.rest is None else entries.rest
-    named, rest = ~entries.background[firsts], entries.owners[firsts] == unnamed
+    present, parts, firsts = _components(entries, fits)
+    plain = np.column_stack([log_total(fits[:, present[parts == part]]) for part in range(len(firsts))])
+    named, background = firsts < entries.leaves, entries.background[firsts]
+    named &= ~background
+    rest = entries.owners[firsts] == (entries.leaves if entries.rest is None else entries.rest)
 
     levels, siblings = np.zeros(len(firsts)), np.eye(named.sum())
     if named.any():
         levels[named], siblings = _level(softmax(plain), named, entries.texts[firsts[named]])
     if rest.any():
-        levels[named] += _by_lead(plain, named, rest)
+        levels[named] += softmax(plain)[:, rest].sum(axis=1).mean() ** 2 * _by_lead(plain, named, background)
     fixed = _WORD_WEIGHT * levels + ~named * np.where(entries.places[firsts], _OF_PLACES * rest, _OF_THINGS)
+
     logits = plain + levels
     for _ in range(_ROUNDS):
         chances = softmax(_SHARPNESS * logits)
         counts = chances.sum(axis=0)
         # Means are taken from the centre of the components, not of the pictures, which one concept may dominate.
         balanced = chances @ (1 / (counts + _SHRINKAGE))
-        centre, others = balanced @ rows / balanced.sum(), balanced[:, None] * (1 - chances) + 1e-12
+        balanced /= balanced.sum()
+        centre, others = balanced @ rows, balanced[:, None] * (1 - chances) + 1e-12
         means = chances.T @ (rows - centre) / (counts + _SHRINKAGE)[:, None]
-        offsets = fixed + _REST_WEIGHT * rest * np.log(
-            (counts[rest].sum() + _SHRINKAGE) / (len(rows) + _SHRINKAGE)
-        )
+        halfway = means @ centre + np.square(means).sum(axis=1) / 2
+        unnamed = (counts[rest].sum() + _SHRINKAGE) / (len(rows) + _SHRINKAGE)
         counts[named] = siblings @ counts[named] + _PRIOR_SHARE * len(rows) / max(named.sum(), 1)
-        offsets += _SHARE_WEIGHT * np.log1p(counts) - _PULL * (
-            means @ centre + np.square(means).sum(axis=1) / 2
-        )
-        offsets -= _WORD_WEIGHT * _CENTRING * (others * plain).sum(axis=0) / others.sum(axis=0)
+        offsets = fixed + _SHARE_WEIGHT * np.log1p(counts) + _REST_WEIGHT * np.log(unnamed) * rest
+        offsets -= _PULL * halfway + _CENTRING * (others * plain).sum(axis=0) / others.sum(axis=0)
         logits = _WORD_WEIGHT * plain + _PULL * rows @ means.T + offsets
 
-    weights, shifts = (
-        _WORD_WEIGHT * words,
-        _OF_ABSENT - _WORD_WEIGHT * _CENTRING * balanced @ fits / balanced.sum(),
-    )
+    weights, shifts = _WORD_WEIGHT * words, _OF_ABSENT - _CENTRING * balanced @ fits
     weights[present] += _PULL * means[parts]
     shifts[present] = offsets[parts]
     return weights, shifts - _WORD_WEIGHT * entries.handicaps
 
 
-def _by_lead(logits: np.ndarray, named: np.ndarray, rest: np.ndarray) -> np.ndarray:
-    """Offsets for the `named` columns of `logits` (items, components), in a folder that is mostly of the `rest`.
+def _components(entries: Entries, fits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give the numbers of the entries that take part, each one's component, and each component's first entry.
+
+    The entries of the background and of a broad leaf, such as `person`, show things that look unlike. Each that
+    fits some picture best by `fits` (items, entries) is a component, and the others are absent.
+    """
+    numbers, broad = np.arange(len(entries.owners)), np.bincount(entries.owners) > _MOST_KINDS
+    apart = entries.background | (broad[entries.owners] & (numbers >= entries.leaves))
+    present = np.flatnonzero(~apart | np.isin(numbers, fits.argmax(axis=1)))
+    firsts, parts = np.unique(np.where(apart, numbers, entries.owners)[present], return_inverse=True)
+    return present, parts, firsts
+
+
+def _by_lead(logits: np.ndarray, named: np.ndarray, background: np.ndarray) -> np.ndarray:
+    """Offsets for the `named` columns of `logits` (items, components), where most pictures are of no leaf.
 
     A name that its best pictures fit far better than the background also draws their look-alikes, and one that they
     barely fit, such as a small animal's, loses the others. A name that clearly wins nowhere is held back.
     """
-    leads = np.sort(logits[:, named] - log_total(logits[:, ~named]), axis=0)[-_BEST_PICTURES:].mean(axis=0)
-    offsets = np.maximum(np.minimum(_BY_LEAD * (_USUAL_LEAD - leads), leads - _LEAST_LEAD), -_MOST_STRICTER)
-    return softmax(logits)[:, rest].sum(axis=1).mean() ** 2 * offsets
+    leads = np.sort(logits[:, named] - log_total(logits[:, background]), axis=0)[-_BEST_PICTURES:].mean(
+        axis=0
+    )
+    return np.maximum(np.minimum(_BY_LEAD * (_USUAL_LEAD - leads), leads - _LEAST_LEAD), -_MOST_STRICTER)
 
 
 def _level(chances: np.ndarray, named: np.ndarray, texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,10 +21,10 @@ _HANDICAP = 1.75
 """For an entry of usual rarity."""
 _BY_RARITY, _USUAL_RARITY = 0.25, 6.0
 """More for each unit of `Vocabulary.rarity`: of hundreds of species, some one always fits by chance."""
-_OF_PLACES, _OF_PLACES_FOR_EMPTY = 1.5, 1.7
-"""For a place against the leaves, and for a place that speaks for `empty`. A subject's picture shows its place too."""
-_MANY_LEAVES = 5
-"""Beyond this many leaves, the names cover ever more of what there is, and the log of their excess is added."""
+_OF_PLACES, _AS_SETTINGS = 1.7, 1.3
+"""For a place, and more where no leaf is one or is `empty`: a car is no less a car for standing in a street."""
+_MANY_LEAVES, _OF_MANY = (5, 10), 2.5
+"""Up to this much more as the leaves grow from so many to so many: a long list of names probably covers the folder."""
 _OF_ENGLISH = 1.5
 """More where the names are in another script: the network fits those less well than the English vocabulary."""
 _OF_KINDS = 0.5
@@ -47,7 +47,7 @@ class Entries:
     The first entries are the leaves' own words, in order. An entry of no leaf has the owner `leaves`, their count.
     `rest` is the leaf, if any, that takes what no other does. `background` marks the entries of `empty`, `other`,
     `NONE` or no leaf, whose pictures need not look alike, and `places` those that name no subject. `related`
-    (leaves, entries) marks what each leaf owns or is a kind of.
+    (leaves, vocabulary) marks what each leaf owns or is a kind of.
     """
 
     texts: np.ndarray
@@ -75,56 +75,74 @@ def other_leaves(project: Project, taxonomy: Taxonomy, leaves: Sequence[Concept]
     return np.array([leaf == NONE or (is_catch_all(leaf) and leaf not in described) for leaf in leaves], bool)
 
 
+@dataclass(frozen=True)
+class _Match:
+    """A leaf's nearest `entry`, which either means the `same`, or is something that the leaf is a kind of."""
+
+    entry: int
+    same: bool
+
+
 def gather_entries(leaves: Sequence[Concept], taxonomy: Taxonomy, project: Project) -> Entries:
     """The leaves' own words, and then the vocabulary."""
     known, count, descriptions = vocabulary(), len(leaves), leaf_descriptions(project, taxonomy)
     empty, other = empty_leaves(project, taxonomy, leaves), other_leaves(project, taxonomy, leaves)
     read = [_read_as(*each) for each in zip(leaves, empty, other, strict=True)]
+    names = [None if concept in descriptions else as_words(concept[-1]) for concept in read]
     texts = embed_concepts(read, descriptions, project.context)
+    nearness = likeness(texts, known.texts)
 
     top = other & np.array([len(leaf) == 1 for leaf in leaves])
     rest = int(top.argmax()) if top.any() else None
-    owners = np.full(len(known.texts), count if rest is None else rest)
-    handicaps = np.where(known.places, _OF_PLACES, _HANDICAP + _BY_RARITY * (known.rarity - _USUAL_RARITY))
-    nearness = likeness(texts, known.texts)
-    # A description that is itself of an empty place, as most of `empty` are, is helped by the others.
-    blank = (
-        empty_leaves(project.changed(descriptions=None), taxonomy, leaves)
-        & known.places[nearness.argmax(axis=1)]
-    )
-    if blank.any():
-        owners[known.places], handicaps[known.places] = blank.argmax(), _OF_PLACES_FOR_EMPTY
+    # A description of `empty` is mostly of an empty place itself, and then keeps the help of the other places.
+    blank = empty_leaves(project.changed(descriptions=None), taxonomy, leaves)
+    blank &= known.places[nearness.argmax(axis=1)]
+    matches = {leaf: _match(names[leaf], nearness[leaf]) for leaf in np.flatnonzero(~blank & ~top).tolist()}
+    found = {leaf: match for leaf, match in matches.items() if match}
+    related = np.zeros((count, len(known.texts)), bool)
+    for leaf, match in found.items():
+        related[leaf] = known.within[match.entry] | known.within[:, match.entry]
 
-    names = [None if concept in descriptions else as_words(concept[-1]) for concept in read]
-    matches = _matches(names, nearness, np.flatnonzero(~blank & ~top))
-    related = np.zeros((count, len(owners)), bool)
-    for leaf, (entry, _) in matches.items():
-        related[leaf] = known.within[entry] | known.within[:, entry]
-    handicaps = np.where(related.any(axis=0), np.maximum(handicaps, _OF_BROADER), handicaps)
-    handicaps += np.log(max(np.count_nonzero(~top) / _MANY_LEAVES, 1)) * ~(known.places & blank.any())
-    handicaps += _OF_ENGLISH * sum(map(_in_another_script, names)) / max(np.count_nonzero(~blank & ~top), 1)
-    if unknown := [leaf for leaf, (_, by_name) in matches.items() if not by_name]:
-        handicaps += _BY_LIKENESS * np.maximum(nearness[unknown].max(axis=0) - _ALIKE, 0)
+    owners = np.full(len(known.texts), count if rest is None else rest)
+    handicaps = _rivals_handicaps([names[leaf] for leaf in matches], found, related, nearness)
+    if blank.any():
+        owners[known.places], handicaps[known.places] = blank.argmax(), _OF_PLACES
     # A narrower leaf comes later, and so takes its kinds from a broader one.
-    for leaf in sorted(matches, key=lambda leaf: (known.within[matches[leaf][0]].sum(), not other[leaf])):
-        entry, by_name = matches[leaf]
-        if by_name or other[leaf]:
-            kinds = known.within[:, entry]
+    for leaf in sorted(found, key=lambda leaf: (known.within[found[leaf].entry].sum(), not other[leaf])):
+        if found[leaf].same or other[leaf]:
+            kinds = known.within[:, found[leaf].entry]
+            rarer = known.rarity[kinds] - known.rarity[found[leaf].entry]
             owners[kinds] = leaf
-            rarer = known.rarity[kinds] - known.rarity[entry]
             handicaps[kinds] = _BY_RARITY * rarer + (_HANDICAP if other[leaf] else _OF_KINDS)
 
+    # A name that the vocabulary has counts twice, so the others get as much.
+    twice = [leaf in found and found[leaf].same for leaf in range(count)]
+    own = np.select([top, empty | other, twice], [-_LEAST_FIT, _HANDICAP, 0], -np.log1p(np.exp(-_OF_KINDS)))
     texts[top] = 0  # So this entry's logit is a constant, which wins where no words fit at all.
-    owners = np.r_[np.arange(count), owners]
     return Entries(
         texts=np.r_[texts, _in_context(known.texts, project.context)].astype(np.float64),
-        handicaps=np.r_[np.where(top, -_LEAST_FIT, _HANDICAP * (empty | other)), handicaps],
-        owners=owners,
+        handicaps=np.r_[own, handicaps],
+        owners=np.r_[np.arange(count), owners],
         rest=rest,
-        background=np.r_[blank | other, True][owners],
+        background=np.r_[blank | other, np.r_[blank | other, True][owners]],
         places=np.r_[blank, known.places],
-        related=np.c_[np.zeros((count, count), bool), related] | (owners == np.arange(count)[:, None]),
+        related=related | (owners == np.arange(count)[:, None]),
     )
+
+
+def _rivals_handicaps(
+    names: Sequence[str | None], matches: Mapping[int, _Match], related: np.ndarray, nearness: np.ndarray
+) -> np.ndarray:
+    """Each entry's handicap against leaves of these `names`. `related` and `nearness` are (leaves, entries)."""
+    known = vocabulary()
+    are_places = any(known.places[match.entry] for match in matches.values())
+    handicaps = _HANDICAP + _BY_RARITY * (known.rarity - _USUAL_RARITY)
+    handicaps[known.places] = _OF_PLACES + _AS_SETTINGS * (not are_places)
+    handicaps = np.maximum(handicaps, _OF_BROADER * related.any(axis=0))
+    inexact = [leaf for leaf, match in matches.items() if not match.same]
+    handicaps += _BY_LIKENESS * (nearness[inexact].max(axis=0, initial=_ALIKE) - _ALIKE)
+    foreign = sum(map(_in_another_script, names)) / max(len(names), 1)
+    return handicaps + np.interp(len(names), _MANY_LEAVES, (0, _OF_MANY)) + _OF_ENGLISH * foreign
 
 
 def _read_as(leaf: Concept, empty: bool, other: bool) -> Concept:
@@ -132,17 +150,11 @@ def _read_as(leaf: Concept, empty: bool, other: bool) -> Concept:
     return (EMPTY_SCENE,) if empty else (leaf[:-1] or ("object",)) if other else leaf
 
 
-def _matches(
-    names: Sequence[str | None], nearness: np.ndarray, leaves: np.ndarray
-) -> dict[int, tuple[int, bool]]:
-    """For those of `leaves` that the vocabulary knows, their entry, and whether it means the very same."""
-    matches = {}
-    for leaf in leaves.tolist():
-        if (name := names[leaf]) and (entry := vocabulary().find(name)) is not None:
-            matches[leaf] = entry, True
-        elif nearness[leaf].max() > _ALIKE:
-            matches[leaf] = int(nearness[leaf].argmax()), _in_another_script(name)
-    return matches
+def _match(name: str | None, nearness: np.ndarray) -> _Match | None:
+    """Find a leaf by its name, or else by its `likeness` to each entry. In another script it is a translation."""
+    if name and (entry := vocabulary().find(name)) is not None:
+        return _Match(entry, True)
+    return _Match(int(nearness.argmax()), _in_another_script(name)) if nearness.max() > _ALIKE else None
 
 
 def _in_another_script(name: str | None) -> bool:

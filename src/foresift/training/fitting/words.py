@@ -27,11 +27,11 @@ _TELLING, _FEWEST_TO_TELL = 0.7, 10
 """Words tell if the true leaf beats this share of the others, where chance gives a half, on so many items."""
 
 # Chosen by benchmarks/open_world.py, on the mean of landscapes, everyday scenes, sports and two camera traps.
-_TAG_LEAD = 3.5
+_TAG_LEAD = 3.75
 """The logits by which a tag must beat the vocabulary's soft mean."""
 _BY_LIKENESS, _MOST_LIKENESS = 9.0, 0.55
 """A rival's logit counts this much more for each unit of its `likeness` to the tag, up to a limit."""
-_OF_A_TAGS_KINDS = 2.0
+_OF_A_TAGS_KINDS = 4.0
 """A further handicap for a tag's kinds, since no sibling's kinds offset them."""
 
 
@@ -63,7 +63,7 @@ def fit_words(
         offsets=offsets[order],
         least_cosine=_least_cosine(labelled, unlabelled, texts) if rest is None else -1.0,
         starts=entries.owners[order].searchsorted(np.unique(entries.owners[order])),
-        tags=Tags(_rivalry(entries)[:, order].astype(np.float32), rest) if tags else None,
+        tags=_tags(entries, order) if tags else None,
     )
     if none is None or tags or not len(labelled):
         return words
@@ -84,11 +84,12 @@ def _least_cosine(labelled: np.ndarray, unlabelled: np.ndarray, texts: np.ndarra
     return float(min(least))
 
 
-def _rivalry(entries: Entries) -> np.ndarray:
-    """The weights (leaves, entries) of `Tags`. The leaves' own words are no rivals, as they may hold together."""
-    alike = np.clip(likeness(entries.texts[: entries.leaves], entries.texts), 0, _MOST_LIKENESS)
-    rivals = ~entries.related & (np.arange(len(entries.owners)) >= entries.leaves)
-    return rivals * np.exp((_TAG_LEAD + _BY_LIKENESS * alike) / TAG_TEMPERATURE) / len(entries.owners)
+def _tags(entries: Entries, order: np.ndarray) -> Tags:
+    """Each leaf's rivals are the vocabulary, less its kin. `order` lists the entries as the scorer holds them."""
+    texts, known = np.split(entries.texts, [entries.leaves])
+    leads = _TAG_LEAD + _BY_LIKENESS * np.clip(likeness(texts, known), 0, _MOST_LIKENESS)
+    rivalry = ~entries.related * np.exp(leads / TAG_TEMPERATURE) / len(known)
+    return Tags(np.argsort(order)[entries.leaves :], rivalry.astype(np.float32), entries.rest)
 
 
 def are_telling(scores: np.ndarray, truth: np.ndarray) -> bool:
