@@ -8,7 +8,6 @@ The project has the concepts `animal` and `empty`, and names every species of bo
 from __future__ import annotations
 
 import sys
-from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -16,6 +15,7 @@ from harness import print_table
 
 import foresift
 from foresift.evaluation.evaluation import Evaluation
+from foresift.training.tune import support
 
 
 def by_words(result: Evaluation, taught: set[tuple[str, ...]]) -> tuple[str, ...]:
@@ -25,12 +25,18 @@ def by_words(result: Evaluation, taught: set[tuple[str, ...]]) -> tuple[str, ...
     return f"{result.cost:.3f}", f"{result.item_costs[~new.any(axis=1)].mean():.3f}", f"{recall:.2f}"
 
 
-def by_status(result: Evaluation) -> tuple[str, ...]:
-    species = np.array([leaf[0] == "animal" for leaf in result.leaf_concepts])
-    animals, blanks = result.truth[:, species].any(axis=1), result.truth[:, ~result.costs.wanted].any(axis=1)
-    dropped, given = result.statuses == "ignored", result.labels[:, species]
-    precision = (given & result.truth[:, species]).sum() / given.sum()
-    return tuple(f"{share:.1%}" for share in (1 - dropped[animals].mean(), dropped[blanks].mean(), precision))
+def by_status(result: Evaluation, taught: set[tuple[str, ...]]) -> tuple[str, ...]:
+    """The animals lost, of known and of new species, the other wanted photos lost, and the blanks dropped."""
+    leaves = [result.leaf_concepts[leaf] for leaf in result.truth.argmax(axis=1)]
+    blank = ~result.truth[:, result.costs.wanted].any(axis=1)
+    known, animal = np.array([(leaf in taught, leaf[0] == "animal") for leaf in leaves]).T
+    kinds = (animal & known, ~known, known & ~animal & ~blank, blank)
+    return tuple(f"{np.sum(result.statuses[kind] == 'ignored')} of {kind.sum()}" for kind in kinds)
+
+
+def with_highest_recall(model: foresift.Model) -> tuple[float, foresift.Model]:
+    least = min(support(model, "animal", least=0.98).highest or 0, 0.98)
+    return least, model.tune(targets={"animal": {"recall": least}})
 
 
 def main(early: str, later: str, project: str) -> None:
@@ -41,16 +47,14 @@ def main(early: str, later: str, project: str) -> None:
     rows = [(name, *by_words(each.evaluate(later), set(wordless.leaves))) for name, each in models.items()]
     print_table(("Model", "Cost", "On known concepts", "Recall of the new species"), rows)
 
-    sorting, target = model.tune(costs={"empty": "ignore"}), {"animal": {"recall": 0.98}}
-    models = {
-        "No target": sorting,
-        "`animal: {recall: 0.98}`": sorting.tune(targets=target),
-        "The same, each photo alone": replace(sorting, trained=replace(model.trained, pooling=None)).tune(
-            targets=target
-        ),
-    }
-    rows = [(name, *by_status(each.evaluate(later))) for name, each in models.items()]
-    print_table(("With `empty: ignore`", "Animals kept", "Blanks dropped", "Precision of species"), rows)
+    taught, rows = set(wordless.leaves), []
+    for views, each in (("Default", model), ("Classic", foresift.train(early, project, views="classic"))):
+        sorting = each.tune(costs={"empty": "ignore"})
+        least, promised = with_highest_recall(sorting)
+        rows.append((views, "None", *by_status(sorting.evaluate(later), taught)))
+        rows.append((views, f"{least:g}", *by_status(promised.evaluate(later), taught)))
+    lost = ("Known animals lost", "New species lost", "Others lost", "Blanks dropped")
+    print_table(("Views", "Recall of `animal`", *lost), rows)
 
 
 if __name__ == "__main__":

@@ -149,9 +149,12 @@ def _clusters(scored: Scored, at_random: Scored, policy: Policy, target: Target)
 
 
 def _size(numbers: np.ndarray, weights: np.ndarray) -> float:
-    """The weight of the cluster that an item lies in, on average over the items."""
+    """A cluster's typical weight: the geometric mean of its mean over the clusters and its mean over the items.
+
+    With uneven sizes the first breaks up to 17% of the promises at confidence 0.9, and the second next to none.
+    """
     sizes = np.bincount(numbers, weights)
-    return float(sizes @ sizes / sizes.sum())
+    return float(np.sqrt(sizes @ sizes / np.count_nonzero(sizes)))
 
 
 def target_rates(
