@@ -3,10 +3,13 @@
 import shutil
 
 import pytest
+from PIL import Image
 from samples import foresift_command
 
 from foresift.errors import UsageError
 from foresift.outputs import Output
+from foresift.sources.item import Item
+from foresift.stream.snapshots import Snapshots
 
 
 def test_only_an_unchanged_output_is_replaced_also_after_a_move(tmp_path):
@@ -40,6 +43,17 @@ def test_each_file_of_a_folder_is_judged_alone(tmp_path):
     with pytest.raises(UsageError, match=r"a\.txt"):
         again.write(b"new", "a.txt")
     assert sorted(path.read_text() for path in (tmp_path / "out").rglob("*.*")) == ["new", "theirs"]
+
+
+def test_a_snapshot_that_someone_has_drawn_on_stays(tmp_path):
+    snapshots = Snapshots(str(tmp_path))
+    for level in (0, 200):
+        path = snapshots.save("event", Item("", Image.new("RGB", (8, 8), (level,) * 3)))
+    (picture := Image.open(path).copy()).putpixel((0, 0), (255, 0, 0))
+    assert picture.getpixel((4, 4)) == (200, 200, 200)
+    picture.save(path)
+    assert snapshots.save("event", Item("", Image.new("RGB", (8, 8)))) is None
+    assert Image.open(path).getpixel((4, 4))[0] > 150
 
 
 @pytest.mark.parametrize(
