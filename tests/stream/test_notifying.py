@@ -69,26 +69,29 @@ def test_a_receiver_that_hangs_holds_nothing_up_and_gets_all_after_a_resume(
 
 
 def test_a_killed_run_leaves_no_start_without_its_end(model, long_input, tmp_path):
-    port, output = servers.free_port(), tmp_path / "o.jsonl"
-    arguments = (
-        "run",
-        model,
-        long_input / "b.mp4",
-        "--events",
-        "-o",
-        output,
-        "--resume",
-        "--workers=1",
-        "--no-reuse",
-    )
-    arguments += ("--notify", f"mqtt://127.0.0.1:{port}/yard/events")
-    with servers.mosquitto(tmp_path, port), servers.subscriber(port, "yard/events") as heard:
-        with rig.started(*arguments):
-            rig.until(lambda: len(heard) > 5, pause=0.001)
-        assert len(rig.lines(output)) < 36 and rig.call(*arguments).returncode == 0
+    port, output, killed = servers.free_port(), tmp_path / "o.jsonl", threading.Event()
+
+    def answer(_request):
+        """The run dies while it waits to hear that its fifth message has arrived."""
+        if len(posted) == 4 and not killed.is_set():
+            process.kill()
+            process.wait()
+            killed.set()
+        return 204, {}
+
+    with (
+        servers.mosquitto(tmp_path, port),
+        servers.subscriber(port, "yard/events") as published,
+        servers.webhook(answer=answer) as (hook, posted),
+    ):
+        arguments = ["run", model, long_input / "b.mp4", "--events", "-o", output, "--resume", "--workers=1"]
+        arguments += [f"--notify=mqtt://127.0.0.1:{port}/yard/events", f"--notify=http://127.0.0.1:{hook}"]
+        with rig.started(*arguments) as process:
+            assert killed.wait(120)
+        assert rig.call(*arguments).returncode == 0
         wanted = {(event["event"], phase) for event in rig.lines(output) for phase in ("start", "end")}
-        rig.until(lambda: set(phases(heard)) >= wanted)
-    assert set(phases(heard)) == wanted and len(wanted) == 72
+        rig.until(lambda: set(phases(published)) >= wanted)
+    assert set(phases(published)) == set(phases(posted)) == wanted and len(posted) > len(wanted) == 72
 
 
 def test_nothing_leaves_before_a_commit_and_a_full_queue_says_what_it_drops(monkeypatch, caplog):
