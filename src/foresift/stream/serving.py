@@ -17,7 +17,6 @@ from foresift.model.step import OrderedStep, Track
 from foresift.records import Record
 from foresift.sources.item import Item
 from foresift.sources.source import Arrival, Source
-from foresift.stream.adapting import Adapter
 from foresift.stream.checkpoint import Output
 from foresift.stream.loop import Loop
 from foresift.stream.metrics import make_registry
@@ -69,7 +68,11 @@ class RequestLoop:
 
     def __init__(self, model: Model, engine: Engine, adapt: bool = False) -> None:
         self._engine, self._largest = engine, model.kind.batch
-        self._adapter = Adapter(model, late_labels=True) if adapt else None
+        self._adapter = None
+        if adapt:  # It needs SciPy and the tuning code, which other servers do not load.
+            from foresift.stream.adapting import Adapter
+
+            self._adapter = Adapter(model, late_labels=True)
         self._requests = _Requests()
         self._recorder = Recorder(OrderedStep(model, Steering(model, self._adapter)), [])
         self._closed = False
