@@ -109,3 +109,11 @@ def test_cached_photos_open_no_network(model, tmp_path, monkeypatch):
     assert opens_a_network(cached=True) and not opens_a_network(cached=True)
     monkeypatch.setenv("FORESIFT_CACHE_MB", "0")
     assert opens_a_network(cached=True)
+
+
+def test_workers_get_the_model_as_it_was_when_the_engine_opened(model):
+    """The run goes on filling the model's cached properties while other threads start workers."""
+    own, items = foresift.Model.of(model), [Item("red", rig.jpeg("red"))]
+    with closing(LocalEngine(own, workers=1)) as engine:
+        vars(own)["filled later"] = threading.Lock()
+        assert engine.submit(items, ActivePolicy(model.policy)).result() == model.classify_batch(items)

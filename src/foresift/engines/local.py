@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Sequence
 from functools import partial
+from typing import Any, cast
 
 from foresift.cores import usable_cores
-from foresift.engines.pool import CachingHandler, LocalWorker, Pool
+from foresift.engines.pool import CachingHandler, Handler, LocalWorker, Pool
 from foresift.model.model import Model
 from foresift.processes import PATIENCE, Process
+
+
+class _Pickled:
+    """Pickles a function now, and arrives in a worker as the function itself.
+
+    Workers start from other threads, where pickling would fail if the run filled a cached property of the model.
+    """
+
+    def __init__(self, function: Handler) -> None:
+        self._data = pickle.dumps(function, pickle.HIGHEST_PROTOCOL)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._data,)
 
 
 class LocalEngine(Pool):
@@ -22,6 +37,7 @@ class LocalEngine(Pool):
         patience: float = PATIENCE,
         launched: Sequence[Process] = (),
     ) -> None:
-        handler = CachingHandler(partial(model.classify_batch, explain=explain), model.kind)
+        work = _Pickled(partial(model.classify_batch, explain=explain))
+        handler = CachingHandler(cast(Handler, work), model.kind)
         count, spare = workers or usable_cores(), iter(launched)
         super().__init__([LocalWorker(handler, patience, next(spare, None)) for _ in range(count)])
