@@ -142,9 +142,15 @@ def test_a_concept_that_fills_the_folder_is_not_shared_out_among_its_siblings():
     assert np.mean(np.array(said(fit([*ALIKE, "fox", "bus"], folder), *folder)) == ALIKE[0]) > 0.95
 
 
-def test_a_few_labels_keep_the_world_open():
-    model = fit(["fox", "badger"], labelled=["fox", "badger"] * 3)
+@pytest.mark.parametrize("each", [1, 12])
+def test_a_few_labels_keep_the_world_open(each):
+    model = fit(["fox", "badger"], labelled=["fox", "badger"] * each)
     assert said(model, "fox", "badger", "pizza", "truck") == ["fox", "badger", "none", "none"]
+
+
+def test_local_scoring_does_without_none():
+    model = fit(["fox", "badger"], labelled=["fox", "badger"] * 12).tune(scoring="local")
+    assert said(model, "fox", "badger") == ["fox", "badger"]
 
 
 def test_tags_are_given_two_or_none_and_alike_in_any_batch():

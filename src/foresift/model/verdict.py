@@ -233,11 +233,11 @@ def write_verdicts(
     beliefs, unnamed = as_detected(trained, items, beliefs)
     tree, probabilities = trained.tree, beliefs.probabilities
     decided = decide(trained, costs, policy, beliefs)
-    named_leaves = len(trained.leaves) - (trained.leaves[-1] == NONE)
-    none = probabilities[:, named_leaves:].sum(axis=1) >= LIKELY_ENOUGH
-    ranks = np.argsort(-probabilities[:, :named_leaves], axis=1, kind="stable")
+    hidden = np.array([leaf == NONE for leaf in trained.leaves])
+    none = probabilities[:, hidden].sum(axis=1) >= LIKELY_ENOUGH
+    ranks = np.flatnonzero(~hidden)[np.argsort(-probabilities[:, ~hidden], axis=1, kind="stable")]
     is_label = np.take_along_axis(decided.labels, ranks, axis=1)
-    shown = is_label | (np.arange(named_leaves) < SHOWN_SCORES)
+    shown = is_label | (np.arange(ranks.shape[1]) < SHOWN_SCORES)
     # Plain lists for the whole batch, since NumPy's overhead for each item would be most of the time.
     orders, all_given = _chosen(ranks, shown), _chosen(ranks, is_label)
     chances = _chosen(np.take_along_axis(probabilities, ranks, axis=1), shown)

@@ -34,7 +34,7 @@ def check_model(model: Model, path: str = "MODEL") -> None:
         raise UsageError(
             f"--placement nodes needs a trained classifier at each node, and "
             f"{name_some(model.tree.leaves[leaf] for leaf in untaught)} had no examples, only words. "
-            f"Train with examples of each leaf. {_USE_REPLICAS}"
+            f"Train with examples of each leaf, and `scoring: local`. {_USE_REPLICAS}"
         )
     rationed = len(model.stages) > 1 and (model.budget or 1) < 1
     staged = rationed or (policy.local and not project.targets and np.any(policy.cutoffs > -np.inf))

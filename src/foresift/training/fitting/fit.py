@@ -36,6 +36,8 @@ from foresift.views.words import VIEWS
 log = logging.getLogger(__name__)
 
 _SAMPLE_ITEMS = 3_000
+_SOME_EXAMPLES, _SMALL_SET = 20, 200
+"""With fewer for a usual leaf and in all, the examples cannot show what is unfamiliar, so words must."""
 _SEVERAL_SHARE = 0.01
 """Items are taken to have several labels once this share does. Fewer double labels only count for half each."""
 
@@ -74,7 +76,8 @@ def _needs_none(data: Dataset, project: Project) -> bool:
         return False
     if len(leaves) == 1:  # Data whose labels are all the same was more likely misread.
         return project.taxonomy is not None
-    return bool(np.median(mark_leaves(data.truth, leaves).sum(axis=0)) < FEW_EXAMPLES)
+    usual = np.median(mark_leaves(data.truth, leaves).sum(axis=0))
+    return bool(usual < FEW_EXAMPLES or (usual < _SOME_EXAMPLES and len(data) < _SMALL_SET))
 
 
 def blank_leaves(data: Dataset, leaves: Sequence[Concept], project: Project) -> np.ndarray:

@@ -62,7 +62,8 @@ def check_scoring(project: Project, trained: Trained) -> None:
     """Refuse local scoring, which leaves the words out, where they stand in for examples."""
     last = trained.stages[-1].calibration
     nodes_tested = trained.held_out.scores[-1][:, : len(trained.tree.nodes)].any()
-    if project.scoring == "local" and last.has_words and (last.untaught or not nodes_tested):
+    untaught = any(trained.leaves[leaf] != NONE for leaf in last.untaught)
+    if project.scoring == "local" and last.has_words and (untaught or not nodes_tested):
         raise UsageError(
             f"{project.origin.place('scoring')}: local scoring uses no words, and this model needs them, as some "
             "leaves have too few examples. Leave it out, or train with several examples of every leaf."
