@@ -29,16 +29,6 @@ NETWORKS = {"Flat baseline": ("dinov2:224", 384), "Strong baseline": ("siglip2",
 """Each baseline's view, and how many of that view's first columns are its embedding."""
 
 
-def write_graph(path: Path, view: str, int8: bool = False) -> Path:
-    from foresift.views.backbones import BACKBONES
-    from foresift.views.backbones.weights import Weights
-
-    (backbone,) = (each for each in BACKBONES if each.name == view)
-    precision = {} if int8 else {"precision": "float32"}
-    path.write_bytes(backbone.build(Weights(backbone.weights.fetch()), backbone.size, **precision))
-    return path
-
-
 def photos_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("."))
 
@@ -110,9 +100,12 @@ def main(arguments: list[str]) -> None:
         return
     graph, head_file, folder, output = map(Path, arguments)
     head, paths = dict(np.load(head_file)), photos_in(folder)
+    width = len(head["centre"])
     with output.open("w") as file:
         for path, token in zip(paths, in_parallel(partial(embed, graph), paths), strict=True):
-            labels = [] if token is None else head["classes"][probabilities(head, token) > 0.5].tolist()
+            labels = (
+                [] if token is None else head["classes"][probabilities(head, token[:width]) > 0.5].tolist()
+            )
             print(json.dumps({"id": str(path), "labels": labels}), file=file)
 
 

@@ -1,22 +1,25 @@
-"""Photos a second and their cost: whole `foresift run` processes beside both baselines, and beside decoding alone.
+"""Photos a second and their cost: whole `foresift run` processes beside the int8 baselines, and beside decoding alone.
 
-python benchmarks/throughput.py TRAIN TEST PROJECT.yaml [--count 880 --sample 200] [--plot docs/cost-speed.png]
+python benchmarks/throughput.py DATA [--keep FOLDER [--prepare]] [--plot docs/cost-speed.png] [--only cache|classic]
 
-TEST is a labelled folder that is new to the model: its own training photos leave at earlier stages than others do.
-The photos are linked as often as it takes to make `--count`. The view cache is off, so a repeat costs as much as
-the first time. A baseline does the same work for every photo, so `--sample` times it on fewer, and on a handful
-for its start-up, and extends that line to `--count`. Costs are those of cost.py, on all of TEST.
+DATA holds sports/ (train/, test/), trap/ (early.csv, later.csv) and shop/ (train.csv, test.csv). Models are trained
+and their costs measured first, with the view cache; `--keep` keeps those for the next time, and `--prepare` stops
+there. The timed runs have the cache off, so a sports photo that is linked twice costs as much the second time.
+A baseline does the same work for every photo, so it is timed on a handful and on `--sample`, and that line is
+extended to as many photos as foresift gets. Costs are those of cost.py, on the photos of known concepts.
 
-`--only cache` times a run with no cache, with an empty one and with a full one. `--only classic` times the classic
-views beside decoding.
+`--only cache` times a run on the sports with no cache, with an empty one and with a full one. `--only classic` times
+the classic views beside decoding.
 """
 
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import flat_baseline
@@ -26,10 +29,16 @@ from harness import Measured, foresift_process, measure, print_table
 
 import foresift
 from foresift.cores import usable_cores
+from foresift.sources.labelled import read_labelled
 from foresift.views.cache import cache_folder
+from foresift.views.catalogue import built_in_views
 
 BASELINE = Path(flat_baseline.__file__)
-NO_CACHE = {"FORESIFT_CACHE_MB": "0"}
+SPORTS = Path(__file__).with_name("projects") / "sports.yaml"
+SETS = {"sports": ("train", "test"), "trap": ("early.csv", "later.csv"), "shop": ("train.csv", "test.csv")}
+FLAT, STRONG = flat_baseline.NETWORKS
+WORDS = "words alone"
+NO_CACHE = {"FORESIFT_CACHE_MB": "0", "FORESIFT_DEVICE": "cpu"}
 _CHUNK = 4
 """The photos that a baseline's process takes at a time."""
 
@@ -43,66 +52,132 @@ class Point:
     megabytes: float
 
 
-def repeat(photos: Path, folder: Path, count: int) -> Path:
-    paths = flat_baseline.photos_in(photos)
-    folder.mkdir()
-    for number, index in enumerate(np.resize(np.random.default_rng(0).permutation(len(paths)), count)):
-        os.symlink(paths[index].resolve(), folder / f"{number:06}{paths[index].suffix}")
+def link(paths: Sequence[Path], scratch: Path) -> Path:
+    """Give a new folder of links to the photos, in their order."""
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    for number, path in enumerate(paths):
+        os.symlink(path.resolve(), folder / f"{number:06}{path.suffix}")
     return folder
 
 
-def time_run(model: foresift.Model, folder: Path, env: dict[str, str] = NO_CACHE) -> Measured:
-    model.save(path := folder.with_name("model.sift"))
-    return foresift_process("run", path, folder, "-o", folder.with_name("out.jsonl"), "--overwrite", env=env)
+def sports_photos(data: Path, count: int) -> list[Path]:
+    """The test photos, shuffled, and repeated to make `count`."""
+    paths = flat_baseline.photos_in(data / "sports" / "test")
+    return [paths[index] for index in np.resize(np.random.default_rng(0).permutation(len(paths)), count)]
 
 
-def time_baseline(graph: Path, head: Path, options: argparse.Namespace) -> Measured:
-    def on(count: int) -> Measured:
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = repeat(options.test, Path(scratch, "photos"), count)
-            return measure(BASELINE, graph, head, folder, Path(scratch, "out.jsonl"))
-
-    few = _CHUNK * usable_cores()
-    if not options.sample or not few < options.sample < options.count:
-        return on(options.count)
-    start, sample = on(few), on(options.sample)
-    each = (sample.seconds - start.seconds) / (options.sample - few)
-    return Measured(sample.seconds + each * (options.count - options.sample), sample.megabytes)
+def time_run(model: Path, folder: Path, env: dict[str, str] = NO_CACHE) -> Measured:
+    return foresift_process("run", model, folder, "-o", folder.with_name("out.jsonl"), "--overwrite", env=env)
 
 
-def neural(options: argparse.Namespace, scratch: Path) -> None:
-    folder = repeat(options.test, scratch / "neural", options.count)
-    model, curve, peers = foresift.train(options.train, options.project), [], []
-    for budget in options.budgets:
-        tuned = model if budget == "none" else model.tune(budget=budget)
-        result, run = tuned.evaluate(options.test), time_run(tuned, folder)
-        curve.append(Point(budget, result.cost, options.count / run.seconds, run.megabytes))
-    for name, (view, _) in flat_baseline.NETWORKS.items():
-        for int8 in (False, True):
-            baseline = Baseline(name, options.train, options.test, int8)
-            np.savez(scratch / "head.npz", **baseline.head)
-            graph = flat_baseline.write_graph(scratch / "graph.onnx", view, int8)
-            run = time_baseline(graph, scratch / "head.npz", options)
-            cost = float(baseline.item_costs(result).mean())
-            peers.append(Point(name + " in int8" * int8, cost, options.count / run.seconds, run.megabytes))
-    flat, strong = peers[::2]
-    rows = [
-        (
-            point.name if point in peers else f"foresift, budget {point.name}",
-            f"{point.cost:.3f}",
-            f"{point.speed:.1f}",
-            *(f"{point.cost / peer.cost:.2f}, {point.speed / peer.speed:.2f}" for peer in (flat, strong)),
-            f"{point.megabytes:.0f}",
-        )
-        for point in (*peers, *curve)
-    ]
-    ratios = "Cost, speed to flat", "Cost, speed to strong"
-    print_table(("Program", "Cost", "Photos a second", *ratios, "Largest process, MB"), rows)
-    if options.plot:
-        plot(curve, peers, options.plot)
+def saved(model: foresift.Model, path: Path) -> Path:
+    model.save(path)
+    return path
 
 
-def plot(curve: list[Point], peers: list[Point], path: Path) -> None:
+def models_of(name: str, train: Path, budgets: Sequence[str]) -> Iterator[tuple[str, foresift.Model]]:
+    model = foresift.train(train, SPORTS if name == "sports" else None)
+    yield "defaults", model
+    if name == "sports":
+        yield from ((budget, model.tune(budget=budget)) for budget in budgets)
+        yield WORDS, foresift.train(None, SPORTS)
+
+
+def with_recall_target(model: foresift.Model) -> tuple[str, foresift.Model]:
+    """Ignore the blanks, and promise the highest of some recalls that the data supports."""
+    for recall in (0.98, 0.95, 0.9, 0.8):
+        try:
+            return f"recall {recall}", model.tune(
+                costs={"empty": "ignore"}, targets={"animal": {"recall": recall}}
+            )
+        except foresift.ForesiftError as error:
+            refusal = error
+    raise refusal
+
+
+def prepare(name: str, options: argparse.Namespace, kept: Path) -> dict[str, dict[str, float]]:
+    """Save a set's models and its baselines' heads in `kept`. Give each model's cost and the baselines' beside it."""
+    if (record := kept / "costs.json").exists():
+        return json.loads(record.read_text())
+    kept.mkdir(parents=True, exist_ok=True)
+    train, test = (options.data / name / part for part in SETS[name])
+    baselines = {
+        peer: Baseline(peer, train, test, int8=True) for peer in (STRONG, FLAT)[: 1 + (name == "sports")]
+    }
+    for peer, baseline in baselines.items():
+        np.savez(kept / f"{peer}.npz", **baseline.head)
+    costs = {}
+    for setting, model in models_of(name, train, options.budgets):
+        if name == "trap":
+            setting, model = with_recall_target(model)
+        model.save(kept / f"{setting}.sift")
+        result = model.evaluate(test)
+        charged = {peer: baseline.item_costs(result) for peer, baseline in baselines.items()}
+        known = baselines[STRONG].known(result)
+        costs[setting] = {
+            key: own[known].mean() for key, own in (charged | {"own": result.item_costs}).items()
+        }
+    record.write_text(json.dumps(costs))
+    return costs
+
+
+def time_baseline(peer: str, kept: Path, sample: Sequence[Path], scratch: Path) -> Callable[[int], Measured]:
+    """Time a baseline, and give what it would take for any number of photos."""
+    graph, few = built_in_views()[flat_baseline.NETWORKS[peer][0]].network.fetch(), _CHUNK * usable_cores()
+    start, whole = (
+        measure(BASELINE, graph, kept / f"{peer}.npz", link(paths, scratch), scratch / "peer.jsonl")
+        for paths in (sample[:few], sample)
+    )
+    each = (whole.seconds - start.seconds) / (len(sample) - few)
+    return lambda count: replace(whole, seconds=whole.seconds + each * (count - len(sample)))
+
+
+def peers(options: argparse.Namespace, scratch: Path) -> None:
+    keep, rows = options.keep or scratch, []
+    prepared = {name: prepare(name, options, keep / name) for name in options.sets}
+    for name, costs in () if options.prepare else prepared.items():
+        if name == "sports":
+            paths = sports_photos(options.data, options.count)
+        else:
+            paths = [
+                Path(each.item.path) for each in read_labelled(options.data / name / SETS[name][1]).examples
+            ]
+        first, sample = next(iter(costs.values())), paths[:: max(1, len(paths) // options.sample)]
+        lines = {peer: time_baseline(peer, keep / name, sample, scratch) for peer in first if peer != "own"}
+        runs = {peer: line(len(paths)) for peer, line in lines.items()}
+        others = [
+            Point(peer, first[peer], len(paths) / run.seconds, run.megabytes) for peer, run in runs.items()
+        ]
+        rows += [(name, f"{peer.name} in int8", *figures(peer), "", "") for peer in others]
+        curve = []
+        for setting, own in costs.items():
+            count = len(paths) // (2 if setting == WORDS else 1)  # It is the slowest.
+            run = time_run(keep / name / f"{setting}.sift", link(paths[:count], scratch))
+            curve.append(Point(setting, own["own"], count / run.seconds, run.megabytes))
+            ratios = [
+                f"{own['own'] / own[peer]:.2f}, {lines[peer](count).seconds / run.seconds:.2f}"
+                if peer in own
+                else ""
+                for peer in (STRONG, FLAT)
+            ]
+            rows.append((name, f"foresift, {setting}", *figures(curve[-1]), *ratios))
+        if options.plot and name == "sports":
+            plot([point for point in curve if point.name != WORDS], others, options.plot)
+    headings = (
+        "Cost",
+        "Photos a second",
+        "Largest process, MB",
+        "Cost, speed to strong",
+        "Cost, speed to flat",
+    )
+    print_table(("Photos", "Program", *headings), rows)
+
+
+def figures(point: Point) -> tuple[str, str, str]:
+    return f"{point.cost:.3f}", f"{point.speed:.1f}", f"{point.megabytes:.0f}"
+
+
+def plot(curve: list[Point], others: list[Point], path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
@@ -113,13 +188,11 @@ def plot(curve: list[Point], peers: list[Point], path: Path) -> None:
         [point.speed for point in curve], [point.cost for point in curve], "o-", label="foresift, by budget"
     )
     for point in curve:
-        text = "default" if point.name == "none" else point.name
-        axes.annotate(text, (point.speed, point.cost), (6, -12), textcoords="offset points", color="C0")
-    for (exact, int8), network, colour in zip(
-        (peers[:2], peers[2:]), ("DINOv2", "SigLIP 2"), ("C1", "C3"), strict=True
-    ):
-        axes.plot(exact.speed, exact.cost, "s", color=colour, label=f"{network} and logistic regression")
-        axes.plot(int8.speed, int8.cost, "s", color=colour, markerfacecolor="none", label="The same in int8")
+        axes.annotate(point.name, (point.speed, point.cost), (6, -12), textcoords="offset points", color="C0")
+    for peer, network, colour in zip(others, ("SigLIP 2", "DINOv2"), ("C3", "C1"), strict=True):
+        axes.plot(
+            peer.speed, peer.cost, "s", color=colour, label=f"{network} in int8, and logistic regression"
+        )
     axes.set(
         xscale="log", xlabel=f"Photos a second on {usable_cores()} cores", ylabel="Cost of mistakes per photo"
     )
@@ -137,9 +210,11 @@ def plot(curve: list[Point], peers: list[Point], path: Path) -> None:
 
 
 def cache(options: argparse.Namespace, scratch: Path) -> None:
-    count = min(options.count, len(flat_baseline.photos_in(options.test)))  # A repeat would not be new.
-    folder = repeat(options.test, scratch / "distinct", count)
-    model = foresift.train(options.train, options.project)
+    count = min(
+        options.count, len(flat_baseline.photos_in(options.data / "sports" / "test"))
+    )  # A repeat would not be new.
+    folder = link(sports_photos(options.data, count), scratch)
+    model = saved(foresift.train(options.data / "sports" / "train", SPORTS), scratch / "model.sift")
     (scratch / "cache").mkdir()
     (scratch / "cache" / "networks").symlink_to(cache_folder().resolve() / "networks")
     private = {"FORESIFT_CACHE": str(scratch / "cache")}
@@ -150,10 +225,10 @@ def cache(options: argparse.Namespace, scratch: Path) -> None:
 
 
 def classic(options: argparse.Namespace, scratch: Path) -> None:
-    model, rows = foresift.train(options.train, views="classic"), []
-    size = model.reading.size
+    trained, rows = foresift.train(options.data / "sports" / "train", views="classic"), []
+    model, size = saved(trained, scratch / "model.sift"), trained.reading.size
     for count in (options.count, 10 * options.count):
-        folder = repeat(options.test, scratch / f"classic-{count}", count)
+        folder = link(sports_photos(options.data, count), scratch)
         pairs = [
             (measure(BASELINE, "--decode", size, folder).seconds, time_run(model, folder).seconds)
             for _ in range(3)
@@ -166,16 +241,17 @@ def classic(options: argparse.Namespace, scratch: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (neural, cache, classic)}
+    parts = {part.__name__: part for part in (peers, cache, classic)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("train", type=Path)
-    parser.add_argument("test", type=Path)
-    parser.add_argument("project", nargs="?")
-    parser.add_argument("--budgets", nargs="+", default=["none", "70ms", "40ms", "25ms", "15ms"])
-    parser.add_argument("--count", type=int, default=2000)
-    parser.add_argument("--sample", type=int, help="the photos on which each baseline is timed")
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--sets", nargs="+", choices=list(SETS), default=list(SETS))
+    parser.add_argument("--budgets", nargs="*", default=["70ms", "45ms", "25ms"])
+    parser.add_argument("--count", type=int, default=1760, help="the sports photos of a timed run")
+    parser.add_argument("--sample", type=int, default=160, help="about how many photos time a baseline")
+    parser.add_argument("--keep", type=Path, help="where models and costs are kept; empty it after a change")
+    parser.add_argument("--prepare", action="store_true", help="fill that folder, and time nothing")
     parser.add_argument("--plot", type=Path, help="where to draw cost against throughput")
-    parser.add_argument("--only", choices=list(parts), default="neural")
+    parser.add_argument("--only", choices=list(parts), default="peers")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         parts[options.only](options, Path(scratch))
