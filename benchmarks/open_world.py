@@ -134,23 +134,12 @@ def every(trial: Trial) -> None:
 def tags(trial: Trial) -> None:
     """Several labels a picture, beside plain zero-shot at its best threshold."""
     truth, plain = trial.truth(trial.names), trial.zero_shot(trial.names)
-    given = trial.labels(trial.names, False, several_labels=True)
-    figures = (f1(given, truth), best_f1(plain, truth), best_f1(softmax(plain, axis=1), truth))
-    print_table(
-        (
-            "Micro F1",
-            "Zero-shot sigmoid, in hindsight",
-            "Softmax, in hindsight",
-            "With several tags",
-            "Truly",
-        ),
-        [
-            (
-                *(f"{each:.3f}" for each in figures),
-                *(f"{(each.sum(axis=1) > 1).mean():.0%}" for each in (given, truth)),
-            )
-        ],
-    )
+    rows = [("Zero-shot, sigmoid", f"{best_f1(plain, truth):.3f}", "")]
+    rows.append(("Zero-shot, softmax", f"{best_f1(softmax(plain, axis=1), truth):.3f}", ""))
+    for title, adapted in (("foresift", False), ("With --unlabelled", True)):
+        given = trial.labels(trial.names, adapted, several_labels=True)
+        rows.append((title, f"{f1(given, truth):.3f}", f"{(given.sum(axis=1) > 1).mean():.0%}"))
+    print_table(("Model", "Micro F1", f"With several tags ({(truth.sum(axis=1) > 1).mean():.0%} have)"), rows)
 
 
 if __name__ == "__main__":

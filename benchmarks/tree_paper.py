@@ -1,12 +1,13 @@
 """The paper's Figure 3 and Table 1 with real classifiers, and its bound.
 
-python benchmarks/tree_paper.py SPORTS_FOLDER PROJECT.yaml [--starts 500]
+python benchmarks/tree_paper.py SPORTS_FOLDER PROJECT.yaml [--starts 500] [--plot PLOT.png]
 """
 
 import argparse
 import time
 from dataclasses import replace
 
+import numpy as np
 import scipy.optimize  # noqa: F401  Imported here so that SQP is not charged for it.
 from threadpoolctl import threadpool_limits
 from tree_bound import estimate_bounds
@@ -17,6 +18,7 @@ from foresift.tuning import solve
 from foresift.tuning.evidence import build_problem, replay
 
 ACTIONS = (20, 40, 80, 160)
+MISSES = (1, 1.5, 2, 3, 4, 5, 7, 10, 15, 20)
 
 
 def paper_rows(tree):
@@ -58,6 +60,44 @@ def figure_3(training, test):
     )
 
 
+def over_misses(training, test, plot):
+    """Figure 3 at 80 actions, as a miss grows dearer than a false alarm."""
+    rows = {**paper_rows(training.tree), "Exact": {"strategy": "exact"}}
+    found = np.empty((2, len(rows), len(MISSES)))
+    for column, miss in enumerate(MISSES):
+        costs = Costs(np.full(4, float(miss)), np.ones(4))
+        problem = build_problem(replace(training, costs=costs), 80)
+        for row, options in enumerate(rows.values()):
+            solution = solve(problem, **options)
+            found[:, row, column] = (
+                solution.cost,
+                replay(replace(test, costs=costs), solution.thresholds).cost,
+            )
+    places = ("In the rate model", "On test photos")
+    for place, costs in zip(places, found, strict=True):
+        header = ["Strategy", *(f"Miss {miss}" for miss in MISSES)]
+        table(place, header, [[name, *own] for name, own in zip(rows, costs.tolist(), strict=True)])
+    if plot:
+        draw(plot, list(rows), dict(zip(places, 100 * (1 - found / found[:, :1]), strict=True)))
+
+
+def draw(path, names, savings):
+    from matplotlib.figure import Figure
+
+    figure = Figure((8, 3.4), dpi=110, layout="constrained")
+    for axes, (place, curves) in zip(figure.subplots(1, 2, sharey=True), savings.items(), strict=True):
+        axes.axhline(0, color="grey", linewidth=1, label=names[0])
+        for name, curve, style in zip(names[1:], curves[1:], ("v:", "^:", "s--", "o-"), strict=True):
+            axes.plot(MISSES, curve, style, markersize=7 if "s" in style else 4, label=name)
+        axes.set(title=place, xscale="log", xlabel="Cost of a miss, in false alarms")
+        axes.set_xticks(ticks := (1, 2, 5, 10, 20), map(str, ticks))
+        axes.minorticks_off()
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].set_ylabel("Saving over myopic, %")
+    figure.axes[0].legend(frameon=False, fontsize="small")
+    figure.savefig(path)
+
+
 def timed(problem, repeats, **options):
     started = time.process_time()
     for _ in range(repeats):
@@ -96,12 +136,14 @@ def main():
     parser.add_argument("data", help="holds train/ and test/")
     parser.add_argument("project", help="gives the concepts; all costs are set to 1")
     parser.add_argument("--starts", type=int, default=500)
+    parser.add_argument("--plot")
     arguments = parser.parse_args()
     model = train(arguments.data, arguments.project, "local")
     unit = Costs.uniform(len(model.leaves))
     training, test = (replace(evidence, costs=unit) for evidence in scores(model, arguments.data))
     with threadpool_limits(1):
         figure_3(top_three(training), top_three(test))
+        over_misses(top_three(training), top_three(test), arguments.plot)
         one_start = table_1(training, test, arguments.starts)
     print(f"50 starts take {50 * one_start:.2f} s.")
     found = estimate_bounds(2000)
