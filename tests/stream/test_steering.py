@@ -82,7 +82,7 @@ def test_a_stream_that_turns_hard_does_not_overspend(thrifty, test_table, count)
     model, items = thrifty[0], np.array(list(read_items(test_table, "row")))
     first = np.array([verdict.stage == 1 for verdict in model.classify_batch(items)])
     stream = [*np.resize(items[first], 2000), *np.resize(items[~first], count)]
-    assert price(model.classify(stream)) < 0.2 * 1.01
+    assert price(model.classify(stream)) < 0.2 * 1.03
 
 
 def test_compute_that_gains_nothing_is_not_bought(staged_model, tmp_path):

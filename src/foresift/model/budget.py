@@ -18,20 +18,18 @@ LAG = 2
 BLOCK_SHARE, SMALLEST_BLOCK, LARGEST_BLOCK = 1 / 100, 8, 1024
 """A block is this share of the items before it. Larger blocks allow larger batches, but the `LAG` + 1 that are
 planned when a stream turns hard are overspent before anything can be done."""
-RESERVE = 0.04
-"""Savings up to this share of the budget are kept, to pay for those blocks."""
-RECENT_SHARE = 0.2
-"""How hard the stream is now is estimated from this share of the items so far. Less follows noise."""
-SURPRISE = 3.0
-"""A block that costs this many standard deviations more than expected starts that estimate afresh."""
-SPEND_SHARE, SPEND_ITEMS = 0.3, 100
-"""What was saved is spent over this share of the items so far, or this many. Sooner swings between cheap and dear
-policies, and one steady cut-off makes the fewest mistakes."""
-REPAY_SHARE, REPAY_ITEMS = 0.03, 24
-"""What was overspent is made up this much sooner, since a budget is a limit and the stream may end at any item.
-benchmarks/stream_budget.py shows what these constants do to compute and cost."""
+EVEN_SHARE, EVEN_ITEMS = 0.3, 100
+"""What was over- or underspent is evened out over this share of the items so far, or this many. Sooner swings between
+cheap and dear policies, and one steady cut-off makes the fewest mistakes."""
+SLACK, REPAY_SHARE, REPAY_ITEMS = 10.0, 0.03, 24
+"""A debt beyond the price of this many items through all views is repaid that much sooner, since the stream may end at
+any item. With no slack, mistakes cost a fifth more on the sports in their folders' order."""
+SURPRISE = 6.0
+"""A block that costs this many standard deviations more than expected shows that the stream has turned hard, and what
+came before it is forgotten. benchmarks/stream_budget.py shows what these constants do to compute and cost."""
 MEMORY = 20_000
 """The items over which the mean is held. An endless stream cannot spend what it saved long ago."""
+_GOLDEN = (5**0.5 - 1) / 2
 _SHIFTS = np.linspace(-5, 5, 101)
 
 
@@ -75,7 +73,7 @@ class Budget:
         level, items, paid = self._plan.pop(0)[1], self._block_items, self._block_paid
         kept = max(0.0, 1 - items / MEMORY)
         self._items, self._debt = kept * self._items + items, kept * self._debt + paid - items * self._budget
-        kept = max(0.0, 1 - items / max(RECENT_SHARE * self._items, 8 * SMALLEST_BLOCK))
+        kept = max(0.0, 1 - items / max(self._items, 8 * SMALLEST_BLOCK))
         if paid > items * self._expected()[level] + SURPRISE * np.sqrt(items * self._budget):
             kept = 0.0
         self._weights, self._paid = kept * self._weights, kept * self._paid + paid
@@ -111,7 +109,8 @@ class Budget:
         for end, level in self._plan:
             start, debt = end, debt + (end - start) * (prices[level] - self._budget)
         size = int(min(max(BLOCK_SHARE * (start - self._start), SMALLEST_BLOCK), LARGEST_BLOCK))
-        spare = max(0.0, -debt - RESERVE * self._budget * self._items)
-        aim = self._budget + spare / max(SPEND_ITEMS, SPEND_SHARE * self._items)
-        aim -= max(0.0, debt) / max(REPAY_ITEMS, REPAY_SHARE * self._items)
-        self._plan.append((start + size, int(np.abs(prices - aim).argmin())))
+        aim = self._budget - debt / max(EVEN_ITEMS, EVEN_SHARE * self._items)
+        aim -= max(0.0, debt - SLACK) / max(REPAY_ITEMS, REPAY_SHARE * self._items)
+        # Blocks take turns between the two levels around the aim, in the evenly spread order of the golden ratio.
+        level = np.interp(aim, prices, range(len(prices))) + start // size * _GOLDEN % 1
+        self._plan.append((start + size, int(level)))
