@@ -47,5 +47,6 @@ def pooling(model, tmp_path_factory):
     """The path of a model that listens to a photo's neighbours, and has a budget to steer to."""
     plain, path = foresift.load(model).tune(budget=0.3), tmp_path_factory.mktemp("pooling") / "m.sift"
     trained = replace(plain.trained, pooling=Pooling(np.array([0.5, 0.5, 0.0]), np.zeros((2 + MOTIONS, 3))))
-    replace(plain, trained=trained).save(path)
+    # Drawn stripes can pass for copies of the training photos, which `evaluate` would leave out.
+    replace(plain, trained=replace(trained, fingerprints=None)).save(path)
     return str(path)
