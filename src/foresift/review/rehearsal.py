@@ -46,6 +46,8 @@ def decided(model: Model, project: Project) -> tuple[Model, UnreachableTarget | 
     """Apply the costs, targets and budget. If a target cannot be held, leave out the targets, and say why."""
     keys = {key: project.to_dict().get(key) for key in _DECISIONS}
     try:
+        if keys["targets"] and not model.trained.held_out.measured.any():
+            raise UnreachableTarget("A promise needs labels that have measured the model.")
         return retune(model, **keys) if any(keys.values()) else model, None
     except UnreachableTarget as error:
         return retune(model, **keys | {"targets": None}), error

@@ -38,7 +38,8 @@ class Session:
         self.pricing, self.words = price_views(views, work.project), knows_words(views)
         whole = [view for view in views if not isinstance(view, DerivedView)]
         last = price_views(whole, for_views(work.project, whole)).groups[-1]
-        dearest = [view for view in whole if view.name in last or knows_words([view])]
+        worded = [view for view in whole if knows_words([view])]
+        dearest = [view for view in whole if view.name in last or view in worded[-1:]]
         by_default = [SUBJECT_VIEW] * (work.project.views is None and not self.folder.is_sound)
         reading, self._stop = reading_for(views + by_default, self.folder.reading), threading.Event()
         store = VectorStore()

@@ -43,7 +43,7 @@ export function open(root, signal) {
     const field = h("input", { type: "number", min: 1, max: 99.9, step: "any", placeholder: "No promise", value: keep && +(100 * keep).toFixed(6),
       onchange: () => field.reportValidity() && save(keeping(field.value === "" ? null : field.valueAsNumber / 100)) });
     const verdict = !figures.dropped ? "No blank can go until some answers have measured the model."
-      : refusal ? (highest === undefined ? refusal : `Your answers do not prove ${percent(keep)} yet.${highest ? ` They prove ${percent(highest)}.` : ""} Each further visit with something in it raises that.`)
+      : refusal ? (highest === undefined ? refusal : `Your answers do not prove ${percent(keep)} yet.${highest ? ` They prove ${percent(highest)}.` : ""} A promise counts visits with something in them, so a small folder can prove only so much.`)
       : keep ? `The promise holds: with 90% confidence, at least ${percent(keep)} of what you want is kept.` : "Nothing is promised.";
     return [
       h("h1", {}, "Check the blanks"),
