@@ -21,7 +21,7 @@ from stream import rig
 from foresift.sources.decoders import Decoders
 from foresift.sources.file_source import Files
 from foresift.sources.kinds import PICTURES, Reading
-from foresift.sources.ledger import Ledger, Progress
+from foresift.sources.ledger import Ledger, Position
 from foresift.sources.live.watch import BROKEN_SECONDS
 from foresift.stream.checkpoint import read_checkpoint, write_checkpoint
 
@@ -65,7 +65,7 @@ def mark_all_done() -> None:
     with closing(Ledger(Path(f"{CHECKPOINT}.db"))) as ledger:
         ledger.restore(checkpoint.loop["tracks"][0]["source"]["ledger"])
         for entry in Files(["in"], [], Decoders(Reading(PICTURES), 1), ledger).unfinished():
-            ledger.add(Progress(entry.key, entry.version))
+            ledger.add(Position(entry.key, entry.version))
         for track in checkpoint.loop["tracks"]:
             track["source"]["ledger"] = ledger.sync()
     write_checkpoint(CHECKPOINT, checkpoint)

@@ -79,11 +79,11 @@ def _cell(column: str, value: Any) -> str:
     if value is None:
         return ""
     if column == "labels":
-        return "; ".join(map(as_text, value))
-    return as_text(value) if isinstance(value, str) else _to_json(value)
+        return "; ".join(map(escape_formula, value))
+    return escape_formula(value) if isinstance(value, str) else _to_json(value)
 
 
-def as_text(text: str) -> str:
+def escape_formula(text: str) -> str:
     """Put an apostrophe before what a spreadsheet would take for a formula."""
     risky = text.lstrip("'").lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r"))
     return f"'{text}" if risky else text

@@ -21,7 +21,7 @@ from foresift.exports.deployments import Deployment, Deployments
 from foresift.exports.results import Result, Results
 from foresift.model.verdict import Verdict
 from foresift.outputs import Output
-from foresift.records import as_text
+from foresift.records import escape_formula
 from foresift.sources.tables.cells import looks_numeric
 from foresift.tree.taxonomy import fold
 
@@ -89,7 +89,7 @@ def _table(output: Output, name: str) -> Iterator[csv.DictWriter[str]]:
 
 def _guarded(row: _Row) -> _Row:
     return {
-        key: as_text(cell) if isinstance(cell, str) and not looks_numeric(cell) else cell
+        key: escape_formula(cell) if isinstance(cell, str) and not looks_numeric(cell) else cell
         for key, cell in row.items()
     }
 
@@ -150,11 +150,7 @@ class _Package:
                 "locationName": each.name,
                 "cameraModel": next(iter(cameras)) if len(cameras) == 1 else None,
             }
-            row |= {
-                name: each.cells[name.lower()]
-                for name in _COLUMNS["deployments"].split()
-                if name.lower() in each.cells
-            }
+            row |= {name: text for name in _COLUMNS["deployments"].split() if (text := each.row.text(name))}
             row |= {"deploymentID": each.id, "latitude": each.latitude, "longitude": each.longitude}
             row |= {"deploymentStart": _stamp(each.start, each), "deploymentEnd": _stamp(each.end, each)}
             yield row | ({"timestampIssues": "true"} if each in self._wrong_clocks else {})

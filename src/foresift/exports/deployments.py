@@ -15,8 +15,9 @@ from zoneinfo import ZoneInfo
 
 from foresift.errors import ForesiftError, name_some
 from foresift.model.verdict import Verdict
-from foresift.sources.tables.cells import as_measure, as_text, is_blank, is_missing
-from foresift.sources.tables.grids import open_grid
+from foresift.sources.annotations.annotation import Record, read_records
+from foresift.sources.layout import AUTOMATIC
+from foresift.sources.tables.cells import as_measure
 from foresift.sources.tables.times import has_clock, read_times
 from foresift.tree.taxonomy import fold
 
@@ -41,7 +42,7 @@ class Deployment:
     """One stay of a camera. `start` and `end` are by its clock, which runs in `zone` if that is known.
 
     `nights` is the effort. A start or an end that is only a date counts from its noon for that, but takes in all of
-    that day's photos. `cells` is the table's row, by its headings as `_HEADINGS` spells them.
+    that day's photos.
     """
 
     id: str
@@ -52,7 +53,7 @@ class Deployment:
     zone: tzinfo | None
     latitude: float | None
     longitude: float | None
-    cells: dict[str, str]
+    row: Record
 
     def clock_time(self, verdict: Verdict) -> datetime:
         """When an item was taken, by this clock. A file that states its own offset from UTC is converted."""
@@ -72,19 +73,22 @@ class Deployments:
 
     def __init__(self, path: str | os.PathLike[str], needed: Sequence[str] = ()) -> None:
         self.name = os.fspath(path)
-        rows = _read_rows(self.name)
+        if not (rows := read_records(self.name, AUTOMATIC)):
+            raise ForesiftError(
+                f"{self.name} is missing or has no rows. Give each camera's group, start and end."
+            )
         try:
-            self._times = read_times(_cell(row, role) for row in rows.values() for role in ("start", "end"))
+            self._times = read_times(_cell(row, role) for row in rows for role in ("start", "end"))
         except ValueError as error:
             raise ForesiftError(f"{self.name}: {error}.") from None
         self._by_group: dict[str, list[Deployment]] = defaultdict(list)
         self._ids: Counter[str] = Counter()
         self.all = []
-        for number, row in rows.items():
+        for row in rows:
             try:
                 self.all.append(self._add(row, needed))
             except ValueError as error:
-                raise ForesiftError(f"{self.name}, row {number}: {error}.") from None
+                raise ForesiftError(f"{self.name}, row {row.number}: {error}.") from None
         self._outside: dict[str, None] = {}
 
     def at(self, group: str | None) -> list[Deployment]:
@@ -108,7 +112,7 @@ class Deployments:
                 *(self.name, consequence, name_some(self._outside)),
             )
 
-    def _add(self, row: dict[str, str], needed: Sequence[str]) -> Deployment:
+    def _add(self, row: Record, needed: Sequence[str]) -> Deployment:
         first, last = self._time(row, "start"), self._time(row, "end")
         name, zone = _cell(row, "group"), _zone(_cell(row, "timezone")) or first.tzinfo
         if lacking := [
@@ -122,15 +126,15 @@ class Deployments:
         if end < start:
             raise ValueError("its end lies before its start")
         name = next((each.name for each in self.at(name) if fold(each.name) == fold(name)), name)
-        self._ids[id := row.get("deploymentid") or name] += 1
+        self._ids[id := row.text("deploymentid") or name] += 1
         id += f"-{self._ids[id]}" * (self._ids[id] > 1)
         place = _degrees(row, "latitude", 90), _degrees(row, "longitude", 180)
         deployment = Deployment(id, name, start, end, nights, zone, *place, row)
-        for alias in {fold(row[heading]) for heading in _HEADINGS["group"] if heading in row}:
+        for alias in {fold(text) for text in map(row.text, _HEADINGS["group"]) if text}:
             self._by_group[alias].append(deployment)
         return deployment
 
-    def _time(self, row: dict[str, str], role: str) -> datetime:
+    def _time(self, row: Record, role: str) -> datetime:
         if not (text := _cell(row, role)):
             raise ValueError(f"it has no {role}. {_EVERY_ROW}")
         if (time := self._times[text]) is None:
@@ -138,7 +142,7 @@ class Deployments:
         return time
 
 
-def _degrees(row: dict[str, str], role: str, most: int) -> float | None:
+def _degrees(row: Record, role: str, most: int) -> float | None:
     if not (text := _cell(row, role)):
         return None
     if math.isnan(degrees := as_measure(text.replace(",", "."))) or abs(degrees) > most:
@@ -146,23 +150,8 @@ def _degrees(row: dict[str, str], role: str, most: int) -> float | None:
     return degrees
 
 
-def _read_rows(name: str) -> dict[int, dict[str, str]]:
-    """The filled cells of each row, by the row's number."""
-    with open_grid(name, name) as grid:
-        header, rows = [re.sub(r"[\W_]", "", as_text(cell).casefold()) for cell in grid.header], {}
-        for number, cells in grid.rows:
-            if isinstance(cells, str):
-                raise ForesiftError(f"{name}, row {number}: {cells}")
-            if not all(map(is_blank, cells)):
-                texts = zip(header, map(as_text, cells), strict=False)
-                rows[number] = {heading: text for heading, text in texts if text and not is_missing(text)}
-    if not rows:
-        raise ForesiftError(f"{name} has no rows. Give each camera's group, start and end.")
-    return rows
-
-
-def _cell(row: dict[str, str], role: str) -> str:
-    return next((row[heading] for heading in _HEADINGS[role] if heading in row), "")
+def _cell(row: Record, role: str) -> str:
+    return row.text(*_HEADINGS[role])
 
 
 def _zone(text: str) -> tzinfo | None:

@@ -16,10 +16,11 @@ from foresift.exports.concepts import box_fractions, findings
 from foresift.exports.results import Results
 from foresift.model.verdict import Verdict
 from foresift.outputs import Output
+from foresift.sources.annotations.megadetector import CATEGORIES
 
 log = logging.getLogger(__name__)
 
-_CATEGORIES = {"animal": "1", "person": "2", "vehicle": "3"}
+_NUMBER_OF = {name: number for number, name in CATEGORIES.items()}
 _WHOLE_PICTURE = [0.0, 0.0, 1.0, 1.0]
 _WITHHELD = {"unfamiliar": 0, "none": 9999}
 """The scores of an item with such a status mean nothing, so the status is its class."""
@@ -62,10 +63,9 @@ def write_megadetector(results: Results, output: Output) -> str:
     if document := _classified_detections(results, output):
         images, advice = document.pop("images"), ""
     else:
-        categories = {number: name for name, number in _CATEGORIES.items()}
         document = {
             "info": {"format_version": "1.4", "detector": "foresift"},
-            "detection_categories": categories,
+            "detection_categories": CATEGORIES,
         }
         images = _images(results, _Classes(document, results.leaf_numbers))
         advice = f" Its paths start at {results.root or os.curdir}."
@@ -150,7 +150,7 @@ def _detections(verdicts: list[Verdict], classes: _Classes) -> dict[str, Any]:
     for verdict in kept:
         named = [finding.category for finding in findings(verdict)] or [None]
         for category, classifications in zip(named, classes.of(verdict), strict=True):
-            number = _CATEGORIES.get(verdict.origin.category or category or "", _CATEGORIES["animal"])
+            number = _NUMBER_OF.get(verdict.origin.category or category or "", _NUMBER_OF["animal"])
             detection = {"category": number, "conf": 1.0, "bbox": box_fractions(verdict) or _WHOLE_PICTURE}
             detection |= {"classifications": classifications} if classifications else {}
             detection |= {"frame_number": round((verdict.time or 0.0) * rate)} if frames else {}

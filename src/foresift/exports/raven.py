@@ -13,7 +13,7 @@ from foresift.exports.concepts import spans
 from foresift.exports.results import Results
 from foresift.model.verdict import Verdict
 from foresift.outputs import Output
-from foresift.records import as_text
+from foresift.records import escape_formula
 from foresift.sources.item import SAMPLE_RATE
 
 _HEADER = (
@@ -58,4 +58,4 @@ def _recordings(results: Results) -> Iterator[tuple[str, list[Verdict]]]:
 
 
 def _cell(text: str) -> str:
-    return as_text(" ".join(text.replace("\t", " ").splitlines()))
+    return escape_formula(" ".join(text.replace("\t", " ").splitlines()))

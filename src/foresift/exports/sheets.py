@@ -13,7 +13,7 @@ from typing import Any
 
 from foresift.errors import ForesiftError
 from foresift.outputs import Output
-from foresift.records import as_text
+from foresift.records import escape_formula
 
 XLSX_ROWS = 1_048_576
 TEXT, NUMBER, COUNT, DATE, TIME, MOMENT = "VARCHAR", "DOUBLE", "BIGINT", "DATE", "TIME", "TIMESTAMP"
@@ -27,7 +27,9 @@ def write_sheet(output: Output, columns: Columns, rows: Rows) -> None:
         _WRITERS[output.path.suffix.lower()](temporary, columns, rows)
 
 
-def _write_csv(path: Path, columns: Columns, rows: Rows, guard: Callable[[str], str] = as_text) -> None:
+def _write_csv(
+    path: Path, columns: Columns, rows: Rows, guard: Callable[[str], str] = escape_formula
+) -> None:
     """Without the byte-order mark, Excel reads UTF-8 as its local encoding."""
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         file.write("\ufeff")

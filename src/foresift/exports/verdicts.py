@@ -12,7 +12,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_confi
 from typing_extensions import TypedDict
 
 from foresift.errors import ForesiftError
-from foresift.records import Record, as_text
+from foresift.records import Record, escape_formula
 from foresift.sources.folders import TABLE_ENDINGS
 from foresift.sources.tables import cells
 from foresift.sources.tables.grids import MAX_LINE_CHARACTERS, open_grid
@@ -150,8 +150,8 @@ def _from_cells(row: dict[str, Any], separator: str) -> Record:
 
 
 def _plain(cell: str) -> str:
-    """Undo `as_text`."""
-    return cell[1:] if cell.startswith("'") and as_text(cell[1:]) == cell else cell
+    """Undo `escape_formula`."""
+    return cell[1:] if cell.startswith("'") and escape_formula(cell[1:]) == cell else cell
 
 
 def _split_labels(cell: str, scores: dict[str, float]) -> list[str]:

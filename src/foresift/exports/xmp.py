@@ -24,26 +24,11 @@ from foresift.sources.labelled.keywords import keywords_by_place
 from foresift.sources.labelled.shots import shot_mates
 from foresift.sources.media.formats import is_raw_photo, open_file, printable
 from foresift.sources.media.images import open_image
+from foresift.sources.media.xmp import ADDED, DIGIKAM, FLAT, LIGHTROOM, MAX_SIDECAR_BYTES, NAMESPACES, xml_tag
 from foresift.tree.taxonomy import Concept
 
-_SPACES = {
-    "rdf": "http://www.w3.org/1999/02/22-rdf-syntax-ns#",
-    "dc": "http://purl.org/dc/elements/1.1/",
-    "lr": "http://ns.adobe.com/lightroom/1.0/",
-    "digiKam": "http://www.digikam.org/ns/1.0/",
-    "foresift": "urn:foresift:xmp/1.0/",
-}
-_LIGHTROOM, _DIGIKAM, _FLAT, _ADDED = (
-    "lr:hierarchicalSubject",
-    "digiKam:TagsList",
-    "dc:subject",
-    "foresift:Added",
-)
-_EMPTY = (
-    f'<x:xmpmeta xmlns:x="adobe:ns:meta/">\n <rdf:RDF xmlns:rdf="{_SPACES["rdf"]}"/>\n</x:xmpmeta>'.encode()
-)
+_EMPTY = f'<x:xmpmeta xmlns:x="adobe:ns:meta/">\n <rdf:RDF xmlns:rdf="{NAMESPACES["rdf"]}"/>\n</x:xmpmeta>'.encode()
 _NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
-_MOST_BYTES = 20_000_000
 
 
 def write_xmp(results: Results, output: Output | None) -> str:
@@ -111,8 +96,8 @@ def _update(target: Path, sidecar: Path, path: str, concepts: list[Concept]) -> 
     start = next((each for each in (target, sidecar, shared) if each.is_file() and each.stat().st_size), None)
     if start not in (target, sidecar) and not concepts:
         return False
-    if start and start.stat().st_size > _MOST_BYTES:
-        raise ValueError(f"it is over {_MOST_BYTES:,} bytes")
+    if start and start.stat().st_size > MAX_SIDECAR_BYTES:
+        raise ValueError(f"it is over {MAX_SIDECAR_BYTES:,} bytes")
     packet = _Packet(start.read_bytes()) if start else _embedded(path)
     if start not in (target, sidecar):
         packet.keep(word for place in keywords_by_place(path) for word in place)
@@ -137,9 +122,9 @@ def _entries(concepts: Iterable[Concept]) -> dict[str, list[str]]:
     above = {path[:depth] for path in paths for depth in range(1, len(path))}
     wanted = [path for path in paths if path not in above]
     return {
-        _LIGHTROOM: ["|".join(name.replace("|", "¦") for name in path) for path in wanted],
-        _DIGIKAM: ["/".join(path) for path in wanted],
-        _FLAT: [path[-1] for path in wanted],
+        LIGHTROOM: ["|".join(name.replace("|", "¦") for name in path) for path in wanted],
+        DIGIKAM: ["/".join(path) for path in wanted],
+        FLAT: [path[-1] for path in wanted],
     }
 
 
@@ -147,7 +132,7 @@ class _Packet:
     def __init__(self, content: bytes) -> None:
         parser = etree.XMLParser(resolve_entities=False, no_network=True, strip_cdata=False)
         self._tree = etree.fromstring(content, parser).getroottree()
-        if not (found := self._tree.xpath("//rdf:RDF", namespaces=_SPACES)):
+        if not (found := self._tree.xpath("//rdf:RDF", namespaces=NAMESPACES)):
             raise ValueError("it holds no XMP")
         self._rdf = found[0]
 
@@ -162,24 +147,24 @@ class _Packet:
     def set_concepts(self, concepts: Iterable[Concept]) -> bool:
         """Make these the keywords that foresift gives. Say whether anything changed."""
         texts = _entries(concepts)
-        before = {field: self._texts(field) for field in (*texts, _ADDED)}
+        before = {field: self._texts(field) for field in (*texts, ADDED)}
         # A reader takes the first of these fields that it finds, so a new one must repeat what the others hold.
-        theirs = [text.split("|") for text in before[_LIGHTROOM]] or [
-            text.split("/") for text in before[_DIGIKAM]
+        theirs = [text.split("|") for text in before[LIGHTROOM]] or [
+            text.split("/") for text in before[DIGIKAM]
         ]
-        theirs = theirs or [[text] for text in before[_FLAT]]
+        theirs = theirs or [[text] for text in before[FLAT]]
         seeds = {
-            _LIGHTROOM: map("|".join, theirs),
-            _DIGIKAM: map("/".join, theirs),
-            _FLAT: (p[-1] for p in theirs),
+            LIGHTROOM: map("|".join, theirs),
+            DIGIKAM: map("/".join, theirs),
+            FLAT: (p[-1] for p in theirs),
         }
-        after: dict[str, list[str]] = {_ADDED: []}
+        after: dict[str, list[str]] = {ADDED: []}
         for field, now in texts.items():
-            ours = [note.partition(" ")[2] for note in before[_ADDED] if note.startswith(f"{field} ")]
-            had = before[field] or (list(seeds[field]) if now and not before[_ADDED] else [])
+            ours = [note.partition(" ")[2] for note in before[ADDED] if note.startswith(f"{field} ")]
+            had = before[field] or (list(seeds[field]) if now and not before[ADDED] else [])
             new = [text for text in dict.fromkeys(now) if text not in had and text not in ours]
             after[field] = [text for text in had if text in now or text not in ours] + new
-            after[_ADDED] += [f"{field} {text}" for text in [*ours, *new] if text in now]
+            after[ADDED] += [f"{field} {text}" for text in [*ours, *new] if text in now]
         changed = [field for field in before if sorted(before[field]) != sorted(after[field])]
         for field in changed:
             self._set(field, after[field])
@@ -188,27 +173,24 @@ class _Packet:
     def _texts(self, field: str) -> list[str]:
         """A field is a list, but some programs write a single keyword as plain text or as an attribute."""
         query = f"*/{field}/*/rdf:li/text() | */{field}[not(*)]/text()[normalize-space()] | */@{field}"
-        return [str(text) for text in self._rdf.xpath(query, namespaces=_SPACES)]
+        return [str(text) for text in self._rdf.xpath(query, namespaces=NAMESPACES)]
 
     def _set(self, field: str, texts: list[str]) -> None:
         """Put the field where it was, or else into the first description."""
-        if not len(descriptions := self._rdf.findall("rdf:Description", _SPACES)):
-            descriptions = [etree.SubElement(self._rdf, _tag("rdf:Description"), {_tag("rdf:about"): ""})]
+        if not len(descriptions := self._rdf.findall("rdf:Description", NAMESPACES)):
+            descriptions = [
+                etree.SubElement(self._rdf, xml_tag("rdf:Description"), {xml_tag("rdf:about"): ""})
+            ]
         home = descriptions[0]
         for description in descriptions:
-            description.attrib.pop(_tag(field), None)
-            for old in description.findall(field, _SPACES):
+            description.attrib.pop(xml_tag(field), None)
+            for old in description.findall(field, NAMESPACES):
                 (home := description).remove(old)
         if texts:
             prefix = field.partition(":")[0]
-            element: Any = etree.SubElement(home, _tag(field), nsmap={prefix: _SPACES[prefix]})
-            entries = etree.SubElement(element, _tag("rdf:Seq" if field == _DIGIKAM else "rdf:Bag"))
+            element: Any = etree.SubElement(home, xml_tag(field), nsmap={prefix: NAMESPACES[prefix]})
+            entries = etree.SubElement(element, xml_tag("rdf:Seq" if field == DIGIKAM else "rdf:Bag"))
             for text in texts:
-                etree.SubElement(entries, _tag("rdf:li")).text = text
+                etree.SubElement(entries, xml_tag("rdf:li")).text = text
             etree.indent(element, " ", level=3)
             element.tail = "\n   "
-
-
-def _tag(name: str) -> str:
-    prefix, _, local = name.partition(":")
-    return f"{{{_SPACES[prefix]}}}{local}"

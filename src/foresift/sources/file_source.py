@@ -19,7 +19,7 @@ from foresift.sources.decoders import Decoders
 from foresift.sources.folders import walk
 from foresift.sources.item import Item, Row
 from foresift.sources.kinds import is_table, is_timed
-from foresift.sources.ledger import UNREAD, Ledger, Progress, version_of
+from foresift.sources.ledger import UNREAD, Ledger, Position, version_of
 from foresift.sources.media.formats import printable
 from foresift.sources.origin import in_folder, named_file
 from foresift.sources.source import Arrival, Source
@@ -131,10 +131,10 @@ class Files:
     def hold(self, key: str) -> None:
         self._taken.add(key)
 
-    def written(self, progress: Progress) -> None:
-        self.ledger.add(progress)
-        if progress.ended:
-            self._taken.discard(progress.key)
+    def written(self, position: Position) -> None:
+        self.ledger.add(position)
+        if position.ended:
+            self._taken.discard(position.key)
 
     def with_former_name(self, entry: Entry) -> Entry:
         """Note in a file's origin that it was done under a name that is gone, as after a folder was renamed."""
@@ -161,9 +161,9 @@ class Files:
         """The frames or windows of a video or a sound that are not yet done."""
         key, version, skip = entry.key, entry.version, self._pieces_done(entry)
         for done, (item, signature) in enumerate(self.decoders.expand(entry.item, skip), skip + 1):
-            position, listed = Progress(key, version, done, 0, False), entry.item.time is not None
+            position, listed = Position(key, version, done, 0, False), entry.item.time is not None
             yield Arrival(item, position, False, signature, entry.path, version, listed)
-        yield Arrival(None, Progress(key, version), path=entry.path, version=version)
+        yield Arrival(None, Position(key, version), path=entry.path, version=version)
 
     def zones(self, entry: Entry) -> list[Arrival]:
         """A photo's zones that are not yet done, or the photo itself if there are none."""
@@ -172,7 +172,7 @@ class Files:
         arrivals = []
         for done, item in enumerate(items[skip:], skip + 1):
             position = (
-                Progress(key, version) if done == len(items) else Progress(key, version, done, 0, False)
+                Position(key, version) if done == len(items) else Position(key, version, done, 0, False)
             )
             arrivals.append(Arrival(item, position, position.ended, path=entry.path, version=version))
         return arrivals
@@ -203,8 +203,8 @@ class Files:
                 break
             done, checksum = done + 1, _add_row(row, checksum)
             row = _replacing(row, row.origin.source) if is_again and done == 1 else row
-            yield Arrival(row, Progress(key, version, done, checksum, False), False)
-        yield Arrival(None, Progress(key, version, done, checksum))
+            yield Arrival(row, Position(key, version, done, checksum, False), False)
+        yield Arrival(None, Position(key, version, done, checksum))
 
     def _table(self, entry: Entry) -> Iterator[Item]:
         """A bad table fails the run if the user named it, and is one error among those of a folder."""
@@ -216,7 +216,7 @@ class Files:
 
 
 class FileSource(Source):
-    """Reads the entries of `feed`, with `at_once` clips decoded side by side. A position is a `Progress`.
+    """Reads the entries of `feed`, with `at_once` clips decoded side by side. Its positions are those of the ledger.
 
     A resumed source first finishes the file that it was in, so the frames of one video stay together.
     """
@@ -259,7 +259,7 @@ class FileSource(Source):
         """A file that was away or barred at its turn is not done: it is taken again once it can be read."""
         self._unread |= _is_unreadable(arrival.path)
 
-    def written(self, position: Progress | None) -> None:
+    def written(self, position: Position | None) -> None:
         if position is None:
             return
         self._files.written(position._replace(version=UNREAD) if self._unread else position)

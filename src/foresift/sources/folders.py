@@ -57,6 +57,11 @@ def is_hidden(name: str, folder: str = "") -> bool:
     return _SYSTEM_NAME.fullmatch(name) is not None
 
 
+def is_card_folder(name: str) -> bool:
+    """Whether a camera made a folder of this name, so that it says nothing of the station."""
+    return name.upper() == "DCIM" or re.fullmatch(CARD_FOLDER, name) is not None
+
+
 def is_passed_over(path: str, tables: bool = False) -> bool:
     """Whether a file found in a folder is no item: hidden, a sidecar, a note, or a table beside photos.
 

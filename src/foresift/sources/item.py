@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from foresift.errors import ItemError
 from foresift.sources.zones import Zone
 
 if TYPE_CHECKING:
@@ -93,6 +94,12 @@ class Part:
 
 
 WHOLE = Part()
+
+
+def check_span(start: float, end: float) -> None:
+    """Raise `ItemError` unless these seconds, as a table states them, make a span."""
+    if not 0 <= start <= end:
+        raise ItemError(f"the span runs from {start:g} to {end:g} s. Give a start from 0, and a later end.")
 
 
 class Origin(NamedTuple):

@@ -289,8 +289,7 @@ class _Pictures(Kind):
                     image = at_size(_size_for(part.box, reading.size, whole, content))
                     decoded.append(_shrunk(crop(image, part.box, whole), reading.size))
                 elif whole and part.zone:
-                    box = [share * side for share, side in zip(part.zone.box, whole * 2, strict=True)]
-                    image = at_size(_size_for(box, reading.largest, whole, content))
+                    image = at_size(_size_for(part.zone.in_pixels(whole), reading.largest, whole, content))
                     decoded.append(_shrunk(cut(image, part.zone, reading.largest), reading.size))
                 else:
                     decoded.append(self.decode_whole(content, reading))

@@ -41,7 +41,7 @@ _SCHEMA = """
 """
 
 
-class Progress(NamedTuple):
+class Position(NamedTuple):
     """The count of frames, windows or rows done of one version of a file, and a `checksum` of those rows."""
 
     key: str
@@ -65,21 +65,21 @@ class Ledger:
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
-        self._unsaved: dict[str, Progress] = {}
-        self._page: dict[str, Progress] = {}  # All that is saved for the keys from `_first` to `_last`.
+        self._unsaved: dict[str, Position] = {}
+        self._page: dict[str, Position] = {}  # All that is saved for the keys from `_first` to `_last`.
         self._first = self._last = ""
         self._rows = self._checksum = 0
         self._is_restored = False
         self._lock = threading.RLock()
 
-    def find(self, key: str) -> Progress | None:
+    def find(self, key: str) -> Position | None:
         with self._lock:
             if key in self._unsaved or not self._rows:
                 return self._unsaved.get(key)
             if not self._first <= key <= self._last:
                 with self._guarded():
                     rows = self._database.execute(_PAGE_QUERY, (key,)).fetchall()
-                self._page = {row[0]: Progress(*row[:-1]) for row in rows}
+                self._page = {row[0]: Position(*row[:-1]) for row in rows}
                 self._first, self._last = key, rows[-1][0] if len(rows) == _PAGE else chr(sys.maxunicode)
             return self._page.get(key)
 
@@ -95,9 +95,9 @@ class Ledger:
             query = f"SELECT DISTINCT key FROM progress WHERE version = ? LIMIT {_PAGE}"
             return [key for (key,) in self._database.execute(query, (version,))]
 
-    def add(self, progress: Progress) -> None:
+    def add(self, position: Position) -> None:
         with self._lock:
-            self._unsaved[progress.key] = progress
+            self._unsaved[position.key] = position
             if len(self._unsaved) >= _MOST_UNSAVED:
                 self.sync()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -15,12 +14,11 @@ from xxhash import xxh3_64
 
 from foresift.errors import ItemError
 from foresift.sources.annotations import stated_origin
-from foresift.sources.folders import CARD_FOLDER
+from foresift.sources.folders import is_card_folder
 from foresift.sources.item import Item, Origin
 from foresift.sources.media.formats import open_file, printable
 from foresift.sources.media.metadata import read_capture
 
-_CARD_FOLDER = re.compile(f"(?i:DCIM)|{CARD_FOLDER}")
 _SAMPLE_BYTES = 2**14
 
 
@@ -67,7 +65,7 @@ def described(item: Item) -> Item:
 def pixel_box(item: Item) -> tuple[float, ...] | None:
     """An item's box or zone as (x, y, width, height) in the pixels of its whole upright picture."""
     if item.part.zone and (size := item.origin.size or described(item).origin.size):
-        return tuple(share * side for share, side in zip(item.part.zone.box, size * 2, strict=True))
+        return item.part.zone.in_pixels(size)
     return item.part.box
 
 
@@ -115,4 +113,4 @@ def group_below(parent: str, folder: str, folders: tuple[str, ...] = ()) -> str 
 
 def _names(path: str) -> list[str]:
     pure = PurePath(path)
-    return [name for name in pure.parts if name != pure.anchor and not _CARD_FOLDER.fullmatch(name)]
+    return [name for name in pure.parts if name != pure.anchor and not is_card_folder(name)]

@@ -20,6 +20,10 @@ class Zone(NamedTuple):
     name: str
     box: tuple[float, ...] = (0.0, 0.0, 1.0, 1.0)
 
+    def in_pixels(self, size: tuple[int, int]) -> tuple[float, ...]:
+        """The box in a picture of this width and height."""
+        return tuple(share * side for share, side in zip(self.box, size * 2, strict=True))
+
 
 def parse_zones(texts: Iterable[str]) -> tuple[Zone, ...]:
     """Read texts of the form NAME=X,Y,WIDTH,HEIGHT, where a colon may stand for the =, or raise `UsageError`."""

@@ -16,7 +16,7 @@ from typing import Any
 
 from foresift.errors import ForesiftError
 from foresift.sources.file_source import Entry, Files
-from foresift.sources.ledger import UNREAD, Progress
+from foresift.sources.ledger import UNREAD, Position
 from foresift.sources.source import START_AGAIN
 from foresift.stream.events import event_id
 
@@ -95,13 +95,13 @@ def _from_count(state: dict[str, Any], files: Files, numbers: Sequence[int], sav
     left, frames = state["position"]
     for entry in (entry for number in numbers for entry in entries(number, until)):
         if files.reading.kind.tabular and entry.path is not None:
-            progress = _mark(files, entry, left)
-            left -= progress.pieces
+            position = _mark(files, entry, left)
+            left -= position.pieces
         else:
-            progress = _mark(files, entry, None if left else frames)
+            position = _mark(files, entry, None if left else frames)
             left -= 1
-        if not progress.ended:
-            return progress.key if progress.pieces else None
+        if not position.ended:
+            return position.key if position.pieces else None
     return None
 
 
@@ -119,15 +119,15 @@ def _from_hashes(state: dict[str, Any], files: Files, number: int) -> str | None
     return begun
 
 
-def _mark(files: Files, entry: Entry, pieces: int | None) -> Progress:
+def _mark(files: Files, entry: Entry, pieces: int | None) -> Position:
     """Record that so many frames, windows or rows of an entry are done, or with None all of it."""
-    progress = Progress(entry.key, entry.version, pieces or 0, ended=pieces is None)
+    position = Position(entry.key, entry.version, pieces or 0, ended=pieces is None)
     if files.reading.kind.tabular and entry.path is not None:
         for arrival in islice(files.rows(entry), None if pieces is None else pieces + 1):
             if arrival.item is None or pieces is None or arrival.position.pieces <= pieces:
-                progress = arrival.position
-    files.ledger.add(progress)
-    return progress
+                position = arrival.position
+    files.ledger.add(position)
+    return position
 
 
 def _survey(names: Iterator[str]) -> dict[str, int]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from foresift.errors import ForesiftError, ItemError, name_some
 from foresift.sources.annotations.annotation import FRACTIONS, Annotation
 from foresift.sources.annotations.locating import locate
-from foresift.sources.item import Item, Part
+from foresift.sources.item import Item, Part, check_span
 from foresift.sources.layout import Layout
 from foresift.sources.media.formats import identify, printable
 from foresift.sources.media.images import picture_size, upright_box
@@ -118,10 +118,8 @@ def _part(annotation: Annotation, path: str, size: tuple[int, int], rate: float 
     time, end, box = annotation.time, annotation.end, annotation.box
     if not all(map(math.isfinite, (time or 0, end or 0, *(box or ())))):
         raise ItemError(f"its {'box' if box else 'span'} is not given in numbers.")
-    if time is not None and not 0 <= time <= (time if end is None else end):
-        raise ItemError(
-            f"the span runs from {time:g} to {end or time:g} s. Give a start from 0, and a later end."
-        )
+    if time is not None:
+        check_span(time, time if end is None else end)
     if annotation.frame is not None and rate:
         time = round(annotation.frame / rate, 6)
     if box and annotation.scale:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import filterfalse
 
 from foresift.sources.annotations.annotation import EMPTY, Annotation, Record, stated, times_of
 from foresift.sources.annotations.locating import shared_start
-from foresift.sources.folders import CARD_FOLDER
+from foresift.sources.folders import is_card_folder
 from foresift.sources.tables.cells import MARKS, looks_numeric
 from foresift.sources.tables.table import Table
 
@@ -17,7 +18,6 @@ _SPECIES = re.compile(r"(?:[^\W_]+[ _.])?(?:species|animal)(?:[ _.]?(?:\d|name|i
 _FLAG = re.compile(r"(?:[^\W_]+[ _.])?(empty|blank|person|human|people|vehicle)", re.IGNORECASE)
 _BURST = re.compile(r"(?:(\d+):)?(\d+)\|(\d+)")
 """An episode's `23:1|7`, or a sequence's `1|7`: the first of seven photos."""
-_CARD = re.compile(f"(?i:DCIM)|{CARD_FOLDER}|")
 
 
 def is_table(table: Table) -> bool:
@@ -34,8 +34,7 @@ def read_table(table: Table, rows: Iterable[Record]) -> Iterator[Annotation]:
     species = species or [place for place in header.candidates("label") if place in words][:1]
     flags = {place: match[1].lower() for place in free if (match := _FLAG.fullmatch(header.names[place]))}
     folders = [
-        tuple(name for name in re.split(r"[\\/]", row.text("RelativePath")) if not _CARD.fullmatch(name))
-        for row in rows
+        tuple(filterfalse(is_card_folder, re.findall(r"[^\\/]+", row.text("RelativePath")))) for row in rows
     ]
     depth = shared_start(folders)
     # Before version 2.3, the date and the time stood apart.

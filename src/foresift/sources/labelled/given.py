@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -11,7 +10,8 @@ from typing import Any
 from PIL import Image
 
 from foresift.errors import UsageError
-from foresift.sources.item import WHOLE, Example, Item, Part, Sound
+from foresift.sources.item import WHOLE, Example, Item, Sound
+from foresift.sources.labelled.listed import marked_spans
 from foresift.sources.media.formats import printable
 from foresift.tree.taxonomy import split_label
 
@@ -22,14 +22,10 @@ def given_examples(things: Iterable[Any], labelled: bool) -> list[Example]:
     As in a table, the parts of one file stay in one fold, and each knows the spans of the others.
     """
     examples = [_example(thing, number, labelled) for number, thing in enumerate(things, 1)]
-    spans: dict[str | None, set[Part]] = defaultdict(set)
-    for example in examples:
-        if example.item.path and example.item.part != WHOLE:
-            spans[example.item.path].add(example.item.part)
-    marked = {path: frozenset(parts) for path, parts in spans.items()}
+    marked = marked_spans(example.item for example in examples)
     kept = [
-        replace(each, group=each.group or each.item.path, marked=marked[each.item.path])
-        if each.item.path in marked and each.item.part != WHOLE
+        replace(each, group=each.group or each.item.path, marked=marked.get(each.item.path, frozenset()))
+        if each.item.path and each.item.part != WHOLE
         else each
         for each in examples
         if each.labels or not labelled

@@ -17,26 +17,12 @@ from foresift.sources.labelled.names import Labels, is_declared
 from foresift.sources.layout import Layout
 from foresift.sources.media.formats import open_file
 from foresift.sources.media.images import open_image
+from foresift.sources.media.xmp import ADDED, DIGIKAM, FLAT, LIGHTROOM, MAX_SIDECAR_BYTES, xml_tag
 from foresift.sources.tables.grids import decode
 from foresift.tree.taxonomy import Concept, fold, split_label
 
 log = logging.getLogger(__name__)
 
-_MAX_SIDECAR_BYTES = 20_000_000
-_LIGHTROOM, _DIGIKAM, _FLAT, _ADDED = (
-    "lr:hierarchicalSubject",
-    "digiKam:TagsList",
-    "dc:subject",
-    "foresift:Added",
-)
-_TAGS = {
-    _LIGHTROOM: "{http://ns.adobe.com/lightroom/1.0/}hierarchicalSubject",
-    _DIGIKAM: "{http://www.digikam.org/ns/1.0/}TagsList",
-    _FLAT: "{http://purl.org/dc/elements/1.1/}subject",
-    _ADDED: "{urn:foresift:xmp/1.0/}Added",
-}
-"""`export --to xmp` lists each keyword that it gives under `Added`, as the field, a space and the keyword."""
-_ENTRY = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}li"
 _IPTC_KEYWORDS = (2, 25)
 _LABEL_BRANCHES = ("species", "label", "labels", "class")
 _PROGRAMS_OWN = ("darktable", "_digikam_internal_tags_")
@@ -57,7 +43,7 @@ def keywords_by_place(path: str) -> Iterator[Labels]:
     sidecars = filter(os.path.isfile, (f"{stem}.{ending}" for stem in stems for ending in ("xmp", "XMP")))
     places = [*map(_from_sidecar, sidecars), *_embedded(path)]
     # A guess that was copied from the sidecar into the photo has lost its mark there.
-    guesses = {note for fields in places for note in fields.get(_ADDED, ())}
+    guesses = {note for fields in places for note in fields.get(ADDED, ())}
     return (_without(guesses, fields) for fields in places)
 
 
@@ -93,24 +79,22 @@ def keyword_labels(data: str, paths: Sequence[str | None], layout: Layout) -> li
 
 def _without(guesses: set[str], fields: _Fields) -> Labels:
     """Programs copy a guess such as `bird|wren` to the other tree, and level by level to the flat keywords."""
-    paths = {
-        tuple(re.split("[|/]", note.partition(" ")[2])) for note in guesses if not note.startswith(_FLAT)
-    }
+    paths = {tuple(re.split("[|/]", note.partition(" ")[2])) for note in guesses if not note.startswith(FLAT)}
     flat = {name for path in paths for name in path[:-1]}
-    flat |= {note.partition(" ")[2] for note in guesses if note.startswith(_FLAT)}
+    flat |= {note.partition(" ")[2] for note in guesses if note.startswith(FLAT)}
     trees = (
         [text for text in fields.get(field, ()) if tuple(re.split("[|/]", text)) not in paths]
-        for field in (_LIGHTROOM, _DIGIKAM)
+        for field in (LIGHTROOM, DIGIKAM)
     )
     return _tidy(
-        [*next(filter(None, trees), []), *(text for text in fields.get(_FLAT, ()) if text not in flat)]
+        [*next(filter(None, trees), []), *(text for text in fields.get(FLAT, ()) if text not in flat)]
     )
 
 
 def _from_sidecar(path: str) -> _Fields:
     try:
         with open(path, "rb") as file:
-            return _from_xmp(file.read(_MAX_SIDECAR_BYTES))
+            return _from_xmp(file.read(MAX_SIDECAR_BYTES))
     except (OSError, ElementTree.ParseError, ValueError, LookupError) as error:
         log.warning("%s cannot be read, so its keywords are not used: %s.", path, error)
         return {}
@@ -122,19 +106,19 @@ def _embedded(path: str) -> Iterator[_Fields]:
         image: Any = open_image(file)
         yield _from_xmp(image.info.get("xmp") or b"")
         words = (IptcImagePlugin.getiptcinfo(image) or {}).get(_IPTC_KEYWORDS) or []
-        yield {
-            _FLAT: str(decode(words if isinstance(words, bytes) else b"\n".join(words)) or "").splitlines()
-        }
+        yield {FLAT: str(decode(words if isinstance(words, bytes) else b"\n".join(words)) or "").splitlines()}
 
 
 def _from_xmp(packet: bytes | str) -> _Fields:
     packet = packet.encode() if isinstance(packet, str) else packet
     if not packet:
         return {}
-    root = ElementTree.fromstring(packet.strip(b"\0 \r\n"))
+    root, entry = ElementTree.fromstring(packet.strip(b"\0 \r\n")), xml_tag("rdf:li")
     return {
-        field: [entry.text for element in root.iter(tag) for entry in element.iter(_ENTRY) if entry.text]
-        for field, tag in _TAGS.items()
+        field: [
+            each.text for element in root.iter(xml_tag(field)) for each in element.iter(entry) if each.text
+        ]
+        for field in (LIGHTROOM, DIGIKAM, FLAT, ADDED)
     }
 
 

@@ -16,7 +16,7 @@ from foresift.sources.zones import Zone
 
 def cut(image: Image.Image, zone: Zone, size: int) -> Image.Image:
     """The zone's pixels, shrunk to `size` on the smaller side if there are more (0: never)."""
-    x, y, width, height = np.multiply(zone.box, image.size * 2).tolist()
+    x, y, width, height = zone.in_pixels(image.size)
     left, top = min(round(x), image.width - 1), min(round(y), image.height - 1)
     right, bottom = (
         min(max(round(x + width), left + 1), image.width),

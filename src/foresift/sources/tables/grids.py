@@ -66,9 +66,9 @@ def open_grid(name: str, content: str | bytes) -> Iterator[Grid]:
             with open_parquet(name, content) as (header, rows):
                 yield Grid(header, enumerate(rows, 1))
         elif head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            from foresift.sources.tables.workbooks import read_sheet
+            from foresift.sources.tables.workbooks import read_worksheet
 
-            yield Grid(*_below_header(name, read_sheet(name, file)))
+            yield Grid(*_below_header(name, read_worksheet(name, file)))
         elif (
             not head
             or identify(head)
@@ -76,7 +76,7 @@ def open_grid(name: str, content: str | bytes) -> Iterator[Grid]:
         ):
             raise ForesiftError(f"{name}: {refusal(head, 'a table')}")
         else:
-            text = _as_text(name, file)
+            text = _open_text(name, file)
             is_json = any(re.match(r'\s*\[?\s*\{\s*(?:"|$)', line) for line in islice(_lines(name, text), 5))
             yield _json_grid(name, text) if is_json else _delimited_grid(name, text)
 
@@ -88,7 +88,7 @@ def read_text(path: str) -> str:
         if file.seek(0, io.SEEK_END) > MAX_DOCUMENT_BYTES:
             raise ForesiftError(f"{name} is over the limit of {MAX_DOCUMENT_BYTES:,} bytes. Split it.")
         file.seek(0)
-        return "".join(_lines(name, _as_text(name, file), MAX_DOCUMENT_BYTES))
+        return "".join(_lines(name, _open_text(name, file), MAX_DOCUMENT_BYTES))
 
 
 def read_json(path: str) -> Any:
@@ -122,7 +122,7 @@ def decode(content: bytes) -> CharsetMatch | None:
     ).best()
 
 
-def _as_text(name: str, file: BinaryIO) -> TextIO:
+def _open_text(name: str, file: BinaryIO) -> TextIO:
     start = file.read(_ENCODING_SAMPLE)
     while not start[-1:].isascii() and len(start) < 2 * _ENCODING_SAMPLE and (more := file.read(4)):
         start += more  # So that the sample ends with a whole character.

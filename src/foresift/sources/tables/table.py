@@ -13,7 +13,7 @@ from itertools import chain, islice
 from operator import itemgetter
 
 from foresift.errors import ForesiftError, ItemError
-from foresift.sources.item import WHOLE, Item, Origin, Part, Row
+from foresift.sources.item import WHOLE, Item, Origin, Part, Row, check_span
 from foresift.sources.layout import AUTOMATIC, Layout
 from foresift.sources.media.formats import printable
 from foresift.sources.tables.cells import (
@@ -288,10 +288,7 @@ class Table:
                 end = measure("end")
             elif "duration" in filled:
                 end = round(start + measure("duration"), 9)
-            if not 0 <= start <= end:
-                raise ItemError(
-                    f"the span runs from {start:g} to {end:g} s. Give a start from 0, and a later end."
-                )
+            check_span(start, end)
             part = Part(start, end)
         if filled.intersection(self._box_roles):
             part = replace(part, box=self._box(*map(measure, self._box_roles)))

@@ -30,7 +30,7 @@ MAX_SHEET_CELLS = 25_000_000
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^<>]*?\br="([A-Z]{1,3})(\d{1,10})"[^<>]*(?<!/)>')
 
 
-def read_sheet(name: str, file: BinaryIO) -> Iterator[tuple[int, Sequence[Any]]]:
+def read_worksheet(name: str, file: BinaryIO) -> Iterator[tuple[int, Sequence[Any]]]:
     """Give the numbered rows of the first visible sheet that names our columns, or else has any cells."""
     try:
         if zipfile.is_zipfile(file):
