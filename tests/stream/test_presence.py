@@ -7,13 +7,12 @@ import pytest
 from PIL import Image
 from samples import foresift_command
 from stream import rig
-from trap import samples, write_card
+from trap import samples, scene, visited, write_card
 
 import foresift
 from foresift.model.step import classify_in_order
-from foresift.model.verdict import Verdict
-from foresift.review.blanks import VisitSample
-from foresift.sources.item import Item, Origin
+from foresift.review.blanks import SpreadSample
+from foresift.sources.item import Item
 from foresift.stream.options import RunOptions
 from foresift.stream.run import run
 from foresift.views.catalogue import PRESENCE_VIEW
@@ -61,7 +60,7 @@ def test_a_killed_run_resumes_to_the_same_bytes_with_other_workers(taught, card,
     run(RunOptions(taught, (str(card[0]),), str(whole), workers=1))
     assert rig.lines(whole) == [each.to_dict() for each in foresift.load(taught).classify(card[0])]
     arguments = "run", taught, card[0], "-o", killed
-    with rig.started(*arguments, "--workers", 1, env=rig.with_faults(tmp_path)):
+    with rig.started(*arguments, "--workers", 1, env=rig.with_faults(tmp_path) | {"FORESIFT_CACHE_MB": "0"}):
         rig.until(
             lambda: any(b'"sampled"' in each.read_bytes() for each in tmp_path.glob("killed*.checkpoint"))
         )
@@ -73,7 +72,7 @@ def test_a_killed_run_resumes_to_the_same_bytes_with_other_workers(taught, card,
 def test_review_asks_for_random_checks_and_their_answers_let_the_model_discard(by_words, card, tmp_path):
     by_words.tune(costs={"Blank": "ignore"}).save(model := tmp_path / "words.sift")
     sheet = tmp_path / "sheet.csv"
-    assert "one a visit" in foresift_command("review", model, card[0], "-n", 24, "-o", sheet).stdout
+    assert "evenly spread" in foresift_command("review", model, card[0], "-n", 24, "-o", sheet).stdout
     with sheet.open(encoding="utf-8-sig") as file:
         asked = [str((tmp_path / row["path"]).resolve()) for row in csv.DictReader(file)]
     assert len(set(asked)) == 24
@@ -85,13 +84,30 @@ def test_review_asks_for_random_checks_and_their_answers_let_the_model_discard(b
     assert not foresift.write_review_sheet(checked, card[0], tmp_path / "next.csv", count=5).blanks
 
 
-def test_each_visit_gets_a_check_before_any_gets_two():
-    def checks(count):
-        sample = VisitSample(count, seed=0)
-        for visit, length in enumerate([1, 40, 5, 5, 2] * 4):
-            for photo in range(length):
-                sample.offer((visit, photo), Verdict("", origin=Origin(sequence=str(visit))))
-        return sample.chosen()
+@pytest.mark.parametrize("photos", [300, 5000])
+def test_the_checks_meet_more_bursts_than_a_random_draw_and_every_frame_alike(photos):
+    sample = SpreadSample(50, seed=0)
+    for number in range(photos):
+        sample.offer(number)
+    checks = np.array(sample.chosen())
+    assert len(set(checks // (photos // 50))) >= 38  # A random draw meets 32.
+    assert len(set(checks)) == 50 and np.bincount(checks % 5).min() >= 4
 
-    assert len({visit for visit, _ in checks(12)}) == 12 and max(checks(12))[0] > 12
-    assert len(set(checks(30))) == 30 and len({visit for visit, _ in checks(30)[:20]}) == 20
+
+def test_words_alone_label_blanks_empty_before_siglip2_and_never_discard_them(by_words, card):
+    verdicts = list(by_words.classify(card[0]))
+    assert [each.labels for each in verdicts] == [
+        [name.replace("empty", "Blank")] for name in card[1].values()
+    ]
+    prices = [each.trace.price * by_words.trained.full_price for each in verdicts if each.labels == ["Blank"]]
+    assert np.median(prices) < 125
+    assert "ignored" not in {
+        each.status for each in by_words.tune(costs={"Blank": "ignore"}).classify(card[0])
+    }
+
+
+def test_a_subject_that_stays_for_long_is_no_clear_blank(by_words):
+    still = [visited(scene(light=1 + number / 100), 90, 90, 80) for number in range(10)]
+    blanks = [scene(light=1 + number / 100) for number in range(14)]
+    verdicts = list(by_words.classify(still + blanks))
+    assert [each.labels for each in verdicts] == [["flower"]] * 10 + [["Blank"]] * 14

@@ -53,6 +53,10 @@ class Blank:
         own = np.isin(np.arange(logits.shape[1]), self.leaves)
         return (log_total(logits[:, own]) - log_total(logits[:, ~own]))[:, 0]
 
+    def are_clear(self, probabilities: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Mark the items that are most likely blank, and in which nothing is new."""
+        return np.isin(probabilities.argmax(axis=1), self.leaves) & (columns[:, 1] < 0)
+
     def apply(self, logits: np.ndarray, words: np.ndarray | None, columns: np.ndarray) -> np.ndarray:
         """Move the logits (items, leaves) by the view's `columns` (items, 2)."""
         odds = sum(map(np.multiply, self.weights, self.inputs(logits, words, columns[:, 1])))

@@ -18,7 +18,7 @@ from foresift.sources.sequences import Shot
 from foresift.tree import Costs
 from foresift.views.features import Features
 from foresift.views.subject.crop import SubjectView, box_in_pixels
-from foresift.views.view import View
+from foresift.views.view import View, with_inputs
 
 _KNUTH = 2654435761
 """The factor of Knuth's multiplicative hash, which spreads the checksums of like ids evenly."""
@@ -120,7 +120,7 @@ def classify_features(
 
 
 def _unclassified(features: Features, view: View) -> list[Verdict]:
-    rows, views = features.take([view])
+    rows, views = features.take(with_inputs([view]))  # So the cache, if there is one, spares the second run.
     nothing = np.zeros(0)
     traces = {
         row: Trace(nothing, nothing, 0.0, views={view.name: own})

@@ -20,6 +20,10 @@ NO_RISK = -1.0
 _FIT_WEIGHTS = (4.0, 1.0, 0.6)
 """In `misfit`, the weights of a leaf's probability, classifier and words. They were chosen by leaving out each
 concept of the sports and of a camera trap in turn."""
+_CLEAR_SUBJECT = 2.0
+"""More misfit for a picture that clearly has a subject. It raised the AUC for each of four species left out."""
+_CLEAR_BLANK = 1 / 3
+"""The part of a clear blank's expected cost that a later stage might save. See benchmarks/subject.py."""
 _ABOVE_ANY_SAVING = 1e15
 LIKELY_ENOUGH = 0.8
 """The probability at which an item with no label is said to be of an inner concept, or of the ignored ones."""
@@ -41,7 +45,8 @@ class Policy:
     `one_label`, the leaves marked in `favoured` win.
 
     An item with no label is ignored if its `stakes` are at most its likeliest leaf's entry in `ignore_below`, and
-    its `signs` lie within `blank_ranges` (stages, signs, 2), as those of the measured blanks do.
+    its `signs` lie within `blank_ranges` (stages, signs, 2), as those of the measured blanks do. The stage
+    numbered `screening` cannot give every leaf, so only a clear blank may leave there.
     """
 
     thresholds: np.ndarray
@@ -60,6 +65,7 @@ class Policy:
     favoured: np.ndarray | None = None
     ignore_below: np.ndarray | None = None
     blank_ranges: np.ndarray | None = None
+    screening: int | None = None
 
     @property
     def scoring(self) -> JointScoring:
@@ -98,6 +104,7 @@ class Beliefs:
 
     `probabilities` is (items, leaves), `gates` holds what each gate compares with its threshold (items, gates),
     and `novelty` is (items,). Photos that were judged together have their `motion`, which is NaN for a lone one.
+    `clear` marks the clear blanks, at a stage that scores presence.
     """
 
     stages: np.ndarray
@@ -105,12 +112,10 @@ class Beliefs:
     gates: np.ndarray
     novelty: np.ndarray
     motion: np.ndarray | None = None
+    clear: np.ndarray | None = None
 
     def __getitem__(self, rows: np.ndarray) -> Beliefs:
-        motion = None if self.motion is None else self.motion[rows]
-        return Beliefs(
-            self.stages[rows], self.probabilities[rows], self.gates[rows], self.novelty[rows], motion
-        )
+        return Beliefs(*(None if each is None else each[rows] for each in vars(self).values()))  # type: ignore[arg-type]
 
     @property
     def signs(self) -> np.ndarray:
@@ -151,17 +156,20 @@ def believe(
     if (back := len(policy.cutoffs) - number) < len(rows) and np.isfinite(rows[back]).any():
         limits = rows[back][probabilities.argmax(axis=1)]
         novelty = np.where(misfit(calibration, scores, probabilities) > limits, MISFIT, novelty)
-    return Beliefs(np.full(len(scores), number), probabilities, gates, novelty)
+    clear = calibration.blank.are_clear(probabilities, scores[:, -2:]) if calibration.blank else None
+    return Beliefs(np.full(len(scores), number), probabilities, gates, novelty, clear=clear)
 
 
 def misfit(calibration: Calibration, scores: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     """How poorly each item fits its likeliest leaf, by that leaf's probability, classifier and words.
 
     A new species at a known camera lies no farther from the training photos than known ones do, but fits no leaf.
+    Nor does a known one that is barely in the picture, which presence tells apart.
     """
     likeliest = np.arange(len(scores)), probabilities.argmax(axis=1)
     fits = (probabilities, *calibration.blocks(scores))
-    return -np.sum([weight * fit[likeliest] for weight, fit in zip(_FIT_WEIGHTS, fits, strict=False)], axis=0)
+    fit = np.sum([weight * fit[likeliest] for weight, fit in zip(_FIT_WEIGHTS, fits, strict=False)], axis=0)
+    return _CLEAR_SUBJECT * np.clip(scores[:, -1] - 0.5, 0, 1) - fit if calibration.blank else -fit
 
 
 def pooled(
@@ -185,6 +193,9 @@ def risk(costs: Costs, policy: Policy, beliefs: Beliefs) -> np.ndarray:
     probabilities, novelty = beliefs.probabilities, beliefs.novelty
     # Items that get no label often have the very same expected cost. The factor lets a cut-off part them.
     expected = costs.expected(probabilities) * (1 + 1e-6 * probabilities.max(axis=1))
+    if beliefs.clear is not None:
+        others = np.where(beliefs.stages == policy.screening, SUSPECT_RISK, expected)
+        expected = np.where(beliefs.clear, _CLEAR_BLANK * expected, others)
     expected = np.where(novelty > policy.suspect[beliefs.stages], SUSPECT_RISK, expected)
     return np.where((novelty > policy.far[beliefs.stages]) & (novelty != MISFIT), NO_RISK, expected)
 

@@ -1,23 +1,24 @@
 """Choose the answers that place the cut between the blanks and what is wanted.
 
-A promise counts visits, so a second answer on one visit adds next to nothing: each visit gets one before any gets
-another. Within that the order is random. Answers that were picked by score would flatter the cut or spoil it.
+A promise counts visits, so a second answer on one visit adds little. The checks are therefore spread evenly over the
+photos in capture order, which meets more visits than a random draw and still gives each photo the same chance.
+Answers that were picked by score would flatter the cut or spoil it.
 """
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from foresift.model.model import Model
-from foresift.model.pooling import LONGEST
 from foresift.model.verdict import Verdict
-from foresift.sources.sequences import SequenceFinder, Shot, number_sequences
 
 T = TypeVar("T")
+_RESERVE = 10
+"""Things that are held for each check."""
 
 
 def lacks_cut(model: Model) -> bool:
@@ -32,45 +33,30 @@ def lacks_cut(model: Model) -> bool:
 def choose_cut_checks(verdicts: Sequence[Verdict], labelled: np.ndarray) -> list[int]:
     """Give the numbers of the items that are not `labelled` (items,), in the order in which to ask for them.
 
-    The `verdicts` are in capture order, with their shots.
+    The `verdicts` are in capture order.
     """
-    visits = list(number_sequences(map(_shot, verdicts)))
-    return [row for row in _in_turns(visits, labelled) if verdicts[row].error is None]
+    return [row for row in _spread(len(verdicts)) if verdicts[row].error is None and not labelled[row]]
 
 
-class VisitSample(Generic[T]):
-    """Chooses `count` checks in the same way among items that go by in capture order, in bounded memory."""
+class SpreadSample(Generic[T]):
+    """Chooses `count` checks in the same way among things that go by in capture order, in bounded memory."""
 
     def __init__(self, count: int, seed: int) -> None:
-        self._count, self._random = count, np.random.default_rng(seed)
-        self._finder, self._number, self._seen = SequenceFinder(longest=LONGEST), -1, 0
-        self._visits: list[list[T]] = []
-        self._current: list[T] = []
+        self._count, self._random, self._seen = count, np.random.default_rng(seed), 0
+        self._reservoir: list[tuple[int, T]] = []
 
-    def offer(self, thing: T, verdict: Verdict) -> None:
-        """Reservoir sampling of whole visits."""
-        if (number := self._finder.place(_shot(verdict))) != self._number:
-            self._number, self._current, self._seen = number, [], self._seen + 1
-            if len(self._visits) < self._count:
-                self._visits.append(self._current)
-            elif (place := int(self._random.integers(self._seen))) < self._count:
-                self._visits[place] = self._current
-        self._current.append(thing)
+    def offer(self, thing: T) -> None:
+        self._seen += 1
+        if len(self._reservoir) < _RESERVE * self._count:
+            self._reservoir.append((self._seen, thing))
+        elif (place := int(self._random.integers(self._seen))) < len(self._reservoir):
+            self._reservoir[place] = self._seen, thing
 
     def chosen(self) -> list[T]:
-        things = [thing for visit in self._visits for thing in visit]
-        visits = [number for number, visit in enumerate(self._visits) for _ in visit]
-        return [things[row] for row in _in_turns(visits, np.zeros(len(things), bool))[: self._count]]
+        things = [thing for _, thing in sorted(self._reservoir, key=itemgetter(0))]
+        return [things[row] for row in _spread(len(things), self._random.random())[: self._count]]
 
 
-def _shot(verdict: Verdict) -> Shot:
-    return verdict.trace.shot if verdict.trace and verdict.trace.shot else Shot(verdict.origin)
-
-
-def _in_turns(visits: Sequence[int], labelled: np.ndarray) -> list[int]:
-    answers, turns = Counter(visit for visit, known in zip(visits, labelled, strict=True) if known), {}
-    for row in np.random.default_rng(0).permutation(len(visits)).tolist():
-        if not labelled[row]:
-            turns[row] = answers[visits[row]]
-            answers[visits[row]] += 1
-    return sorted(turns, key=turns.__getitem__)
+def _spread(count: int, start: float = 0.0) -> list[int]:
+    """Order `count` places so that any first few lie evenly. Steps of the golden ratio fall in with no burst."""
+    return np.argsort(np.argsort((start + np.arange(count) * (5**0.5 - 1) / 2) % 1)).tolist()

@@ -20,7 +20,7 @@ from foresift.model.step import classify_in_order
 from foresift.model.verdict import Verdict
 from foresift.progress import progress
 from foresift.project.schema import Project
-from foresift.review.blanks import VisitSample, lacks_cut
+from foresift.review.blanks import SpreadSample, lacks_cut
 from foresift.review.queue import (
     CANDIDATES,
     RANDOM_EVERY,
@@ -105,9 +105,7 @@ def choose_for_review(
         progress("Reviewing", None if None in sizes else sum(filter(None, sizes))) as advance,
     ):
         found = _items(listings, reading, listed, advance)
-        for verdict in classify_in_order(
-            model, found, keep=shortlist.views, shots=blanks, workers=workers, cache=cache
-        ):
+        for verdict in classify_in_order(model, found, keep=shortlist.views, workers=workers, cache=cache):
             pick = Pick(*listed.popleft(), verdict)
             if verdict.error is None:
                 items += 1
@@ -161,15 +159,15 @@ def _can_be_listed(path: str) -> bool:
 
 
 class _CutChecks:
-    """A random photo of each of some random visits. A model that has learned from such checks draws other ones."""
+    """Photos at even intervals. A model that has learned from such checks draws other ones."""
 
     views = ()
 
     def __init__(self, model: Model, count: int) -> None:
-        self._sample = VisitSample[Pick](count, seed=int(model.trained.counts.sum()))
+        self._sample = SpreadSample[Pick](count, seed=int(model.trained.counts.sum()))
 
     def offer(self, pick: Pick) -> None:
-        self._sample.offer(pick, pick.verdict)
+        self._sample.offer(pick)
 
     def picks(self) -> list[Pick]:
         return [replace(pick, random=True) for pick in self._sample.chosen()]

@@ -33,12 +33,14 @@ from foresift.training.planning.checks import check_budget, check_settings
 from foresift.training.planning.plan import prune_stages
 from foresift.training.tune import apply_project
 from foresift.tree.taxonomy import fold, split_label
+from foresift.views.backbones import SIGLIP2_MERGED
 from foresift.views.backbones.backbone import BackboneView
 from foresift.views.catalogue import PRESENCE_VIEW, SUBJECT_VIEW, choose_views, kind_of, reading_for
 from foresift.views.columns import table_views
 from foresift.views.runtime import fetch_networks
 from foresift.views.sound import fit_sound_views
 from foresift.views.subject.crop import has_detail
+from foresift.views.subject.presence import PRESENCE
 from foresift.views.view import View
 
 MOST_UNLABELLED = 2_000
@@ -144,7 +146,8 @@ def _compute_views(
     if more:
         more = replace(more, reading=data.reading, taxonomy=data.taxonomy)
         # A copy of a labelled item is in no fold, so it would make its original look too familiar.
-        more = spread_sample(more, MOST_UNLABELLED if words else 10**9, views, seed, extract).without(data)
+        more = spread_sample(more, MOST_UNLABELLED if words else 10**9, views, seed, extract)
+        data, more = _with_presence_from(data, more), more.without(data)
     copies, compression = jpeg_copies(data, views, workers) if kind is PICTURES and len(data) else ([], {})
     copies += mix_calls(data, views, project, seed, workers)
     whole = TrainingSet(data, tuple(views), more, copies, columns, compression)
@@ -155,6 +158,16 @@ def _compute_views(
     return replace(
         whole, altered=altered_views(data, cheap, workers), featureless=featureless_views(reading, networks)
     )
+
+
+def _with_presence_from(data: Dataset, folder: Dataset) -> Dataset:
+    """Checks are far apart, and poor references for each other. They take the presence that they have in `folder`."""
+    if PRESENCE not in data.features:
+        return data
+    known = dict(zip(folder.digests, folder.features[PRESENCE], strict=True))
+    rows = zip(data.examples, data.digests, data.features[PRESENCE], strict=True)
+    columns = [own if each.item.time is not None else known.get(digest, own) for each, digest, own in rows]
+    return replace(data, features={**data.features, PRESENCE: np.array(columns)})
 
 
 def _no_examples(project: Project, unlabelled: Dataset | None) -> Dataset:
@@ -177,7 +190,7 @@ def _choose_views(data: Dataset, more: Dataset | None, project: Project, folder:
         )
     taxonomy, leaves = data.taxonomy, choose_leaves(data, views, project)
     if project.scoring != "local" and kind is PICTURES:
-        views += _subject_views(
+        views = _with_subject_views(
             views, data if len(data) else more, project, blank_leaves(data, leaves, project)
         )
     pricing = price_views(views, project)
@@ -189,16 +202,19 @@ def _choose_views(data: Dataset, more: Dataset | None, project: Project, folder:
     return views
 
 
-def _subject_views(
+def _with_subject_views(
     views: Sequence[View], data: Dataset | None, project: Project, empty: np.ndarray
 ) -> list[View]:
-    """Presence, if some leaf is `empty` (leaves,) and DINOv2 is there; and among the default views, the crop."""
-    added: list[View] = []
+    """Add presence, if some leaf is `empty` (leaves,) and DINOv2 is there; and to the default views, the crop."""
+    chosen = list(views)
     if empty.any() and not empty.all() and PRESENCE_VIEW.inputs[0] in views:
-        added.append(PRESENCE_VIEW)
+        # Every picture now pays for DINOv2, whose stage takes the place of the merged form's among the defaults.
+        chosen = [view for view in views if project.views or view.name != SIGLIP2_MERGED.name] + [
+            PRESENCE_VIEW
+        ]
     if project.views is None:
         probes = data.examples[:: -(-len(data) // _PROBES)] if data else ()
         firsts = (next(data.reading.expand(each.item), each.item) for each in probes) if data else ()
         if sum(has_detail(item) and not item.part.box for item in firsts) >= _ENOUGH_DETAIL * len(probes):
-            added.append(SUBJECT_VIEW)
-    return added
+            chosen.append(SUBJECT_VIEW)
+    return chosen

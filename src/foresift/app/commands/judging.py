@@ -122,6 +122,4 @@ def review(
         print(f"The chosen frames, windows and crops are in {folder}. Keep that folder beside the sheet.")
     print("Fill in its label column, then give it to foresift train after your other data.")
     if review.blanks:
-        print(
-            "These are random checks, one a visit, which show how many blanks are safe to discard. Answer each."
-        )
+        print("These are evenly spread checks, which show how many blanks are safe to discard. Answer each.")

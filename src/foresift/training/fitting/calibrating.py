@@ -36,7 +36,7 @@ _PRIORS = {
 """The prior mean and standard deviation of each weight. With few labels or none, they are what the model uses."""
 _BLANK_PRIORS = {
     "alone": (0.0, 0.0, -2.4, 0.0),
-    "words": (0.0, 0.8, -1.7, 0.0),
+    "words": (0.0, 0.8, -1.7, -1.0),
     "trained": (0.6, 0.0, -1.2, 0.0),
 }
 _BLANK_SPREADS = (0.2, 0.2, 0.3, 1.0)

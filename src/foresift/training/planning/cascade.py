@@ -102,7 +102,8 @@ class Cascade:
         )
 
     def _highest(self, coordinate: Coordinate) -> float:
-        return SUSPECT_RISK / 2 if coordinate[0] == "cutoffs" and coordinate[1] < self.strong else np.inf
+        is_weak = coordinate[1] < self.strong or coordinate[1] == self.policy.screening
+        return SUSPECT_RISK / 2 if coordinate[0] == "cutoffs" and is_weak else np.inf
 
     def best_at(self, budget: float) -> Policy:
         """As `within`, but it also spends what gains nothing measurable."""

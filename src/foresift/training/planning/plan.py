@@ -30,6 +30,7 @@ from foresift.tree import Costs, least_cost_thresholds
 from foresift.tuning.evidence import Evidence, Tuned, replay
 from foresift.tuning.targets import Target
 from foresift.tuning.thresholds import choose_thresholds
+from foresift.views.subject.crop import SUBJECT
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,8 @@ _OFF_TOPIC_CHANCE = 0.2
 """The held-out items hold nothing off-topic, so one that looks novel and leaves early is charged for this chance."""
 _TRIFLE = 0.012
 """Where a network's loss is tiny, a share of it would buy no speed. So it may rise by this part of a false alarm."""
+_SURE_RISK = 0.1
+"""With no measurement, an item leaves early if it expects this part of a mistake. See benchmarks/subject.py."""
 _STAGE_GAIN = 0.01
 """A middle stage must lower the loss by this share, on average over the budgets."""
 _TARGET_LOSS = 0.05
@@ -130,6 +133,8 @@ def draft_plan(
     policy = replace(
         _plain_policy(trained, costs, priors), local=project.scoring == "local", one_label=project.one_label
     )
+    if first and trained.stages[first - 1].calibration.blank:  # Presence sees a subject of any concept.
+        first, policy = first - 1, replace(policy, screening=first - 1)
     if sharpness != 1 or np.any(bias):
         corrected = replace(policy, shift=policy.shift + bias, sharpness=sharpness)
         policy, scored = corrected, _reweighted(scored, policy, corrected)
@@ -143,7 +148,19 @@ def draft_plan(
         policy = cascade.within(budget)
     elif cascade and policy.scoring.sees_all_leaves and not targets:
         policy = cascade.free
+    elif not len(scored.items):
+        policy = _with_unmeasured_exits(trained, costs, policy)
     return _through(policy, cascade, scored, project, targets)
+
+
+def _with_unmeasured_exits(trained: Trained, costs: Costs, policy: Policy) -> Policy:
+    """With no item to measure on, a clear blank skips SigLIP 2, and a picture that it is sure of skips the crop."""
+    cutoffs, mistake = policy.cutoffs.copy(), costs.false_alarm[costs.wanted].mean()
+    if policy.screening is not None:
+        cutoffs[policy.screening] = _SURE_RISK * mistake
+    if SUBJECT in trained.stages[-1].views and len(cutoffs):
+        cutoffs[-1] = _SURE_RISK * mistake
+    return replace(policy, cutoffs=cutoffs, suspect=policy.limits.min(axis=1))
 
 
 def _affordable_suspects(trained: Trained, first: int, budget: float | None) -> float:
@@ -241,12 +258,13 @@ def _cascade(scored: Scored, policy: Policy, first: int = 0) -> Cascade:
     costs, items, beliefs = scored.costs, scored.items, scored.beliefs(policy)
     risk, best = scored.risk(policy, beliefs), beliefs[-1].probabilities
     real, expected = np.empty((2, len(best), len(beliefs)))
-    for number, own in enumerate(each.probabilities for each in beliefs):
-        labels = own > costs.break_even
+    for number, each in enumerate(beliefs):
+        labels = each.probabilities > costs.break_even
         real[:, number] = costs.charge(labels, items.truth)
         expected[:, number] = costs.expected_for(labels, best)
         if number < risk.shape[1]:
-            expected[:, number] += _UNSEEN_GAIN * costs.expected(own)
+            unchecked = 1 if each.clear is None else ~each.clear  # Presence is a second opinion already.
+            expected[:, number] += _UNSEEN_GAIN * costs.expected(each.probabilities) * unchecked
     mistake = float(costs.false_alarm[costs.wanted].mean())
     expected[:, :-1] += (risk == SUSPECT_RISK) * mistake * _OFF_TOPIC_CHANCE
     loss = np.where(items.measured[:, None], (real + expected) / 2, expected)
@@ -277,6 +295,8 @@ def prune_stages(trained: Trained) -> Trained:
         return trained
     pruned, loss = trained, mean_loss(trained)
     for number in reversed(range(1, len(trained.stages) - 1)):
+        if pruned.stages[number].calibration.blank and not pruned.stages[number - 1].calibration.blank:
+            continue  # Later stages need its views anyway, and clear blanks leave there.
         if mean_loss(fewer := _without_stage(pruned, number)) < loss + _STAGE_GAIN:
             pruned = fewer
     return pruned

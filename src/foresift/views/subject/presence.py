@@ -24,6 +24,9 @@ _EVEN = -6.85
 """The log of the peak at which a camera trap's photo is as likely blank as not."""
 _REACH = 2.5
 """Presence is kept within this on either side, so that the other evidence can still overrule it."""
+_LINGERING = 1.75
+"""An animal that lies still hides itself from the nearest references, but not from the median one. So the score
+against that counts too, less this, at which it hardly touches a camera trap's blanks."""
 _IN_PLACE = 0.7
 """Two pictures share a viewpoint if their patches differ this much less in place than a third of the width apart. Of
 photos from three camera traps 97% lay below it, and none of those from a hand-held camera in one shop."""
@@ -58,10 +61,14 @@ def presence(attention: np.ndarray, tokens: np.ndarray, references: np.ndarray) 
 
     A change of light makes every patch somewhat new, so only the novelty beyond the median patch's counts.
     """
-    nearest = np.sort(_distances(tokens, references, _AROUND).min(axis=2), axis=1)[:, :_NEAREST]
-    novelty = nearest.mean(axis=1, dtype=np.float64).reshape(GRID, GRID)
-    peak = smooth(attention * np.maximum(novelty - np.median(novelty), 0)).max()
-    return float(np.clip(np.log(peak + 1e-9) - _EVEN, -_REACH, _REACH))
+
+    def score(novelty: np.ndarray) -> float:
+        excess = np.maximum(novelty - np.median(novelty), 0).reshape(GRID, GRID)
+        return float(np.log(smooth(attention * excess).max() + 1e-9)) - _EVEN
+
+    apart = np.sort(_distances(tokens, references, _AROUND).min(axis=2).astype(np.float64), axis=1)
+    new, lingering = score(apart[:, :_NEAREST].mean(axis=1)), score(apart[:, len(references) // 2])
+    return min(max(new, lingering - _LINGERING, -_REACH), _REACH)
 
 
 def presence_columns(vector: np.ndarray, item: Item) -> np.ndarray:
