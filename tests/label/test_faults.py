@@ -265,6 +265,10 @@ def test_every_screen_fits_a_phone(tab, taught):
             )
     tab.locator(".tile").first.dblclick()
     assert tab.locator("#viewer .frame").bounding_box()["width"] > 380
+    tab.keyboard.press("Escape")
+    few = len(names(tab))
+    tab.set_viewport_size({"width": 1280, "height": 760})
+    expect(tab.locator(".tile")).not_to_have_count(few)
 
 
 def test_new_photos_appear_and_can_be_found_by_likeness(tab, photos, work, tmp_path):

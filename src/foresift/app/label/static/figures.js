@@ -40,7 +40,8 @@ const whole = (value) => number(Math.round(value));
 export const ignoringFigures = (figures, old = {}) => figures.dropped && [
   figure("Can be dropped", figures.ignored, whole, old.ignored),
   figure("Of all the blanks", figures.dropped, percent, old.dropped),
-  figure("Wanted ones lost", figures.lost_items, whole, old.lost_items)];
+  // Few labels seldom hold a lost one, so a best guess of 0 would promise too much.
+  figure("Wanted ones lost, at worst", { value: figures.lost_items.high }, whole, old.lost_items && { value: old.lost_items.high })];
 
 /** The wait for the full model, which may have many files to look at first. */
 export function waitingFor({ waiting, pace }) {

@@ -16,6 +16,15 @@ function layout(area, width) {
   return { columns, rows: Math.max(1, Math.min(Math.round(down / (across / columns / SHAPE)), Math.floor(MOST / columns))) };
 }
 
+/** Call `deal` once the window has another width, in which another number of tiles fits. */
+export function onNewWidth(deal, signal) {
+  let [width, timer] = [innerWidth, null];
+  addEventListener("resize", () => {
+    clearTimeout(timer);
+    timer = setTimeout(() => !signal.aborted && Math.abs(innerWidth - width) > 0.2 * width && ((width = innerWidth), deal()), 200);
+  }, { signal });
+}
+
 export class Grid {
   /** `note(card)` gives what to write on a card that the person has not labelled. */
   constructor(name, signal, note = () => null) {

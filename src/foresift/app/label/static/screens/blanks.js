@@ -51,6 +51,7 @@ export function open(root, signal) {
       h("label.field", {}, "Keep at least this much of everything I do not ignore, in %", field),
       h(ready && keep ? "p.good" : "p.warning", { role: "status" }, verdict),
       h("div.figures", {}, ignoringFigures(figures)),
+      refusal && figures.dropped && h("p.hint", {}, "These figures are without a promise."),
       h("div.row", {},
         ready && h("a.button.primary", { href: "#finish" }, "Go on to Finish"),
         checks > 0 && h(ready ? "a.button" : "a.button.primary", { href: "#queue/blanks" }, `Check ${count(Math.min(checks, ROUND), state.noun)}`),

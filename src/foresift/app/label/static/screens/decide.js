@@ -9,7 +9,7 @@ import { remember } from "../undo.js";
 const PAUSE_MS = 250;
 const EXAMPLES = 12;
 
-const outcome = (card) => namesOf(card.given) || STATUSES[card.status];
+const outcome = (card) => (card.status !== "ignored" && namesOf(card.given)) || STATUSES[card.status];
 
 function form(settings, changed) {
   const { rules } = settings;

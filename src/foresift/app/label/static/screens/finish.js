@@ -2,7 +2,7 @@
 
 import { count, empty, failure, fill, h, loading, notify, number, timeLeft, write } from "../dom.js";
 import { outcomeOf, STATUSES } from "../figures.js";
-import { Grid } from "../grid.js";
+import { Grid, onNewWidth } from "../grid.js";
 import { flush, unsavedCount } from "../labels.js";
 import { aimAt } from "../palette.js";
 import { ask, nameOf, on, refresh, state } from "../server.js";
@@ -85,13 +85,14 @@ function results(root, signal) {
   const again = h("button", { onclick: () => run("finish"), title: "Train on the labels and settings as they are now" });
   const problem = h("p.bad", { role: "alert" }, refusal());
   const [stale, hint] = [h("p.warning.stale", { role: "status" }), h("p.hint")];
-  let [turn, shown] = [0, null];
+  let [turn, shown, place] = [0, null, {}];
   const page = (step) => !(step > 0 ? forth : back).disabled && load(step > 0 ? { after: grid.cards.at(-1).id } : { before: grid.cards[0].id });
   const [back, forth] = [[-1, "Previous page", "←"], [1, "Next page", "→"]].map(([step, name, sign]) =>
     h("button.icon", { onclick: () => page(step), "aria-label": name, title: name, disabled: true }, sign));
 
   async function load(from = {}) {
     const mine = ++turn;
+    place = from;
     try {
       await flush();
       const found = await ask("results", { ...filter, ...from, count: grid.room(area, TILE_WIDTH) });
@@ -161,6 +162,7 @@ function results(root, signal) {
   showAge();
   on("state", showAge, signal);
   on("outbox", recount, signal);
+  onNewWidth(() => load(place), signal);
   load();
 }
 

@@ -3,7 +3,7 @@
 // A page never changes by itself. What the model has learned since shows on the next one.
 
 import { count, empty, failure, fill, h, kbd, loading, notify, number } from "../dom.js";
-import { Grid } from "../grid.js";
+import { Grid, onNewWidth } from "../grid.js";
 import { choice, flush, label } from "../labels.js";
 import { aimAt, openPicker } from "../palette.js";
 import { ask, nameOf, namesOf, on, pictureOf, state } from "../server.js";
@@ -195,6 +195,7 @@ export function open(root, signal, asked) {
     fill(area, loading()));
   describe();
   on("state", onState, signal);
+  onNewWidth(resize, signal);
   if (asked.startsWith("like:")) find(asked);
   else start();
 }
