@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import ModuleType
+from typing import Any
 
 
 class ForesiftError(Exception):
@@ -31,6 +32,11 @@ def name_some(names: Iterable[str], most: int = 10) -> str:
     """List the first few names for a message, and count the others."""
     names = list(names)
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def first_fault(errors: Sequence[Any]) -> str:
+    """Say where the first of pydantic's `errors` is, and what is wrong there, without the value seen."""
+    return f"{'.'.join(map(str, errors[0]['loc']))}: {errors[0]['msg']}".removeprefix(": ")
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -8,10 +8,12 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from foresift.errors import ForesiftError
+
+PathLike = str | os.PathLike[str]
 
 _BUSY_PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 """Seconds between attempts to replace a file that is held open, as virus scanners do on Windows."""
@@ -20,13 +22,18 @@ _BUSY = (5, 32, 33)
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF, errno.EACCES, errno.EPERM)
 
 
-def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+def as_paths(given: PathLike | Iterable[PathLike]) -> list[str]:
+    """One path or several, as a Python caller may give them."""
+    return list(map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given))
+
+
+def write_atomically(path: PathLike, content: bytes) -> None:
     with replacing(path) as temporary:
         temporary.write_bytes(content)
 
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(path: PathLike) -> Iterator[Path]:
     """Give an empty file beside `path` to fill, then sync it and rename it into place, with the old one's rights."""
     target = Path(path).resolve()
     if target.exists() and not target.is_file():

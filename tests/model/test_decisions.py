@@ -7,11 +7,21 @@ from samples import CONCEPTS, LEAVES, draw_rows, make_pictures, read_items, read
 import foresift
 from foresift.evaluation.comparison import compare
 from foresift.model.classifying import ActivePolicy
+from foresift.model.decision import decide
 from foresift.tree import route
 
 COSTS = {"default": {"miss": 2}, "cat": {"miss": 20}, "vehicle": {"false_alarm": 6}, "stone": "ignore"}
 MISS = {"cat": 20, "dog": 2, "fox": 2, "car": 2, "bus": 2, "stone": 0}
 FALSE_ALARM = {"cat": 1, "dog": 1, "fox": 1, "car": 6, "bus": 6, "stone": 0}
+
+
+def charges_by_stage(result):
+    """What each item would cost if it left at each stage (items, stages)."""
+    model, scored = result.model, result.scored
+    decided = (
+        decide(model.trained, model.costs, model.policy, each) for each in scored.beliefs(model.policy)
+    )
+    return np.column_stack([model.costs.charge(each.labels, scored.items.truth) for each in decided])
 
 
 def counted_cost(model, table):
@@ -74,7 +84,7 @@ def test_strategies_stand_side_by_side(row_model, test_table):
 @pytest.mark.parametrize("budget", [0.2, 0.3])
 def test_a_budget_is_kept_and_beats_chance(staged_model, test_table, budget):
     result = staged_model.tune(budget=budget).evaluate(test_table, thorough=True)
-    summary, charges = result.to_dict(), result.scored.charges(result.model.policy)
+    summary, charges = result.to_dict(), charges_by_stage(result)
     assert 0.8 * budget < summary["price"] < 1.1 * budget
     assert result.cost < 0.92 * charges.mean(axis=0) @ summary["stage_shares"]
 
@@ -82,7 +92,7 @@ def test_a_budget_is_kept_and_beats_chance(staged_model, test_table, budget):
 def test_without_a_budget_only_what_is_free_is_skipped(staged_model, test_table):
     result = staged_model.evaluate(test_table, thorough=True)
     assert result.to_dict()["price"] < 0.7
-    full = result.scored.charges(staged_model.policy)[:, -1]
+    full = charges_by_stage(result)[:, -1]
     assert result.cost < full.mean() + full.std() / np.sqrt(len(full)) / 2
     few = staged_model.tune(costs={"default": "ignore", "bus": {"miss": 1}})
     assert few.forecast["price"] < 0.9 * staged_model.forecast["price"]

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from foresift.errors import ForesiftError, UsageError
+from foresift.files import PathLike, as_paths
 from foresift.sources.item import Item
 from foresift.sources.kinds import PICTURES, Reading
 from foresift.views.backbones.backbone import BackboneView
@@ -24,19 +25,18 @@ from foresift.views.view import View
 
 log = logging.getLogger(__name__)
 
-Source = str | os.PathLike[str]
 _MOST_WAITING = 100_000
 """The vectors that may be read while the network of the words is still loading: 300 MB."""
 
 
 def search(
-    sources: Source | Sequence[Source],
+    sources: PathLike | Sequence[PathLike],
     *,
     text: str | None = None,
     like: Any = None,
     n: int = 50,
     fps: float = 1.0,
-    sort_into: Source | None = None,
+    sort_into: PathLike | None = None,
     workers: int | None = None,
 ) -> list[Hit]:
     """Give the `n` photos and moments of videos that best fit the `text`, or are most `like` a photo, best first.
@@ -48,9 +48,7 @@ def search(
         raise UsageError("Give either words to search for (--text) or an example photo (--like).")
     if n < 1:
         raise UsageError(f"The number of hits is {n}. Give 1 or more.")
-    paths = list(
-        dict.fromkeys(map(os.fspath, [sources] if isinstance(sources, str | os.PathLike) else sources))
-    )
+    paths = list(dict.fromkeys(as_paths(sources)))
     view, errors = BackboneView(SIGLIP2), list[Item]()
     reading = Reading(PICTURES, view.size, fps=fps)
     files = chain(*[_entries(reading, path, sort_into) for path in paths])
@@ -83,7 +81,7 @@ def search(
     return hits
 
 
-def _entries(reading: Reading, source: str, copies: Source | None) -> Iterator[Item]:
+def _entries(reading: Reading, source: str, copies: PathLike | None) -> Iterator[Item]:
     """The files of a source, less those in a folder of `copies` below it."""
     entries, top = reading.entries(source), Path(source).resolve()
     if copies is None or not Path(copies).resolve().is_relative_to(top):

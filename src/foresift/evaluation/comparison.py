@@ -16,7 +16,6 @@ from foresift.errors import ItemError
 from foresift.evaluation.baseline import Baseline, flat_baseline
 from foresift.evaluation.description import speed
 from foresift.evaluation.evaluation import Evaluation
-from foresift.evaluation.metrics import usual_mistake
 from foresift.model.model import Model
 from foresift.model.stages import Origin
 from foresift.progress import progress
@@ -74,7 +73,7 @@ def compare(evaluation: Evaluation, workers: int | None = None) -> Comparison:
     sample, own_costs = evaluation.sample[rows], evaluation.item_costs[rows]
 
     def rival(name: str, charges: np.ndarray, held_out_cost: float | None) -> Alternative:
-        cost = sample.cost(charges, usual_mistake(model.costs))
+        cost = sample.cost(charges, model.costs.usual_mistake)
         return Alternative(name, cost, sample.difference(charges, own_costs), held_out_cost)
 
     rivals, baseline = [], None

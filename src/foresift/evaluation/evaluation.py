@@ -14,7 +14,7 @@ import numpy as np
 
 from foresift.errors import ForesiftError
 from foresift.evaluation.classifying import classify_dataset
-from foresift.evaluation.metrics import Score, micro_f1, score_concepts, usual_mistake
+from foresift.evaluation.metrics import Score, micro_f1, score_concepts
 from foresift.model.model import Model
 from foresift.model.pooling import THUMBNAIL
 from foresift.model.records import LeafRates
@@ -332,7 +332,7 @@ class Evaluation:
         }
 
     def _cost(self, sample: Sample, charges: np.ndarray) -> dict[str, float]:
-        cost = sample.cost(charges, usual_mistake(self.costs))
+        cost = sample.cost(charges, self.costs.usual_mistake)
         error = sample.standard_error(charges)
         return {"cost": cost.value, "cost_low": cost.low, "cost_high": cost.high, "cost_error": error}
 

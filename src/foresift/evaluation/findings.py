@@ -21,7 +21,6 @@ from foresift.evaluation.metrics import (
     count_confusions,
     count_outcomes,
     doubted_labels,
-    usual_mistake,
 )
 from foresift.model.verdict import Verdict
 from foresift.sources.item import Item
@@ -95,7 +94,7 @@ def gather_findings(evaluation: Evaluation, workers: int | None = None) -> Findi
         model=describe(model),
         reading=model.reading,
         result=evaluation.to_dict(),
-        cost=sample.cost(evaluation.item_costs, usual_mistake(costs)),
+        cost=sample.cost(evaluation.item_costs, costs.usual_mistake),
         silent_cost=sample.mean(truth @ costs.miss),
         price=price,
         milliseconds=speed(model, price)["milliseconds"],

@@ -64,11 +64,6 @@ class Confusions:
     dropped: Counter[str | None]
 
 
-def usual_mistake(costs: Costs) -> float:
-    """What it costs on average to take one wanted leaf for another."""
-    return float((costs.miss + costs.false_alarm)[costs.wanted].mean())
-
-
 def score_concepts(
     leaves: Sequence[Concept],
     labels: np.ndarray,

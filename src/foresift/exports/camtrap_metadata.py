@@ -12,7 +12,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError, field_validator
 from ruamel.yaml import YAML, YAMLError
 
-from foresift.errors import UsageError, name_some
+from foresift.errors import UsageError, first_fault, name_some
 from foresift.exports.deployments import Deployment
 from foresift.tree.taxonomy import fold
 
@@ -72,10 +72,7 @@ def read_about(path: Path | None) -> About:
     try:
         return About.model_validate((path and YAML(typ="safe").load(path)) or {})
     except ValidationError as error:
-        first = error.errors()[0]
-        raise UsageError(
-            f"{path}: {'.'.join(map(str, first['loc'])) or 'its top level'}: {first['msg']}."
-        ) from None
+        raise UsageError(f"{path}: {first_fault(error.errors())}.") from None
     except (OSError, YAMLError) as error:
         raise UsageError(f"Cannot read {path}: {error}") from None
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import math
-import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -20,11 +19,10 @@ from foresift.exports.sheets import SHEET_ENDINGS
 from foresift.exports.table import write_table
 from foresift.exports.visits import write_visits
 from foresift.exports.xmp import write_xmp
+from foresift.files import PathLike, as_paths
 from foresift.outputs import Output
 
 log = logging.getLogger(__name__)
-
-PathLike = str | os.PathLike[str]
 
 
 class _Format(NamedTuple):
@@ -68,7 +66,7 @@ def export(
     The arguments are those of `foresift export`. By default the output lies beside the first verdicts, and XMP
     sidecars beside their photos.
     """
-    sources = [Path(verdicts)] if isinstance(verdicts, str | os.PathLike) else list(map(Path, verdicts))
+    sources = list(map(Path, as_paths(verdicts)))
     if to not in _FORMATS:
         raise UsageError(f"Cannot export to {to!r}.{suggest(to, _FORMATS)}")
     if not sources:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Required
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from foresift.errors import ForesiftError
+from foresift.errors import ForesiftError, first_fault
 from foresift.records import Record, escape_formula
 from foresift.sources.folders import TABLE_ENDINGS
 from foresift.sources.tables import cells
@@ -69,8 +69,7 @@ class VerdictFile:
         """The error for the line that was given last."""
         reason = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         if isinstance(error, ValidationError):
-            first = error.errors()[0]
-            reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}".removeprefix(": ")
+            reason = first_fault(error.errors())
         return ForesiftError(
             f"{self.path}, line {self._line}, is no verdict ({reason}). Give what `foresift run` wrote."
         )

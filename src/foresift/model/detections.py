@@ -9,12 +9,13 @@ import numpy as np
 
 from foresift.model.decision import Beliefs
 from foresift.model.stages import Trained
+from foresift.project.meaning import EMPTY_NAMES
 from foresift.sources.item import Item
 from foresift.sources.layout import BACKGROUND
 from foresift.tree.taxonomy import Concept, fold
 
 _CATEGORIES = {
-    **dict.fromkeys(("empty", "blank", "nothing", *BACKGROUND), "blank"),
+    **dict.fromkeys((*EMPTY_NAMES, *BACKGROUND), "blank"),
     **dict.fromkeys(("person", "people", "human", "humans", "homo sapiens"), "person"),
     **dict.fromkeys(("vehicle", "vehicles", "car", "truck"), "vehicle"),
     **dict.fromkeys(("animal", "animals"), "animal"),

@@ -58,8 +58,7 @@ class Model(ModelParts):
 
     def prepare(self, *, pack: bool = False) -> None:
         """Fetch and build the networks now. With `pack`, they travel in the model's pickle from here on."""
-        used = {name for stage in self.stages for name in stage.views}
-        fetch_networks([view for view in self.trained.views if view.name in used], pack)
+        fetch_networks(self.trained.used_views, pack)
 
     @property
     def budget_levels(self) -> list[CurvePoint]:

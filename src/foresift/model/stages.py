@@ -268,11 +268,15 @@ class Trained:
         shares = self.priors * (1 + self.unsampled / np.maximum(self.counts, 1))
         return shares / shares.sum()
 
+    @property
+    def used_views(self) -> list[View]:
+        """The `views` that some stage scores."""
+        return [view for view in self.views if any(view.name in stage.views for stage in self.stages)]
+
     @cached_property
     def presence_view(self) -> PresenceView | None:
         """The view that needs each picture's background, if some stage uses it."""
-        used = (view for stage in self.stages for view in self.views_of(stage))
-        return next((view for view in used if isinstance(view, PresenceView)), None)
+        return next((view for view in self.used_views if isinstance(view, PresenceView)), None)
 
     def views_of(self, stage: Stage) -> list[View]:
         return [view for view in self.views if view.name in stage.views]

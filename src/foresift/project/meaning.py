@@ -15,7 +15,7 @@ from foresift.tuning.targets import WANTED, Target
 from foresift.views.view import View
 
 T = TypeVar("T")
-_EMPTY = ("empty", "blank", "nothing")
+EMPTY_NAMES = ("empty", "blank", "nothing")
 
 
 def stated_concept(key: str, name: str, taxonomy: Taxonomy, place: str) -> Concept:
@@ -125,7 +125,7 @@ def leaf_descriptions(project: Project, taxonomy: Taxonomy) -> dict[Concept, lis
 def empty_leaves(project: Project, taxonomy: Taxonomy, leaves: Sequence[Concept]) -> np.ndarray:
     """Mark the leaves (leaves,) that mean "no subject": by their name, unless a description replaces it."""
     described = leaf_descriptions(project, taxonomy)
-    return np.array([fold(leaf[-1]) in _EMPTY and leaf not in described for leaf in leaves], bool)
+    return np.array([fold(leaf[-1]) in EMPTY_NAMES and leaf not in described for leaf in leaves], bool)
 
 
 def priced_views(name: str, views: Sequence[View], project: Project) -> list[View]:

@@ -27,6 +27,8 @@ from foresift.sources.layout import MIN_CONFIDENCE, Layout
 from foresift.tree.taxonomy import MAX_DEPTH, Concept, Taxonomy, fold, split_label
 
 MAX_AMOUNT = 1e12
+LAYOUT_KEYS = ("columns", "folders", "keywords", "min_confidence")
+"""The keys that say how some data is laid out, and so may differ from one data set to the next."""
 
 
 def _word(value: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from foresift.evaluation.metrics import score_concepts, usual_mistake
+from foresift.evaluation.metrics import score_concepts
 from foresift.files import write_atomically
 from foresift.model.model import Model
 from foresift.model.verdict import Verdict
@@ -80,7 +80,7 @@ def concept_figures(
     """The mean cost, and `score_concepts` as plain data in the taxonomy's order."""
     scores = score_concepts(leaves, given, truth, costs, sample, named)
     return {
-        "cost": asdict(sample.cost(costs.charge(given, truth), usual_mistake(costs))),
+        "cost": asdict(sample.cost(costs.charge(given, truth), costs.usual_mistake)),
         "concepts": [
             {"path": "/".join(concept), **asdict(scores[concept])}
             for concept in model.taxonomy.concepts

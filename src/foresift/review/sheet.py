@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from PIL import Image
 
 from foresift.cores import map_on_threads
 from foresift.errors import ItemError, UsageError
+from foresift.files import PathLike, as_paths
 from foresift.model.model import Model
 from foresift.outputs import Output, never
 from foresift.progress import progress
@@ -27,12 +27,12 @@ from foresift.review.queue import expected_cost
 from foresift.sources.item import WHOLE, Item, Row, Sound
 from foresift.sources.labelled.sheets import RANDOM
 from foresift.sources.media.containers import duration
+from foresift.sources.media.images import encode_jpeg
 from foresift.tree.taxonomy import fold
 from foresift.views.columns import ColumnView, cells_of
 
 log = logging.getLogger(__name__)
 
-Source = str | os.PathLike[str]
 
 _BOX = ("x", "y", "width", "height")
 _ALWAYS = ("path", "label", "suggestion", "reason", "how")
@@ -43,8 +43,8 @@ _SLACK = 0.1
 
 def write_review_sheet(
     model: Model,
-    sources: Source | Sequence[Source],
-    path: str | os.PathLike[str],
+    sources: PathLike | Sequence[PathLike],
+    path: PathLike,
     *,
     count: int = 100,
     blanks: bool | None = None,
@@ -60,13 +60,13 @@ def write_review_sheet(
     that let a model discard blanks instead; by default, if it has had none.
     """
     sheet = Path(path)
-    listed = [sources] if isinstance(sources, str | os.PathLike) else sources
+    listed = as_paths(sources)
     _check_name(sheet)
     output = Output(sheet, overwrite, inputs=listed, is_ours=never)
     project = model.project.changed(**layout)
     review = choose_for_review(
         model,
-        [os.fspath(each) for each in listed],
+        listed,
         count,
         fps=fps,
         project=project,
@@ -184,7 +184,9 @@ def _save_excerpts(model: Model, picks: Sequence[Pick], sheet: Path, workers: in
         except ItemError:
             return None
         content, ending = (
-            (_wav(decoded), "wav") if isinstance(decoded, Sound) else (_jpeg(decoded.image), "jpg")
+            (_wav(decoded), "wav")
+            if isinstance(decoded, Sound)
+            else (encode_jpeg(decoded.image, 95, subsampling=0), "jpg")
         )
         moment = "" if part.time is None else f"-{part.time:.2f}s"
         path = excerpt_folder(sheet) / f"{number:04}-{Path(original).stem[:50]}{moment}.{ending}"
@@ -209,12 +211,6 @@ def _relative(path: str, sheet: Path) -> str:
     way = Path(os.path.relpath(target, folder)) if target.anchor == folder.anchor else target
     text = os.fsencode(way.as_posix()).decode(errors="surrogateescape")
     return text if text[0].isalnum() or text[0] in "./" else f"./{text}"
-
-
-def _jpeg(image: Image.Image) -> bytes:
-    file = io.BytesIO()
-    image.save(file, "jpeg", quality=95, subsampling=0)
-    return file.getvalue()
 
 
 def _wav(excerpt: Sound) -> bytes:

@@ -19,6 +19,7 @@ from foresift.model.decision import Policy
 from foresift.model.model import Model
 from foresift.model.verdict import Verdict
 from foresift.project.meaning import leaf_targets
+from foresift.sources.ledger import version_of
 from foresift.sources.tables.table import open_table
 from foresift.stream.drift import InputWatch, estimate_shares, refit_calibration, saving, shares_differ
 from foresift.training.planning.plan import make_plan
@@ -104,7 +105,7 @@ class FeedbackFile:
 
     def __init__(self, path: str, taxonomy: Taxonomy) -> None:
         self._path, self._taxonomy = path, taxonomy
-        self._stamp: tuple[int, int] | None = None
+        self._version: str | None = None
         self._concepts: dict[str, Concept] = {}
         if os.path.exists(path):
             self._read()
@@ -121,10 +122,9 @@ class FeedbackFile:
         return self._concepts
 
     def _read(self) -> None:
-        status = os.stat(self._path)
-        if self._stamp == (stamp := (status.st_size, status.st_mtime_ns)) or not status.st_size:
+        if self._version == (version := version_of(self._path)) or not os.path.getsize(self._path):
             return
-        self._stamp = stamp
+        self._version = version
         with open_table(self._path) as table:
             self._concepts = {
                 id: self._taxonomy.find(label, f"{table.name}, row {number}")

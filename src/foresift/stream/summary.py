@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from foresift.errors import name_some
 from foresift.model.model import Model
-from foresift.model.verdict import Verdict
+from foresift.model.verdict import Status, Verdict
 
-STATUSES = ("labelled", "none", "ignored", "unsure", "unfamiliar", "error")
 FAR_ABOVE = 1.5
 """A cost this many times the higher forecast is beyond what the forecasts are held to."""
 MANY_UNTIMED = 0.1
@@ -106,7 +105,7 @@ def summarise(tally: Tally, model: Model) -> dict[str, Any]:
     count, forecast = tally.classified, model.forecast
     return {
         "items": tally.items,
-        "statuses": {name: tally.statuses[name] for name in STATUSES} | {"error": tally.errors},
+        "statuses": {name: tally.statuses[name] for name in get_args(Status)} | {"error": tally.errors},
         "labels": dict(tally.labels.most_common()),
         "wanted_among_ignored": round(_wanted_among_ignored(tally, model), 1),
         "reused": tally.reused,

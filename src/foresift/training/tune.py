@@ -11,7 +11,7 @@ from foresift.errors import UsageError
 from foresift.model.model import Model
 from foresift.model.stages import Trained
 from foresift.project.meaning import leaf_costs, leaf_shares, leaf_targets, stated_concept
-from foresift.project.schema import Project, ProjectLike, read_project
+from foresift.project.schema import LAYOUT_KEYS, Project, ProjectLike, read_project
 from foresift.sources.layout import BACKGROUND
 from foresift.sources.media.formats import printable
 from foresift.training.data.labels import extended
@@ -25,7 +25,6 @@ from foresift.tuning.targets import WANTED, Support
 log = logging.getLogger(__name__)
 
 _TRAINED_KEYS = ("prices", "context", "descriptions", "several_labels")
-_LAYOUT_KEYS = ("columns", "folders", "keywords", "min_confidence")
 
 
 def apply_project(
@@ -68,7 +67,7 @@ def retune(
             costs=stated.get("costs", {}) | {BACKGROUND[0]: own["costs"][BACKGROUND[0]]}
         )
     kept = {key: own.get(key) for key in ("views", *_TRAINED_KEYS)}
-    project = project.changed(**kept, **{key: own.get(key) for key in _LAYOUT_KEYS if key not in stated})
+    project = project.changed(**kept, **{key: own.get(key) for key in LAYOUT_KEYS if key not in stated})
     taxonomy, leaves, trained = project.taxonomy or model.taxonomy, model.leaves, model.trained
     if BACKGROUND in leaves and BACKGROUND[0] not in (fold(concept[-1]) for concept in taxonomy.concepts):
         taxonomy = extended(taxonomy, [BACKGROUND])  # Training added it.

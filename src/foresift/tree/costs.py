@@ -30,6 +30,11 @@ class Costs:
         total = self.miss + self.false_alarm
         return np.divide(self.false_alarm, total, out=np.full(len(total), np.inf), where=total > 0)
 
+    @property
+    def usual_mistake(self) -> float:
+        """What it costs on average to take one wanted leaf for another."""
+        return float((self.miss + self.false_alarm)[self.wanted].mean())
+
     def charge(self, labels: np.ndarray, truth: np.ndarray) -> np.ndarray:
         """Each item's cost, from its labels (items, leaves) and its truth: marked alike, or one leaf's number."""
         if truth.ndim == 2:

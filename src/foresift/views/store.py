@@ -202,8 +202,7 @@ class _StoredFeatures(Features):
 
 def _open(path: Path | None) -> sqlite3.Connection:
     """With no path, the database is a temporary one."""
-    options: dict[str, Any] = {"timeout": 60, "isolation_level": None, "check_same_thread": False}
-    database = open_database(path, **options) if path else sqlite3.connect("", **options)
+    database = open_database(path, timeout=60, isolation_level=None, check_same_thread=False)
     database.executescript(_SCHEMA)
     return database
 

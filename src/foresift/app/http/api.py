@@ -15,7 +15,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from foresift import __version__
 from foresift.app.http.guard import Guard, Limits
-from foresift.errors import ForesiftError, UsageError
+from foresift.errors import ForesiftError, UsageError, first_fault
 from foresift.records import json_bytes
 from foresift.sources.decoders import Decoders
 from foresift.sources.item import Item
@@ -136,6 +136,4 @@ def _items(uploads: list[UploadFile], decoders: Decoders, most: int) -> Generato
 def _malformed(request: Request, error: Exception) -> Response:
     """Say what is wrong and what is right, without echoing the body, which may be large or not text."""
     assert isinstance(error, RequestValidationError)
-    first = error.errors()[0]
-    place = ".".join(map(str, first["loc"]))
-    return JSONResponse({"detail": f"{place}: {first['msg']}. {_FORMS[request.url.path]}"}, 422)
+    return JSONResponse({"detail": f"{first_fault(error.errors())}. {_FORMS[request.url.path]}"}, 422)

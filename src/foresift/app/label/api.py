@@ -17,7 +17,7 @@ import foresift
 from foresift.app.http.guard import Guard, Limits
 from foresift.app.label import answers, pictures
 from foresift.app.label.cards import Card, Dealer, card_of, result_card
-from foresift.errors import ForesiftError, ItemError, UsageError
+from foresift.errors import ForesiftError, ItemError, UsageError, first_fault
 from foresift.review.editing import Line, Settings, settings_of, with_outline, with_settings
 from foresift.review.folder import UnknownItem
 from foresift.review.results import Query
@@ -216,7 +216,6 @@ def _exported(verdicts: Path, name: str) -> bytes:
 
 def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):  # The body is not echoed, as it may be large or not text.
-        first = error.errors()[0]
-        return JSONResponse({"detail": f"{'.'.join(map(str, first['loc']))}: {first['msg']}."}, 422)
+        return JSONResponse({"detail": f"{first_fault(error.errors())}."}, 422)
     status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
     return JSONResponse({"detail": answers.plain(str(error))}, status)

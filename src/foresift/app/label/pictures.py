@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw
 
 from foresift.sources.item import Item, Sound
 from foresift.sources.kinds import Reading
+from foresift.sources.media.images import encode_jpeg
 from foresift.views.subject.crop import Box
 
 SIDES = {"small": 480, "large": 1600, "full": 4096}
@@ -44,8 +45,7 @@ def draw(item: Item, reading: Reading, size: str, subject: Box | None = None) ->
     if subject and not closer:
         _outline(image, subject, margin=0.008)
     image.info = {}
-    image.save(file := io.BytesIO(), "jpeg", quality=_QUALITY)
-    return file.getvalue()
+    return encode_jpeg(image, _QUALITY)
 
 
 def _close_up(image: Image.Image, subject: Box, width: int) -> Image.Image:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from foresift.errors import UsageError, import_extra
-from foresift.project.schema import Project, read_project
+from foresift.project.schema import LAYOUT_KEYS, Project, read_project
 from foresift.review.editing import add_concepts, concept_of
 from foresift.review.folder import Folder
 from foresift.review.jobs import TRAINING_LOG, jobs_end_within
@@ -29,7 +29,6 @@ log = logging.getLogger(__name__)
 
 HOST = "127.0.0.1"
 _EXIT_SECONDS = 2.0
-_LAYOUT_KEYS = ("columns", "folders", "keywords", "min_confidence")
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ def _portable(project: Project, source: Path | None) -> Project:
         )
 
     return project.changed(
-        views=project.views and list(map(whole, project.views)), **dict.fromkeys(_LAYOUT_KEYS)
+        views=project.views and list(map(whole, project.views)), **dict.fromkeys(LAYOUT_KEYS)
     )
 
 

@@ -54,6 +54,12 @@ def decode_image(content: str | bytes | Image.Image | np.ndarray, size: int) -> 
     raise ItemError(f"Expected a path, bytes, a Pillow image or an array, not {type(content).__name__}.")
 
 
+def encode_jpeg(image: Image.Image, quality: int, **options: int) -> bytes:
+    """The bytes of a JPEG file. `options` are Pillow's."""
+    image.save(file := io.BytesIO(), "JPEG", quality=quality, **options)
+    return file.getvalue()
+
+
 def picture_size(content: str | bytes) -> tuple[int, int]:
     """The width and height of the upright picture, from its header. `ItemError` if that cannot be read."""
     with _as_item_error(), open_file(content) as file:

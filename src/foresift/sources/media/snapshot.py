@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import io
 from typing import Any
 
 from PIL import Image
 
-from foresift.sources.media.images import decode_image
+from foresift.sources.media.images import decode_image, encode_jpeg
 
 SNAPSHOT_SIDE = 720
 """The most pixels on a snapshot's smaller side."""
@@ -15,8 +14,7 @@ SNAPSHOT_SIDE = 720
 
 def as_snapshot(content: Any) -> bytes:
     """Encode whatever `decode_image` takes, or raise `ItemError`."""
-    image, file = decode_image(content, SNAPSHOT_SIDE), io.BytesIO()
+    image = decode_image(content, SNAPSHOT_SIDE)
     if (scale := SNAPSHOT_SIDE / min(image.size)) < 1:
         image = image.resize((round(image.width * scale), round(image.height * scale)), Image.Resampling.BOX)
-    image.save(file, "JPEG", quality=85)
-    return file.getvalue()
+    return encode_jpeg(image, 85)

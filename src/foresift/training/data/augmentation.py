@@ -6,7 +6,6 @@ drawings and scans can move further than they lie apart; then more copies are ma
 
 from __future__ import annotations
 
-import io
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from foresift.cores import map_on_threads
 from foresift.errors import ItemError
 from foresift.sources.item import Item
 from foresift.sources.kinds import Reading
+from foresift.sources.media.images import encode_jpeg
 from foresift.training.data.dataset import Dataset
 from foresift.views.cache import ViewCache
 from foresift.views.features import Features
@@ -124,8 +124,8 @@ def _copies(
         except ItemError:  # The file has gone since it was read.
             return None
         image = alter(picture.image, row) if alter else picture.image
-        image.save(file := io.BytesIO(), "JPEG", quality=_QUALITIES[number % len(_QUALITIES)])
-        good, features = Features([Item("", file.getvalue())], data.reading, cache).take(views)
+        jpeg = encode_jpeg(image, _QUALITIES[number % len(_QUALITIES)])
+        good, features = Features([Item("", jpeg)], data.reading, cache).take(views)
         return features if good else None
 
     with closing(ViewCache()) as cache:

@@ -17,7 +17,8 @@ from scipy.sparse.csgraph import connected_components
 
 from foresift.model.pooling import THUMBNAIL
 from foresift.model.stages import FOLDS
-from foresift.sources.media.metadata import Capture, read_capture
+from foresift.sources.item import NOWHERE, Origin
+from foresift.sources.origin import described
 from foresift.training.data.copies import OUTLINE, find_near_copies, graded_columns
 from foresift.training.data.dataset import Dataset
 from foresift.training.data.scaling import column_scales
@@ -47,17 +48,17 @@ def make_folds(
     data: Dataset, classes: np.ndarray, views: Sequence[str], sequences: np.ndarray, seed: int
 ) -> Folds:
     """Each item has a leaf's number or -1 in `classes`, and one in `sequences`. Likeness is judged in `views`."""
-    captures = _captures(data)
+    origins = [described(each.item).origin if each.item.path else NOWHERE for each in data.examples]
     units = _units(data, classes, views, sequences)
     points = np.hstack(
         [data.features[name] * column_scales(data.features[name]).astype("f4") for name in views]
     )
-    days = _unless_dominant([each.taken and (each.camera, each.taken.date()) for each in captures], classes)
+    days = _unless_dominant([each.taken and (each.camera, each.taken.date()) for each in origins], classes)
     scenes: list[Hashable] = list(_clusters(points, classes, join_groups(units.tolist(), days)).tolist())
     basis: Literal["groups", "cameras", "clusters"] = "clusters"
     sites: Keys = [example.group for example in data.examples]
     if not (named := any(sites)):
-        sites = _few_recordings(data) or _fixed_cameras(captures)
+        sites = _few_recordings(data) or _fixed_cameras(origins)
     # A leaf that lies at one site only cannot be held out by site, so it keeps its clusters.
     spread = Counter(
         leaf for leaf, site in set(zip(classes.tolist(), sites, strict=True)) if site is not None
@@ -130,21 +131,15 @@ def _evidence_units(data: Dataset, units: np.ndarray) -> np.ndarray:
     return join_groups(np.where(copied & are_copies, units, ~bursts).tolist())
 
 
-def _captures(data: Dataset) -> list[Capture]:
-    files = [each.item.content if isinstance(each.item.content, str) else None for each in data.examples]
-    known = {file: read_capture(file) for file in set(files) if file}
-    return [known[file] if file else Capture(None, None) for file in files]
-
-
 def _few_recordings(data: Dataset) -> Keys:
     """Each item's file, if all are spans of so few recordings that random folds must cut those; else nothing."""
     files = [each.item.path if each.item.time is not None else None for each in data.examples]
     return files if all(files) and len(set(files)) < 2 * FOLDS else ()
 
 
-def _fixed_cameras(captures: Sequence[Capture]) -> Keys:
+def _fixed_cameras(origins: Sequence[Origin]) -> Keys:
     """The cameras, if a few of them took nearly all the photos, as in a survey and unlike photos from the web."""
-    cameras = [each.camera for each in captures]
+    cameras = [each.camera for each in origins]
     few = len(set(cameras)) <= len(cameras) / 10 and cameras.count(None) <= len(cameras) / 10
     return cameras if few else [None] * len(cameras)
 

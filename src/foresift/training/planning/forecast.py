@@ -67,7 +67,7 @@ def _figures(plan: Plan, scored: Scored, optimism: float, one_site: bool = False
     if not len(truth):
         return figures
     sample, charges = Sample(weights, scored.items.units), costs.charge(decided.labels, truth)
-    cost = sample.cost(charges, float((costs.miss + costs.false_alarm)[costs.wanted].mean()), one_site)
+    cost = sample.cost(charges, costs.usual_mistake, one_site)
     return figures | {
         "cost": cost.value + optimism,
         "cost_low": cost.low + optimism,

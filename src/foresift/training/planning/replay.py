@@ -92,11 +92,6 @@ class Scored:
             self.trained.tree, gates, truth, self.weights, self.items.folds, self.costs, joint, steadying
         )
 
-    def charges(self, policy: Policy) -> np.ndarray:
-        """What each item would cost if it left at each stage (items, stages)."""
-        decided = (decide(self.trained, self.costs, policy, each) for each in self.beliefs(policy))
-        return np.column_stack([self.costs.charge(each.labels, self.items.truth) for each in decided])
-
 
 def leaf_rates(labels: np.ndarray, truth: np.ndarray, weights: np.ndarray, costs: Costs) -> list[LeafRates]:
     """How each leaf fared. `labels` and `truth` are (items, leaves)."""

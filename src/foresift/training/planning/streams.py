@@ -22,10 +22,10 @@ _LOOSENESS = 0.005
 
 def match_stream(model: Model, source: str) -> Trained:
     """Add a sample of the source to the held-out rows, and weigh the labelled ones so that they look like it."""
-    trained, used = model.trained, {name for stage in model.stages for name in stage.views}
+    trained = model.trained
     found = replace(read_unlabelled(source, model.project, model.kind), reading=model.reading)
     model.prepare()
-    sample = _sample(found, trained.seed).with_views([view for view in trained.views if view.name in used])
+    sample = _sample(found, trained.seed).with_views(trained.used_views)
     scores, novelty = zip(*(stage.score(sample.features) for stage in trained.stages), strict=True)
     stream = HeldOut.of(
         scores, np.column_stack(novelty), np.zeros((len(sample), len(trained.leaves)), bool), Origin.STREAM

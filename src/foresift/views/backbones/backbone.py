@@ -86,7 +86,7 @@ def probe_picture(width: int, height: int) -> np.ndarray:
     """Blotches of colour with grain (height, width, 3), to check a device with. No two patches are alike."""
     rng = np.random.default_rng(0)
     blotches = Image.fromarray(rng.integers(0, 224, (8, 8, 3), np.uint8)).resize((width, height))
-    return np.minimum(blotches, 223) + rng.integers(0, 32, (height, width, 3), np.uint8)
+    return np.minimum(np.asarray(blotches), 223) + rng.integers(0, 32, (height, width, 3), np.uint8)
 
 
 @cache
