@@ -176,3 +176,10 @@ def test_a_package_reads_back(survey, folder):
     }
     fox = next(each.item for each in found if each.labels == (("fox",),))
     assert (fox.part.box, fox.origin.taken.isoformat()) == ((50, 25, 100, 50), at(600))
+
+
+@pytest.mark.parametrize("label", ["Others", "unknown", "bird/other", "bird/other bird"])
+def test_a_catch_all_is_no_scientific_name(survey, label):
+    package = export(written(placed("1.jpg", "oak", at(600), label)), "camtrap-dp", deployments="places.csv")
+    seen = table(package / "observations.csv")
+    assert seen[["scientificName", "observationTags"]].values.tolist() == [["", f"label:{label}"]]

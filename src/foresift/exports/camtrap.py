@@ -23,7 +23,8 @@ from foresift.model.verdict import Verdict
 from foresift.outputs import Output
 from foresift.records import escape_formula
 from foresift.sources.tables.cells import looks_numeric
-from foresift.tree.taxonomy import fold
+from foresift.tree.taxonomy import Concept, fold
+from foresift.views.words import is_catch_all
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,6 @@ _COLUMNS = {
         classificationTimestamp classificationProbability observationTags observationComments""",
 }
 _TYPES = {"person": "human", "human": "human", "vehicle": "vehicle", "blank": "blank"}
-_NO_SPECIES = ("animal", "animals", "other")
 _Row = dict[str, Any]
 
 
@@ -185,7 +185,7 @@ class _Package:
         kind = _observation_type(verdict, finding, name)
         if kind != "animal" or finding is None:
             name = None
-        elif name is None and (finding.label or verdict.ignored) and fold(finding.name) not in _NO_SPECIES:
+        elif name is None and (finding.label or verdict.ignored) and _may_be_species(finding.concept):
             name = finding.name
         self.species.update([name] if name else [])
         row: _Row = {"observationType": kind, "scientificName": name, "observationComments": verdict.error}
@@ -218,6 +218,10 @@ def _observation_type(verdict: Verdict, finding: Finding | None, stated: str | N
         return "unclassified"
     # What was dropped may be cattle or waving grass, so only a name or a detector can make it an animal.
     return "animal" if detected or named or (finding and not verdict.ignored) else "unknown"
+
+
+def _may_be_species(concept: Concept) -> bool:
+    return fold(concept[-1]) not in ("animal", "animals") and not is_catch_all(concept)
 
 
 def _stamp(time: datetime, deployment: Deployment) -> str:
