@@ -1,1 +1,1 @@
-"""Choose what to label next, and write it as a sheet."""
+"""Labelling: the queue and its sheet, and a work folder with the models that learn from it."""

@@ -1,1 +1,1 @@
-"""`foresift label`: the labelling page, its work folder and its background work."""
+"""`foresift label`: the page, and the routes that translate between it and `review`."""
