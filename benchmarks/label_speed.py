@@ -125,7 +125,7 @@ def time_retrain(scratch: Path, examples: list[Example]) -> tuple[str, str]:
         settle(session)
         seconds, busy = time.perf_counter() - began, time.process_time() - busy
         return (
-            f"A retrain on {session.learner.lesson.taught:,} labels",
+            f"A retrain on {session.learner.latest.taught:,} labels",
             f"{seconds:.1f} s ({busy:.1f} s of CPU)",
         )
 

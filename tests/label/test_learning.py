@@ -16,7 +16,7 @@ from stream.rig import scenes, write_video
 import foresift
 from foresift.model.verdict import Verdict
 from foresift.project.schema import read_project
-from foresift.review.corrections import Corrections, Result
+from foresift.review.corrections import Corrections, ResultRow
 from foresift.review.labels import Label
 from foresift.sources.item import Item
 from foresift.sources.labelled import read_labelled
@@ -162,7 +162,7 @@ def test_a_concept_that_was_only_kept_is_not_shown_as_likely_and_a_label_keeps_i
         "photo", concept=first[0], scores={name: 0.82}, levels={"/".join(last): 0.82}, sequence="burst"
     )
     corrections = Corrections(row_model, row_model.taxonomy, {"photo": Label(item, (last,), "chosen")})
-    assert last[0] != first[0] and corrections.result(kept, item) == Result(item, "unsure", (), last, 0.82)
+    assert last[0] != first[0] and corrections.result(kept, item) == ResultRow(item, "unsure", (), last, 0.82)
     assert corrections.verdict(kept, item).sequence == "burst"
 
 

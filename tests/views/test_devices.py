@@ -49,7 +49,9 @@ def noise_graph():
 
 
 def network_of(graph):
-    return Network("tiny", lambda: transformer_graph("float32"), lambda: feeder.Trial(graph, PICTURES[0]))
+    return Network(
+        "tiny", lambda: transformer_graph("float32"), lambda: feeder.DeviceTrial(graph, PICTURES[0])
+    )
 
 
 @pytest.fixture

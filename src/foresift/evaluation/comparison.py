@@ -17,7 +17,7 @@ from foresift.evaluation.baseline import Baseline, flat_baseline
 from foresift.evaluation.description import speed
 from foresift.evaluation.evaluation import Evaluation
 from foresift.model.model import Model
-from foresift.model.stages import Origin
+from foresift.model.stages import RowKind
 from foresift.progress import progress
 from foresift.training.planning.intervals import Estimate
 from foresift.training.planning.plan import open_to_words, tune_thresholds
@@ -79,7 +79,7 @@ def compare(evaluation: Evaluation, workers: int | None = None) -> Comparison:
     rivals, baseline = [], None
     held_out = Scored.held_out(model.trained, model.costs, model.priors)
     if model.forecast["cost"] is not None and not model.trained.several:
-        test, like_training = evaluation.evidence, held_out.only(Origin.RANDOM).evidence(model.policy)
+        test, like_training = evaluation.evidence, held_out.only(RowKind.RANDOM).evidence(model.policy)
         for name, thresholds, tuned in _strategies(model, held_out.measured.evidence(model.policy)):
             row = rival(name, replay(test, thresholds).item_costs, replay(like_training, thresholds).cost)
             rivals.append(

@@ -117,8 +117,8 @@ class Stage:
         return np.where(np.isin(suggested, self.novelty.described), distances[WORDS], novelty)
 
 
-class Origin(IntEnum):
-    """Where a held-out row comes from. Only `RANDOM` and `SCENE` rows have real labels."""
+class RowKind(IntEnum):
+    """How a held-out row was made. Only `RANDOM` and `SCENE` rows have real labels."""
 
     RANDOM = 0
     """A labelled item, scored without its random fold: it stands for items like the training items."""
@@ -137,7 +137,8 @@ class HeldOut:
     `scores` holds one (rows, columns) array per stage, `novelty` is (rows, stages), and `truth` marks each row's
     leaves (rows, leaves). `rows` are the items' places in the training set, `folds` numbers the parts for
     cross-validation, and `units` the independent pieces of evidence. `weights` make a clip count as one example,
-    and `emphasis` makes the rows resemble a stream. `positions` and `motion` are as `Pooling` takes them.
+    and `emphasis` makes the rows resemble a stream. `origin` holds each row's `RowKind`. `positions` and `motion` are
+    as `Pooling` takes them.
     """
 
     scores: tuple[np.ndarray, ...]
@@ -158,7 +159,7 @@ class HeldOut:
         scores: Sequence[np.ndarray],
         novelty: np.ndarray,
         truth: np.ndarray,
-        origin: Origin = Origin.RANDOM,
+        origin: RowKind = RowKind.RANDOM,
     ) -> HeldOut:
         """Rows that are independent and of equal weight."""
         rows, ones = np.arange(len(truth)), np.ones(len(truth))
@@ -178,7 +179,7 @@ class HeldOut:
 
     @property
     def measured(self) -> np.ndarray:
-        return self.origin <= Origin.SCENE
+        return self.origin <= RowKind.SCENE
 
     @property
     def places(self) -> np.ndarray:

@@ -27,8 +27,8 @@ Where = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
-class Origin:
-    """Where settings came from, for error messages."""
+class Places:
+    """The file that settings came from, and the line of each key, for error messages."""
 
     name: str = "the project"
     lines: dict[Where, int] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class Origin:
         return f"{self.name}{line}" + (f" ({'.'.join(map(str, where))})" if where else "")
 
 
-def read_document(path: str | os.PathLike[str]) -> tuple[Any, Origin]:
+def read_document(path: str | os.PathLike[str]) -> tuple[Any, Places]:
     """Read one YAML file."""
     try:
         with Path(path).open("rb") as file:
@@ -51,7 +51,7 @@ def read_document(path: str | os.PathLike[str]) -> tuple[Any, Origin]:
         raise UsageError(f"Cannot read the project file {path}: {error.strerror}.") from error
     if len(content) > MAX_BYTES:
         raise UsageError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a project file.")
-    origin = Origin(os.fspath(path))
+    places = Places(os.fspath(path))
     text = decode(content)
     if text is None:
         raise UsageError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
@@ -67,7 +67,7 @@ def read_document(path: str | os.PathLike[str]) -> tuple[Any, Origin]:
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
         hint = " Indent with spaces, not tabs." if "\\t" in problem else ""
         raise UsageError(f"{where}: this is not valid YAML ({problem}).{hint}") from error
-    return (None if root is None else _Reader(origin).plain(root, ())), origin
+    return (None if root is None else _Reader(places).plain(root, ())), places
 
 
 def _text(node: ScalarNode) -> str:
@@ -78,16 +78,16 @@ def _text(node: ScalarNode) -> str:
 class _Reader:
     """Expands nodes, counting as it goes, because a few aliases can stand for billions of values."""
 
-    def __init__(self, origin: Origin) -> None:
-        self.origin = origin
+    def __init__(self, places: Places) -> None:
+        self.places = places
         self.values = 0
 
     def plain(self, node: Node, where: Where, depth: int = 0) -> Any:
         self.values += 1
         if self.values > MAX_VALUES:
-            raise UsageError(f"{self.origin.name} expands to over {MAX_VALUES:,} values, the limit.")
+            raise UsageError(f"{self.places.name} expands to over {MAX_VALUES:,} values, the limit.")
         if depth > _MAX_NESTING:
-            raise UsageError(f"{self.origin.name} is nested more than {MAX_DEPTH} levels deep, the limit.")
+            raise UsageError(f"{self.places.name} is nested more than {MAX_DEPTH} levels deep, the limit.")
         if isinstance(node, ScalarNode):
             in_list = bool(where) and isinstance(where[-1], int) and node.value
             return None if node.value in _NULLS and not node.style and not in_list else _text(node)
@@ -102,17 +102,17 @@ class _Reader:
         for key, value in node.value:
             line = key.start_mark.line + 1
             if not isinstance(key, ScalarNode):
-                raise UsageError(f"{self.origin.name}, line {line}: a key must be a plain name.")
+                raise UsageError(f"{self.places.name}, line {line}: a key must be a plain name.")
             if key.value == "<<" and not key.style:
                 shared = self.plain(value, where, depth + 1)
                 for mapping in shared if isinstance(shared, list) else [shared]:
                     if not isinstance(mapping, dict):
-                        raise UsageError(f"{self.origin.name}, line {line}: '<<' can merge only mappings.")
+                        raise UsageError(f"{self.places.name}, line {line}: '<<' can merge only mappings.")
                     merged = mapping | merged
                 continue
             if (name := fold(_text(key))) in seen:
-                raise UsageError(f"{self.origin.name}, line {line}: {key.value!r} is given twice. Keep one.")
+                raise UsageError(f"{self.places.name}, line {line}: {key.value!r} is given twice. Keep one.")
             seen.add(name)
-            self.origin.lines[(*where, name)] = line
+            self.places.lines[(*where, name)] = line
             own[_text(key)] = self.plain(value, (*where, name), depth + 1)
         return merged | own

@@ -28,7 +28,7 @@ def stated_concept(key: str, name: str, taxonomy: Taxonomy, place: str) -> Conce
 def _by_concept(project: Project, key: str, stated: Mapping[str, T], taxonomy: Taxonomy) -> dict[Concept, T]:
     found: dict[Concept, T] = {}
     for name, value in stated.items():
-        place = project.origin.place(key, name)
+        place = project.place(key, name)
         concept = stated_concept(key, name, taxonomy, place)
         if concept in found:
             raise UsageError(f"{place}: {taxonomy.name(concept)!r} is given twice. Keep one.")
@@ -53,7 +53,7 @@ def leaf_costs(project: Project, taxonomy: Taxonomy, leaves: Sequence[Concept]) 
         if ignored or leaf == NONE:
             costs.miss[index] = costs.false_alarm[index] = 0.0
     if not costs.wanted.any():
-        raise UsageError(f"{project.origin.place('costs')}: every leaf is ignored. Give at least one a cost.")
+        raise UsageError(f"{project.place('costs')}: every leaf is ignored. Give at least one a cost.")
     return costs
 
 
@@ -79,13 +79,13 @@ def leaf_shares(
         if share < -1e-9 and (concept or heirs.any()):
             limit = f"that of {taxonomy.name(concept)!r}" if concept else "1"
             raise UsageError(
-                f"{project.origin.place('shares')}: the shares add up to more than {limit}. "
+                f"{project.place('shares')}: the shares add up to more than {limit}. "
                 "Write each as a part of the whole stream, such as 0.25."
             )
         if heirs.any():
             shares[heirs] = max(share, 0.0) * counts[heirs] / counts[heirs].sum()
     if not shares.sum() > 0:
-        raise UsageError(f"{project.origin.place('shares')}: every share is zero.")
+        raise UsageError(f"{project.place('shares')}: every share is zero.")
     shares = np.maximum(shares / shares.sum(), 1e-9)
     return shares / shares.sum()
 
@@ -101,13 +101,13 @@ def leaf_targets(
         name = taxonomy.name(concept) if concept else WANTED
         if not concept and (rule.precision is not None or wanted.all()):
             raise UsageError(
-                f"{project.origin.place('targets', name)}: this is the share of all wanted items that are not "
+                f"{project.place('targets', name)}: this is the share of all wanted items that are not "
                 "discarded. Give it a recall alone, and give some concept the cost `ignore`."
             )
         covered = tuple(i for i, leaf in enumerate(leaves) if leaf[: len(concept)] == concept and wanted[i])
         if not covered:
             raise UsageError(
-                f"{project.origin.place('targets', name)}: {name!r} is ignored or has no examples, "
+                f"{project.place('targets', name)}: {name!r} is ignored or has no examples, "
                 "so it is never given and can meet no target."
             )
         if rule.precision is not None:
@@ -133,7 +133,7 @@ def priced_views(name: str, views: Sequence[View], project: Project) -> list[Vie
     if named := [view for view in views if fold(name) in (fold(view.name), fold(view.family))]:
         return named
     nearest = suggest(name, (view.name for view in views))
-    raise UsageError(f"{project.origin.place('prices', name)}: no view has that name.{nearest}")
+    raise UsageError(f"{project.place('prices', name)}: no view has that name.{nearest}")
 
 
 def view_prices(views: Sequence[View], project: Project) -> dict[str, float]:

@@ -22,7 +22,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from foresift.errors import UsageError, suggest
-from foresift.project.document import Origin, read_document
+from foresift.project.document import Places, read_document
 from foresift.sources.layout import MIN_CONFIDENCE, Layout
 from foresift.tree.taxonomy import MAX_DEPTH, Concept, Taxonomy, fold, split_label
 
@@ -148,7 +148,7 @@ class Project(_Section):
     keywords: bool = False
     min_confidence: Annotated[float, Field(ge=0, le=1), BeforeValidator(_percent)] = MIN_CONFIDENCE
 
-    _origin: Origin = PrivateAttr(default_factory=Origin)
+    _places: Places = PrivateAttr(default_factory=Places)
 
     @field_validator("views", mode="before")
     @classmethod
@@ -172,10 +172,9 @@ class Project(_Section):
             raise ValueError(str(error)) from None
         return self
 
-    @property
-    def origin(self) -> Origin:
-        """Where the project came from."""
-        return self._origin
+    def place(self, *keys: str | int) -> str:
+        """Name the file, the line and the keys that lead to a value, for an error message."""
+        return self._places.place(*keys)
 
     @property
     def taxonomy(self) -> Taxonomy | None:
@@ -203,7 +202,7 @@ class Project(_Section):
         """A copy with some keys replaced; None restores a key's default."""
         if _word(changes.get("strategy", "foresighted")) != "foresighted":
             changes.setdefault("coalitions", None)
-        return _check(self.to_dict() | changes, self._origin) if changes else self
+        return _check(self.to_dict() | changes, self._places) if changes else self
 
 
 ProjectLike = str | os.PathLike[str] | Mapping[str, Any] | Project | None
@@ -213,11 +212,11 @@ def read_project(project: ProjectLike) -> Project:
     """Check a project given as a file, as a dict with the same keys, or as None for all the defaults."""
     if isinstance(project, Project):
         return project
-    given, origin = read_document(project) if isinstance(project, str | os.PathLike) else (project, Origin())
-    return _check({} if given is None else given, origin)
+    given, places = read_document(project) if isinstance(project, str | os.PathLike) else (project, Places())
+    return _check({} if given is None else given, places)
 
 
-def _check(given: Any, origin: Origin) -> Project:
+def _check(given: Any, places: Places) -> Project:
     try:
         project = Project.model_validate(given)
     except ValidationError as failure:
@@ -232,8 +231,8 @@ def _check(given: Any, origin: Origin) -> Project:
                 message += suggest(str(seen), context["expected"].split("'")[1::2])
             elif error["type"] == "float_parsing" and "," in str(seen):
                 message += " Write numbers with a decimal point and no thousands mark."
-        raise UsageError(f"{origin.place(*where)}: {message.rstrip('.')}.") from None
-    project._origin = origin
+        raise UsageError(f"{places.place(*where)}: {message.rstrip('.')}.") from None
+    project._places = places
     return project
 
 

@@ -16,7 +16,7 @@ from foresift.sources.item import Item
 from foresift.tree.taxonomy import NONE, Concept, Taxonomy, split_label
 
 
-class Result(NamedTuple):
+class ResultRow(NamedTuple):
     """As much of a verdict as browsing needs. `confidence` is that of what was `given`, or else of the `guess`."""
 
     item: Item
@@ -67,7 +67,7 @@ class Corrections:
         spans = (each for each in self._timed.get(file, ()) if _covers(each.item, item))
         return self._labels.get(item.id) or next(spans, None) or self._labels.get(file)
 
-    def result(self, verdict: Verdict, item: Item) -> Result:
+    def result(self, verdict: Verdict, item: Item) -> ResultRow:
         """What the model said. A concept off the path to the likeliest leaf was only kept for a target's sake."""
         guess, confidence = next(iter(verdict.scores.items()), (None, 1.0))
         names, status = verdict.labels, verdict.status
@@ -79,13 +79,13 @@ class Corrections:
             names, confidence = [verdict.concept], verdict.levels[verdict.concept]
         given = tuple(dict.fromkeys(filter(None, map(self._now, names))))
         status = "unsure" if status == "labelled" and not given else status
-        return Result(item, status, given, self._now(guess) if guess else None, confidence, verdict.error)
+        return ResultRow(item, status, given, self._now(guess) if guess else None, confidence, verdict.error)
 
-    def own_result(self, item: Item) -> Result | None:
+    def own_result(self, item: Item) -> ResultRow | None:
         """What the person said, if anything."""
         if (label := self.label_of(item)) is None:
             return None
-        return Result(item, "labelled" if self._wanted(label) else "ignored", label.concepts)
+        return ResultRow(item, "labelled" if self._wanted(label) else "ignored", label.concepts)
 
     def verdict(self, verdict: Verdict, item: Item) -> Verdict:
         """A person's verdict has no stage, and a probability of 1. A broader concept is named, but is no label."""

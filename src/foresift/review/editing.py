@@ -102,8 +102,7 @@ def _stated(project: Project, key: str) -> dict[Concept, Any]:
     taxonomy = taxonomy_of(project)
     stated = project.to_dict().get(key, {}) if taxonomy.concepts else {}
     return {
-        stated_concept(key, name, taxonomy, project.origin.place(key, name)): value
-        for name, value in stated.items()
+        stated_concept(key, name, taxonomy, project.place(key, name)): value for name, value in stated.items()
     }
 
 

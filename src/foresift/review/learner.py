@@ -1,4 +1,4 @@
-"""Retrain in the background as labels come, and publish what was learned as one unchanging `Lesson`.
+"""Retrain in the background as labels come, and publish what was learned as one unchanging `Round`.
 
 To be quick, this model has only the dearest views. It never learns from a random check, so those measure it.
 """
@@ -47,8 +47,8 @@ _ADDED = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
-    """What is known of the items that had views when it was made.
+class Round:
+    """One round of active learning: the model, and what it says of the items that had views by then.
 
     `rows` are their `unit_rows`, in the order of `items`. `verdicts` is empty where there is no `model`, and `need`
     then says why. `clusters` go by the id of their most typical item, and `doubts` give the probabilities (leaves,)
@@ -115,10 +115,10 @@ def _taught(labels: Mapping[str, Label], items: Mapping[str, Item]) -> list[Exam
 
 
 class Learner:
-    """`run` keeps `lesson` up to date until `stop` is set, and hands each new one with a model to `learned`."""
+    """`run` keeps `latest` up to date until `stop` is set, and hands each new one with a model to `learned`."""
 
-    def __init__(self, work: Work, sampler: Sampler, words: bool, learned: Callable[[Lesson], None]) -> None:
-        self._lesson = Lesson()
+    def __init__(self, work: Work, sampler: Sampler, words: bool, learned: Callable[[Round], None]) -> None:
+        self._latest = Round()
         self.problem: str | None = None
         self._work, self._sampler, self._words, self._learned = work, sampler, words, learned
         self._seen: object = None
@@ -126,16 +126,16 @@ class Learner:
         self._fitted: tuple[object, Model] | None = None
 
     @property
-    def lesson(self) -> Lesson:
-        """The latest. After an edit that changes what concepts mean, it suggests nothing until the next one."""
-        if (last := self._lesson).reshaped == self._work.reshaped:
+    def latest(self) -> Round:
+        """After an edit that changes what concepts mean, it suggests nothing until the next round."""
+        if (last := self._latest).reshaped == self._work.reshaped:
             return last
         need = "It is learning the new concepts."
-        return Lesson(last.version, last.items, last.rows, last.clusters, last.queue, need=need)
+        return Round(last.version, last.items, last.rows, last.clusters, last.queue, need=need)
 
     @property
     def behind(self) -> bool:
-        """Whether something has changed since the lesson was made."""
+        """Whether something has changed since the round was made."""
         return self._inputs() != self._seen
 
     def _inputs(self) -> tuple[Mapping[str, Label], Project, int, int]:
@@ -167,17 +167,17 @@ class Learner:
                 rest = max(_PAUSE, time.monotonic() - began)
 
     def like(self, item: Item) -> list[str]:
-        """The ids of the lesson's items, those most like this one first. It may lie outside the sample."""
-        items, rows = self.lesson.items, self.lesson.rows
+        """The ids of the round's items, those most like this one first. It may lie outside the sample."""
+        items, rows = self.latest.items, self.latest.rows
         if item.id not in items:
             items, rows = self._rows([*items.values(), item])
         return _ranked(items, rows @ rows[list(items).index(item.id)]) if item.id in items else []
 
     def matching(self, text: str) -> list[str]:
-        """The ids of the lesson's items, those that fit the words best first."""
+        """The ids of the round's items, those that fit the words best first."""
         if not (views := [view for view in self._sampler.views if view.name in VIEWS][:1]):
             raise UsageError("Searching by words needs the view siglip2.")
-        items = list(self.lesson.items.values())
+        items = list(self.latest.items.values())
         good, vectors = self._sampler.features(items).take(views)
         return (
             _ranked([items[row].id for row in good], vectors[views[0].name] @ text_query(text))
@@ -186,28 +186,28 @@ class Learner:
         )
 
     def _learn(self, labels: Mapping[str, Label], project: Project, reshaped: int, stage: int) -> None:
-        """Make the lesson for these labels. Clusters are found anew only at a new `stage` of the sample."""
-        sampler, last = self._sampler, self.lesson
+        """Make the round for these labels. Clusters are found anew only at a new `stage` of the sample."""
+        sampler, last = self._sampler, self.latest
         sampler.add((label.item for label in reversed(list(labels.values()))), _ADDED)
         drawn = list(sampler.drawn)
         items, rows = self._rows(list(({item.id: item for item in drawn} | sampler.ready).values()))
         if not items:
-            self._lesson = Lesson(need="None of the files could be read.", reshaped=reshaped)
+            self._latest = Round(need="None of the files could be read.", reshaped=reshaped)
             return
         shown = np.array([id in sampler.folder and not is_reserved(id) for id in items])
         ids, clusters = np.array(list(items), dtype=object), last.clusters
         if self._clustered != (stage,):  # Groups stay as they are while they are being named.
             found = [ids[shown][members].tolist() for members in find_clusters(rows[shown])]
             clusters, self._clustered = {members[0]: members for members in found}, (stage,)
-        lesson = Lesson(last.version + 1, items, rows, clusters, need=self._need(), reshaped=reshaped)
-        if self._lesson.model is None:  # The first training also compiles the solvers, which takes a while.
-            self._lesson = _with_queue(lesson, labels, shown)
+        latest = Round(last.version + 1, items, rows, clusters, need=self._need(), reshaped=reshaped)
+        if self._latest.model is None:  # The first training also compiles the solvers, which takes a while.
+            self._latest = _with_queue(latest, labels, shown)
         try:
-            lesson = self._with_model(lesson, labels, project, drawn[:MOST_FILES])
+            latest = self._with_model(latest, labels, project, drawn[:MOST_FILES])
         except ForesiftError as error:
-            lesson = replace(lesson, need=f"{lesson.need} {error}") if labels else lesson
-        self._lesson = _with_queue(lesson, labels, shown)
-        if (published := self.lesson).model:
+            latest = replace(latest, need=f"{latest.need} {error}") if labels else latest
+        self._latest = _with_queue(latest, labels, shown)
+        if (published := self.latest).model:
             self._learned(published)
 
     def _rows(self, items: Sequence[Item]) -> tuple[dict[str, Item], np.ndarray]:
@@ -220,11 +220,11 @@ class Learner:
         return "Name a concept." if self._words else "Label a few of at least two concepts."
 
     def _with_model(
-        self, lesson: Lesson, labels: Mapping[str, Label], project: Project, unlabelled: Sequence[Item]
-    ) -> Lesson:
-        taught, sampler = _taught(labels, lesson.items), self._sampler
+        self, latest: Round, labels: Mapping[str, Label], project: Project, unlabelled: Sequence[Item]
+    ) -> Round:
+        taught, sampler = _taught(labels, latest.items), self._sampler
         if len(taxonomy_of(project).leaves) < (1 if self._words else 2) or not (taught or self._words):
-            return lesson
+            return latest
         inputs = (taught, undecided(project).to_dict(), len(unlabelled))
         if not self._fitted or self._fitted[0] != inputs:
             self._fitted = (
@@ -237,7 +237,7 @@ class Learner:
             model = decided(self._fitted[1], project.changed(budget=None))[0]
         except UsageError as error:  # Costs that cannot be applied are no reason to suggest nothing.
             model, self.problem = self._fitted[1], str(error)
-        judged = classify_in_order(model, lesson.items.values(), features=self._sampler.features)
+        judged = classify_in_order(model, latest.items.values(), features=self._sampler.features)
         verdicts = {verdict.id: verdict for verdict in judged if verdict.error is None}
         suggested: dict[Concept, list[str]] = {leaf: [] for leaf in model.leaves}
         for id, verdict in sorted(verdicts.items(), key=lambda pair: -probabilities_of(pair[1]).max()):
@@ -250,7 +250,7 @@ class Learner:
             for row in doubted_labels(chances, held_out.items.truth):
                 doubts[taught[held_out.items.rows[row]].item.id] = chances[row]
         return replace(
-            lesson,
+            latest,
             model=model,
             need="",
             taught=len(taught),
@@ -266,12 +266,12 @@ def _ranked(ids: Iterable[str], scores: np.ndarray) -> list[str]:
     return [listed[row] for row in np.argsort(-scores) if not is_reserved(listed[row])]
 
 
-def _with_queue(lesson: Lesson, labels: Mapping[str, Label], shown: np.ndarray) -> Lesson:
+def _with_queue(latest: Round, labels: Mapping[str, Label], shown: np.ndarray) -> Round:
     """A skipped item counts as known, or the queue would come back with its twin."""
-    ids, own = list(lesson.items), [label_of(labels, id) for id in lesson.items]
+    ids, own = list(latest.items), [label_of(labels, id) for id in latest.items]
     known = np.array([label is not None and label.how != RANDOM for label in own])
-    judged = np.array([not lesson.model or id in lesson.verdicts for id in ids])
+    judged = np.array([not latest.model or id in latest.verdicts for id in ids])
     free = np.flatnonzero(shown & judged & np.array([label is None for label in own]))
-    verdicts = [lesson.verdicts[ids[row]] for row in free] if lesson.model else None
-    picks = choose_queue(lesson.rows[free], verdicts, lesson.rows[known], QUEUE_LENGTH)
-    return replace(lesson, queue=[ids[row] for row in free[picks]])
+    verdicts = [latest.verdicts[ids[row]] for row in free] if latest.model else None
+    picks = choose_queue(latest.rows[free], verdicts, latest.rows[known], QUEUE_LENGTH)
+    return replace(latest, queue=[ids[row] for row in free[picks]])

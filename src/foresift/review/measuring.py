@@ -18,7 +18,7 @@ from foresift.model.model import Model
 from foresift.model.verdict import Verdict
 from foresift.review.folder import is_reserved
 from foresift.review.labels import Label
-from foresift.review.learner import Lesson, probabilities_of
+from foresift.review.learner import Round, probabilities_of
 from foresift.sources.labelled.sheets import RANDOM
 from foresift.training.planning.intervals import Sample
 from foresift.tree import Concept, Costs, Taxonomy
@@ -99,15 +99,15 @@ class Trend:
             stored = json.loads(file.read_bytes())
             self._points = stored["points"] if stored["format"] == _TREND_FORMAT else []
 
-    def note(self, lesson: Lesson) -> None:
-        assert lesson.model is not None
-        leaves = ["/".join(leaf) for leaf in lesson.model.leaves]
-        reserved = islice(filter(is_reserved, lesson.verdicts), _TREND_ITEMS)
-        guesses = {id: leaves[int(probabilities_of(lesson.verdicts[id]).argmax())] for id in reserved}
-        points = [point for point in self._points if point["labels"] < lesson.taught]
+    def note(self, latest: Round) -> None:
+        assert latest.model is not None
+        leaves = ["/".join(leaf) for leaf in latest.model.leaves]
+        reserved = islice(filter(is_reserved, latest.verdicts), _TREND_ITEMS)
+        guesses = {id: leaves[int(probabilities_of(latest.verdicts[id]).argmax())] for id in reserved}
+        points = [point for point in self._points if point["labels"] < latest.taught]
         if len(points) > 1 and points[-1]["labels"] < _TREND_GROWTH * points[-2]["labels"] + 5:
             points.pop()
-        self._save([*points, {"labels": lesson.taught, "guesses": guesses}])
+        self._save([*points, {"labels": latest.taught, "guesses": guesses}])
 
     def rename(self, moves: Mapping[Concept, Concept]) -> None:
         paths = {"/".join(old): "/".join(new) for old, new in moves.items()}

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from foresift.model.stages import Origin
+from foresift.model.stages import RowKind
 from foresift.review.corrections import Corrections
 from foresift.review.measuring import concept_figures
 from foresift.review.rehearsal import RUN, Trial
@@ -36,7 +36,7 @@ def predict(trial: Trial, corrections: Corrections) -> dict[str, Any]:
     model, pairs = trial.model, zip(trial.items, trial.verdicts, strict=True)
     judged = [(verdict, corrections.own_result(item)) for item, verdict in pairs if verdict.trace]
     statuses = Counter((own or verdict).status for verdict, own in judged)
-    scored = Scored.held_out(model.trained, model.costs, model.priors).only(Origin.RANDOM)
+    scored = Scored.held_out(model.trained, model.costs, model.priors).only(RowKind.RANDOM)
     figures: dict[str, Any] = {"labels": len(scored.items), "statuses": statuses, "concepts": []}
     if not (len(scored.items) and judged):
         return figures

@@ -25,7 +25,7 @@ from foresift.model.storage import read_model
 from foresift.model.verdict import Verdict
 from foresift.project.schema import Project
 from foresift.records import json_bytes
-from foresift.review.corrections import Corrections, Result
+from foresift.review.corrections import Corrections, ResultRow
 from foresift.review.editing import taxonomy_of
 from foresift.review.jobs import Job, Pace
 from foresift.review.labels import Label
@@ -58,7 +58,7 @@ class Query:
     before: str | None = None
 
 
-class Results:
+class FolderResults:
     """`lock` guards the model's file."""
 
     def __init__(self, work: Work, rehearsal: Rehearsal, stop: threading.Event) -> None:
@@ -68,7 +68,7 @@ class Results:
         self._cancelled = threading.Event()
         self._pace: Pace | None = None
         self._model: Model | None = None
-        self._rows: tuple[object, list[Result]] = (None, [])
+        self._rows: tuple[object, list[ResultRow]] = (None, [])
         self._asked: object = None
         self._merged: object = None
         for unfinished in work.path.glob(f"{UNFINISHED}*"):
@@ -168,7 +168,7 @@ class Results:
                 self._rows = inputs, [corrections.result(each, self._item(each)) for each in self._read()]
             rows = self._rows[1]
         doubtful, wanted, offset, own = query.order == "doubtful", split_label(query.concept), 0, 0
-        statuses, givens, found = Counter[str](), Counter[tuple[Concept, ...]](), list[Result]()
+        statuses, givens, found = Counter[str](), Counter[tuple[Concept, ...]](), list[ResultRow]()
         for row in sorted(rows, key=lambda row: row.confidence) if doubtful else rows:
             if row.item.id == query.before:
                 offset = max(0, len(found) - query.count)

@@ -10,10 +10,10 @@ from foresift.project.meaning import leaf_costs, leaf_targets
 from foresift.project.schema import Project
 from foresift.review.editing import taxonomy_of
 from foresift.review.jobs import Job, explain
-from foresift.review.learner import Learner, Lesson, for_views
+from foresift.review.learner import Learner, Round, for_views
 from foresift.review.measuring import Trend
 from foresift.review.rehearsal import Rehearsal
-from foresift.review.results import Results
+from foresift.review.results import FolderResults
 from foresift.review.sampler import Sampler
 from foresift.review.work import Work
 from foresift.training.fitting.pricing import price_views
@@ -47,7 +47,7 @@ class Session:
         self.learner = Learner(work, self.sampler, self.words, self._keep)
         self.trend = Trend(work.trend_file)
         self.rehearsal = Rehearsal(work, store, self._stop)
-        self.results = Results(work, self.rehearsal, self._stop)
+        self.results = FolderResults(work, self.rehearsal, self._stop)
         self._merge_error: str | None = None
         self._sampled: object = None
         self._sampling = Job(self._sample)
@@ -85,14 +85,14 @@ class Session:
     def _learn(self) -> None:
         self.learner.run(self._stop)
 
-    def _keep(self, lesson: Lesson) -> None:
+    def _keep(self, latest: Round) -> None:
         """The quick model is saved only until there is a full one."""
-        assert lesson.model is not None
+        assert latest.model is not None
         with self.results.lock:
             if not self._stop.is_set():
-                self.trend.note(lesson)
+                self.trend.note(latest)
                 if not self.results.made:
-                    lesson.model.save(self.work.model_file)
+                    latest.model.save(self.work.model_file)
 
     def _merge_often(self) -> None:
         while not self._stop.wait(_MERGE_SECONDS):

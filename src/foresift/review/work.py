@@ -58,7 +58,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Refusal:
+class RefusedChange:
     """A change that was not made, with the `labels` that the item has."""
 
     id: str
@@ -216,17 +216,19 @@ class Work:
             self.save(project, self.labels | _matched(project, fresh.values()))
             return len(fresh)
 
-    def change(self, changes: Sequence[Change]) -> list[Refusal]:
+    def change(self, changes: Sequence[Change]) -> list[RefusedChange]:
         """Make the changes in order, and add any new concept. Repeating them does no harm."""
         with self.lock:
             self.refresh()
-            project, labels, refused = self.project, dict(self.labels), dict[str, Refusal]()
+            project, labels, refused = self.project, dict(self.labels), dict[str, RefusedChange]()
             for change in changes:
                 try:
                     project = self._apply(change, project, labels)
                     refused.pop(change.id, None)
                 except (UnknownItem, UsageError) as error:
-                    refused[change.id] = Refusal(change.id, paths_of(label_of(labels, change.id)), str(error))
+                    refused[change.id] = RefusedChange(
+                        change.id, paths_of(label_of(labels, change.id)), str(error)
+                    )
             self.save(project, labels)
             return list(refused.values())
 

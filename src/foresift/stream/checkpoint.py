@@ -110,7 +110,7 @@ def _checksum(body: Any) -> int:
 
 
 @dataclass(frozen=True)
-class Output:
+class RunOutput:
     """An open sink, and the path of its checkpoint if it has one."""
 
     sink: Sink
@@ -164,7 +164,7 @@ class Claim:
             yield
 
     @contextmanager
-    def open(self, otherwise: Sink | None = None) -> Iterator[Output]:
+    def open(self, otherwise: Sink | None = None) -> Iterator[RunOutput]:
         """Open the sink. Where the options name none, it is `otherwise`, or standard output."""
         folder = os.getcwd()
         with suppress(ValueError):  # They are on different drives.
@@ -184,7 +184,7 @@ class Claim:
                 self._begin(origin)
             else:
                 sink = otherwise or StandardOutput()
-            yield Output(sink, self.settings, self.checkpoint, origin)
+            yield RunOutput(sink, self.settings, self.checkpoint, origin)
 
     def _begin(self, origin: dict[str, Any]) -> None:
         if self._keep_old and self.file is not None:

@@ -17,7 +17,7 @@ from foresift.model.step import BATCHES_PER_WORKER, Batch, OrderedStep
 from foresift.model.verdict import Verdict
 from foresift.sources.item import WHOLE, Item
 from foresift.sources.source import BACKLOG_SECONDS, Arrival, Source
-from foresift.stream.checkpoint import Output
+from foresift.stream.checkpoint import RunOutput
 from foresift.stream.overload import Overload
 from foresift.stream.recorder import Channel, Recorder
 
@@ -158,7 +158,7 @@ class Loop:
         is_live = any(lane.source.backlog or lane.source.prompt for lane in self.lanes)
         self._flight_seconds = LIVE_FLIGHT_SECONDS if is_live else FLIGHT_SECONDS
 
-    def run(self, output: Output, stopping: Callable[[], bool]) -> bool:
+    def run(self, output: RunOutput, stopping: Callable[[], bool]) -> bool:
         """Go on until the sources end, one fails, or `stopping` says so. Return whether they ended."""
         try:
             for lane in self.lanes:
@@ -182,7 +182,7 @@ class Loop:
             counts[lane.source.name] = received + lane.received, dropped + lane.dropped
         return counts
 
-    def _turn_over(self, output: Output, stopping: Callable[[], bool]) -> bool:
+    def _turn_over(self, output: RunOutput, stopping: Callable[[], bool]) -> bool:
         while True:
             self._wake.clear()
             self._collect(output)
@@ -200,7 +200,7 @@ class Loop:
             self._recorder.commit_if_due(output)
             self._wake.wait(0.1)
 
-    def _collect(self, output: Output) -> None:
+    def _collect(self, output: RunOutput) -> None:
         while self._flights and self._flights[0].batch.verdicts.done():
             flight, now = self._flights.popleft(), time.monotonic()
             self._recorder.record(output, flight.lane.channel, self._step.judge(flight.batch))

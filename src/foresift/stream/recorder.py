@@ -11,7 +11,7 @@ from foresift.model.step import Judged, OrderedStep, Track
 from foresift.records import Record
 from foresift.sources.sequences import GAP
 from foresift.sources.source import Source
-from foresift.stream.checkpoint import Output
+from foresift.stream.checkpoint import RunOutput
 from foresift.stream.events import Event, Events
 from foresift.stream.notifying import Notifier
 from foresift.stream.sorting import Sorter
@@ -79,7 +79,7 @@ class Recorder:
         self._unsaved = False
         self._committed, self._commit_took = time.monotonic(), 0.0
 
-    def record(self, output: Output, channel: Channel, finals: Iterable[list[Judged]]) -> None:
+    def record(self, output: RunOutput, channel: Channel, finals: Iterable[list[Judged]]) -> None:
         """Write what `OrderedStep.judge` gives for one batch."""
         for final in finals:
             self._deliver(channel, final)
@@ -87,7 +87,7 @@ class Recorder:
         channel.fed_at = time.monotonic()
         self._write(output)
 
-    def rest(self, output: Output, channel: Channel, exhausted: bool) -> None:
+    def rest(self, output: RunOutput, channel: Channel, exhausted: bool) -> None:
         """Note that a source has nothing under way. A sequence ends with it, or when no more photos come."""
         track, idle = channel.track, time.monotonic() - channel.fed_at if channel.source.endless else 0.0
         if track.sequence and (exhausted or idle > SEQUENCE_GAP):
@@ -96,7 +96,7 @@ class Recorder:
             self._deliver(channel, self.step.release(track), goes_on=True)
         self._write(output)
 
-    def commit_if_due(self, output: Output) -> None:
+    def commit_if_due(self, output: RunOutput) -> None:
         """A notification waits for a commit, and from a live source someone waits for the notification."""
         pause = min(max(COMMIT_SECONDS, self._commit_took / COMMIT_SHARE), 10.0)
         if self.notifier.is_urgent and self._is_endless:
@@ -107,7 +107,7 @@ class Recorder:
             self._committed = time.monotonic()
             self._commit_took = self._committed - began
 
-    def conclude(self, output: Output, finished: bool) -> None:
+    def conclude(self, output: RunOutput, finished: bool) -> None:
         """End the sequences and events that no later run can go on with, commit, and send what is left."""
         for channel in self.channels:
             if output.checkpoint is None:
@@ -152,7 +152,7 @@ class Recorder:
     def _may_commit(self) -> bool:
         return self._is_endless or not any(each.track.holds for each in self.channels)
 
-    def _commit(self, output: Output, finished: bool) -> None:
+    def _commit(self, output: RunOutput, finished: bool) -> None:
         self._write(output)
         if self._sorter is not None:
             self._sorter.sync()
@@ -163,7 +163,7 @@ class Recorder:
         self.notifier.release()
         self._unsaved = False
 
-    def _write(self, output: Output) -> None:
+    def _write(self, output: RunOutput) -> None:
         records, self._records = self._records, []
         if records:
             output.sink.write(records)

@@ -17,7 +17,7 @@ from foresift.model.step import OrderedStep, Track
 from foresift.records import Record
 from foresift.sources.item import Item
 from foresift.sources.source import Arrival, Source
-from foresift.stream.checkpoint import Output
+from foresift.stream.checkpoint import RunOutput
 from foresift.stream.loop import Loop
 from foresift.stream.metrics import make_registry
 from foresift.stream.recorder import Channel, Recorder
@@ -111,7 +111,9 @@ class RequestLoop:
             requests = self._requests
             self._recorder.channels = [Channel(requests, track=Track(backgrounds=None))]
             try:
-                Loop(self._engine, self._recorder, self._largest).run(Output(requests), lambda: self._closed)
+                Loop(self._engine, self._recorder, self._largest).run(
+                    RunOutput(requests), lambda: self._closed
+                )
             except Exception as error:  # It fails the requests under way; later ones may find a worker again.
                 self._recorder.step.abandon()
                 self._requests = _Requests()

@@ -59,7 +59,7 @@ def retune(
     for key in _TRAINED_KEYS:
         if key in stated and stated[key] not in (own.get(key), learned.get(key)):
             raise UsageError(
-                f"{project.origin.place(key)}: this shapes what is learned, so train again to change it."
+                f"{project.place(key)}: this shapes what is learned, so train again to change it."
             )
     implied = model.trained.several or model.trained.hop is not None  # Then training ignored it unasked.
     if implied and BACKGROUND[0] in model.project.costs and BACKGROUND[0] not in map(fold, project.costs):
@@ -73,7 +73,7 @@ def retune(
         taxonomy = extended(taxonomy, [BACKGROUND])  # Training added it.
     taxonomy = extended(taxonomy, [NONE] * (NONE in leaves))
     if taxonomy != model.taxonomy:
-        leaves = _same_leaves(model, taxonomy, project.origin.place("concepts"))
+        leaves = _same_leaves(model, taxonomy, project.place("concepts"))
         tree = BinaryTree(model.tree.nodes, tuple(map(taxonomy.name, leaves)), model.tree.feeds)
         trained = replace(trained, tree=tree, leaves=leaves)
         if leaves != model.leaves:
@@ -110,10 +110,9 @@ def _with_promises(model: Model, project: Project) -> Project:
 
     def unnamed(key: str) -> dict[str, Concept]:
         named = {
-            stated_concept(key, name, taxonomy, project.origin.place(key, name))
-            for name in stated.get(key, ())
+            stated_concept(key, name, taxonomy, project.place(key, name)) for name in stated.get(key, ())
         }
-        place = f"{project.origin.place('concepts')}, which must hold the model's own {key}"
+        place = f"{project.place('concepts')}, which must hold the model's own {key}"
         promised = {name: stated_concept(key, name, taxonomy, place) for name in own.get(key, ())}
         return {name: concept for name, concept in promised.items() if concept not in named}
 
@@ -137,9 +136,9 @@ def _check_views(model: Model, project: Project) -> None:
     if asked == trained_with:
         return
     if asked - offered - trained_with:
-        log.warning("%s: tuning keeps the views that were trained.", project.origin.place("views"))
+        log.warning("%s: tuning keeps the views that were trained.", project.place("views"))
     elif asked and any(not asked & {fold(view.name), fold(view.family)} for view in model.trained.views):
-        log.warning("%s: tuning keeps all trained views. A budget uses fewer.", project.origin.place("views"))
+        log.warning("%s: tuning keeps all trained views. A budget uses fewer.", project.place("views"))
 
 
 def _same_leaves(model: Model, taxonomy: Taxonomy, place: str) -> tuple[Concept, ...]:

@@ -24,7 +24,7 @@ from foresift.sources.item import Picture, Sound
 from foresift.sources.kinds import PICTURES, SOUND, Kind
 from foresift.sources.media.sound import decode_sound
 from foresift.views.backbones.backbone import probe_picture
-from foresift.views.feeder import Trial
+from foresift.views.feeder import DeviceTrial
 from foresift.views.runtime import DeviceError, Network
 from foresift.views.view import IMAGENET_MEAN, IMAGENET_SPREAD
 
@@ -135,7 +135,7 @@ class CustomView(ABC):
         stated = options.model_dump(exclude_none=True)
         self.fingerprint = f"onnx/1/{hashlib.sha256(graph).hexdigest()}{stated or ''}"
         self.network = Network(
-            name, partial(bytes, graph), lambda: Trial(graph, self._probe(), options.output)
+            name, partial(bytes, graph), lambda: DeviceTrial(graph, self._probe(), options.output)
         )
         if foreign := [key for key in stated if key in self._foreign]:
             raise UsageError(f"{name}: {foreign[0]} is no option for {self.kind.noun}. `rate` means sound.")

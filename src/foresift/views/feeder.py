@@ -35,7 +35,7 @@ _admitting = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Trial:
+class DeviceTrial:
     """A graph for the GPU, and a `probe` for its input, with which its `output` is checked."""
 
     graph: bytes | Path
@@ -67,7 +67,7 @@ class Remote:
         return answer
 
 
-def admit(provider: str, trial: Trial) -> Remote:
+def admit(provider: str, trial: DeviceTrial) -> Remote:
     """Load a network on the device, and check it against the CPU. Raise `DeviceFailure` if it cannot be trusted."""
     try:
         with _admitting:
@@ -93,7 +93,7 @@ class _Feeder:
         self._networks: list[tuple[Any, str | None]] = []
         self._address = ""
 
-    def __call__(self, provider: str, trial: Trial) -> Iterator[Remote | DeviceFailure]:
+    def __call__(self, provider: str, trial: DeviceTrial) -> Iterator[Remote | DeviceFailure]:
         if not self._address:
             self._listen()
         try:
@@ -144,7 +144,7 @@ class _Feeder:
                 raise DeviceFailure(f"ONNX Runtime failed there (...{str(error).strip()[-120:]})") from None
 
 
-def _check(session: Any, trial: Trial) -> float:
+def _check(session: Any, trial: DeviceTrial) -> float:
     """Compare the session's output with the CPU's for the same graph, and give the seconds that one run takes."""
     expected = run_session(open_session(trial.graph), trial.probe, trial.output).astype(np.float64)
     for _ in range(2):  # The first run also compiles.

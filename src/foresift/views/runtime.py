@@ -18,7 +18,7 @@ import numpy as np
 
 from foresift.cores import usable_cores
 from foresift.errors import ForesiftError, UsageError
-from foresift.views.feeder import Remote, Trial, admit
+from foresift.views.feeder import DeviceTrial, Remote, admit
 from foresift.views.sessions import DeviceFailure, find_gpu, has_gpu_support, open_session, run_session
 from foresift.views.view import View, with_inputs
 
@@ -54,7 +54,7 @@ class Network:
     """
 
     def __init__(
-        self, name: str, fetch: Callable[[], bytes | Path], trial: Callable[[], Trial] | None = None
+        self, name: str, fetch: Callable[[], bytes | Path], trial: Callable[[], DeviceTrial] | None = None
     ) -> None:
         self.name = name
         self._fetch, self._trial = fetch, trial
@@ -129,7 +129,7 @@ class Network:
         log.info("%s runs on the GPU, where it matched the CPU.", self.name)
         return remote
 
-    def _seconds_on_cpu(self, trial: Trial) -> float:
+    def _seconds_on_cpu(self, trial: DeviceTrial) -> float:
         run_session(self.session, trial.probe, trial.output)
         began = time.perf_counter()
         run_session(self.session, trial.probe, trial.output)

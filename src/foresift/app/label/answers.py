@@ -41,8 +41,8 @@ def plain(message: str | None, by_hand: bool = False) -> str | None:
 def effect(session: Session, project: Project, train: bool = True) -> dict[str, Any]:
     """What finishing would give under this project, or what that is `waiting` for."""
     work = session.work
-    if session.learner.lesson.model is None:
-        return {"waiting": session.learner.lesson.need}
+    if session.learner.latest.model is None:
+        return {"waiting": session.learner.latest.need}
     if (trial := session.rehearsal.trial(project, train)) is None:
         return {"waiting": "Training the full model", "pace": session.rehearsal.pace.to_dict()}
     corrections = Corrections(trial.model, taxonomy_of(project), work.labels)
@@ -67,12 +67,12 @@ def effect(session: Session, project: Project, train: bool = True) -> dict[str, 
 
 
 def figures(session: Session) -> dict[str, Any]:
-    lesson, labels, project = session.learner.lesson, session.work.labels, session.work.project
-    if (model := lesson.model) is None:
+    latest, labels, project = session.learner.latest, session.work.labels, session.work.project
+    if (model := latest.model) is None:
         return {"checks": 0}
     checks = checks_of(labels, taxonomy_of(project))
     costs = leaf_costs(model.project, model.taxonomy, model.taxonomy.leaves)
-    return measure(model, lesson.verdicts, checks, costs) | {
+    return measure(model, latest.verdicts, checks, costs) | {
         "trend": session.trend.measured(checks),
         "too_broad": sum(label.how == RANDOM for label in labels.values()) - len(checks),
     }
@@ -89,8 +89,8 @@ def state(session: Session) -> dict[str, Any]:
     with work.lock:
         labels, project, revision, memo = work.labels, work.project, work.revision, work.memo
     running = session.is_sampling
-    behind, lesson, finish = session.learner.behind, session.learner.lesson, session.results.state()
-    descriptions, checks = descriptions_of(project), (id for id in lesson.items if is_reserved(id))
+    behind, latest, finish = session.learner.behind, session.learner.latest, session.results.state()
+    descriptions, checks = descriptions_of(project), (id for id in latest.items if is_reserved(id))
     taxonomy = taxonomy_of(project)
     blanks = empty_leaves(Project(), taxonomy, taxonomy.concepts)
     counts = Counter(concept for label in labels.values() for concept in label.concepts)
@@ -125,13 +125,13 @@ def state(session: Session) -> dict[str, Any]:
             }
             for concept, blank in zip(taxonomy.concepts, blanks, strict=True)
         ],
-        "views": session.sampler.pace.to_dict() | {"running": running, "grouped": bool(lesson.clusters)},
+        "views": session.sampler.pace.to_dict() | {"running": running, "grouped": bool(latest.clusters)},
         "model": {
-            "version": lesson.version if lesson.model else 0,
-            "labels": lesson.taught,
+            "version": latest.version if latest.model else 0,
+            "labels": latest.taught,
             "training": behind and bool(session.sampler.ready),
-            "leaves": list(map("/".join, lesson.suggested)),
-            "need": lesson.need,
+            "leaves": list(map("/".join, latest.suggested)),
+            "need": latest.need,
         },
         "finish": finish | {"error": plain(finish["error"])},
     }

@@ -12,11 +12,11 @@ import numpy as np
 
 from foresift.errors import UsageError
 from foresift.review.blanks import choose_cut_checks
-from foresift.review.corrections import Result
+from foresift.review.corrections import ResultRow
 from foresift.review.editing import taxonomy_of
 from foresift.review.folder import Folder, is_reserved
 from foresift.review.labels import QUEUE, Label
-from foresift.review.learner import Learner, Lesson, probabilities_of
+from foresift.review.learner import Learner, Round, probabilities_of
 from foresift.review.queue import with_checks
 from foresift.review.rehearsal import Trial
 from foresift.review.work import Work, label_of, paths_of
@@ -39,7 +39,7 @@ def card_of(item: Item, folder: Folder, labels: dict[str, Label], **more: Any) -
     return {"id": item.id, "name": folder.name_of(item), "time": item.time, "labels": own, **more}
 
 
-def result_card(result: Result, work: Work) -> Card:
+def result_card(result: ResultRow, work: Work) -> Card:
     more = {key: getattr(result, key) for key in ("status", "confidence", "error")}
     more |= {"given": list(map("/".join, result.given)), "guess": result.guess and "/".join(result.guess)}
     return card_of(result.item, work.folder, work.labels, **more)
@@ -47,7 +47,7 @@ def result_card(result: Result, work: Work) -> Card:
 
 @dataclass
 class Dealer:
-    """Deals from the learner's present lesson, leaving out what has been labelled since and the ids in `without`.
+    """Deals from the learner's present round, leaving out what has been labelled since and the ids in `without`.
 
     The blanks are checked on the `trial` of the full model.
     """
@@ -58,8 +58,8 @@ class Dealer:
     trial: Trial | None = None
 
     @cached_property
-    def lesson(self) -> Lesson:
-        return self.learner.lesson
+    def latest(self) -> Round:
+        return self.learner.latest
 
     @cached_property
     def _labels(self) -> dict[str, Label]:
@@ -70,15 +70,15 @@ class Dealer:
         concepts = [
             {"list": f"concept:{path}", "count": len(ids), "cover": ids[0]}
             | ({"title": "None of these"} if leaf == NONE else {"concept": path})
-            for leaf, members in sorted(self.lesson.suggested.items(), key=lambda pair: pair[0] == NONE)
+            for leaf, members in sorted(self.latest.suggested.items(), key=lambda pair: pair[0] == NONE)
             if (path := "/".join(leaf)) and (ids := list(self._free(members)))
         ]
         clusters = [
             {"list": f"cluster:{centre}", "count": len(ids), "cover": ids[0]}
-            for centre, members in self.lesson.clusters.items()
+            for centre, members in self.latest.clusters.items()
             if (ids := list(self._free(members)))
         ]
-        complete = set(taxonomy_of(self.work.project).leaves) <= self.lesson.suggested.keys()
+        complete = set(taxonomy_of(self.work.project).leaves) <= self.latest.suggested.keys()
         own = [
             {"list": title.lower(), "title": title, "count": len(labels), "review": True}
             for title in ("Labelled", "Skipped")
@@ -95,12 +95,12 @@ class Dealer:
 
     def cards(self, name: str) -> Iterator[Card]:
         """The cards of a list, in order."""
-        lesson, folder, (kind, _, which) = self.lesson, self.work.folder, name.partition(":")
+        latest, folder, (kind, _, which) = self.latest, self.work.folder, name.partition(":")
         match kind:
             case "queue":
                 return self._queue()
             case "random":
-                return map(self._check, self._free(filter(is_reserved, lesson.items)))
+                return map(self._check, self._free(filter(is_reserved, latest.items)))
             case "blanks":
                 return self._blanks(self.trial) if self.trial else iter(())
             case "doubts":
@@ -120,22 +120,22 @@ class Dealer:
                 own = (label.item for label in self._own(skipped=kind == "skipped"))
                 return (self._card(item) for item in own if item.id not in self.without)
             case "concept":
-                ids: Iterable[str] = lesson.suggested.get(split_label(which), ())
+                ids: Iterable[str] = latest.suggested.get(split_label(which), ())
             case "cluster":
-                ids = lesson.clusters.get(which, ())
+                ids = latest.clusters.get(which, ())
             case "like":
                 ids = self.learner.like(folder.find(which))
             case "words":
                 ids = self.learner.matching(which)
             case _:
                 raise UsageError(f"There is no list {name!r:.60}.")
-        return (self._card(lesson.items[id]) for id in self._free(ids) if id in lesson.items)
+        return (self._card(latest.items[id]) for id in self._free(ids) if id in latest.items)
 
     def _queue(self) -> Iterator[Card]:
         """When the chosen items run out, the others follow, and last the rest of the random ones."""
-        lesson = self.lesson
-        others = (id for id in lesson.items if not is_reserved(id))
-        chosen = map(self._asked, self._free(dict.fromkeys(chain(lesson.queue, others))))
+        latest = self.latest
+        others = (id for id in latest.items if not is_reserved(id))
+        chosen = map(self._asked, self._free(dict.fromkeys(chain(latest.queue, others))))
         answered = sum(label.how in (QUEUE, RANDOM) for label in self._labels.values())
         waiting = sum(id not in self._labels for id in self.without)
         return with_checks(chosen, self.cards("random"), answered + waiting)
@@ -152,28 +152,28 @@ class Dealer:
 
     def _doubts(self) -> Iterator[Card]:
         """Labels that still lack the leaf that the model is sure of."""
-        for id, chances in self.lesson.doubts.items():
+        for id, chances in self.latest.doubts.items():
             label = label_of(self._labels, id)
             if id in self.work.folder and label and label.concepts:
                 guesses = [
                     guess for guess in self._guesses(chances) if split_label(guess[0]) not in label.concepts
                 ]
                 if guesses and guesses[0][1] > 0.5:
-                    yield self._card(self.lesson.items[id], guesses=guesses)
+                    yield self._card(self.latest.items[id], guesses=guesses)
 
     def _asked(self, id: str, item: Item | None = None) -> Card:
-        verdict = self.lesson.verdicts.get(id)
+        verdict = self.latest.verdicts.get(id)
         guesses = self._guesses(probabilities_of(verdict)) if verdict else []
         return self._card(
-            item or self.lesson.items[id], guesses=guesses, unlike=not verdict or verdict.unfamiliar
+            item or self.latest.items[id], guesses=guesses, unlike=not verdict or verdict.unfamiliar
         )
 
     def _check(self, id: str) -> Card:
-        return self._card(self.lesson.items[id], guesses=[], random=True)
+        return self._card(self.latest.items[id], guesses=[], random=True)
 
     def _guesses(self, chances: np.ndarray) -> list[tuple[str, float]]:
-        assert self.lesson.model is not None
-        leaves = self.lesson.model.leaves
+        assert self.latest.model is not None
+        leaves = self.latest.model.leaves
         order = [leaf for leaf in np.argsort(-chances) if leaves[leaf] != NONE][:_GUESSES]
         kept = [leaf for leaf in order if chances[leaf] >= min(_LEAST_CHANCE, chances.max())]
         return [("/".join(leaves[leaf]), round(float(chances[leaf]), 3)) for leaf in kept]

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from foresift.errors import ForesiftError, name_some
 from foresift.model.calibration import softmax
 from foresift.model.scorers import ExternalScorer, WordScorer
-from foresift.model.stages import FOLDS, HeldOut, Origin, Trained
+from foresift.model.stages import FOLDS, HeldOut, RowKind, Trained
 from foresift.project.meaning import empty_leaves
 from foresift.project.schema import Project
 from foresift.training.data.augmentation import Copies
@@ -25,7 +25,13 @@ from foresift.training.data.sequences import find_sequences, fit_pooling
 from foresift.training.fitting.calibrating import fit_external
 from foresift.training.fitting.kinship import gather_entries, other_leaves
 from foresift.training.fitting.pricing import price_views
-from foresift.training.fitting.staging import FEW_EXAMPLES, Candidate, Lessons, StageFitter, choose_stages
+from foresift.training.fitting.staging import (
+    FEW_EXAMPLES,
+    Candidate,
+    StageFitter,
+    TrainingRows,
+    choose_stages,
+)
 from foresift.training.fitting.words import are_telling, fit_words, knows_words
 from foresift.tree import NONE, BinaryTree, Concept, build_tree
 from foresift.views.columns import SCORES, ColumnView
@@ -109,12 +115,12 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
         folds = make_folds(labelled, classes, likeness, sequences.numbers, seed) if len(labelled) else None
         tested = _tested(data, leaves, classes, folds, words)
         tree = build_tree(labelled.taxonomy, leaves, _centres(labelled, likeness, marks, words))
-        lessons = _lessons(data, tree, leaves, folds, weights)
+        training = _training_rows(data, tree, leaves, folds, weights)
         fitter = StageFitter(
             tree=tree,
             views=data.views,
             pricing=pricing,
-            external=_external(data, leaves, tree, lessons.targets[: len(labelled)]),
+            external=_external(data, leaves, tree, training.targets[: len(labelled)]),
             words=scorers,
             empty=np.flatnonzero(blank_leaves(labelled, leaves, project)).tolist(),
             several=has_several(labelled, project),
@@ -129,9 +135,9 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
         rows = replace(rows, positions=sequences.positions[rows.rows], motion=sequences.motion[rows.rows])
         unlabelled = data.unlabelled.features if data.unlabelled else None
         if words and data.unlabelled and len(data.unlabelled) >= len(labelled) and len(pricing.levels) > 1:
-            candidates = list(_taught_by_the_last(fitter, lessons, rows, data.unlabelled, leaves))
+            candidates = list(_taught_by_the_last(fitter, training, rows, data.unlabelled, leaves))
         else:
-            candidates = fitter.fit(pricing.candidates, lessons, rows, unlabelled)
+            candidates = fitter.fit(pricing.candidates, training, rows, unlabelled)
         stages, held_out = choose_stages(candidates, pricing, data.views)
         pooling = fit_pooling(tree, stages[-1], held_out)
     kept = next(group for group in reversed(pricing.comparable) if set(group) & set(stages[-1].views))
@@ -249,23 +255,25 @@ def _centres(
     )
 
 
-def _lessons(
+def _training_rows(
     data: TrainingSet, tree: BinaryTree, leaves: Sequence[Concept], folds: Folds | None, weights: np.ndarray
-) -> Lessons:
+) -> TrainingRows:
     """The labelled items, and then their copies."""
     numbers = folds.numbers if folds else np.zeros((2, 0), np.intp)
     parts = [(data.labelled, np.arange(len(weights))), *((each.data, each.originals) for each in data.copies)]
-    own = [_lessons_of(part, tree, leaves, numbers[:, rows], weights[rows]) for part, rows in parts]
+    own = [_rows_of(part, tree, leaves, numbers[:, rows], weights[rows]) for part, rows in parts]
     return sum(own[1:], own[0])
 
 
-def _lessons_of(
+def _rows_of(
     data: Dataset, tree: BinaryTree, leaves: Sequence[Concept], folds: np.ndarray, weights: np.ndarray
-) -> Lessons:
+) -> TrainingRows:
     if not len(data):
-        return Lessons({}, np.zeros((0, 2 * len(leaves) - 1), np.int8), np.zeros(0, np.intp), weights, folds)
+        return TrainingRows(
+            {}, np.zeros((0, 2 * len(leaves) - 1), np.int8), np.zeros(0, np.intp), weights, folds
+        )
     targets = task_targets(tree, data.taxonomy, leaves, data.truth)
-    return Lessons(data.features, targets, _classes(mark_leaves(data.truth, leaves)), weights, folds)
+    return TrainingRows(data.features, targets, _classes(mark_leaves(data.truth, leaves)), weights, folds)
 
 
 def _held_out_rows(
@@ -279,15 +287,15 @@ def _held_out_rows(
     # Where only some of a leaf's items have the dear views, they stand for the rest.
     scale = np.bincount(classes, weights) / np.maximum(np.bincount(classes, weights * tested), 1e-12)
     once = replace(once, rows=rows, folds=folds.numbers[0, rows], weights=(weights * scale[classes])[rows])
-    scene = replace(once, units=folds.units[1, rows], origin=once.origin + Origin.SCENE)
+    scene = replace(once, units=folds.units[1, rows], origin=once.origin + RowKind.SCENE)
     return replace(once, units=folds.units[0, rows]) + scene
 
 
 def _taught_by_the_last(
-    fitter: StageFitter, lessons: Lessons, rows: HeldOut, unlabelled: Dataset, leaves: Sequence[Concept]
+    fitter: StageFitter, training: TrainingRows, rows: HeldOut, unlabelled: Dataset, leaves: Sequence[Concept]
 ) -> Iterator[Candidate]:
     """Fit the last stage, and then the cheap ones with its guesses on the unlabelled items as further labels."""
-    (last,) = fitter.fit([fitter.pricing.direct], lessons, rows, unlabelled.features)
+    (last,) = fitter.fit([fitter.pricing.direct], training, rows, unlabelled.features)
     scores, novelty = last.stage.score(unlabelled.features)
     logits = last.stage.calibration.logits(fitter.tree, scores, novelty)
     guesses = (logits == logits.max(axis=1, keepdims=True)) | ((logits > 0) & fitter.several)
@@ -295,7 +303,7 @@ def _taught_by_the_last(
     known = np.flatnonzero(~described | (novelty <= 1))  # The others are of none of the concepts.
     classes = _classes(guesses[known])
     if np.count_nonzero(np.bincount(classes) >= FOLDS) < 2:
-        yield from fitter.fit(fitter.pricing.levels[:-1], lessons, rows)
+        yield from fitter.fit(fitter.pricing.levels[:-1], training, rows)
         yield last
         return
     truth = [tuple(leaves[leaf] for leaf in np.flatnonzero(own).tolist()) for own in guesses[known]]
@@ -303,10 +311,10 @@ def _taught_by_the_last(
     units = find_units(guessed, classes)
     folds = np.tile(assign_folds(classes, units, fitter.seed), (2, 1))
     sureness = softmax(logits[known]).max(axis=1)
-    more = _lessons_of(guessed, fitter.tree, leaves, folds, _shot_weights(guessed) * sureness)
-    extra = HeldOut.of((), np.zeros((len(known), 0)), guesses[known], Origin.UNLABELLED)
-    extra = replace(extra, rows=len(lessons.classes) + np.arange(len(known)), folds=folds[0], units=units)
-    yield from fitter.fit(fitter.pricing.levels[:-1], lessons + more, rows + extra)
+    more = _rows_of(guessed, fitter.tree, leaves, folds, _shot_weights(guessed) * sureness)
+    extra = HeldOut.of((), np.zeros((len(known), 0)), guesses[known], RowKind.UNLABELLED)
+    extra = replace(extra, rows=len(training.classes) + np.arange(len(known)), folds=folds[0], units=units)
+    yield from fitter.fit(fitter.pricing.levels[:-1], training + more, rows + extra)
     yield replace(
         last, rows=last.rows + replace(extra, scores=(scores[known],), novelty=novelty[known, None])
     )

@@ -111,7 +111,7 @@ def price_views(views: Sequence[View], project: Project) -> Pricing:
     ]
     if len(levels) > MAX_STAGES:
         raise UsageError(
-            f"{project.origin.place('prices')}: {len(levels)} different prices would make as many stages; "
+            f"{project.place('prices')}: {len(levels)} different prices would make as many stages; "
             f"the limit is {MAX_STAGES}. Give views of like price the same one."
         )
     return Pricing(price_shares(prices), sum(prices.values()), levels, views[0].kind.tabular, needs)

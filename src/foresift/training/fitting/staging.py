@@ -11,7 +11,7 @@ import numpy as np
 
 from foresift.errors import ForesiftError
 from foresift.model.scorers import ExternalScorer, PresenceScorer, Scorer, SvmScorer, Views, WordScorer
-from foresift.model.stages import HeldOut, Origin, Stage
+from foresift.model.stages import HeldOut, RowKind, Stage
 from foresift.progress import progress
 from foresift.svm.tasks import FittedTasks, Tasks, ViewData, fit_tasks
 from foresift.training.data.augmentation import typical_square
@@ -38,7 +38,7 @@ FEW_EXAMPLES = 5
 
 
 @dataclass(frozen=True, eq=False)
-class Lessons:
+class TrainingRows:
     """Rows to train on, with the arrays of `Tasks`: `targets` is (rows, tasks) and `folds` is (2, rows).
 
     A view that a row lacks is NaN there.
@@ -50,13 +50,13 @@ class Lessons:
     weights: np.ndarray
     folds: np.ndarray
 
-    def __add__(self, other: Lessons) -> Lessons:
-        def rows(part: Lessons, name: str, like: np.ndarray) -> np.ndarray:
+    def __add__(self, other: TrainingRows) -> TrainingRows:
+        def rows(part: TrainingRows, name: str, like: np.ndarray) -> np.ndarray:
             missing = np.broadcast_to(np.float32("nan"), (len(part.classes), like.shape[1]))
             return part.features.get(name, missing)
 
         views = {**other.features, **self.features}
-        return Lessons(
+        return TrainingRows(
             {
                 name: np.concatenate([rows(self, name, like), rows(other, name, like)])
                 for name, like in views.items()
@@ -109,40 +109,44 @@ class StageFitter:
     def fit(
         self,
         levels: Sequence[Sequence[str]],
-        lessons: Lessons,
+        training: TrainingRows,
         rows: HeldOut,
         unlabelled: Views | None = None,
     ) -> list[Candidate]:
-        """Fit a stage on each level's views. `rows` are the lessons to test on, as yet without scores.
+        """Fit a stage on each level's views. `rows` are those of `training` to test on, as yet without scores.
 
         Unlabelled rows join a stage's graph only where that lowers its held-out loss.
         """
         candidates: list[Candidate] = []
-        for _, alike in groupby(levels, key=lambda level: lessons.having(level).tobytes()):
+        for _, alike in groupby(levels, key=lambda level: training.having(level).tobytes()):
             own = list(alike)
-            found = self._fit_alike(own, lessons, rows, None)
+            found = self._fit_alike(own, training, rows, None)
             if unlabelled and any(each.loss is not None and each.stage.weights for each in found):
-                others = zip(found, self._fit_alike(own, lessons, rows, unlabelled), strict=True)
+                others = zip(found, self._fit_alike(own, training, rows, unlabelled), strict=True)
                 found = [other if _gain(plain, other) > _LEAST_GAIN else plain for plain, other in others]
             candidates += found
         return candidates
 
     def _fit_alike(
-        self, levels: Sequence[Sequence[str]], lessons: Lessons, rows: HeldOut, unlabelled: Views | None
+        self, levels: Sequence[Sequence[str]], training: TrainingRows, rows: HeldOut, unlabelled: Views | None
     ) -> list[Candidate]:
-        """Fit the levels that the same lessons serve, on shared kernels."""
-        used = lessons.having(levels[0])
-        fits = self._fit_svms(levels, lessons, used, unlabelled)
+        """Fit the levels that the same rows serve, on shared kernels."""
+        used = training.having(levels[0])
+        fits = self._fit_svms(levels, training, used, unlabelled)
         candidates = (
-            self._candidate(level, fit, lessons, used, rows) for level, fit in zip(levels, fits, strict=True)
+            self._candidate(level, fit, training, used, rows) for level, fit in zip(levels, fits, strict=True)
         )
         return [each for each in candidates if each]
 
     def _fit_svms(
-        self, levels: Sequence[Sequence[str]], lessons: Lessons, used: np.ndarray, unlabelled: Views | None
+        self,
+        levels: Sequence[Sequence[str]],
+        training: TrainingRows,
+        used: np.ndarray,
+        unlabelled: Views | None,
     ) -> Sequence[FittedTasks | None]:
         """Fit each level's SVMs, unless the user's own scores serve every node or words are all there is."""
-        tree, classes = self.tree, lessons.classes[used]
+        tree, classes = self.tree, training.classes[used]
         views = [
             view
             for view in self.views
@@ -164,14 +168,14 @@ class StageFitter:
         places = [[place for place, view in enumerate(views) if view.name in level] for level in levels]
         inputs = []
         for view in views:
-            own = lessons.features[view.name]
+            own = training.features[view.name]
             if (altered := self.altered.get(view.name)) is not None:  # The labelled items come first.
                 altered = np.r_[altered, own[len(altered) :]][used]
             own = own if len(used) == len(own) else own[used]
             rows = np.concatenate([own, unlabelled[view.name]]) if unlabelled else own
             inputs.append(ViewData(view.name, rows, view.family, view.standardize, prior_say(view), altered))
         tasks = Tasks(
-            lessons.targets[used], classes, lessons.weights[used], lessons.folds[:, used], self.by_group
+            training.targets[used], classes, training.weights[used], training.folds[:, used], self.by_group
         )
         stages = [level or places[1] for level in places]  # Scores alone cannot fill a stage here.
         with progress("Classifiers", 100) as advance:
@@ -182,20 +186,25 @@ class StageFitter:
             )
         return fits
 
-    def _blind_to_grey(self, fit: FittedTasks | None, lessons: Lessons, used: np.ndarray) -> str | None:
+    def _blind_to_grey(self, fit: FittedTasks | None, training: TrainingRows, used: np.ndarray) -> str | None:
         """The stage's view of colour, if it has no network and too few grey examples to judge night frames."""
         names = [view.name for view in fit.scorer.views] if fit else []
         views = {view.name: view for view in self.views if view.name in names and not view.kind.tabular}
         if "color" not in views or any(view.price > TRIFLE for view in views.values()):
             return None
-        grey, classes = is_grey(lessons.features["color"][used]), lessons.classes[used] + 1
+        grey, classes = is_grey(training.features["color"][used]), training.classes[used] + 1
         of_one_leaf = (np.bincount(classes, grey) > np.bincount(classes) / 2).any()
         return None if of_one_leaf or grey.mean() >= _ENOUGH_GREY else "color"
 
     def _candidate(
-        self, level: Sequence[str], fit: FittedTasks | None, lessons: Lessons, used: np.ndarray, rows: HeldOut
+        self,
+        level: Sequence[str],
+        fit: FittedTasks | None,
+        training: TrainingRows,
+        used: np.ndarray,
+        rows: HeldOut,
     ) -> Candidate | None:
-        tree, leaves, classes = self.tree, len(self.tree.leaves), lessons.classes[used]
+        tree, leaves, classes = self.tree, len(self.tree.leaves), training.classes[used]
         words = next((each for each in reversed(self.words) if each.view in level), None)
         others: list[Scorer] = [each for each in (self.external, words) if each]
         width, empty = leaves * (3 if words else 2) - 1, self.empty if PRESENCE in level else ()
@@ -204,20 +213,20 @@ class StageFitter:
         if not (fit or others):
             return None
         scores, distances = np.zeros((len(rows), width + 2 * bool(empty)), np.float32), {}
-        places, folding = used.searchsorted(rows.rows), (rows.origin == Origin.SCENE).astype(int)
-        told = testable(classes, lessons.folds[0, used])[places] if len(rows) else np.zeros(0, bool)
+        places, folding = used.searchsorted(rows.rows), (rows.origin == RowKind.SCENE).astype(int)
+        told = testable(classes, training.folds[0, used])[places] if len(rows) else np.zeros(0, bool)
         if fit:  # An SVM that has seen no other example of an item's leaf says nothing of it.
             scores[:, : 2 * leaves - 1] = fit.out_of_fold[folding, places] * told[:, None]
             distances = {name: own[folding, places] for name, own in fit.distances.items()}
-        colour = self._blind_to_grey(fit, lessons, used)
+        colour = self._blind_to_grey(fit, training, used)
         read = [name for scorer in others for name in scorer.views] + ([colour] if colour else [])
         read += [name for name in self.featureless if name in level]
-        features = {name: lessons.features[name][rows.rows] for name in read if len(rows)}
+        features = {name: training.features[name][rows.rows] for name in read if len(rows)}
         for scorer in others if len(rows) else ():
             scores[:, scorer.columns], own = scorer.score(features)
             distances |= own
-        present = lessons.targets[used, len(tree.nodes) :] > 0
-        counts = lessons.weights[used] @ present if fit or self.external else np.zeros(leaves)
+        present = training.targets[used, len(tree.nodes) :] > 0
+        counts = training.weights[used] @ present if fit or self.external else np.zeros(leaves)
         shifts = {
             view.name: typical_square(self.compression[view.name] * view.scale)
             for view in (fit.scorer.views if fit and self.compression else ())

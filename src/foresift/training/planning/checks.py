@@ -16,7 +16,7 @@ def check_budget(project: Project, prices: Sequence[float], full_price: float) -
     """Refuse a budget that even the first stage would break."""
     if len(prices) > 1 and (project.budget_share(full_price) or 1) < prices[0] - 1e-9:
         raise UsageError(
-            f"{project.origin.place('budget')}: {project.budget} is below the price of the first stage. "
+            f"{project.place('budget')}: {project.budget} is below the price of the first stage. "
             f"Give at least {_as_budget(project, prices[0], full_price)}, or train with cheaper views."
         )
 
@@ -41,7 +41,7 @@ def first_stage(project: Project, trained: Trained, costs: Costs) -> int:
     if first and budget < price - 1e-9:
         names = name_some(np.array(trained.tree.leaves)[lacking[first - 1]].tolist())
         raise UsageError(
-            f"{project.origin.place('budget')}: {project.budget} would lose what only words give: {names}. "
+            f"{project.place('budget')}: {project.budget} would lose what only words give: {names}. "
             f"Give at least {_as_budget(project, price, trained.full_price)}, or train with some of their "
             "pictures, labelled or under --unlabelled."
         )
@@ -65,7 +65,7 @@ def check_scoring(project: Project, trained: Trained) -> None:
     untaught = any(trained.leaves[leaf] != NONE for leaf in last.untaught)
     if project.scoring == "local" and last.has_words and (untaught or not nodes_tested):
         raise UsageError(
-            f"{project.origin.place('scoring')}: local scoring uses no words, and this model needs them, as some "
+            f"{project.place('scoring')}: local scoring uses no words, and this model needs them, as some "
             "leaves have too few examples. Leave it out, or train with several examples of every leaf."
         )
 
@@ -82,7 +82,7 @@ def check_settings(project: Project, *, several: bool, measured: bool) -> None:
     for key, reason in needs_one_label.items():
         if reason and several:
             raise UsageError(
-                f"{project.origin.place(key)}: this cannot work with several labels on an item, as {reason}. "
+                f"{project.place(key)}: this cannot work with several labels on an item, as {reason}. "
                 "Leave it out, or train with several_labels: false."
             )
     needs_labels = {
@@ -94,6 +94,6 @@ def check_settings(project: Project, *, several: bool, measured: bool) -> None:
     for key, given in needs_labels.items():
         if given and not measured:
             raise UsageError(
-                f"{project.origin.place(key)}: this needs real labels, and none has measured this model. "
+                f"{project.place(key)}: this needs real labels, and none has measured this model. "
                 "Label some items with `foresift label` or `foresift review`, and train with them."
             )

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from foresift.model.decision import LIKELY_ENOUGH, Policy, stakes
-from foresift.model.stages import Origin
+from foresift.model.stages import RowKind
 from foresift.training.planning.limits import has_strong_views
 from foresift.training.planning.replay import Scored
 
@@ -31,8 +31,8 @@ def with_discarding(scored: Scored, policy: Policy) -> Policy:
     policy = replace(policy, ignore_below=cuts)
     if cuts.max() == -np.inf:
         return policy
-    policy = replace(policy, blank_ranges=_blank_ranges(scored.only(Origin.RANDOM), policy))
-    kinds = (scored.only(origin) for origin in (Origin.RANDOM, Origin.SCENE))
+    policy = replace(policy, blank_ranges=_blank_ranges(scored.only(RowKind.RANDOM), policy))
+    kinds = (scored.only(origin) for origin in (RowKind.RANDOM, RowKind.SCENE))
     highest = min(_highest_cut(kind, policy) for kind in kinds if len(kind.items))
     return replace(policy, ignore_below=np.minimum(cuts, highest))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from foresift.model.decision import Policy
 from foresift.model.records import CurvePoint, Figures, Forecast
-from foresift.model.stages import Origin
+from foresift.model.stages import RowKind
 from foresift.project.schema import Project
 from foresift.training.planning.cascade import follow
 from foresift.training.planning.intervals import Sample
@@ -23,9 +23,9 @@ _CURVE_POINTS = 20
 
 def forecast(plan: Plan, project: Project, tuned_on: str | None) -> Forecast:
     optimism, curve = _optimism(plan, project), _curve(plan)
-    usual = _figures(plan, plan.scored.only(Origin.RANDOM), optimism)
+    usual = _figures(plan, plan.scored.only(RowKind.RANDOM), optimism)
     # Clusters of one place all share it. They serve to choose by, but can say nothing of another place.
-    elsewhere = () if plan.scored.trained.scenes == "clusters" else (Origin.SCENE,)
+    elsewhere = () if plan.scored.trained.scenes == "clusters" else (RowKind.SCENE,)
     new_scenes = _figures(plan, plan.scored.only(*elsewhere), optimism, one_site=True)
     if plan.cascade:
         stages = follow(plan.cascade.risk, plan.policy)[0]
@@ -102,7 +102,7 @@ def _curve(plan: Plan) -> list[CurvePoint]:
 
     A run steers along this curve, so it leaves out the cheaper cut-offs through which a target is not proved.
     """
-    scored, cascade = plan.scored.only(Origin.RANDOM), plan.cascade
+    scored, cascade = plan.scored.only(RowKind.RANDOM), plan.cascade
     never = np.full(len(plan.policy.cutoffs), np.inf)
     straight = replace(plan.policy, cutoffs=-never, skips=never)
     priced: list[tuple[float, Policy]] = [(scored.trained.direct_price, straight)]

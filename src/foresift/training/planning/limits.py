@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from foresift.model.decision import Policy, misfit
-from foresift.model.stages import MISFIT, Origin, Trained
+from foresift.model.stages import MISFIT, RowKind, Trained
 from foresift.training.fitting.pricing import DEAR
 from foresift.training.planning.replay import Scored
 
@@ -39,7 +39,7 @@ def with_limits(scored: Scored, policy: Policy, protected: np.ndarray) -> Policy
     Leaves marked `protected` have a recall target, and lose only items beyond all the training data.
     """
     scored, costs, trained = (
-        scored.only(Origin.RANDOM, Origin.SCENE, Origin.UNLABELLED),
+        scored.only(RowKind.RANDOM, RowKind.SCENE, RowKind.UNLABELLED),
         scored.costs,
         scored.trained,
     )
@@ -68,7 +68,7 @@ def with_suspects(scored: Scored, policy: Policy, share: float) -> Policy:
 
     A large network can judge for itself, so from its stage only what it would withhold goes on, for a second opinion.
     """
-    origins = (Origin.STREAM, Origin.UNLABELLED, Origin.RANDOM)
+    origins = (RowKind.STREAM, RowKind.UNLABELLED, RowKind.RANDOM)
     if not (own := next((rows for origin in origins if len((rows := scored.only(origin)).items)), None)):
         return policy
     suspect = [

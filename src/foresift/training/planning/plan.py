@@ -12,7 +12,7 @@ import numpy as np
 from foresift.errors import UsageError
 from foresift.model.decision import SUSPECT_RISK, Policy
 from foresift.model.records import ModelParts
-from foresift.model.stages import Origin, Trained
+from foresift.model.stages import RowKind, Trained
 from foresift.project.schema import Project
 from foresift.training.planning.cascade import Cascade
 from foresift.training.planning.checks import check_budget, check_scoring, check_settings, first_stage
@@ -25,7 +25,7 @@ from foresift.training.planning.limits import (
     with_suspects,
 )
 from foresift.training.planning.replay import Scored
-from foresift.training.planning.targets import Trial, protected_leaves
+from foresift.training.planning.targets import TargetTrial, protected_leaves
 from foresift.tree import Costs, least_cost_thresholds
 from foresift.tuning.evidence import Evidence, Tuned, replay
 from foresift.tuning.targets import Target
@@ -55,9 +55,7 @@ def coalitions_of(project: Project) -> tuple[int | None, dict[str, Any] | None]:
     coalitions: dict[str, Any] = dict(project.coalitions)
     depth = coalitions.pop("default", None)
     if isinstance(depth, list):
-        raise UsageError(
-            f"{project.origin.place('coalitions', 'default')}: give a depth, not names of nodes."
-        )
+        raise UsageError(f"{project.place('coalitions', 'default')}: give a depth, not names of nodes.")
     return depth, coalitions or None
 
 
@@ -81,7 +79,7 @@ class Plan:
     policy: Policy
     tuned: Tuned
     cascade: Cascade | None
-    trial: Trial
+    trial: TargetTrial
 
     @property
     def scored(self) -> Scored:
@@ -180,7 +178,7 @@ def _through(
         tuned = tune_thresholds(measured.evidence(policy), project, trained.seed)
         tuned = open_to_words(tuned, trained, scored.costs)
     policy = with_discarding(scored, replace(policy, thresholds=tuned.thresholds))
-    return Plan(policy, tuned, cascade, Trial(scored, policy, targets))
+    return Plan(policy, tuned, cascade, TargetTrial(scored, policy, targets))
 
 
 def _with_early_exits(plan: Plan, cascade: Cascade, project: Project) -> Plan:
@@ -223,7 +221,7 @@ def _check_capacities(evidence: Evidence, thresholds: np.ndarray, project: Proje
     for node, capacity in project.capacities.items():
         if (load := loads[node]) > capacity + 1e-9:
             raise UsageError(
-                f"{project.origin.place('capacities', node)}: the targets need {load:.3f} of the stream at "
+                f"{project.place('capacities', node)}: the targets need {load:.3f} of the stream at "
                 "this node. Raise its capacity, or lower the targets."
             )
 
@@ -254,7 +252,7 @@ def _cascade(scored: Scored, policy: Policy, first: int = 0) -> Cascade:
     """An item's loss is half its real cost and half what the last stage expects, which is far less noisy."""
     if len(scored.items) > _MOST_CASCADE_ROWS:
         draws = np.random.default_rng(0).random(len(scored.items)) * len(scored.items)
-        scored = scored.at((draws < _MOST_CASCADE_ROWS) | (scored.items.origin == Origin.STREAM))
+        scored = scored.at((draws < _MOST_CASCADE_ROWS) | (scored.items.origin == RowKind.STREAM))
     costs, items, beliefs = scored.costs, scored.items, scored.beliefs(policy)
     risk, best = scored.risk(policy, beliefs), beliefs[-1].probabilities
     real, expected = np.empty((2, len(best), len(beliefs)))
@@ -272,7 +270,7 @@ def _cascade(scored: Scored, policy: Policy, first: int = 0) -> Cascade:
     kinds = (items.origin == origins[:, None]) * scored.weights
     kinds /= kinds.sum(axis=1, keepdims=True)
     # A budget is met on the items most like the stream: a sample of it, else those of the random folds.
-    payers = kinds[-1 if origins[-1] > Origin.SCENE else 0]
+    payers = kinds[-1 if origins[-1] > RowKind.SCENE else 0]
     strong = int(weak_stages(scored.trained).sum())
     varied = shows_other_places(scored)
     trifle = _TRIFLE * mistake if varied and strong else 0.0

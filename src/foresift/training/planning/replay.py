@@ -10,7 +10,7 @@ import numpy as np
 
 from foresift.model.decision import Beliefs, Decisions, Policy, believe, decide, pooled, risk
 from foresift.model.records import Dropped, LeafRates
-from foresift.model.stages import HeldOut, Origin, Trained
+from foresift.model.stages import HeldOut, RowKind, Trained
 from foresift.training.planning.cascade import follow
 from foresift.tree import Costs
 from foresift.tuning.evidence import Evidence
@@ -35,7 +35,7 @@ class Scored:
         means = np.bincount(items.origin, weights) / np.maximum(np.bincount(items.origin), 1)
         return cls(trained, costs, items, weights / means[items.origin], from_training=True)
 
-    def only(self, *origins: Origin) -> Scored:
+    def only(self, *origins: RowKind) -> Scored:
         """The rows of these origins."""
         return self.at(np.isin(self.items.origin, origins))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from foresift.model.decision import Beliefs, believe
 from foresift.model.model import Model
-from foresift.model.stages import HeldOut, Origin, Trained
+from foresift.model.stages import HeldOut, RowKind, Trained
 from foresift.training.data.dataset import Dataset, read_unlabelled
 
 SAMPLE = 500
@@ -28,7 +28,7 @@ def match_stream(model: Model, source: str) -> Trained:
     sample = _sample(found, trained.seed).with_views(trained.used_views)
     scores, novelty = zip(*(stage.score(sample.features) for stage in trained.stages), strict=True)
     stream = HeldOut.of(
-        scores, np.column_stack(novelty), np.zeros((len(sample), len(trained.leaves)), bool), Origin.STREAM
+        scores, np.column_stack(novelty), np.zeros((len(sample), len(trained.leaves)), bool), RowKind.STREAM
     )
 
     def last_beliefs(rows: HeldOut) -> Beliefs:
@@ -38,7 +38,7 @@ def match_stream(model: Model, source: str) -> Trained:
 
     beliefs = last_beliefs(stream)
     stream.truth[np.arange(len(stream)), beliefs.probabilities.argmax(axis=1)] = True
-    rows = trained.held_out[trained.held_out.origin != Origin.STREAM]
+    rows = trained.held_out[trained.held_out.origin != RowKind.STREAM]
     emphasis, aim = np.ones(len(rows)), _traits(beliefs).mean(axis=0)
     for origin in np.unique(rows.origin):
         own = rows.origin == origin

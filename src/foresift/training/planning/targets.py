@@ -16,7 +16,7 @@ import numpy as np
 from foresift.model.decision import LIKELY_ENOUGH, Decisions, Policy, stakes
 from foresift.model.pooling import LONGEST
 from foresift.model.records import TargetRate
-from foresift.model.stages import Origin, Trained
+from foresift.model.stages import RowKind, Trained
 from foresift.training.planning.replay import Scored, weighted_share
 from foresift.tree import BinaryTree, Costs
 from foresift.tuning.binomial import Clusters, design_effect
@@ -40,7 +40,7 @@ def protected_leaves(trained: Trained, targets: Sequence[Target]) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class TargetTrial:
     """Puts `targets` to the test on the held-out rows in `scored`, starting from `policy`."""
 
     scored: Scored
@@ -75,7 +75,7 @@ class Trial:
         for other in self.targets:
             if other != target and self.held([*others, other]):
                 others.append(other)
-        count = np.any(self.scored.only(Origin.RANDOM).items.truth[:, target.leaves], axis=1).sum()
+        count = np.any(self.scored.only(RowKind.RANDOM).items.truth[:, target.leaves], axis=1).sum()
 
         def passes(tried: Target) -> bool:
             asked = [tried if each == target else each for each in self.targets if each in (target, *others)]
@@ -111,7 +111,7 @@ class Trial:
 
     @cached_property
     def _kinds(self) -> list[tuple[Scored, dict[tuple[tuple[int, ...], str], Clusters]]]:
-        kinds = [self.scored.only(origin) for origin in (Origin.RANDOM, Origin.SCENE) if self.targets]
+        kinds = [self.scored.only(origin) for origin in (RowKind.RANDOM, RowKind.SCENE) if self.targets]
         return [
             (
                 kind,

@@ -18,7 +18,7 @@ from foresift.sources.item import Picture
 from foresift.sources.kinds import PICTURES, Kind
 from foresift.views.backbones.weights import PublishedFile, Weights
 from foresift.views.cache import cache_folder
-from foresift.views.feeder import Trial
+from foresift.views.feeder import DeviceTrial
 from foresift.views.runtime import Network
 
 
@@ -60,7 +60,7 @@ class BackboneView:
         if backbone.build_for_gpu:
             for_gpu = partial(cached_graph, f"{graph}-gpu", partial(_build, backbone, backbone.build_for_gpu))
         self.network = Network(
-            self.name, fetch, lambda: Trial(for_gpu(), probe_picture(self.size, self.size))
+            self.name, fetch, lambda: DeviceTrial(for_gpu(), probe_picture(self.size, self.size))
         )
 
     def extract(self, batch: Sequence[Picture]) -> np.ndarray:
