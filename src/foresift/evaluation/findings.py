@@ -79,11 +79,9 @@ class Findings:
 def gather_findings(evaluation: Evaluation, workers: int | None = None) -> Findings:
     """Study a thorough evaluation."""
     model, sample, costs = evaluation.model, evaluation.sample, evaluation.costs
-    labels, truth, dropped = (
-        evaluation.labels,
-        evaluation.truth,
-        np.isin(evaluation.statuses, ("ignored", "none")),
-    )
+    labels = evaluation.labels
+    truth = evaluation.truth
+    dropped = np.isin(evaluation.statuses, ("ignored", "none"))
     scores = evaluation.scores(sample)
     names = dict(zip(evaluation.leaf_concepts, evaluation.names, strict=True))
     gates = dict(zip(model.leaves, model.tree.leaf_gates, strict=True))

@@ -41,10 +41,8 @@ def write_xmp(results: Results, output: Output | None) -> str:
         given: dict[str, list[Concept]] = {}
         lost: dict[str, ItemError] = {}
         for own in shot:
-            verdicts, name = (
-                [each.verdict for each in own if not each.verdict.error],
-                own[0].verdict.path or "",
-            )
+            verdicts = [each.verdict for each in own if not each.verdict.error]
+            name = own[0].verdict.path or ""
             try:
                 if verdicts:
                     path = own[0].run.file_of(verdicts[0].origin)
@@ -78,10 +76,8 @@ def _sidecars(given: dict[str, list[Concept]]) -> dict[str, tuple[str, list[Conc
     """
     sidecars = {_named(path): (path, concepts) for path, concepts in given.items()}
     for first in itertools.islice(given, 1):
-        shared, mates = (
-            _named(os.path.splitext(first)[0]),
-            (mate for path in given for mate in shot_mates(path)),
-        )
+        shared = _named(os.path.splitext(first)[0])
+        mates = (mate for path in given for mate in shot_mates(path))
         if os.path.isfile(shared) or any(map(is_raw_photo, mates)):
             sidecars[shared] = first, [concept for own in given.values() for concept in own]
     return sidecars

@@ -142,10 +142,8 @@ def with_outline(
     _spell([split_label(line.path) for line in lines], spelled := dict[Concept, Concept]())
     concepts = [spelled[_folded(split_label(line.path))] for line in lines]
     moves = {split_label(line.was): now for line, now in zip(lines, concepts, strict=True) if line.was}
-    keys, described = (
-        {},
-        {now for line, now in zip(lines, concepts, strict=True) if line.description.strip("; ")},
-    )
+    keys = {}
+    described = {now for line, now in zip(lines, concepts, strict=True) if line.description.strip("; ")}
     for key in _BY_CONCEPT if project.concepts else ():
         kept = {(): ()} | moves
         stated = sorted(_stated(project, key).items(), key=lambda pair: kept.get(pair[0]) == pair[0])

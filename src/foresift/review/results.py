@@ -160,10 +160,8 @@ class FolderResults:
         with self.lock:
             if not self.made:
                 raise UsageError("There are no results yet.")
-            corrections, inputs = (
-                self._corrections(),
-                (self.made, self._work.project.concepts, self._work.memo),
-            )
+            corrections = self._corrections()
+            inputs = (self.made, self._work.project.concepts, self._work.memo)
             if self._rows[0] != inputs:
                 self._rows = inputs, [corrections.result(each, self._item(each)) for each in self._read()]
             rows = self._rows[1]

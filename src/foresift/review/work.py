@@ -120,10 +120,8 @@ class Work:
         busy = f"Another `foresift label` is using {path}. Use its page, stop it, or give another --work."
         with contextlib.ExitStack() as holder:
             holder.enter_context(locked(self.path / ".lock", busy))
-            self.memo, self._history = (
-                Memo.read(self._memo_file),
-                History(self.path / "history.jsonl", folder),
-            )
+            self.memo = Memo.read(self._memo_file)
+            self._history = History(self.path / "history.jsonl", folder)
             self.refresh()
             self._holder = holder.pop_all()
 

@@ -74,10 +74,8 @@ class Memory:
 
     def probabilities(self, items: Sequence[Seen]) -> np.ndarray:
         """Full rows (items x leaves). What the kept leaves leave over is spread as in the training data."""
-        leaves, kept = (
-            np.array([item.leaves for item in items]),
-            np.array([item.probabilities for item in items]),
-        )
+        leaves = np.array([item.leaves for item in items])
+        kept = np.array([item.probabilities for item in items])
         rows = np.tile(self._prior, (len(items), 1))
         np.put_along_axis(rows, leaves, 0.0, axis=1)
         rows *= (np.maximum(1 - kept.sum(axis=1), 0) / np.maximum(rows.sum(axis=1), 1e-12))[:, None]
@@ -289,10 +287,8 @@ class Adapter:
             log.warning("At item %s %s, but the thresholds stay. %s", f"{self._count:,}", reason, error)
             return
         version = (old.version or 0) + 1
-        policy, self._planned = (
-            replace(plan.policy, one_label=old.policy.one_label),
-            self._floored(self._shares),
-        )
+        policy = replace(plan.policy, one_label=old.policy.one_label)
+        self._planned = self._floored(self._shares)
         self._policy = ActivePolicy(policy, AUDIT, version, self._planned)
         log.info("Thresholds version %d, after item %s: %s.", version, f"{self._count:,}", reason)
 

@@ -184,10 +184,8 @@ def _open_recorder(
         from foresift.stream.adapting import Adapter
 
         adapter = Adapter(model, options.feedback)
-    steering, sorter = (
-        Steering(model, adapter, options.placement != "nodes", shots=options.finds_events),
-        None,
-    )
+    steering = Steering(model, adapter, options.placement != "nodes", shots=options.finds_events)
+    sorter = None
     if options.sort_into:
         sorter = Sorter(options.sort_into, claim.settings["--link"], options.paths, kept_concepts(model))
         stack.callback(sorter.close)

@@ -133,10 +133,8 @@ class Sorter:
         return folders
 
     def _settle(self, path: str) -> None:
-        shot, query = (
-            sorted([path, *shot_mates(path)]),
-            "SELECT folders FROM votes WHERE file = ? AND version = ?",
-        )
+        shot = sorted([path, *shot_mates(path)])
+        query = "SELECT folders FROM votes WHERE file = ? AND version = ?"
         votes = {
             file: {
                 folder

@@ -225,11 +225,9 @@ def _choose(
         if not tasks.by_group:  # Then the views with a prior are weighed as one.
             families = ["" if views[number].prior else views[number].family for number in stage]
             heard = without_negligible(priors) > 0
-            stage, families, priors = (
-                list(compress(stage, heard)),
-                list(compress(families, heard)),
-                priors[heard],
-            )
+            stage = list(compress(stage, heard))
+            families = list(compress(families, heard))
+            priors = priors[heard]
         own, raws = [kernels[number] for number in stage], [views[number].features for number in stage]
         shares = selector.view_weights(own, raws, families, priors)
         kept = np.array(stage)[shares > 0].tolist()

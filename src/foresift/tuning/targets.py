@@ -128,11 +128,9 @@ def _p_values(
     evidence: Evidence, target: Target, levels: np.ndarray, cuts: np.ndarray, flawless: bool = False
 ) -> np.ndarray:
     """The p-value (cuts,) of giving the concept to the items of at least each level, or that if all were right."""
-    true, weights, recall = (
-        np.isin(evidence.truth, target.leaves),
-        evidence.weights,
-        target.measure == "recall",
-    )
+    true = np.isin(evidence.truth, target.leaves)
+    weights = evidence.weights
+    recall = target.measure == "recall"
     heaviest = weights[true if recall else ~true].max(initial=0) or weights.max()
     clusters = target.clusters or Clusters(np.arange(len(true)), float(heaviest))
     if flawless:

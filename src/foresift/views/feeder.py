@@ -116,9 +116,8 @@ class _Feeder:
 
     def _accept(self, listener: Listener) -> None:
         while True:
-            with contextlib.suppress(
-                OSError, EOFError, AuthenticationError
-            ):  # A worker may be killed at any time.
+            # A worker may be killed at any time.
+            with contextlib.suppress(OSError, EOFError, AuthenticationError):
                 threading.Thread(target=self._serve, args=(listener.accept(),), daemon=True).start()
 
     def _serve(self, connection: Connection) -> None:

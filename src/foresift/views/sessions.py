@@ -56,9 +56,8 @@ def open_session(graph: bytes | Path, provider: str = CPU) -> Any:
         providers = [(CUDA, {"use_tf32": "0"})]
     session = runtime.InferenceSession(graph, options, providers=providers)
     session.disable_fallback()
-    if (
-        provider not in session.get_providers()
-    ):  # Without its libraries, CUDA gives way to the CPU in silence.
+    # Without its libraries, CUDA gives way to the CPU in silence.
+    if provider not in session.get_providers():
         raise DeviceFailure(f"{provider} did not start")
     return session
 

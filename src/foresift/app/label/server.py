@@ -111,9 +111,8 @@ def serve(photos: Path, work: Path, start: Start, port: int, browser: bool) -> N
     from foresift.app.http.server import Server, listen
     from foresift.app.label.api import create_app
 
-    logging.getLogger("foresift.exports").setLevel(
-        logging.WARNING
-    )  # A download goes by way of a temporary file.
+    # A download goes by way of a temporary file.
+    logging.getLogger("foresift.exports").setLevel(logging.WARNING)
     training_log = logging.getLogger(TRAINING_LOG)
     training_log.propagate = False
     training_log.addHandler(logging.NullHandler())

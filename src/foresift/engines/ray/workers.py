@@ -127,9 +127,8 @@ class _RemoteWorker:
 def pack(items: Iterable[Item]) -> list[Item]:
     """As many of the first items as fit one call, with their files' bytes. Empty if the first cannot travel."""
     packed: list[Item] = []
-    files: dict[
-        str, Item | None
-    ] = {}  # The parts of one file share its bytes, which a pickle then holds once.
+    # The parts of one file share its bytes, which a pickle then holds once.
+    files: dict[str, Item | None] = {}
     held = 0
     for item in items:
         if held >= CALL_BYTES:

@@ -116,11 +116,9 @@ def _by_file(files: Mapping[str, Record], observations: Sequence[Record]) -> dic
     for own in times.values():
         own.sort()
     for seen in observations:
-        own, start, end = (
-            times[seen.text("deploymentID")],
-            _moment(seen, "eventStart"),
-            _moment(seen, "eventEnd"),
-        )
+        own = times[seen.text("deploymentID")]
+        start = _moment(seen, "eventStart")
+        end = _moment(seen, "eventEnd")
         if id := seen.text("mediaID", "filePath"):
             ids = [id]
         elif start is not None and end is not None:

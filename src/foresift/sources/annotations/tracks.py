@@ -32,10 +32,8 @@ def read_tracks(folder: str, recordings: Sequence[str], layout: Layout) -> dict[
     stems = {printable(os.path.splitext(os.path.basename(path))[0]) for path in recordings}
     annotations = []
     for path in _tables(folder):
-        stem, within = (
-            printable(recording_stem(path)),
-            printable(os.path.relpath(os.path.dirname(path), folder)),
-        )
+        stem = printable(recording_stem(path))
+        within = printable(os.path.relpath(os.path.dirname(path), folder))
         spans = _spans(path, layout) if stem in stems or _OF_SEVERAL.search(os.path.basename(path)) else None
         if spans == [] and stem in stems:
             spans = [Annotation((stem,), printable(path), BACKGROUND[0])]

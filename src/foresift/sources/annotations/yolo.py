@@ -68,9 +68,8 @@ def read_folder(folder: str, settings_file: str | None, layout: Layout) -> list[
         if path in texts:
             boxes = _boxes(whole, texts[path], names, "kpt_shape" in settings, layout.min_confidence)
             annotations += list(boxes) or [whole._replace(label=EMPTY)]
-        elif (
-            os.path.dirname(path) in labelled
-        ):  # Ultralytics lets a picture with no object go without a file.
+        elif os.path.dirname(path) in labelled:
+            # Ultralytics lets a picture with no object go without a file.
             annotations.append(whole._replace(label=EMPTY if settings else ""))
         elif split and "images" in PurePath(path).parts:
             annotations.append(whole)

@@ -128,9 +128,8 @@ def redact(source: str) -> str:
         if _KINDS.get(scheme) == "http":  # A webhook's secret is mostly its path.
             rest = re.split("[/?#]", rest)[0]
         return parts[1] + "://" + _SECRET.sub(r"\1***", _without_own_options(scheme, rest))
-    return re.sub(
-        r"(?is)^(\s*(?:rtsps?|rediss?|kafka|https?|mqtts?)\W+).*@", r"\1", source
-    )  # A mistyped address.
+    # A mistyped address.
+    return re.sub(r"(?is)^(\s*(?:rtsps?|rediss?|kafka|https?|mqtts?)\W+).*@", r"\1", source)
 
 
 def parse_address(source: str, forms: Mapping[str, str] = STREAMS) -> Address:

@@ -171,9 +171,8 @@ class RedisInbox:
         self._cursor, entries, *deleted = self._client.xautoclaim(
             self._stream, self._group, self._consumer, idle, self._cursor, _READ_AT_ONCE
         )
-        if any(
-            receipt is None for receipt, _ in entries
-        ):  # Redis 6.2 names them only among our pending entries.
+        # Redis 6.2 names them only among our pending entries.
+        if any(receipt is None for receipt, _ in entries):
             return self._read("0")
         return entries + [(receipt, {}) for receipts in deleted for receipt in receipts]
 
@@ -207,9 +206,8 @@ class RedisInbox:
         if not self._trims:
             return
         needed = []
-        for group in self._client.xinfo_groups(
-            self._stream
-        ):  # First: what is read meanwhile is then pending.
+        # First: what is read meanwhile is then pending.
+        for group in self._client.xinfo_groups(self._stream):
             milliseconds, count = map(int, group["last-delivered-id"].split(b"-"))
             needed.append((milliseconds, count + 1))
             if pending := self._client.xpending(self._stream, group["name"])["min"]:

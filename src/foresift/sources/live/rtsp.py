@@ -184,9 +184,8 @@ def _handshake(address: Address, context: ssl.SSLContext | None, mend: str = "")
     if context is None:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    context.set_ciphers(
-        "DEFAULT:@SECLEVEL=1"
-    )  # Cameras have the older keys and ciphers that FFmpeg takes too.
+    # Cameras have the older keys and ciphers that FFmpeg takes too.
+    context.set_ciphers("DEFAULT:@SECLEVEL=1")
     try:
         with (
             socket.create_connection((address.host, address.port), STALL_SECONDS) as plain,

@@ -96,12 +96,10 @@ def crop(image: Image.Image, box: Sequence[float], whole: tuple[int, int] | None
     named = f"The box (x {x:g}, y {y:g}, width {width:g}, height {height:g})"
     if not (np.isfinite(box).all() and width > 0 and height > 0):
         raise ItemError(f"{named} has no area.")
-    left, top, right, bottom = (
-        max(x, 0),
-        max(y, 0),
-        min(x + width, across),
-        min(y + height, down),
-    )
+    left = max(x, 0)
+    top = max(y, 0)
+    right = min(x + width, across)
+    bottom = min(y + height, down)
     if max(right - left, 0) * max(bottom - top, 0) < width * height / 2:
         raise ItemError(
             f"{named} lies outside the picture, which is {across} x {down}. "

@@ -60,9 +60,8 @@ def read_capture(content: str | os.PathLike[str] | bytes) -> Capture:
     """Read a path or a file's bytes. What is missing or cannot be read is None; nothing is raised."""
     content = content if isinstance(content, bytes) else os.fspath(content)
     camera = time = size = rate = None
-    with suppress(
-        Exception
-    ):  # Pillow raises many types on damaged metadata, and decoding reports a damaged file.
+    # Pillow raises many types on damaged metadata, and decoding reports a damaged file.
+    with suppress(Exception):
         found = identify(content)
         if found and found.medium == "image":
             camera, time, size = _of_photo(content)
@@ -156,9 +155,8 @@ def _of_video(
     with suppress(Exception):  # A damaged still must not cost the clip its own time.
         its_camera, its_time, _ = _of_photo(still or "")
     named = _time_in_name(content)
-    time = parse_time(tags.get("creationdate", "")) or parse_time(
-        tags.get("date", "")
-    )  # An iPhone's, in local time.
+    # An iPhone's, in local time.
+    time = parse_time(tags.get("creationdate", "")) or parse_time(tags.get("date", ""))
     if time is None and (created := parse_time(tags.get("creation_time", ""))):
         # This is UTC on phones, but most cameras write their own clock's time, and FFmpeg adds a Z to both.
         zone: tzinfo | None = _zone(tags.get("utc_offset", "")) or _zone_between(named, created, seconds)

@@ -18,10 +18,8 @@ def cut(image: Image.Image, zone: Zone, size: int) -> Image.Image:
     """The zone's pixels, shrunk to `size` on the smaller side if there are more (0: never)."""
     x, y, width, height = zone.in_pixels(image.size)
     left, top = min(round(x), image.width - 1), min(round(y), image.height - 1)
-    right, bottom = (
-        min(max(round(x + width), left + 1), image.width),
-        min(max(round(y + height), top + 1), image.height),
-    )
+    right = min(max(round(x + width), left + 1), image.width)
+    bottom = min(max(round(y + height), top + 1), image.height)
     scale = min(1.0, size / min(right - left, bottom - top)) if size else 1.0
     shape = round((right - left) * scale), round((bottom - top) * scale)
     return image.resize(shape, Image.Resampling.BOX, (left, top, right, bottom))

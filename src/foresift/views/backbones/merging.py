@@ -61,13 +61,10 @@ def merge(add: Graph, tokens: Tokens, importance: str, merged: int) -> Tokens:
     order = add.several(2, "TopK", add("ReduceMin", distances, [1], keepdims=0), [len(evens)], largest=0)[1]
     leaving = add("Slice", order, [0], [merged])
     staying = add("Cast", add("Slice", order, [merged], [len(evens)]), to=FLOAT)
-    staying = add.several(2, "TopK", staying, [len(evens) - merged], largest=0)[
-        0
-    ]  # Neighbours stay neighbours.
-    staying, leaving_rows = (
-        add("Gather", evens, add("Cast", staying, to=INT64)),
-        add("Gather", evens, leaving),
-    )
+    # Neighbours stay neighbours.
+    staying = add.several(2, "TopK", staying, [len(evens) - merged], largest=0)[0]
+    staying = add("Gather", evens, add("Cast", staying, to=INT64))
+    leaving_rows = add("Gather", evens, leaving)
 
     targets = add("Gather", add("ArgMin", distances, axis=1, keepdims=0), leaving)
     joins = add("Gather", np.eye(len(odds), dtype=np.float32), targets)
