@@ -64,6 +64,21 @@ def test_a_stamp_follows_the_content(tmp_path):
     assert stamp_of(str(tmp_path / "gone")) is None
 
 
+@pytest.mark.parametrize("ending", ["tif", "bmp"])
+def test_eval_tells_uncompressed_pictures_apart_whose_edges_and_middle_are_blank(tmp_path, ending):
+    random = np.random.default_rng(0)
+    for number in range(24):
+        pixels, channel = np.zeros((400, 400, 3), np.uint8), number % 2
+        pixels[30:170, :, channel] = np.kron(random.integers(50, 256, (7, 20)), np.ones((20, 20)))
+        folder = tmp_path / ("train" if number < 16 else "test") / ("red", "green")[channel]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / f"{100 * number}.{ending}")
+    result = foresift.train(tmp_path / "train", views="color", workers=1).evaluate(
+        tmp_path / "test", workers=1
+    )
+    assert (result.items, result.trained_on) == (8, 0)
+
+
 @pytest.mark.parametrize(
     ("parent", "folders", "group"),
     [

@@ -16,24 +16,30 @@ from foresift.errors import ItemError
 from foresift.sources.annotations import stated_origin
 from foresift.sources.folders import is_card_folder
 from foresift.sources.item import Item, Origin
-from foresift.sources.media.formats import open_file, printable
+from foresift.sources.media.formats import HEAD_BYTES, identify, open_file, printable
 from foresift.sources.media.metadata import read_capture
 
-_SAMPLE_BYTES = 2**14
+_SAMPLE_BYTES, _MOST_HASHED = 2**14, 2**26
+_UNCOMPRESSED = ("TIFF", "BMP", "PPM", "wav", "aiff")
+"""Two files of these formats can have the same length, and blank rows or silence wherever a sample is taken."""
 
 
 def stamp_of(content: str | bytes) -> str | None:
     """Hash the length, start, middle and end of a path or a file's bytes. None if it cannot be read.
 
-    A copy has the same stamp, and a long video takes no longer than a photo.
+    A copy has the same stamp, and a long video takes no longer than a photo. Of an uncompressed file, up to
+    `_MOST_HASHED` bytes are hashed besides.
     """
     try:
         with open_file(content) as file:
-            length = file.seek(0, os.SEEK_END)
+            found, length = identify(file.read(HEAD_BYTES)), file.seek(0, os.SEEK_END)
             digest = xxh3_64(seed=length)
             for start in (0, (length - _SAMPLE_BYTES) // 2, length - _SAMPLE_BYTES):
                 file.seek(max(start, 0))
                 digest.update(file.read(_SAMPLE_BYTES))
+            if found and found.reader in _UNCOMPRESSED:
+                file.seek(0)
+                digest.update(file.read(min(length, _MOST_HASHED)))
     except (ItemError, OSError):
         return None
     return digest.hexdigest()
