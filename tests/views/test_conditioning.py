@@ -83,8 +83,9 @@ def test_a_stored_view_keeps_its_version(version):
 
 @pytest.mark.parametrize("rate", [RATE, 11_025, 250_000])
 def test_a_rerecorded_call_keeps_its_length_and_pitch(rate):
-    rng, samples = np.random.default_rng(0), np.sin(2 * np.pi * 0.2 * np.arange(8_000)).astype(np.float32)
+    """At 32 kHz the pitch is above what some of the codecs keep."""
+    rng, samples = np.random.default_rng(0), np.sin(2 * np.pi * 0.4 * np.arange(8_000)).astype(np.float32)
     for _ in range(8):
         copy = rerecord(samples, rate, rng)
         assert (copy.shape, copy.dtype) == (samples.shape, np.float32)
-        assert np.abs(np.fft.rfft(copy)).argmax() == 1_600
+        assert np.abs(np.fft.rfft(copy)).argmax() == 3_200

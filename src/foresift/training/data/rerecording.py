@@ -28,7 +28,7 @@ _SHORTEST = 0.1
 
 
 def rerecord(samples: np.ndarray, rate: int, rng: np.random.Generator) -> np.ndarray:
-    """Give as many samples, with a random response. Half get noise, and three quarters go through a codec."""
+    """Give as many samples, with a random response. Half get noise, and up to three quarters go through a codec."""
     from scipy import fft
 
     length = fft.next_fast_len(len(samples), real=True)
@@ -44,7 +44,17 @@ def rerecord(samples: np.ndarray, rate: int, rng: np.random.Generator) -> np.nda
     if choice == len(_CODECS) or rate > _AUDIBLE or len(samples) < _SHORTEST * rate:
         return changed
     decoded = decode_sound(encode(changed, rate, *_CODECS[choice]), rate).samples[: len(samples)]
-    return np.pad(decoded, (0, len(samples) - len(decoded)))
+    decoded = np.pad(decoded, (0, len(samples) - len(decoded)))
+    return changed if _loses_the_call(changed, decoded) else decoded
+
+
+def _loses_the_call(before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether a codec cut off the range that stands highest above those below it. Then the label would be wrong."""
+    from scipy.signal import welch
+
+    levels, left = welch(np.array([before, after]), nperseg=64)[1][:, 1:] + 1e-30
+    rise = levels / np.minimum.accumulate(levels)
+    return bool(rise.max() > 2 and left[rise.argmax()] < levels[rise.argmax()] / 4)
 
 
 def encode(samples: np.ndarray, rate: int, codec: str, container: str, new_rate: int, bit_rate: int) -> bytes:
