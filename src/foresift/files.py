@@ -24,7 +24,7 @@ _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF, errno.EA
 
 def as_paths(given: PathLike | Iterable[PathLike]) -> list[str]:
     """One path or several, as a Python caller may give them."""
-    return list(map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given))
+    return [os.fspath(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
 
 
 def write_atomically(path: PathLike, content: bytes) -> None:

@@ -112,5 +112,5 @@ class Budget:
         aim = self._budget - debt / max(EVEN_ITEMS, EVEN_SHARE * self._items)
         aim -= max(0.0, debt - SLACK) / max(REPAY_ITEMS, REPAY_SHARE * self._items)
         # Blocks take turns between the two levels around the aim, in the evenly spread order of the golden ratio.
-        level = np.interp(aim, prices, range(len(prices))) + start // size * _GOLDEN % 1
-        self._plan.append((start + size, int(level)))
+        between = np.interp(aim, prices, range(len(prices))) + start // size * _GOLDEN % 1
+        self._plan.append((start + size, int(between)))

@@ -129,7 +129,7 @@ class Project(_Section):
     costs: dict[str, Annotated[CostRule, BeforeValidator(_cost_rule)]] = {}
     targets: dict[str, Annotated[TargetRule, BeforeValidator(_target_rule)]] = {}
     shares: dict[str, Amount] = {}
-    views: list[str] | None = Field(None, min_length=1)
+    views: list[str] | None = Field(default=None, min_length=1)
     prices: dict[str, Amount] = {}
     budget: Budget | None = None
     scoring: Annotated[Literal["joint", "local"], BeforeValidator(_word)] = "joint"

@@ -50,7 +50,7 @@ def run(
     ] = None,
     column: options.Columns = None,
     min_confidence: options.MinConfidence = None,
-    # Taken so that one set of layout options fits every command. A run reads no labels or groups.
+    # Taken so that one set of layout options fits every command. A run reads no labels, and ignores these two.
     folders: Annotated[str | None, typer.Option(hidden=True)] = None,
     keywords: Annotated[bool, typer.Option("--keywords", hidden=True)] = False,
     summary: Annotated[

@@ -90,6 +90,7 @@ def find_units(data: Dataset, classes: np.ndarray, sequences: np.ndarray | None 
 
 
 def _units(data: Dataset, classes: np.ndarray, views: Sequence[str], sequences: np.ndarray) -> np.ndarray:
+    """Number the sets of items (items,) that no fold may cut: what is known to belong together, then near-copies."""
     examples = data.examples
     items = [example.item for example in examples]
     files = [each.content if isinstance(each.content, str) and not each.sequence else None for each in items]
@@ -109,7 +110,8 @@ def _units(data: Dataset, classes: np.ndarray, views: Sequence[str], sequences: 
     # At a fixed camera, likeness within leaves and sequences across them can chain up most of the photos.
     leaves = np.bincount(np.unique(np.c_[joined, classes], axis=0)[:, 0])
     chained = (leaves > 1) & (np.bincount(joined) > max(len(joined) / (2 * FOLDS), _SMALL_GROUP))
-    lone = np.bincount(np.unique(np.c_[classes + 1, joined], axis=0)[:, 0]) == 1  # Or all of a leaf's clips.
+    # Likeness can also join all of a leaf's clips, which would leave nothing to test it on. Neither link is kept.
+    lone = np.bincount(np.unique(np.c_[classes + 1, joined], axis=0)[:, 0]) == 1
     chained[joined[lone[classes + 1]]] = True
     return join_groups(units.tolist(), [None if chained[each] else each for each in joined.tolist()])
 
