@@ -1,6 +1,6 @@
 """The cross-validated cost of several lists of views, at several budgets. No test photo is used.
 
-python benchmarks/default_views.py TRAIN PROJECT.yaml VIEWS [VIEWS ...]
+python benchmarks/default_views.py TRAIN VIEWS [VIEWS ...]
 """
 
 from __future__ import annotations
@@ -11,14 +11,14 @@ from harness import print_table
 
 import foresift
 
-BUDGETS = ("20ms", "30ms", "40ms", "70ms", "100ms", None)
+BUDGETS = ("35ms", "55ms", "100ms", "160ms", None)
 
 
-def main(train: str, project: str, *lists: str) -> None:
+def main(train: str, *lists: str) -> None:
     rows = []
     for views in lists:
-        model = foresift.train(train, project, views=views)
-        forecasts = [model.tune(budget=budget).forecast for budget in BUDGETS]
+        model = foresift.train(train, views=views)
+        forecasts = [(model.tune(budget=budget) if budget else model).forecast for budget in BUDGETS]
         costs = [f"{each['cost']:.3f}" for each in forecasts]
         rows.append((views, *costs, f"{forecasts[-1]['price'] * model.trained.full_price:.0f}"))
     print_table(("Views", *(budget or "No budget" for budget in BUDGETS), "Its price, ms"), rows)

@@ -1,8 +1,8 @@
 """Models at another place than the one that they were trained at, beside the strong baseline in int8.
 
-python benchmarks/transfer.py DATA PROJECTS [--views VIEWS]
+python benchmarks/transfer.py DATA [--views VIEWS]
 
-DATA holds shop/, trap/, sports/, forest/ and video/. PROJECTS holds shop.yaml, trap.yaml and sports.yaml.
+DATA holds shop/, trap/, sports/, forest/ and video/.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from sheets import photos_of, write_sheet
 import foresift
 
 SPLITS = {"shop": ("train.csv", "test.csv"), "trap": ("early.csv", "later.csv"), "sports": ("train", "test")}
-AT_THE_TRAP = {"fox": "fox", "wild_boar": "wild_pig"}
+AT_THE_TRAP = ("fox", "wild_boar")
 """The forest's species that the trap has too."""
 LEFT_OF_THE_ROAD = (0, 120, 256, 376)
 
@@ -78,14 +78,12 @@ def event_rows(clip: Path, views: str | None, folder: Path) -> list[tuple[str, .
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("projects", type=Path)
     parser.add_argument("--views")
     options = parser.parse_args()
     data, models, rows = options.data, {}, []
     for name, (train, test) in SPLITS.items():
-        models[name] = foresift.train(
-            data / name / train, options.projects / f"{name}.yaml", views=options.views
-        )
+        project = None if name == "shop" else Path(__file__).with_name("projects") / f"{name}.yaml"
+        models[name] = foresift.train(data / name / train, project, views=options.views)
         rows += cost_rows(name, models[name], data / name / train, data / name / test)
     print_table(
         ("Known concepts", "Budget", "Strong", "foresift", "Price, ms", "Withheld", "For new sites"), rows
