@@ -31,13 +31,18 @@ def test_leaf_scores_reach_the_bayes_cost_with_no_svm(tmp_path, form):
 
 def test_one_score_per_node_is_enough_and_a_missing_one_is_named(tmp_path):
     labels = np.array(["cat", "dog", "stone"] * 50)
-    noise = np.random.default_rng(0).normal(size=(2, 150))
+    noise = np.random.default_rng(0).normal(size=(4, 150))
     columns = {"label": labels, "score:animal": 900 + 80 * (labels != "stone") + 10 * noise[0]}
     project = {"concepts": {"animal": ["cat", "dog"], "stone": None}, "scoring": "local"}
     with pytest.raises(foresift.ForesiftError, match="tells cat from dog"):
         foresift.train(write_table(tmp_path / "t.csv", columns), project)
     table = write_table(tmp_path / "t.csv", columns | {"Score: Dog": 8 * (labels == "dog") + noise[1]})
-    assert foresift.train(table, project).evaluate(table).cost < 0.03
+    scores = {
+        "score:animal": 900 + 80 * (labels != "stone") + 10 * noise[2],
+        "Score: Dog": 8 * (labels == "dog") + noise[3],
+    }
+    new = write_table(tmp_path / "new.csv", {"label": labels, **scores})
+    assert foresift.train(table, project).evaluate(new).cost < 0.03
 
 
 def test_a_score_column_replaces_one_trained_classifier(tmp_path):
