@@ -35,9 +35,10 @@ def commands(page):
 def test_the_readmes_commands(tmp_path):
     """The photos are plain colours, and so are the names. `label` serves until it is stopped, and has its own tests."""
     for colour in ("red", "green", "blue"):
-        for folder in ("photos", f"labelled/{colour}", f"checked/{colour}"):
+        for width, folder in enumerate(("photos", f"labelled/{colour}", f"checked/{colour}"), 64):
             (tmp_path / folder).mkdir(parents=True, exist_ok=True)
-            Image.new("RGB", (64, 48), colour).save(tmp_path / folder / f"{colour}.jpg")
+            shade = (colour, f"dark{colour}")[folder.startswith("checked")]
+            Image.new("RGB", (width, 48), shade).save(tmp_path / folder / f"{colour}.jpg")
     for words in commands(ROOT / "README.md"):
         if words[0] != "label":
             foresift_command(
@@ -47,6 +48,30 @@ def test_the_readmes_commands(tmp_path):
         name: name for name in ("red", "green", "blue")
     }
     assert (tmp_path / "report.html").exists()
+
+
+def test_an_archive_is_searched_and_tagged(tmp_path):
+    """The photos are plain colours, and so are the tags."""
+    page = ROOT / "docs" / "archive.md"
+    (tmp_path / "archive").mkdir()
+    for name, colour in {
+        "archive/a": "red",
+        "archive/b": "green",
+        "archive/c": "blue",
+        "kayak": "red",
+    }.items():
+        Image.new("RGB", (64, 48), colour).save(tmp_path / f"{name}.jpg")
+    (tmp_path / "tags.yaml").write_text(
+        blocks(page, "yaml")[0].replace("kayak, sunset, mountain", "red, green")
+    )
+    by_words, by_example, *_ = [foresift_command(*words, cwd=tmp_path) for words in commands(page)]
+    assert all("a.jpg" in done.stdout.splitlines()[0] for done in (by_words, by_example))
+    assert (tmp_path / "found" / "a.jpg").exists()
+    tags = {
+        path.name[0]: re.findall(r"<rdf:li>(red|green)<", path.read_text())
+        for path in tmp_path.glob("archive/*.xmp")
+    }
+    assert {name: set(own) for name, own in tags.items() if own} == {"a": {"red"}, "b": {"green"}}
 
 
 SURVEY = ROOT / "docs" / "camera-traps.md"
@@ -94,9 +119,9 @@ def test_a_survey_with_labels_drops_its_blanks(tmp_path):
         dict(zip(("fox", "badger", "deer"), COLOURS.values(), strict=True)),
         np.random.default_rng(0),
     )
-    for seed, (folder, each) in enumerate({"labelled": 45, "cards": 4}.items()):
+    for seed, (folder, each, blanks) in enumerate([("labelled", 45, 45), ("cards", 4, 20)]):
         (make_pictures(tmp_path / folder, each, seed, colours) / "empty").mkdir()
-        for number in range(each):  # The ground of the other pictures, with nothing on it.
+        for number in range(blanks):  # The ground of the other pictures, with nothing on it.
             ground = rng.integers(90, 160, size=(48, 64, 3), dtype=np.uint8)
             Image.fromarray(ground).save(tmp_path / folder / "empty" / f"{number}.png")
     project, _, added = blocks(SURVEY, "yaml")
@@ -105,10 +130,11 @@ def test_a_survey_with_labels_drops_its_blanks(tmp_path):
         foresift_command(*words, cwd=tmp_path)
     with (tmp_path / "results.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
-    assert len(rows) == 16
+    assert len(rows) == 32
     assert all(row["label"] == row["group"].replace("empty", "") for row in rows)
-    # Under weak views, a blank that is at all unusual is kept.
+    # Under weak views, each of three signs of a subject keeps the oddest twentieth of the blanks.
     ignored = [row["group"] for row in rows if row["status"] == "ignored"]
+    assert len(ignored) >= 14
     assert set(ignored) == {"empty"} and len(list(tmp_path.glob("checked/_ignored/**/*.png"))) == len(ignored)
 
 

@@ -12,6 +12,7 @@ from stream import rig
 
 import foresift
 from foresift.errors import ForesiftError, UsageError
+from foresift.stream import adapting
 from foresift.stream.options import RunOptions
 from foresift.stream.run import run
 
@@ -68,7 +69,10 @@ def test_ctrl_c_then_a_full_disk(model, long_input, unbroken, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "events"), [("out.jsonl", False), ("out.csv", True)])
-def test_reuse_events_and_adapting_go_on_inside_a_video(model, tmp_path, name, events):
+def test_reuse_events_and_adapting_go_on_inside_a_video(model, tmp_path, name, events, monkeypatch):
+    monkeypatch.setattr(
+        adapting, "saving", lambda *_: 1.0
+    )  # No colour is ever mistaken, so no shares would pay.
     colours = ["red", "green"] + ["red"] * 8 + ["blue"]
     video = rig.write_video(tmp_path / "v.mp4", rig.scenes(colours * 11, 3), rate=2)
     output, whole = tmp_path / name, tmp_path / f"whole-{name}"
