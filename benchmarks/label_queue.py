@@ -89,6 +89,12 @@ class Replay:
         return own.mean(), charges(self.unseen).mean()
 
 
+def read_photos(data: Path, project: Project) -> list[Example]:
+    """Those that can be read. Their views are then in the store."""
+    examples, store = read_dataset([data], project).examples, VectorStore()
+    return [each for each in examples if store.features([each.item], READING).take(VIEWS)[0]]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -98,8 +104,8 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     project = read_project(arguments.project)
-    photos = list(read_dataset([arguments.data], project).examples)
-    test = arguments.test and list(read_dataset([arguments.test], project).examples)
+    photos = read_photos(arguments.data, project)
+    test = arguments.test and read_photos(arguments.test, project)
     costs: dict[str, list[tuple[float, float]]] = {}
     for seed in range(arguments.seeds):
         replay = Replay(photos, test, project, seed)
