@@ -27,9 +27,17 @@ def test_without_a_model_each_blob_gets_a_pick_before_any_gets_two():
 
 def test_many_doubtful_items_outweigh_a_lone_one_unless_a_label_is_among_them():
     rows, members = blobs(40, 20, 1)
-    verdicts = judged(np.array([0.001, 0.2, 0.9])[members])
-    assert members[choose_queue(rows, verdicts, rows[:0], 2)].tolist() == [1, 2]
-    assert members[choose_queue(rows, verdicts, rows[45:46], 1)].tolist() == [2]
+    verdicts, far = (
+        judged(np.array([0.001, 0.2, 0.9])[members]),
+        np.tile(np.eye(16, dtype="f4")[-1], (2000, 1)),
+    )
+    assert members[choose_queue(rows, verdicts, far, 2)].tolist() == [1, 2]
+    assert members[choose_queue(rows, verdicts, np.r_[far, rows[45:46]], 1)].tolist() == [2]
+
+
+def test_at_first_even_what_the_model_is_sure_of_is_asked_for():
+    rows, members = blobs(40, 20, 1)
+    assert 0 in members[choose_queue(rows, judged(np.array([0.001, 0.2, 0.9])[members]), rows[:0], 2)]
 
 
 def test_each_item_is_picked_once_and_junk_does_not_fill_the_queue():

@@ -23,9 +23,12 @@ T = TypeVar("T")
 
 RANDOM_EVERY = 5
 """One in so many of the queue is drawn at random, to measure the model. The others teach it more."""
-WIDTH = 0.05
-"""The squared distance at which similarity falls to 1/e; two items lie 2 apart on average. In benchmarks/label_queue.py
-on the training photos, 0.03 and 0.1 did alike; 0.25 to 1 cost up to 8% more on the camera trap."""
+WIDTH = 0.2
+"""The squared distance at which similarity falls to 1/e; two items lie 2 apart on average."""
+_DISTRUST, _PRIOR_LABELS = 10.0, 20
+"""Every item is taken to cost this much more, divided by the labels so far plus so many. Else what the words are sure
+of, such as blanks, is never asked for, and the first classifiers take it for something else. These and `WIDTH` were
+chosen by benchmarks/label_queue.py on the camera trap."""
 _COVERING_WIDTH = 0.5
 """The same where there is no model, and only what lies around an item can speak for it."""
 CANDIDATES = 1_500
@@ -62,7 +65,8 @@ def choose_queue(
     """
     costs, strange, width = np.ones(len(rows)), np.zeros(len(rows), bool), _COVERING_WIDTH
     if verdicts is not None:
-        costs, width = np.array(list(map(expected_cost, verdicts))), WIDTH
+        costs = np.array(list(map(expected_cost, verdicts))) + _DISTRUST / (_PRIOR_LABELS + len(known))
+        width = WIDTH
         strange = np.array([verdict.unfamiliar for verdict in verdicts], bool)
     best = np.argsort(-costs, kind="stable")
     spare = np.cumsum(strange[best]) > (CANDIDATES + count) // _UNFAMILIAR_EVERY
