@@ -13,18 +13,18 @@ import sys
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from harness import print_table
 
 import foresift
 from foresift.model.step import classify_in_order
-from foresift.tuning.targets import UnreachableTarget
+from foresift.review.blanks import SpreadSample
+from foresift.training.tune import support
 from foresift.views.cache import ViewCache
 
 NOT_ANIMALS = ("empty", "human", "vehicle")
-CHECKS = 150
+CHECKS, DRAWS = 150, 4
 
 
 def labels_in(sheet: Path) -> dict[str, str]:
@@ -74,8 +74,8 @@ def names_in(*sheets: Path) -> list[str]:
     return sorted({name for sheet in sheets for name in labels_in(sheet).values()})
 
 
-def nested(names: list[str]) -> list[str]:
-    return [name if name in NOT_ANIMALS else f"animal/{name}" for name in names]
+def nested(names: list[str]) -> dict[str, list[str] | None]:
+    return {"animal": [name for name in names if name not in NOT_ANIMALS], **dict.fromkeys(NOT_ANIMALS)}
 
 
 def forest(data: Path) -> None:
@@ -97,17 +97,20 @@ def names(data: Path) -> None:
     print_table(("The trap", "Blanks `empty`", "Blanks a species", "Animals `empty`", "Cost", "ms"), rows)
 
 
-def promised(model: foresift.Model, recall: float, later: Path) -> list[str]:
-    try:
-        model = model.tune(costs={"empty": "ignore"}, targets={"animal": {"recall": recall}})
-    except UnreachableTarget as error:
-        return [f"refused: at most {error.support.highest}", ""]
-    return Sorted.by(model, later).dropped()
+def promises(model: foresift.Model, recall: float, later: Path) -> list[tuple[str, ...]]:
+    """The blanks dropped and the animals kept with no target, and at this recall or the highest that holds."""
+    rows, found = [("No target", *Sorted.by(model, later).dropped())], support(model, "animal", least=recall)
+    if not found.holds:
+        rows.append((f"Recall {recall}", "refused", ""))
+    if least := recall if found.holds else found.highest:
+        promising = model.tune(targets={"animal": {"recall": least}})
+        rows.append((f"Recall {least}", *Sorted.by(promising, later).dropped()))
+    return rows
 
 
 def labels(data: Path) -> None:
     early, later = data / "trap" / "early.csv", data / "trap" / "later.csv"
-    model = foresift.train(early, concepts=nested(names_in(early)))
+    model = foresift.train(early)
     result = Sorted.by(model, later)
     known, withheld = np.isin(result.truth, names_in(early)), result.status == "unfamiliar"
     print_table(
@@ -121,21 +124,22 @@ def labels(data: Path) -> None:
             )
         ],
     )
-    rows = [(f"Recall {recall}", *promised(model, recall, later)) for recall in (0.98, 0.95)]
+    sorting = model.tune(concepts=nested(names_in(early)), costs={"empty": "ignore"})
+    rows = promises(sorting, 0.98, later)
     print_table(("With `empty: ignore`", "Blanks dropped", "Animals kept"), rows)
 
 
 def checks(data: Path) -> None:
     early, later = data / "trap" / "early.csv", data / "trap" / "later.csv"
     keys = {"concepts": nested(names_in(early, later)), "costs": {"empty": "ignore"}, "unlabelled": early}
-    first, truth = foresift.train(**keys), labels_in(early)
-    with TemporaryDirectory() as folder:
-        picks = foresift.write_review_sheet(first, early, Path(folder, "sheet.csv"), count=CHECKS).picks
-    paths = [str(Path(pick.verdict.path).resolve()) for pick in picks]
-    model = foresift.train([(path, truth[path]) for path in paths], **keys)
-    rows = [("No checks", *Sorted.by(first, later).dropped())]
-    rows.append((f"{CHECKS} checks, recall 0.95", *promised(model, 0.95, later)))
-    print_table(("With no training labels", "Blanks dropped", "Animals kept"), rows)
+    rows = [("No checks", *Sorted.by(foresift.train(**keys), later).dropped())]
+    for draw in range(DRAWS):  # The first is the sheet that `foresift review` writes.
+        sample = SpreadSample[tuple[str, str]](CHECKS, draw)
+        for answer in labels_in(early).items():
+            sample.offer(answer)
+        figures = promises(foresift.train(sample.chosen(), **keys), 0.95, later)
+        rows += [(f"Draw {draw + 1}: {name}", *shares) for name, *shares in figures]
+    print_table((f"With {CHECKS} checks", "Blanks dropped", "Animals kept"), rows)
 
 
 if __name__ == "__main__":

@@ -111,3 +111,12 @@ def test_a_subject_that_stays_for_long_is_no_clear_blank(by_words):
     blanks = [scene(light=1 + number / 100) for number in range(14)]
     verdicts = list(by_words.classify(still + blanks))
     assert [each.labels for each in verdicts] == [["flower"]] * 10 + [["Blank"]] * 14
+
+
+def test_a_reference_runs_the_network_only_once(taught, card, monkeypatch):
+    network, runs = PRESENCE_VIEW.patches.dinov2.network, []
+    monkeypatch.setattr(
+        network, "run_each", lambda squares, run=network.run_each: runs.extend(squares) or run(squares)
+    )
+    known, _ = presence(taught, [Item(path, path) for path in list(card[1])[:14]])
+    assert known.all() and len(runs) == 14

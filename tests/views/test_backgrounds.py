@@ -17,7 +17,9 @@ def vector(item, moving=False):
     tokens = np.random.default_rng(number if moving else 0).normal(size=(256, WIDTH))
     tokens = np.rint(127 * tokens / np.linalg.norm(tokens, axis=1, keepdims=True)).astype(int)
     tokens[0, :2] = divmod(number, 100)
-    return np.r_[np.ones(256), (tokens + 128).reshape(-1, 3) @ [1, 2**8, 2**16]].astype(np.float32)
+    return {
+        "patches": np.r_[np.ones(256), (tokens + 128).reshape(-1, 3) @ [1, 2**8, 2**16]].astype(np.float32)
+    }
 
 
 def look(items):

@@ -64,7 +64,7 @@ def test_within_a_box_the_subject_is_placed_in_the_whole_photo(photo, tmp_path):
 
 def test_a_small_photo_pays_for_and_gets_siglip2_alone(model, photo, monkeypatch):
     small, siglip2 = scene((400, 300)), built_in_views()["siglip2"]
-    monkeypatch.setattr(SUBJECT_VIEW.patches.dinov2.network, "run", None)
+    monkeypatch.setattr(SUBJECT_VIEW.patches.dinov2.network, "run_each", None)
     (verdict,) = model.classify(small)
     assert verdict.subject is None
     assert verdict.trace.price * model.trained.full_price == pytest.approx(siglip2.price)

@@ -42,8 +42,9 @@ def _print_expected(model: Model) -> None:
         _print_forecasts(model)
     if len(model.stages) > 1:
         more = "" if new["cost"] is None else f", and {new['price']:.0%} on new scenes"
+        most = "" if len(model.trained.held_out) else "at most "
         print(
-            f"Expected compute: {like['price']:.0%} of the price of all views{_pace(model, like['price'])}{more}."
+            f"Expected compute: {most}{like['price']:.0%} of the price of all views{_pace(model, like['price'])}{more}."
         )
     if like["cost"] is not None and (dropped := like["dropped"]):
         other = new["dropped"] if new["items"] else None

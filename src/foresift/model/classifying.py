@@ -32,7 +32,7 @@ class ActivePolicy:
     `version` goes into each verdict, and `priors` are the leaves' shares that the policy was chosen for.
     `shots` asks for each photo's `Trace.shot` even if the model does not judge sequences together, and
     `keep` for these views' vectors in `Trace.views`. With `references`, nothing is classified: a verdict holds only
-    the vector there that a camera's background is made from.
+    the vectors there that a camera's background is made from.
     """
 
     policy: Policy
@@ -120,11 +120,11 @@ def classify_features(
 
 
 def _unclassified(features: Features, view: View) -> list[Verdict]:
-    rows, views = features.take(with_inputs([view]))  # So the cache, if there is one, spares the second run.
+    rows, views = features.take(with_inputs([view]))
     nothing = np.zeros(0)
     traces = {
-        row: Trace(nothing, nothing, 0.0, views={view.name: own})
-        for row, own in zip(rows, views[view.name], strict=True)
+        row: Trace(nothing, nothing, 0.0, views={name: views[name][place] for name in views})
+        for place, row in enumerate(rows)
     }
     return [Verdict(item.id, trace=traces.get(row)) for row, item in enumerate(features.items)]
 

@@ -17,13 +17,12 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from foresift.cores import usable_cores
 from foresift.model.classifying import ActivePolicy, classify_features
 from foresift.model.model import Model
 from foresift.model.pooling import LONGEST
 from foresift.model.reuse import Reuse
+from foresift.model.scorers import Views
 from foresift.model.sequences import judge_together
 from foresift.model.steering import Steering
 from foresift.model.verdict import Verdict
@@ -40,8 +39,8 @@ BATCHES_PER_WORKER = 3
 """In flight at once, so that a worker has its next batch while an earlier, slower one is awaited."""
 PROMPT_SECONDS = 0.1
 """How long an item of a live iterator may wait for its batch to fill."""
-_REFERENCE_SHARE = 0.25
-"""Under a budget of which a camera's references would take more than this, presence is not scored."""
+_LEAST_BUDGET = 0.5
+"""Presence needs a budget of this part of DINOv2's price. A camera's references then take up to a quarter of it."""
 
 Submit = Callable[[Sequence[Item], ActivePolicy], Future[list[Verdict]]]
 """Starts to classify a batch."""
@@ -134,14 +133,14 @@ class OrderedStep:
         model, view = self.model, self.model.trained.presence_view
         if view is None or track.backgrounds is None:
             return arrivals
-        if model.budget and _REFERENCE_SHARE * model.budget < model.trained.prices[view.name]:
+        if model.budget and model.budget < _LEAST_BUDGET * model.trained.prices[view.inputs[0].name]:
             return arrivals
         policy = ActivePolicy(model.policy, references=True)
 
-        def look(items: Sequence[Item]) -> list[np.ndarray | None]:
+        def look(items: Sequence[Item]) -> list[Views | None]:
             sent = [track.submit([item], policy) for item in items]
             traces = (each.result()[0].trace for each in sent)
-            return [trace.views[view.patches.name] if trace else None for trace in traces]
+            return [trace.views if trace else None for trace in traces]
 
         return track.backgrounds.attach(arrivals, look, live=live)
 

@@ -144,7 +144,8 @@ NOWHERE = Origin()
 class Item:
     """One thing to classify. An item with an `error` has no content and becomes an error verdict.
 
-    `background` holds the tokens of other pictures from its camera, where the model scores presence. `snapshot` is
+    `background` holds the tokens of other pictures from its camera, where the model scores presence, and
+    `views` those of its own vectors that were computed for that. `snapshot` is
     the whole frame, as a JPEG file's bytes or as a picture, where `content` is smaller or only a zone of it.
     """
 
@@ -154,6 +155,7 @@ class Item:
     error: str | None = None
     origin: Origin = NOWHERE
     background: tuple[np.ndarray, ...] = field(default=(), compare=False, repr=False)
+    views: Mapping[str, np.ndarray] | None = field(default=None, compare=False, repr=False)
     snapshot: Content = field(default=None, compare=False, repr=False)
 
     @property

@@ -40,6 +40,9 @@ class Features:
         self._decoded: dict[int, Any] = {}
         self._content_keys: dict[int, bytes] = {}
         self._vectors: dict[str, dict[int, np.ndarray]] = {}
+        for row, item in enumerate(items):
+            for name, vector in (item.views or {}).items():
+                self._vectors.setdefault(name, {})[row] = vector
         self._readings: dict[int, Reading] = {}
         self._states: dict[int, tuple[int, ...] | None] = {}
         self._unsaved: list[tuple[View, int]] = []

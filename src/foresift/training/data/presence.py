@@ -11,6 +11,7 @@ import numpy as np
 from foresift.sources.item import Item
 from foresift.sources.source import Arrival
 from foresift.views.subject.backgrounds import Backgrounds
+from foresift.views.subject.patches import PatchView
 from foresift.views.subject.presence import presence_columns
 
 
@@ -24,8 +25,8 @@ def presence_of(items: Sequence[Item], patches: np.ndarray) -> np.ndarray:
 
     numbers = {id(item): row for row, item in enumerate(items)}
 
-    def look(some: Sequence[Item]) -> list[np.ndarray]:
-        return [patches[numbers[id(each)]] for each in some]
+    def look(some: Sequence[Item]) -> list[dict[str, np.ndarray]]:
+        return [{PatchView.name: patches[numbers[id(each)]]} for each in some]
 
     order, columns = sorted(range(len(items)), key=place), np.zeros((len(items), 2), np.float32)
     arrivals = (Arrival(items[row]) for row in order)

@@ -7,7 +7,7 @@ any other view, and a clear blank can leave before the dear one.
 from __future__ import annotations
 
 import base64
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from foresift.sources.item import WHOLE, Item
 from foresift.sources.source import Arrival
-from foresift.views.subject.patches import WIDTH, tokens_of
+from foresift.views.subject.patches import WIDTH, PatchView, tokens_of
 from foresift.views.subject.presence import FEWEST, shares_viewpoint
 
 REFERENCES = 24
@@ -34,8 +34,8 @@ _MOST_REFERENCES, _LEAST_EACH, _MOST_CAMERAS = 8192, 8, 1024
 _SAVED_CAMERAS = 32
 """The latest cameras, which the checkpoint holds. A source that must resume to the same bytes keeps no more."""
 
-Look = Callable[[Sequence[Item]], Sequence[np.ndarray | None]]
-"""Gives each item's vector of `PatchView`, or None if it is bad."""
+Look = Callable[[Sequence[Item]], Sequence[Mapping[str, np.ndarray] | None]]
+"""Gives each item's vectors by name, among them that of `PatchView`; None if it is bad."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,9 +94,12 @@ class Backgrounds:
         """Pass the arrivals on in order. Unless they come `live`, a photo's references may lie ahead of it."""
         self._most, cameras = _MOST_CAMERAS if live else _SAVED_CAMERAS, dict(self._passed)
         for block in _blocks(arrivals, 1 if live else AHEAD, cameras):
-            items = [each.item for each in block if each.item and camera_of(each.item)]
-            if items and not _is_served(camera_of(items[0]), cameras):
-                self._sample(items, cameras, look)
+            items = {row: each.item for row, each in enumerate(block) if each.item and camera_of(each.item)}
+            if items and not _is_served(camera_of(block[0].item), cameras):
+                rows = list(items)
+                for place, views in self._sample(list(items.values()), cameras, look).items():
+                    row = rows[place]
+                    block[row] = replace(block[row], item=replace(items[row], views=views))
             yield from (self._with_background(arrival, cameras) for arrival in block)
 
     def passed(self, arrival: Arrival) -> None:
@@ -119,22 +122,25 @@ class Backgrounds:
                 for when, text in saved["references"]
             )
             frame = saved["frame"] and tuple(saved["frame"])
-            self._passed[saved["name"]] = Camera(**saved | {"references": references, "frame": frame})
+            self._passed[saved["name"]] = replace(Camera(**saved), references=references, frame=frame)
 
-    def _sample(self, items: list[Item], cameras: dict[str, Camera], look: Look) -> None:
-        """Take new references from a block of one camera's pictures, evenly spread."""
+    def _sample(self, items: list[Item], cameras: dict[str, Camera], look: Look) -> dict[int, Any]:
+        """Take new references from a block of one camera's pictures, evenly spread. Give their vectors by place."""
         name = camera_of(items[0]) or ""
         camera = cameras.get(name) or Camera(name)
         clocks = camera.after(items[0]).clock + np.arange(len(items))
         room = min(max(_MOST_REFERENCES // (len(cameras) + 1), _LEAST_EACH), REFERENCES)
         due = (clocks[-1] - camera.sampled) / (1 if len(camera.references) < room else _STRIDE)
+        seen = {}
         if count := min(int(due), len(items), room):
             places = ((np.arange(count) + 0.5) * len(items) / count).astype(int).tolist()
-            seen = zip(places, look([items[place] for place in places]), strict=True)
-            new = [(float(clocks[place]), tokens_of(vector)) for place, vector in seen if vector is not None]
+            found = zip(places, look([items[place] for place in places]), strict=True)
+            seen = {place: views for place, views in found if views}
+            new = [(float(clocks[place]), tokens_of(views[PatchView.name])) for place, views in seen.items()]
             camera = replace(camera, sampled=float(clocks[-1]), references=(*camera.references, *new)[-room:])
             camera = replace(camera, fixed=camera.is_fixed())
         cameras[name] = replace(camera, left=len(items), alone=len(items) >= REFERENCES)
+        return seen
 
     def _with_background(self, arrival: Arrival, cameras: dict[str, Camera]) -> Arrival:
         if arrival.item is None or (name := camera_of(arrival.item)) is None:

@@ -53,7 +53,7 @@ def shares_viewpoint(tokens: np.ndarray, references: np.ndarray) -> bool:
     """Whether a picture (patches, width) was taken from where two `references` (count, patches, width) were."""
     apart = _distances(tokens, references, np.array([np.arange(GRID**2), _ELSEWHERE]))
     ratios = np.median(apart[..., 0] / np.maximum(apart[..., 1], 1e-3), axis=0)
-    return np.count_nonzero(ratios < _IN_PLACE) >= _NEAREST
+    return bool(np.count_nonzero(ratios < _IN_PLACE) >= _NEAREST)
 
 
 def presence(attention: np.ndarray, tokens: np.ndarray, references: np.ndarray) -> float:
@@ -87,8 +87,7 @@ class PresenceView(DerivedView):
     patches: PatchView
     name = PRESENCE
     fingerprint = "presence/1"
-    price = 13.0
-    """One picture in eight also runs DINOv2 as a reference."""
+    price = 3.0
     cached = False
 
     @property
