@@ -11,6 +11,7 @@ import sys
 from unittest.mock import patch
 
 import numpy as np
+from cost import mean_price
 from harness import print_table
 
 import foresift
@@ -26,12 +27,13 @@ def by_words(result: Evaluation, taught: set[tuple[str, ...]]) -> tuple[str, ...
 
 
 def by_status(result: Evaluation, taught: set[tuple[str, ...]]) -> tuple[str, ...]:
-    """The animals lost, of known and of new species, the other wanted photos lost, and the blanks dropped."""
+    """The animals lost, of known and of new species, other wanted photos lost, blanks dropped, and the price."""
     leaves = [result.leaf_concepts[leaf] for leaf in result.truth.argmax(axis=1)]
     blank = ~result.truth[:, result.costs.wanted].any(axis=1)
     known, animal = np.array([(leaf in taught, leaf[0] == "animal") for leaf in leaves]).T
     kinds = (animal & known, ~known, known & ~animal & ~blank, blank)
-    return tuple(f"{np.sum(result.statuses[kind] == 'ignored')} of {kind.sum()}" for kind in kinds)
+    counts = (f"{np.sum(result.statuses[kind] == 'ignored')} of {kind.sum()}" for kind in kinds)
+    return *counts, f"{mean_price(result):.0f}"
 
 
 def with_highest_recall(model: foresift.Model) -> tuple[float, foresift.Model]:
@@ -53,7 +55,7 @@ def main(early: str, later: str, project: str) -> None:
         least, promised = with_highest_recall(sorting)
         rows.append((views, "None", *by_status(sorting.evaluate(later), taught)))
         rows.append((views, f"{least:g}", *by_status(promised.evaluate(later), taught)))
-    lost = ("Known animals lost", "New species lost", "Others lost", "Blanks dropped")
+    lost = ("Known animals lost", "New species lost", "Others lost", "Blanks dropped", "Price, ms")
     print_table(("Views", "Recall of `animal`", *lost), rows)
 
 

@@ -188,3 +188,9 @@ def test_a_budget_that_would_lose_a_leaf_given_by_words_is_refused(draw):
     ):
         model.tune(budget="60ms")
     assert model.tune(budget="60ms", costs={"bicycle": "ignore"}).forecast["price"] < 0.25
+
+
+def test_words_alone_meet_a_budget_with_the_merged_network():
+    model = foresift.train(concepts=NAMES, views="siglip2:merged,siglip2", budget="150ms")
+    (verdict,) = model.classify([Image.new("RGB", (64, 48), "green")])
+    assert verdict.trace.price == model.forecast["price"] == pytest.approx(130 / 380)

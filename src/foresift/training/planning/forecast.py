@@ -31,6 +31,9 @@ def forecast(plan: Plan, project: Project, tuned_on: str | None) -> Forecast:
         stages = follow(plan.cascade.risk, plan.policy)[0]
         usual["price"] = plan.cascade.measure(plan.policy)[1]
         usual["stage_shares"] = np.bincount(stages, plan.cascade.payers, len(plan.policy.far)).tolist()
+    elif (stage := _only_stage(plan.policy)) is not None:
+        usual["price"] = float(plan.scored.trained.path_prices[1 << stage])
+        usual["stage_shares"] = np.eye(len(plan.policy.far))[stage].tolist()
     return {
         **usual,
         "new_scenes": new_scenes,
@@ -41,6 +44,12 @@ def forecast(plan: Plan, project: Project, tuned_on: str | None) -> Forecast:
         "messages": plan.tuned.messages,
         "work": plan.tuned.work,
     }
+
+
+def _only_stage(policy: Policy) -> int | None:
+    """The stage that every item takes; None if cut-offs part them."""
+    cutoffs = np.r_[policy.cutoffs, np.inf]
+    return int(cutoffs.argmax()) if np.isinf(cutoffs).all() else None
 
 
 def _figures(plan: Plan, scored: Scored, optimism: float, one_site: bool = False) -> Figures:
@@ -116,6 +125,8 @@ def _curve(plan: Plan) -> list[CurvePoint]:
         )
         priced += [(cascade.measure(each)[1], each) for each in (plan.policy, *others)]
         priced = [(price, each) for price, each in priced if price >= own or plan.trial.hold_under(each)]
+    elif (stage := _only_stage(plan.policy)) is not None:
+        priced.append((float(scored.trained.path_prices[1 << stage]), plan.policy))
     points: dict[float, CurvePoint] = {}
     for price, policy in priced:
         assert policy.skips is not None

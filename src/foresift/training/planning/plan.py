@@ -146,6 +146,12 @@ def draft_plan(
         policy = cascade.within(budget)
     elif cascade and policy.scoring.sees_all_leaves and not targets:
         policy = cascade.free
+    elif budget and budget < trained.direct_price and not len(scored.items):
+        # Nothing can place a cut-off, so every item takes the dearest stage that the budget pays for.
+        paid = np.flatnonzero(trained.path_prices[1 << np.arange(len(trained.stages))] <= budget + 1e-9)
+        policy = replace(
+            policy, cutoffs=np.where(np.arange(len(policy.cutoffs)) < paid.max(initial=0), -np.inf, np.inf)
+        )
     elif not len(scored.items):
         policy = _with_unmeasured_exits(trained, costs, policy)
     return _through(policy, cascade, scored, project, targets)
