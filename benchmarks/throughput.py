@@ -76,7 +76,7 @@ def saved(model: foresift.Model, path: Path) -> Path:
 
 
 def models_of(name: str, train: Path, budgets: Sequence[str]) -> Iterator[tuple[str, foresift.Model]]:
-    model = foresift.train(train, SPORTS if name == "sports" else None)
+    model = foresift.train(train, {"sports": SPORTS, "trap": SPORTS.with_name("trap.yaml")}.get(name))
     yield "defaults", model
     if name == "sports":
         yield from ((budget, model.tune(budget=budget)) for budget in budgets)
