@@ -24,7 +24,7 @@ from foresift.sources.item import Example, Item, Row
 from foresift.sources.kinds import ROWS, Reading
 from foresift.sources.layout import BACKGROUND
 from foresift.training.data.dataset import Dataset
-from foresift.training.data.labels import Truth, extended
+from foresift.training.data.labels import Truth
 from foresift.training.fitting.fit import TrainingSet
 from foresift.training.train import train_on
 from foresift.tree import Concept, Taxonomy
@@ -265,7 +265,7 @@ def _for_several(project: Project, taxonomy: Taxonomy, truth: Sequence[Truth]) -
     if (BACKGROUND,) not in truth or BACKGROUND in taxonomy.concepts:
         return project.changed(several_labels=True), taxonomy
     costs = project.to_dict().get("costs", {}) | {BACKGROUND[0]: "ignore"}
-    return project.changed(several_labels=True, costs=costs), extended(taxonomy, [BACKGROUND])
+    return project.changed(several_labels=True, costs=costs), taxonomy.extended([BACKGROUND])
 
 
 def _by_text(rules: Any) -> Any:

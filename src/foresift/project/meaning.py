@@ -20,7 +20,7 @@ EMPTY_NAMES = ("empty", "blank", "nothing")
 
 def stated_concept(key: str, name: str, taxonomy: Taxonomy, place: str) -> Concept:
     """The concept that a name under a project's key means. `default` costs and the `wanted` target mean the top."""
-    is_free = key == "targets" and WANTED not in (fold(concept[-1]) for concept in taxonomy.concepts)
+    is_free = key == "targets" and WANTED not in taxonomy.names
     top = "default" if key == "costs" else WANTED if is_free else None
     return () if fold(name) == top else taxonomy.find(name, place)
 

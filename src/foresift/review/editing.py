@@ -14,7 +14,7 @@ from typing import Any
 from foresift.errors import UsageError
 from foresift.project.meaning import stated_concept
 from foresift.project.schema import Project, nest
-from foresift.tree.taxonomy import Concept, Taxonomy, fold, split_label
+from foresift.tree.taxonomy import Concept, Taxonomy, fold_path, split_label
 from foresift.tuning.targets import WANTED
 
 MAX_NAME = 200
@@ -54,23 +54,18 @@ class Settings:
 
 
 @lru_cache(4)
-def _index(concepts: str) -> tuple[Taxonomy, dict[Concept, Concept]]:
-    taxonomy = Project.model_construct(concepts=json.loads(concepts)).taxonomy or Taxonomy(())
-    return taxonomy, {_folded(concept): concept for concept in taxonomy.concepts}
-
-
-def _folded(concept: Concept) -> Concept:
-    return tuple(map(fold, concept))
+def _taxonomy(concepts: str) -> Taxonomy:
+    return Project.model_construct(concepts=json.loads(concepts)).taxonomy or Taxonomy(())
 
 
 def taxonomy_of(project: Project) -> Taxonomy:
     """The project's taxonomy, which may be empty."""
-    return _index(json.dumps(project.concepts))[0]
+    return _taxonomy(json.dumps(project.concepts))
 
 
 def exact_concept(project: Project, path: Concept) -> Concept:
     """The project's own spelling of a whole path."""
-    return _index(json.dumps(project.concepts))[1][_folded(path)]
+    return taxonomy_of(project).spellings[fold_path(path)]
 
 
 def concept_of(project: Project, written: Concept) -> Concept | None:
@@ -80,21 +75,21 @@ def concept_of(project: Project, written: Concept) -> Concept | None:
     with contextlib.suppress(UsageError):
         found = taxonomy_of(project).find(written)
         # `vehicle/other` is a new concept beside `animal/other`, not another way to write it.
-        return found if len(written) == 1 or _folded(found)[-2:-1] in ((), _folded(written)[-2:-1]) else None
+        return (
+            found if len(written) == 1 or fold_path(found)[-2:-1] in ((), fold_path(written)[-2:-1]) else None
+        )
     return None
 
 
-def _spell(paths: Iterable[Concept], spelled: dict[Concept, Concept]) -> None:
-    """Add the paths and their parents to `spelled`, which maps a folded path to its first spelling."""
+def _extended(taxonomy: Taxonomy, paths: Sequence[Concept]) -> Taxonomy:
+    """`Taxonomy.extended`, for names that were typed on the page and must fit in a cell of labels.csv."""
     for path in paths:
         if not path or any(";" in name or len(name) > MAX_NAME or _CONTROL.search(name) for name in path):
             raise UsageError(
                 f"{'/'.join(path)!r:.60} cannot name a concept. A name has 1 to {MAX_NAME} printable characters, "
                 "and no semicolon."
             )
-        key = _folded(path)
-        for depth in range(1, len(path) + 1):
-            spelled.setdefault(key[:depth], (*spelled.get(key[: depth - 1], ()), path[depth - 1]))
+    return taxonomy.extended(paths)
 
 
 def _stated(project: Project, key: str) -> dict[Concept, Any]:
@@ -118,13 +113,12 @@ def check_names(project: Project) -> None:
 
 def add_concepts(project: Project, paths: Iterable[Concept]) -> Project:
     """The project with these concepts; itself if it has them all."""
-    taxonomy, known = _index(json.dumps(project.concepts))
-    if not (new := [path for path in paths if _folded(path) not in known]):
+    taxonomy = taxonomy_of(project)
+    if not (new := [path for path in paths if fold_path(path) not in taxonomy.spellings]):
         return project
-    _spell(new, spelled := dict(known))
     # A new concept may share its last name with an old one, so the old ones are named by their paths.
     keys = {key: _named(key, _stated(project, key)) for key in _BY_CONCEPT if taxonomy.concepts}
-    return project.changed(concepts=nest(Taxonomy(tuple(spelled.values()))), **keys)
+    return project.changed(concepts=nest(_extended(taxonomy, new)), **keys)
 
 
 def descriptions_of(project: Project) -> dict[Concept, str]:
@@ -139,8 +133,8 @@ def with_outline(
 
     Two lines of one path merge. The concept then has the descriptions of both, and the costs of the one that stayed.
     """
-    _spell([split_label(line.path) for line in lines], spelled := dict[Concept, Concept]())
-    concepts = [spelled[_folded(split_label(line.path))] for line in lines]
+    outline = _extended(Taxonomy(()), [split_label(line.path) for line in lines])
+    concepts = [outline.spellings[fold_path(split_label(line.path))] for line in lines]
     moves = {split_label(line.was): now for line, now in zip(lines, concepts, strict=True) if line.was}
     keys = {}
     described = {now for line, now in zip(lines, concepts, strict=True) if line.description.strip("; ")}
@@ -154,8 +148,7 @@ def with_outline(
         # A description stands in for the name, so in a merge a line that has none gives its name.
         texts[now] |= dict.fromkeys(own or split_label(line.was or line.path)[-1:] * (now in described))
     keys["descriptions"] = _named("descriptions", {now: list(own) for now, own in texts.items() if own})
-    outline = nest(Taxonomy(tuple(spelled.values()))) or None
-    return project.changed(concepts=outline, context=context or None, **keys), moves
+    return project.changed(concepts=nest(outline) or None, context=context or None, **keys), moves
 
 
 def settings_of(project: Project, revision: str, price: float) -> Settings:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from foresift.errors import UsageError, suggest
 from foresift.tree.taxonomy import Taxonomy, fold, split_label
@@ -51,10 +50,10 @@ class Layout:
                 "last, as in group/label."
             )
 
-    @cached_property
+    @property
     def names(self) -> frozenset[str]:
         """The folded names of the declared concepts."""
-        return frozenset(fold(concept[-1]) for concept in (self.taxonomy.concepts if self.taxonomy else ()))
+        return self.taxonomy.names if self.taxonomy else frozenset()
 
     @property
     def levels(self) -> tuple[str, ...]:

@@ -14,7 +14,6 @@ from foresift.project.meaning import leaf_costs, leaf_shares, leaf_targets, stat
 from foresift.project.schema import LAYOUT_KEYS, Project, ProjectLike, read_project
 from foresift.sources.layout import BACKGROUND
 from foresift.sources.media.formats import printable
-from foresift.training.data.labels import extended
 from foresift.training.planning.forecast import forecast
 from foresift.training.planning.plan import draft_plan, make_plan
 from foresift.training.planning.streams import match_stream
@@ -31,7 +30,7 @@ def apply_project(
     trained: Trained, project: Project, taxonomy: Taxonomy, tuned_on: str | None = None
 ) -> Model:
     """Choose the decisions for the project's costs, shares, targets and budget."""
-    leaves, taxonomy = trained.leaves, extended(taxonomy, trained.leaves)  # Training may have added NONE.
+    leaves, taxonomy = trained.leaves, taxonomy.extended(trained.leaves)  # Training may have added NONE.
     costs = leaf_costs(project, taxonomy, leaves)
     priors = leaf_shares(project, taxonomy, leaves, trained.true_shares)
     plan = make_plan(trained, project, costs, priors, leaf_targets(project, taxonomy, leaves, costs))
@@ -69,9 +68,9 @@ def retune(
     kept = {key: own.get(key) for key in ("views", *_TRAINED_KEYS)}
     project = project.changed(**kept, **{key: own.get(key) for key in LAYOUT_KEYS if key not in stated})
     taxonomy, leaves, trained = project.taxonomy or model.taxonomy, model.leaves, model.trained
-    if BACKGROUND in leaves and BACKGROUND[0] not in (fold(concept[-1]) for concept in taxonomy.concepts):
-        taxonomy = extended(taxonomy, [BACKGROUND])  # Training added it.
-    taxonomy = extended(taxonomy, [NONE] * (NONE in leaves))
+    if BACKGROUND in leaves and BACKGROUND[0] not in taxonomy.names:
+        taxonomy = taxonomy.extended([BACKGROUND])  # Training added it.
+    taxonomy = taxonomy.extended([NONE] * (NONE in leaves))
     if taxonomy != model.taxonomy:
         leaves = _same_leaves(model, taxonomy, project.place("concepts"))
         tree = BinaryTree(model.tree.nodes, tuple(map(taxonomy.name, leaves)), model.tree.feeds)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +23,10 @@ MAX_CONCEPTS = 50_000
 def fold(name: str) -> str:
     """Reduce a name to the form in which letter case, stray spaces and Unicode form do not matter."""
     return " ".join(unicodedata.normalize("NFC", unicodedata.normalize("NFD", name).casefold()).split())
+
+
+def fold_path(concept: Concept) -> Concept:
+    return tuple(map(fold, concept))
 
 
 def split_label(label: str) -> Concept:
@@ -47,7 +51,7 @@ class Taxonomy:
             )
         seen: set[Concept] = {()}
         for concept in self.concepts:
-            key = tuple(map(fold, concept))
+            key = fold_path(concept)
             if len(concept) > MAX_DEPTH:
                 raise UsageError(
                     f"Concept {concept[-1]!r} lies more than {MAX_DEPTH} levels deep, the limit."
@@ -61,15 +65,29 @@ class Taxonomy:
     @classmethod
     def from_labels(cls, labels: Iterable[Concept]) -> Taxonomy:
         """Build the taxonomy that the labels imply. Of several spellings of a name, the commonest is kept."""
-        counts: dict[Concept, int] = defaultdict(int)
-        for label in labels:
-            counts[label] += 1
-        spelling: dict[Concept, Concept] = {(): ()}
-        for label in sorted(counts, key=lambda label: (-counts[label], label)):
-            key = tuple(map(fold, label))
-            for depth in range(1, min(len(label), MAX_DEPTH + 1) + 1):
-                spelling.setdefault(key[:depth], (*spelling[key[: depth - 1]], label[depth - 1].strip()))
-        return cls(tuple(spelling[key] for key in sorted(spelling) if key))
+        counts = Counter(labels)
+        commonest = sorted(counts, key=lambda label: (-counts[label], label))
+        found = cls(()).extended(tuple(map(str.strip, label[: MAX_DEPTH + 1])) for label in commonest)
+        return cls(tuple(sorted(found.concepts, key=fold_path)))
+
+    def extended(self, concepts: Iterable[Concept]) -> Taxonomy:
+        """Add those of these concepts, and of their parents, that the taxonomy lacks. They follow its own."""
+        spellings = dict(self.spellings)
+        for concept in concepts:
+            key = fold_path(concept)
+            for depth in range(1, len(concept) + 1):
+                spellings.setdefault(key[:depth], (*spellings.get(key[: depth - 1], ()), concept[depth - 1]))
+        return Taxonomy(tuple(spellings.values()))
+
+    @cached_property
+    def spellings(self) -> dict[Concept, Concept]:
+        """Each concept, by its folded path."""
+        return {fold_path(concept): concept for concept in self.concepts}
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The folded last names of all concepts."""
+        return frozenset(key[-1] for key in self.spellings)
 
     @cached_property
     def children(self) -> dict[Concept, list[Concept]]:

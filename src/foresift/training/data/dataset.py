@@ -26,7 +26,6 @@ from foresift.sources.splits import Use
 from foresift.training.data.labels import (
     Truth,
     check_declared,
-    extended,
     implied_taxonomy,
     match_labels,
     match_test_labels,
@@ -187,7 +186,7 @@ def read_dataset(paths: Sequence[Data], project: Project, kind: Kind | None = No
     examples = [*first.examples, *later]
     if taxonomy := project.taxonomy:
         if BACKGROUND[0] not in layout.names and any(BACKGROUND in example.labels for example in examples):
-            taxonomy = extended(taxonomy, [BACKGROUND])
+            taxonomy = taxonomy.extended([BACKGROUND])
         check_declared(examples, taxonomy)
     else:
         taxonomy = implied_taxonomy(first.examples, later)

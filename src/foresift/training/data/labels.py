@@ -6,14 +6,14 @@ import contextlib
 import difflib
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from foresift.errors import ForesiftError, UsageError, name_some
 from foresift.sources.item import Example
 from foresift.tree import BinaryTree, Concept, Taxonomy
-from foresift.tree.taxonomy import fold
+from foresift.tree.taxonomy import fold, fold_path
 
 log = logging.getLogger(__name__)
 
@@ -36,19 +36,13 @@ def implied_taxonomy(first: Sequence[Example], later: Sequence[Example] = ()) ->
     """
     labels = [label for example in first for label in example.labels]
     known = Taxonomy.from_labels(labels)
-    names = {fold(concept[-1]) for concept in known.concepts}
     added = [label for example in later for label in example.labels]
     taxonomy = Taxonomy.from_labels(
-        [*labels, *(each for each in added if each[1:] or fold(each[0]) not in names)]
+        [*labels, *(each for each in added if each[1:] or fold(each[0]) not in known.names)]
     )
-    new = {_key(leaf): leaf for leaf in taxonomy.leaves}
-    for concept in known.concepts:
-        new.pop(_key(concept), None)
-    if new:
-        log.warning(
-            "New concepts, which the first data lacks: %s.", name_some(map(taxonomy.name, new.values()))
-        )
-    return extended(taxonomy, _unrefined(taxonomy, Counter([*labels, *added])))
+    if new := [leaf for leaf in taxonomy.leaves if fold_path(leaf) not in known.spellings]:
+        log.warning("New concepts, which the first data lacks: %s.", name_some(map(taxonomy.name, new)))
+    return taxonomy.extended(_unrefined(taxonomy, Counter([*labels, *added])))
 
 
 def _unrefined(taxonomy: Taxonomy, labels: Counter[Concept]) -> list[Concept]:
@@ -74,20 +68,6 @@ def _rest_of(concept: Concept) -> str:
     return f"other {concept[-1]}"
 
 
-def _key(concept: Concept) -> Concept:
-    return tuple(map(fold, concept))
-
-
-def extended(taxonomy: Taxonomy, concepts: Iterable[Concept]) -> Taxonomy:
-    """Add those of these concepts, and of their parents, that the taxonomy lacks. They follow its own."""
-    spelling: dict[Concept, Concept] = {(): ()} | {_key(concept): concept for concept in taxonomy.concepts}
-    for concept in concepts:
-        key = _key(concept)
-        for depth in range(1, len(concept) + 1):
-            spelling.setdefault(key[:depth], (*spelling[key[: depth - 1]], concept[depth - 1]))
-    return Taxonomy(tuple(spelling.values())[1:])
-
-
 def check_declared(examples: Sequence[Example], taxonomy: Taxonomy) -> None:
     """Refuse to merge `machine/crane` into `bird/crane`, and warn where all birds would become wrens."""
     places = _places(examples)
@@ -98,7 +78,7 @@ def check_declared(examples: Sequence[Example], taxonomy: Taxonomy) -> None:
             "Add it to the project's concepts, or rename it."
         )
     for label, concept in concepts.items():
-        is_parent = fold(label[-1]) in _key(concept[:-1]) and fold(concept[-1]) != fold(_rest_of(label))
+        is_parent = fold(label[-1]) in fold_path(concept[:-1]) and fold(concept[-1]) != fold(_rest_of(label))
         if is_parent and any(fold(other[-1]) == fold(concept[-1]) for other in concepts):
             log.warning(
                 "All that is labelled %r is taken for %r, the only concept below it. To keep the two apart, declare "
@@ -114,8 +94,9 @@ def _homonyms(concepts: Mapping[Concept, Concept], taxonomy: Taxonomy) -> list[C
     """
     moved = [label for label, concept in concepts.items() if _has_other_parent(label, concept)]
     claimed = {concept for label, concept in concepts.items() if label[1:] and label not in moved}
-    known = {fold(concept[-1]) for concept in taxonomy.concepts}
-    if doubtful := [each for each in moved if concepts[each] not in claimed and fold(each[-2]) in known]:
+    if doubtful := [
+        each for each in moved if concepts[each] not in claimed and fold(each[-2]) in taxonomy.names
+    ]:
         pairs = (f"{'/'.join(label)} as {'/'.join(concepts[label])}" for label in doubtful)
         log.warning("Matched by their last name alone: %s.", name_some(pairs, 5))
     return [label for label in moved if concepts[label] in claimed]
@@ -123,7 +104,7 @@ def _homonyms(concepts: Mapping[Concept, Concept], taxonomy: Taxonomy) -> list[C
 
 def _has_other_parent(label: Concept, concept: Concept) -> bool:
     same_name = len(label) > 1 and len(concept) > 1 and fold(label[-1]) == fold(concept[-1])
-    return same_name and fold(label[-2]) not in _key(concept[:-1])
+    return same_name and fold(label[-2]) not in fold_path(concept[:-1])
 
 
 def match_test_labels(
@@ -134,7 +115,7 @@ def match_test_labels(
     A taxonomy that was not `declared` has the training data's own parents, so another parent means another concept,
     unless it holds several of the model's, as a folder `batch 2` would.
     """
-    places, names = _places(examples), {fold(concept[-1]) for concept in taxonomy.concepts}
+    places, names = _places(examples), taxonomy.names
     concepts: dict[Concept, Concept] = {}
     failure = None
     for label, place in places.items():
@@ -160,9 +141,9 @@ def match_test_labels(
                 label[-1],
                 near[0],
             )
-    whole = extended(taxonomy, lacking.values())
-    whole = extended(
-        whole, [(*own, _rest_of(own)) for own in lacking.values() if whole.children[whole.find(own)]]
+    whole = taxonomy.extended(lacking.values())
+    whole = whole.extended(
+        [(*own, _rest_of(own)) for own in lacking.values() if whole.children[whole.find(own)]]
     )
     concepts |= {label: _concept_of(own, places[label], whole) for label, own in lacking.items()}
     return whole, [_most_specific({concepts[label] for label in example.labels}) for example in examples]

@@ -22,9 +22,8 @@ from foresift.sources.kinds import SOUND, Reading, is_timed
 from foresift.sources.layout import BACKGROUND
 from foresift.training.data.augmentation import Copies
 from foresift.training.data.dataset import Dataset
-from foresift.training.data.labels import extended
 from foresift.training.data.rerecording import rerecord
-from foresift.tree import Concept, Taxonomy
+from foresift.tree import Concept
 from foresift.tree.taxonomy import fold
 from foresift.views.cache import ViewCache
 from foresift.views.features import Features
@@ -96,8 +95,8 @@ def cut_spans(data: Dataset, background: bool = True) -> Dataset:
             rare = any(recordings[label] < _ENOUGH_RECORDINGS for label in _labels(spans))
             examples += _cut_file(spans, durations[path], reading, background=background, in_blocks=rare)
     taxonomy = data.taxonomy
-    if any(example.labels == (BACKGROUND,) for example in examples) and not _knows_background(taxonomy):
-        taxonomy = extended(taxonomy, [BACKGROUND])
+    if any(example.labels == (BACKGROUND,) for example in examples) and BACKGROUND[0] not in taxonomy.names:
+        taxonomy = taxonomy.extended([BACKGROUND])
     return Dataset.of(_thinned(examples), taxonomy, reading)
 
 
@@ -143,10 +142,6 @@ def _span(example: Example) -> tuple[float, float]:
 
 def _labels(examples: Sequence[Example]) -> set[Concept]:
     return {label for example in examples for label in example.labels}
-
-
-def _knows_background(taxonomy: Taxonomy) -> bool:
-    return any(fold(concept[-1]) == BACKGROUND[0] for concept in taxonomy.concepts if concept)
 
 
 def _durations(examples: Sequence[Example]) -> dict[str | None, float]:

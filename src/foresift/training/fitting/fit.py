@@ -19,7 +19,7 @@ from foresift.project.schema import Project
 from foresift.training.data.augmentation import Copies
 from foresift.training.data.dataset import Dataset
 from foresift.training.data.folds import Folds, assign_folds, find_units, make_folds, testable
-from foresift.training.data.labels import extended, mark_leaves, task_targets, taught_leaves
+from foresift.training.data.labels import mark_leaves, task_targets, taught_leaves
 from foresift.training.data.scaling import column_scales
 from foresift.training.data.sequences import find_sequences, fit_pooling
 from foresift.training.fitting.calibrating import fit_external
@@ -70,7 +70,7 @@ class TrainingSet:
 def choose_leaves(data: Dataset, views: Sequence[View], project: Project) -> tuple[Concept, ...]:
     """The leaves that the model can give: those with examples, or all where words can stand in."""
     if knows_words(views) and not (project.scoring == "local" and len(data)):
-        taxonomy = extended(data.taxonomy, [NONE] * _needs_none(data, project))
+        taxonomy = data.taxonomy.extended([NONE] * _needs_none(data, project))
         return taught_leaves(taxonomy, [taxonomy.leaves] * max(len(data), 1))
     return taught_leaves(data.taxonomy, data.truth)
 
@@ -104,7 +104,7 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
     with threadpool_limits(1):  # So that the model's bits do not depend on the number of cores.
         labelled, pricing = data.labelled, price_views(data.views, project)
         leaves = choose_leaves(labelled, data.views, project)
-        labelled = replace(labelled, taxonomy=extended(labelled.taxonomy, leaves))
+        labelled = replace(labelled, taxonomy=labelled.taxonomy.extended(leaves))
         data, marks = replace(data, labelled=labelled), mark_leaves(labelled.truth, leaves)
         classes, weights = _classes(marks), _shot_weights(labelled)
         scorers = _words(data, leaves, marks, project)
