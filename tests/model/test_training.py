@@ -94,9 +94,10 @@ def test_an_inner_label_trains_only_what_it_decides(tmp_path):
     assert targets.tolist() == [[1, 0, 0, 0, -1], [1, -1, -1, 1, -1], [-1, 0, -1, -1, 1]]
 
     labels = [*LEAVES * 10, *["cat", "dog", "fox"] * 5]
-    table = write_table(tmp_path / "t.csv", {"label": labels[:60] + ["animal"] * 15, **draw_rows(labels, 0)})
+    stated = {"label": labels[:60] + ["animal"] * 15}
+    table = write_table(tmp_path / "t.csv", stated | draw_rows(labels, 0))
     model = foresift.train(table, {"concepts": CONCEPTS})
-    result = model.evaluate(table)
+    result = model.evaluate(write_table(tmp_path / "new.csv", stated | draw_rows(labels, 1)))
     assert (model.forecast["items"], result.items, result.partial) == (60, 60, 15)
 
 
