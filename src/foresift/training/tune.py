@@ -34,10 +34,13 @@ def apply_project(
     costs = leaf_costs(project, taxonomy, leaves)
     priors = leaf_shares(project, taxonomy, leaves, trained.true_shares)
     plan = make_plan(trained, project, costs, priors, leaf_targets(project, taxonomy, leaves, costs))
-    if not plan.cascade and (project.budget_share(trained.full_price) or 1) < trained.stages[-1].price:
+    if (
+        len(trained.stages) == 1
+        and (project.budget_share(trained.full_price) or 1) < trained.stages[-1].price
+    ):
         words_alone = trained.stages[-1].solver == "words"
         mend = " Train with --unlabelled, from which cheap stages learn." if words_alone else ""
-        log.warning("The budget has no effect: the model has no cheaper stage that it has tested.%s", mend)
+        log.warning("The budget has no effect: the model has one stage, so there is no view to skip.%s", mend)
     targets = {
         name: rule for name, rule in project.to_dict().get("targets", {}).items() if not rule.get("none")
     }
