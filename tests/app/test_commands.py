@@ -63,7 +63,8 @@ def test_tune_names_each_setting_that_a_file_resets(tmp_path, staged_model):
     (tmp_path / "p.yaml").write_text("budget: 4ms")
     output = foresift_command("tune", "m.sift", "-c", "p.yaml", "-o", "m.sift", cwd=tmp_path).stdout
     changes = [" ".join(line.split()) for line in output.partition("do not compare")[0].splitlines()]
-    assert {"costs.cat miss 5 not set", "costs.stone ignore not set", "budget not set 4ms"} <= set(changes)
+    assert {"costs.cat miss 5 not set", "budget not set 4ms"} <= set(changes)
+    assert not any(change.startswith("costs.stone") for change in changes)
 
 
 def test_one_set_of_layout_options_fits_every_command_that_reads_a_table(tmp_path, row_model, test_table):

@@ -283,6 +283,7 @@ def test_new_photos_appear_and_can_be_found_by_likeness(tab, photos, work, tmp_p
         new = {card["name"]: card["id"] for card in page.cards("folder") if "yellow" in card["name"]}
         tab.goto(f"{page.url}#groups/like:{next(iter(new.values()))}")
         expect(tab.locator("h1")).to_have_text("More like this")
+        tab.wait_for_selector(".tile")
         assert set(names(tab)[: len(new)]) == set(new)
         for name in new:
             tab.get_by_title(name).click()

@@ -44,7 +44,7 @@ def test_a_missing_extra_names_its_install_command(row_model):
 def test_the_command_in_a_refusal_mends_the_model(staged_model, tmp_path, changes):
     model = staged_model.tune(**changes)
     model.save(tmp_path / "my model.sift")
-    (tmp_path / "project.yaml").write_text("costs: {default: {miss: 2}}")
+    (tmp_path / "project.yaml").write_text("costs: {default: {miss: 2}}\ntargets: {}")
     with pytest.raises(UsageError) as caught:
         check_model(model, "my model.sift")
     foresift_command(*shlex.split(str(caught.value).splitlines()[-1])[1:], cwd=tmp_path)

@@ -7,10 +7,12 @@ import re
 import shutil
 import signal
 import sys
-from pathlib import Path
 
 import pytest
+from samples import CONCEPTS, draw_rows, make_table, write_table
 from stream import rig
+
+import foresift
 
 PROBLEM = {
     "nodes": [
@@ -77,17 +79,22 @@ def test_a_wrong_address_is_named(namespace, tmp_path):
     assert not output and "no head node" in errors
 
 
-def test_a_server_adapts_on_ray(namespace, photo_model):
+def test_a_server_adapts_on_ray(namespace, tmp_path):
+    hard = {"rough": 1.6, "fine": 1.6}
+    model = foresift.train(make_table(tmp_path / "train.csv", 100, 1, hard), {"concepts": CONCEPTS})
+    model.save(tmp_path / "m.sift")
+    table = write_table(tmp_path / "dogs.csv", draw_rows(["dog"] * 500, 4, hard))
     post = (
-        "import httpx, sys; files = [('file', open(sys.argv[1], 'rb').read())] * 130;"
+        "import httpx, sys; files = {'file': open(sys.argv[1], 'rb').read()};"
         "client = httpx.Client(base_url='http://127.0.0.1:8000', timeout=120, trust_env=False);"
-        "print([client.post('/classify', files=files) for _ in range(3)][-1].text)"
+        "print([client.post('/classify', files=files) for _ in range(2)][-1].text)"
     )
-    photo = next(Path(photo_model).parent.glob("train/red/*"))
-    with namespace.started("serve", photo_model, "--engine=ray", "--workers=1", "--adapt") as server:
+    with namespace.started("serve", tmp_path / "m.sift", "--engine=ray", "--workers=1", "--adapt") as server:
         assert "Serving on" in server.stderr.readline()
-        verdicts = json.loads(namespace.call("-c", post, photo, program=[sys.executable])[0])
+        verdicts = json.loads(namespace.call("-c", post, table, program=[sys.executable])[0])
         server.terminate()
         assert server.wait(60) == 0
-    assert {(*verdict["labels"], verdict["version"]) for verdict in verdicts} == {("red", 2)}
+    assert {verdict["version"] for verdict in verdicts} == {2}
+    fixed = sum(verdict.labels == ["dog"] for verdict in model.classify(table))
+    assert sum(verdict["labels"] == ["dog"] for verdict in verdicts) > fixed
     rig.until(lambda: not namespace.processes(), seconds=20)

@@ -61,7 +61,7 @@ def test_whole_vectors_stay_as_stored_models_know_them(name, distance):
 
 
 def test_light_is_the_defaults_without_siglip2():
-    assert choose_views(["Light", "siglip2"], PICTURES) == choose_views(None, PICTURES)
+    assert choose_views(["Light", "siglip2:merged", "siglip2"], PICTURES) == choose_views(None, PICTURES)
     assert built_in_views()["siglip2"] not in choose_views(["light"], PICTURES)
 
 

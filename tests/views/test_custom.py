@@ -132,7 +132,8 @@ def test_a_sound_network_hears_tones_too_high_for_the_built_in_views(tmp_path):
     name = f"{save_network(tmp_path / 'net.onnx', [1, 480])} rate=48000"
     assert kind_of([name, "sound"]) is SOUND
     foresift.train(tmp_path / "train", views=[name]).save(tmp_path / "m.sift")
-    assert foresift.load(tmp_path / "m.sift").evaluate(tmp_path / "train").accuracy == 1
+    verdicts = foresift.load(tmp_path / "m.sift").classify(tmp_path / "train")
+    assert [max(each.scores, key=each.scores.get) for each in verdicts] == ["14000"] * 6 + ["16000"] * 6
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def check_model(model: Model, path: str = "MODEL") -> None:
     )
     if faults := [(fault, mend) for wrong, fault, mend in checks if wrong]:
         command = shlex.join(["foresift", "tune", path, "-o", f"{os.path.splitext(path)[0]}-nodes.sift"])
-        advice = "Take `targets` out of its project file, and retune" if project.targets else "Retune"
+        advice = "Write `targets: {}` in its project file, and retune" if project.targets else "Retune"
         options = [mend for _, mend in faults]
         if project.targets:  # The project file replaces the model's settings, so all must be said again.
             options = [
