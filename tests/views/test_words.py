@@ -5,13 +5,16 @@ import numpy as np
 import pytest
 from PIL import Image
 from sklearn.datasets import load_sample_images
+from tokenizers import Tokenizer
 
 from foresift.sources.item import Picture
+from foresift.views.backbones.siglip2 import TOKENIZER
 from foresift.views.catalogue import built_in_views
 from foresift.views.words import (
     LOGIT_BIAS,
     LOGIT_SCALE,
     VIEW,
+    _tokenize,
     as_words,
     embed_concepts,
     embed_texts,
@@ -61,3 +64,18 @@ def test_a_name_that_does_not_stand_alone_takes_its_parents():
     texts = phrasings(concepts, {("empty",): ["a bare wood"]}, "a drawing")
     assert [group[0] for group in texts] == ["black cat", "black dog", "crane", "a bare wood"]
     assert texts[2] == ["crane", "this is a drawing of crane.", "crane (bird)"]
+
+
+def test_texts_get_the_tokens_of_the_whole_tokenizer():
+    texts = [
+        "this is a photo of a roe deer.",
+        "größerer fuchs",
+        "红狐 🦊 \U000e0041",
+        "<eos> c07_x <b>",
+        "ab" * 200,
+        "",
+    ]
+    whole = Tokenizer.from_file(str(TOKENIZER.fetch()))
+    whole.enable_truncation(64)
+    whole.enable_padding(length=64)
+    assert _tokenize(texts) == [whole.encode(text).ids for text in texts]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 import unicodedata
 from collections import Counter
@@ -116,7 +117,27 @@ def _run_text_tower(texts: list[str]) -> Iterator[np.ndarray]:
 def _tokenize(texts: list[str]) -> list[list[int]]:
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(str(TOKENIZER.fetch()))
+    tokenizer = Tokenizer.from_str(_tokenizer_for(texts))
     tokenizer.enable_truncation(TEXT_TOKENS)
     tokenizer.enable_padding(length=TEXT_TOKENS)
     return [tokenizer.encode(text).ids for text in texts]
+
+
+def _tokenizer_for(texts: list[str]) -> str:
+    """The tokenizer's JSON with only the tokens that occur in these texts. All 256,000 take two seconds to load."""
+    whole = json.loads(TOKENIZER.fetch().read_bytes())
+    model, spaced = whole["model"], [text.replace(" ", "\N{LOWER ONE EIGHTH BLOCK}") for text in texts]
+    longest = max(map(len, model["vocab"]))
+    pieces = {
+        text[at : at + size] for text in spaced for at in range(len(text)) for size in range(1, longest + 1)
+    }
+    pieces |= {token["content"] for token in whole["added_tokens"]} | {
+        f"<0x{byte:02X}>" for byte in range(256)
+    }
+    model["vocab"] = {piece: model["vocab"][piece] for piece in pieces & model["vocab"].keys()}
+    model["merges"] = [
+        pair
+        for pair in model["merges"]
+        if pair[0] in pieces and pair[1] in pieces and pair[0] + pair[1] in pieces
+    ]
+    return json.dumps(whole)

@@ -14,8 +14,9 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from foresift.errors import ForesiftError
-from foresift.files import replace_file
+from foresift.files import replace_file, write_atomically
 from foresift.locks import locked
+from foresift.views.cache import cache_folder
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +45,20 @@ class PublishedFile:
         return path
 
     def _is_at(self, path: Path) -> bool:
-        if not path.is_file() or path.stat().st_size != self.size:
+        """Hashing SigLIP 2 takes a second, so the cache folder notes the file that passed, until that changes."""
+        if not path.is_file() or (status := path.stat()).st_size != self.size:
             return False
+        note = cache_folder() / "checked" / self.sha256
+        state = f"{status.st_dev} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
+        with contextlib.suppress(OSError):
+            if note.read_bytes() == state:
+                return True
         with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == self.sha256
+            if hashlib.file_digest(file, "sha256").hexdigest() != self.sha256:
+                return False
+        with contextlib.suppress(ForesiftError):
+            write_atomically(note, state)
+        return True
 
     def _find_in(self, folder: Path) -> Path:
         """The publishers give their files the same name, so a file is known by its size."""
