@@ -20,6 +20,7 @@ import foresift
 from foresift.model import storage
 from foresift.sources.item import Item
 from foresift.sources.kinds import PICTURES, Reading
+from foresift.tree import NONE
 from foresift.views.backbones.backbone import BackboneView
 from foresift.views.catalogue import built_in_views
 
@@ -127,9 +128,7 @@ def round_as_then(stored, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["rows", "pictures", "default-views", "sound"])
-@pytest.mark.parametrize(
-    "number", sorted(path.parent.name[-1] for path in FIXTURES.glob("format-*/verdicts.json"))
-)
+@pytest.mark.parametrize("number", range(1, storage.FORMAT + 1))
 def test_models_of_every_format_still_work(number, name, monkeypatch):
     folder = FIXTURES / f"format-{number}"
     round_as_then(np.load(folder / "vectors.npz"), monkeypatch)
@@ -139,7 +138,8 @@ def test_models_of_every_format_still_work(number, name, monkeypatch):
     for verdict, (labels, stage, scores) in zip(verdicts, expected["verdicts"], strict=True):
         assert (verdict.labels, verdict.stage) == (labels, stage)
         assert verdict.scores == pytest.approx(scores, abs=0.002)
-    assert model.tune(costs={"default": {"miss": 3}}).costs.miss.min() == 3
+    misses = model.tune(costs={"default": {"miss": 3}}).costs.miss
+    assert misses.tolist() == [0 if leaf == NONE else 3 for leaf in model.leaves]
     assert json.loads(foresift_command("info", folder / f"{name}.sift", "--json").stdout)["leaves"]
 
 

@@ -95,8 +95,9 @@ def test_adapted_thresholds_stay_in_force():
         ("adapt.csv", "rows.sift", "rows.csv", {"adapt": True}),
     ],
 )
-def test_runs_of_format_2_go_on(name, model, source, options, tmp_path, monkeypatch):
-    folder = FIXTURES.with_name("format-2")
+@pytest.mark.parametrize("number", [2, 3])
+def test_runs_of_later_formats_go_on(number, name, model, source, options, tmp_path, monkeypatch):
+    folder = FIXTURES.with_name(f"format-{number}")
     with tarfile.open(folder / "runs.tar.gz") as archive:
         archive.extractall(tmp_path / "2", filter="data")
     monkeypatch.chdir(tmp_path / "2")
