@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from foresift.svm.estimator import MultiplexSVC
     from foresift.tuning import Problem, Solution, solve
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "ConceptTreeClassifier",

@@ -134,7 +134,9 @@ def test_models_of_every_format_still_work(number, name, monkeypatch):
     round_as_then(np.load(folder / "vectors.npz"), monkeypatch)
     expected = json.loads((folder / "verdicts.json").read_text())[name]
     model = foresift.load(folder / f"{name}.sift")
-    verdicts = model.classify(folder / expected["source"])
+    verdicts = model.classify(source := folder / expected["source"])
+    if model.budget is not None:  # The verdicts are those of the stored cut-offs, which steering moves.
+        verdicts = model.classify_batch(list(model.reading.items(str(source))))
     for verdict, (labels, stage, scores) in zip(verdicts, expected["verdicts"], strict=True):
         assert (verdict.labels, verdict.stage) == (labels, stage)
         assert verdict.scores == pytest.approx(scores, abs=0.002)

@@ -14,6 +14,7 @@ from foresift import __version__
 from foresift.app.commands import demo, export, judging, label, run, search, serve, solve, training
 from foresift.app.options import with_device
 from foresift.errors import ForesiftError, UsageError
+from foresift.processes import ONE_THREAD
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
@@ -64,6 +65,9 @@ class _ToStandardError(logging.Handler):
 
 def main() -> None:
     """Run the command line, and turn expected errors into a message and an exit status."""
+    os.environ.update(
+        ONE_THREAD
+    )  # Before NumPy loads. Items run in parallel, so BLAS's threads would only spin.
     logger = logging.getLogger("foresift")
     logger.setLevel(logging.INFO)
     logger.addHandler(_ToStandardError())

@@ -161,9 +161,8 @@ def run(
 
 def _run(wanted: "RunOptions", stopping: Callable[[], bool]) -> "Outcome":
     from foresift.cores import usable_cores
-    from foresift.processes import ONE_THREAD, head_start
+    from foresift.processes import head_start
 
-    os.environ.update(ONE_THREAD)  # Before NumPy loads: the cores are the workers'.
     workers = (wanted.workers or usable_cores()) if wanted.engine == "local" else 0
     with head_start(workers, "foresift.model.model") as launched:
         from foresift.stream import run as streaming

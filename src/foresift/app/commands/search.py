@@ -1,5 +1,6 @@
 """`foresift search`."""
 
+import gc
 import json
 from typing import Annotated
 
@@ -24,5 +25,6 @@ def search(
     """Find photos and moments of videos by words or by an example, and print them as JSON Lines, best first."""
     from foresift.api.search import search as find
 
+    gc.set_threshold(100_000)  # Collecting among a large archive's records would take a quarter of the time.
     for hit in find(sources, text=text, like=like, n=count, fps=fps, sort_into=sort_into, workers=workers):
         print(json.dumps(hit.to_dict()))
