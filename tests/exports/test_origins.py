@@ -104,6 +104,14 @@ def test_an_unfinished_run_is_named_and_added_lines_are_not_cut_off(model, caplo
         classify(model, "card", output="v.csv", resume=True)
 
 
+def test_a_damaged_checkpoint_does_not_stop_an_export(model, caplog):
+    photo("card/1.JPG")
+    classify(model, "card", output="v.csv")
+    checkpoint = Path("v.csv.checkpoint")
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-20])
+    assert len(cells("v.csv", "id")) == 1 and "cannot be read" in caplog.text
+
+
 def test_verdicts_that_a_spreadsheet_saved_with_semicolons():
     lines = [
         "id;time;labels;concept;scores;stage;unfamiliar;error;status;path;group;taken",

@@ -183,3 +183,11 @@ def test_a_catch_all_is_no_scientific_name(survey, label):
     package = export(written(placed("1.jpg", "oak", at(600), label)), "camtrap-dp", deployments="places.csv")
     seen = table(package / "observations.csv")
     assert seen[["scientificName", "observationTags"]].values.tolist() == [["", f"label:{label}"]]
+
+
+def test_two_stations_that_both_have_a_sequence_1_share_no_event(survey):
+    photos = (
+        placed(f"{site}/1.jpg", site, at(900), "fox", origin={"sequence": "1"}) for site in ("oak", "elm")
+    )
+    package = export(written(*photos), "camtrap-dp", deployments="places.csv")
+    assert table(package / "observations.csv")["eventID"].nunique() == 2

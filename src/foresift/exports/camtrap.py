@@ -121,6 +121,8 @@ class _Package:
         self._cameras[deployment].add(first.origin.camera)
         self._wrong_clocks.update([] if is_within else [deployment])
         start = deployment.clock_time(first) - timedelta(seconds=first.time or 0.0)
+        if first.origin.sequence:  # A table's own names, such as 1 and 2, may recur at each station.
+            sequence = f"{deployment.id}-{sequence}"
         ids = {"deploymentID": deployment.id, "mediaID": f"m{self.files}"}
         about = {
             "filePath": self._file_path(path),

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 from pathlib import Path
 
-from foresift.errors import ItemError
+from foresift.errors import ForesiftError, ItemError
 from foresift.sources.item import Origin
 from foresift.sources.origin import stamp_of
 from foresift.stream.checkpoint import checkpoint_beside, is_checkpoint, read_checkpoint, run_folder
+
+log = logging.getLogger(__name__)
 
 
 class RunFolder:
@@ -20,7 +23,11 @@ class RunFolder:
 
     def __init__(self, verdicts: Path) -> None:
         beside = checkpoint_beside(verdicts)
-        self.checkpoint = read_checkpoint(beside) if is_checkpoint(beside) else None
+        try:
+            self.checkpoint = read_checkpoint(beside) if is_checkpoint(beside) else None
+        except ForesiftError:
+            log.warning("%s cannot be read, so it is not known whether the run has finished.", beside)
+            self.checkpoint = None
         noted = [run_folder(self.checkpoint, beside)] if self.checkpoint else []
         self._starts = [*noted, "", os.path.dirname(verdicts)]
 
