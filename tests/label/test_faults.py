@@ -331,7 +331,7 @@ def test_one_name_gives_suggestions_crops_a_search_and_a_place_for_the_rest(tab,
         expect(tab.locator(".tile").first).to_have_attribute("title", re.compile("pagoda"))
 
         go(tab, "Decide")
-        tab.get_by_label("Keep, in percent").fill("95")
+        tab.get_by_label("Least recall in percent: flower").fill("95")
         expect(tab.locator(".effect")).to_contain_text("A promise needs labels")
         tab.get_by_role("button", name="Undo").click()
         expect(tab.locator(".effect")).not_to_contain_text("A promise needs labels")

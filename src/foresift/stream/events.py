@@ -226,6 +226,8 @@ class Events:
         over = set()
         for event in own:
             event.seen = time
+            if not event.windows and event.label not in likely:  # Withheld windows that led up to nothing.
+                over.add(id(event))
             # The scores of an unfamiliar frame say nothing of what it shows.
             if scores.get(event.label, -1.0) >= HOLD * event.low and (overlap or not verdict.unfamiliar):
                 event.absent = None
