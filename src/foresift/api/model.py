@@ -86,7 +86,7 @@ class Model(core.Model):
 
         `thorough` scores every stage, to compare other settings.
         """
-        from foresift.evaluation.evaluation import evaluate
+        from foresift.evaluation.selecting import evaluate
 
         return evaluate(self, data, thorough, workers, **layout)
 
