@@ -169,7 +169,7 @@ def test_real_photos_are_sorted_by_one_name_and_the_run_claims_no_cost(tmp_path)
     trained = foresift_command(
         "train", "--concepts", "flower", "--views", "siglip2", "-o", "m.sift", cwd=tmp_path
     )
-    assert "1 leaf" in trained.stdout
+    assert "1 concept," in trained.stdout
     options = "-o", "v.jsonl", "--sort-into", "sorted", "--summary", "s.json"
     ran = foresift_command("run", "m.sift", "photos", *options, cwd=tmp_path)
     assert {

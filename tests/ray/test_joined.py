@@ -178,7 +178,7 @@ def test_training_gives_the_local_model_and_fills_the_drivers_cache(cluster, pho
 
     (crash := folder / "red" / "crash.jpg").write_bytes(rig.jpeg("red", comment="crash"))
     errors = space.call(*arguments, tmp_path / "ray.sift", *cluster.options, env=cache)[1]
-    assert "crash.jpg: The worker crashed" in errors and "cut.jpg" in errors and "views of 91 of 93" in errors
+    assert "crash.jpg: The worker crashed" in errors and "cut.jpg" in errors and "Read 91 files.\n" in errors
     assert (tmp_path / "ray.sift").read_bytes() == (tmp_path / "local.sift").read_bytes()
     crash.unlink()
-    assert "views of 0 of 92" in space.call(*arguments, tmp_path / "again.sift", env=cache)[1]
+    assert "features of 91." in space.call(*arguments, tmp_path / "again.sift", env=cache)[1]

@@ -49,7 +49,7 @@ def test_what_is_dropped_and_what_a_target_keeps(trap, tmp_path):
         {"ignored": dropped[~animal].mean(), "wanted": dropped[animal].mean()}
     )
     assert result["targets"][0]["reached"] == pytest.approx(kept[animal].mean())
-    assert f"Dropped {dropped[~animal].mean():.1%} of the ignored items" in call("eval", file, test)
+    assert f"Dropped {dropped[~animal].mean():.1%} of the items that you ignore" in call("eval", file, test)
     page = Page(tmp_path / "r.html")
     spare = np.mean([not each.labels for each in verdicts] & ~animal & ~dropped)
     assert f"{spare:.1%} kept, though you ignore them" in page.text
@@ -77,7 +77,7 @@ def test_a_concept_that_the_model_lacks_is_a_miss(trap, tmp_path):
         {"cattle": 20},
         pytest.approx(cost / 40),
     )
-    assert "cannot give them: cattle (20)" in call("eval", file, test)
+    assert "lacks these concepts: cattle (20)" in call("eval", file, test)
     assert "cannot give them: cattle (20)" in Page(tmp_path / "r.html").text
 
 

@@ -88,7 +88,7 @@ def test_the_summary_counts_the_output_and_warns_of_another_kind_of_input(row_mo
         [len(set(row["labels"]) ^ {label}) for row, label in zip(rows, read_labels(test_table), strict=True)]
     )
     assert summary["expected_cost"] == pytest.approx(real, rel=0.3)
-    assert f"cat {summary['labels']['cat']}" in done.stderr and "warning" not in done.stderr
+    assert f"cat ({summary['labels']['cat']})" in done.stderr and "warning" not in done.stderr
 
     noisy = make_table(tmp_path / "noisy.csv", 50, 3, {"rough": 3.0, "fine": 3.0})
     (warning,) = run(

@@ -17,19 +17,19 @@ from foresift.errors import ForesiftError, UsageError
 from foresift.processes import ONE_THREAD
 
 COMMANDS: dict[str, Callable[..., None]] = {
-    "demo": demo.demo,
-    "label": label.label,
-    "init": training.init,
     "train": training.train,
-    "tune": training.tune,
-    "eval": judging.evaluate,
     "run": run.run,
-    "search": search.search,
+    "label": label.label,
+    "eval": judging.evaluate,
     "export": export.export,
-    "review": judging.review,
-    "solve": solve.solve,
-    "serve": serve.serve,
+    "search": search.search,
+    "init": training.init,
+    "tune": training.tune,
     "info": judging.info,
+    "review": judging.review,
+    "serve": serve.serve,
+    "solve": solve.solve,
+    "demo": demo.demo,
 }
 _COMPUTE_VIEWS = ("demo", "label", "train", "tune", "eval", "run", "search", "review", "serve")
 
@@ -48,7 +48,14 @@ def _print_version(wanted: bool) -> None:
 def _options(
     version: bool = typer.Option(False, "--version", callback=_print_version, help="Print the version."),
 ) -> None:
-    """Sort photos, video, sound and feature rows into your own taxonomy, at the least cost of mistakes."""
+    """Sort photos, video, sound and rows of numbers into concepts that you name.
+
+    Start with a folder of photos. No labels are needed:
+
+    \b
+    foresift train --concepts animal,person,empty --unlabelled photos/ -o m.sift
+    foresift run m.sift photos/ -o verdicts.jsonl --sort-into sorted/
+    """
 
 
 for _name, _command in COMMANDS.items():

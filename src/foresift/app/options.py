@@ -9,11 +9,20 @@ from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 from foresift.errors import UsageError
 from foresift.outputs import Output
 
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file from train or tune.")]
+Views = Annotated[
+    str | None,
+    Option(
+        metavar="A,B",
+        help="The features to learn from. For pictures, light downloads 110 MB in place of 1.6 GB, and classic "
+        "nothing, but both need labelled examples.",
+    ),
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of tables.")]
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace an output even if it may hold your own work.")
@@ -24,14 +33,19 @@ Processes = Annotated[
     int | None, Option(min=1, max=1024, metavar="N", help="Worker processes. [default: one per core]")
 ]
 Engine = Annotated[Literal["local", "ray"], Option(help="Where the work runs: on this machine, or on Ray.")]
-Address = Annotated[str | None, Option(metavar="RAY", help="A Ray cluster to join. [default: a private one]")]
+Address = Annotated[
+    str | None,
+    Option(
+        metavar="HOST:PORT", help="With --engine ray: the cluster to join. [default: start a private one]"
+    ),
+]
 
 Columns = Annotated[
     list[str] | None,
     Option(
         "--column",
         metavar="ROLE=NAME",
-        help="Which column plays a role, such as path=File, label=Species or group=Site. Repeat it.",
+        help="Say what a table's column holds, as in path=File, label=Species or group=Site. Repeatable.",
     ),
 ]
 Folders = Annotated[
@@ -39,7 +53,8 @@ Folders = Annotated[
     Option(
         "--folders",
         metavar="LEVELS",
-        help="What each level of folders means: group, - (nothing), and last label. Such as group/label.",
+        help="Say what each level of folders holds: group (a site), label, or - for a level to skip. "
+        "group/label reads North/fox/1.jpg.",
     ),
 ]
 Keywords = Annotated[
@@ -52,7 +67,8 @@ MinConfidence = Annotated[
         "--min-confidence",
         min=0,
         max=1,
-        help="The least confidence of a box in a detector's file. [default: 0.2]",
+        metavar="P",
+        help="In a detector's file, skip boxes of lower confidence. [default: 0.2]",
     ),
 ]
 
@@ -62,7 +78,7 @@ _Device = Annotated[
     Option(
         envvar="FORESIFT_DEVICE",
         case_sensitive=False,
-        help="Where the networks run. auto takes a GPU if it gives the CPU's results, and sooner.",
+        help="Where the networks run. auto takes a GPU if it is faster and gives the same results.",
     ),
 ]
 

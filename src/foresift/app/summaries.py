@@ -2,25 +2,53 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping
 from itertools import compress
+from pathlib import Path
 from typing import Any
 
 from foresift.app.tables import amount, percent, print_table, visible
 from foresift.errors import name_some
 from foresift.evaluation.description import describe, speed
 from foresift.model.model import Model
+from foresift.tree import NONE
 
 Figures = Mapping[str, Any]
 
 _WEAKEST = 5
 _MOST_GROUPS = 20
+_NOUNS = {"image": "pictures", "row": "table rows"}
 _LEFT_OUT = {
     "errors": "unreadable",
-    "partly_labelled": "without a leaf label",
-    "trained_on": "that the model was trained on, with their copies and bursts",
+    "partly_labelled": "labelled only with a broad concept",
+    "trained_on": "that are training items, copies of them, or from the same bursts",
     "not_random": "that were not chosen at random",
 }
+
+
+def outline(model: Model) -> str:
+    """How many concepts a model has, and what it learned them from."""
+    solvers = [
+        solver for solver in dict.fromkeys(stage.solver for stage in model.stages) if solver != "words"
+    ]
+    leaves, items = sum(leaf != NONE for leaf in model.leaves), round(model.trained.counts.sum())
+    concepts = f"{leaves:,} concept{'' if leaves == 1 else 's'}"
+    if not (items and solvers):
+        return f"{concepts}, given by words alone"
+    solver = " and ".join(solvers)
+    how = {"exact": "", "given": " and their given scores"}.get(solver, f" by the {solver} solver")
+    return f"{concepts}, learned from {items:,} {'labels' if model.trained.several else 'items'}{how}"
+
+
+def print_next_steps(model: Model, file: Path) -> None:
+    """The commands that use and measure the model in `file`."""
+    name = shlex.quote(str(file))
+    source = "TABLE -o verdicts.csv" if model.kind.tabular else "FOLDER -o verdicts.jsonl --sort-into sorted/"
+    print(f"\nTo use it:      foresift run {name} {source}")
+    print(f"To measure it:  foresift eval {name} LABELLED_DATA --report report.html")
+    if model.forecast["cost"] is None:
+        print("To make labels: foresift label FOLDER")
 
 
 def print_forecast(model: Model) -> None:
@@ -28,32 +56,30 @@ def print_forecast(model: Model) -> None:
     _print_expected(model)
     weakest = sorted(model.forecast["leaves"].items(), key=lambda leaf: -leaf[1]["cost"])[:_WEAKEST]
     if weakest := [(name, rates) for name, rates in weakest if rates["cost"] > 1e-9]:
-        _print_leaves("Weakest leaves", dict(weakest))
+        _print_leaves("Costliest concepts", dict(weakest))
 
 
 def _print_expected(model: Model) -> None:
     like, new = model.forecast, model.forecast["new_scenes"]
     if like["cost"] is None:
         print(
-            "Nothing has measured this model, so there is no forecast. To measure it, label some items chosen "
-            "at random and give them to `foresift eval`, or use `foresift label`."
+            "Nothing has measured this model, so check its results by eye. A name that is not in your pictures "
+            "can get its look-alikes, so name everything that is common in them."
         )
     else:
         _print_forecasts(model)
     if len(model.stages) > 1:
-        more = "" if new["cost"] is None else f", and {new['price']:.0%} on new scenes"
+        more = "" if new["cost"] is None else f"; {new['price']:.0%} on new sites"
         most = "" if len(model.trained.held_out) else "at most "
-        print(
-            f"Expected compute: {most}{like['price']:.0%} of the price of all views{_pace(model, like['price'])}{more}."
-        )
+        print(f"Expected compute: {most}{_compute(model, like['price'])}{more}.")
     if like["cost"] is not None and (dropped := like["dropped"]):
         other = new["dropped"] if new["items"] else None
-        more = f"; on new scenes {percent(other['ignored'])} and {percent(other['wanted'])}" if other else ""
+        more = f"; on new sites {percent(other['ignored'])} and {percent(other['wanted'])}" if other else ""
         print(f"Expected to drop {_dropped(dropped)}{more}.")
     on_new = {(target["concept"], target["measure"]): target["reached"] for target in new["targets"]}
     for target in like["targets"]:
         reached = on_new.get((target["concept"], target["measure"]))
-        more = "" if reached is None else f", and {percent(reached)} on new scenes"
+        more = "" if reached is None else f", and {percent(reached)} on new sites"
         print(f"{_target(target)}: expected {percent(target['reached'])}{more}.")
 
 
@@ -64,43 +90,49 @@ def _print_forecasts(model: Model) -> None:
     )
     if new["cost"] is None:
         print(
-            "Another site, camera or source is not measured, and may cost several times as much: to measure it, "
-            "train on two or more, and name each item's in a `group` column."
+            "The cost at another site or camera is not measured, and may be several times as high. "
+            "To forecast it, train on two or more sites, named in a `group` column."
         )
     else:
         print(f"Expected cost {_cost(new)} on new sites, accuracy {percent(new['accuracy'])}.")
         print(
-            f"The first holds out {like['items']:,} items at random. "
-            f"The second holds out whole {model.trained.scenes}, and its interval is for one new one."
+            f"The first was measured on {like['items']:,} items held out at random, and the second by holding out "
+            f"whole {model.trained.scenes}. Its interval is for a single new site."
         )
-    if not model.trained.several:
-        print(f"For scale, giving no label at all would cost {amount(model.priors @ model.costs.miss)}.")
+    scale = f" Giving no label at all would cost {amount(model.priors @ model.costs.miss)}."
+    print(_what_mistakes_cost(model) + ("" if model.trained.several else scale))
     if like["tuned_on"]:
-        print(f"The held-out items are weighted to resemble {visible(like['tuned_on'])}.")
+        print(f"These forecasts are adjusted for items like those of {visible(like['tuned_on'])}.")
     if unmeasured := list(compress(model.tree.leaves, (model.trained.counts == 0) & model.costs.wanted)):
         print(f"Given by words alone, and not in the forecast: {visible(name_some(unmeasured))}.")
+
+
+def _what_mistakes_cost(model: Model) -> str:
+    costs = model.costs
+    if len(prices := {*costs.miss[costs.wanted], *costs.false_alarm[costs.wanted]}) == 1:
+        return f"Each missed label and each wrong label costs {prices.pop():g}."
+    return "Each missed label and each wrong label costs what your project file says."
 
 
 def print_evaluation(result: Figures, model: Model) -> None:
     """The result of `Evaluation.to_dict`, with `strategies` if they were compared."""
     f1 = f", micro F1 {amount(result['f1'])}" if model.trained.several else ""
     print(f"Cost {_cost(result)}, accuracy {result['accuracy']:.1%}{f1}, on {result['items']:,} items.")
-    if result["pieces_of_evidence"] < result["items"]:
-        print(
-            f"The intervals rest on {result['pieces_of_evidence']:,} pieces of evidence: "
-            f"a {'group' if result['groups'] else 'burst, or all parts of one file,'} counts as one."
-        )
+    print(_what_mistakes_cost(model))
     if (like := model.forecast["cost"]) is not None:
         new = model.forecast["new_scenes"]["cost"]
-        print(
-            f"The forecast was {amount(like)}{'' if new is None else f', and {amount(new)} on new scenes'}."
-        )
+        print(f"The forecast was {amount(like)}{'' if new is None else f', and {amount(new)} on new sites'}.")
     if unknown := [f"{name} ({count:,})" for name, count in result["unknown"].items()]:
-        print(f"Counted as misses, as the model cannot give them: {visible(name_some(unknown))}.")
+        print(f"Counted as misses, as the model lacks these concepts: {visible(name_some(unknown))}.")
     if unnamed := [f"{name} ({count:,})" for name, count in result["unnamed"].items()]:
         print(f"Counted as none of the concepts: {visible(name_some(unnamed))}.")
     if left_out := [f"{result[key]:,} {why}" for key, why in _LEFT_OUT.items() if result[key]]:
         print(f"Not counted: {'; '.join(left_out)}.")
+    if result["pieces_of_evidence"] < result["items"]:
+        alike = "the items of a group" if result["groups"] else "near-copies, a burst, or the parts of a file"
+        print(
+            f"The intervals rest on {result['pieces_of_evidence']:,} independent cases: {alike} count as one."
+        )
     print(f"Status: {', '.join(f'{count:,} {status}' for status, count in result['statuses'].items())}.")
     if result["dropped"]:
         print(f"Dropped {_dropped(result['dropped'])}.")
@@ -114,18 +146,16 @@ def print_evaluation(result: Figures, model: Model) -> None:
         print(f"{_target(target)}: {reached}.")
     if (rolled := result["roll_up"])["items"]:
         print(
-            f"Given only an inner concept: {rolled['items']:,}, of which {rolled['accuracy']:.0%} are right."
+            f"Given only a broad concept: {rolled['items']:,}, of which {rolled['accuracy']:.0%} are right."
         )
     if len(result["stage_shares"]) > 1:
         shares = ", ".join(f"{share:.0%}" for share in result["stage_shares"])
-        print(
-            f"Compute: {result['price']:.0%} of the price of all views{_pace(model, result['price'])}. "
-            f"Items leaving at each stage: {shares}."
-        )
-    _print_leaves("Leaf", result["leaves"])
+        print(f"Compute: {_compute(model, result['price'])}. Items decided at each stage: {shares}.")
+    _print_leaves("Concept", result["leaves"])
+    print("In brackets are 95% intervals. A concept's cost is its part of the cost per item.")
     if weighted := result["at_shares"]:
         print(f"\nWeighted to the project's shares, the cost is {_cost(weighted)}.")
-        _print_leaves("Leaf", weighted["leaves"])
+        _print_leaves("Concept", weighted["leaves"])
     if result["groups"]:
         _print_groups(result["groups"])
     if (strategies := result.get("strategies")) == []:
@@ -139,6 +169,7 @@ def print_evaluation(result: Figures, model: Model) -> None:
             for row in strategies
         ]
         print_table(("Strategy", "Rate model", "Held out", "This data", "Messages"), lines)
+        print("Costs per item: in theory, on held-out training items, and here. See docs/method-tree.md.")
 
 
 def _print_leaves(title: str, leaves: Mapping[str, Figures]) -> None:
@@ -183,30 +214,27 @@ def _rate(figures: Figures, key: str) -> str:
 
 
 def _dropped(dropped: Figures) -> str:
-    known = ((kind, share) for kind, share in dropped.items() if share is not None)
-    return " and ".join(f"{percent(share)} of the {kind} items" for kind, share in known)
+    kinds = {"ignored": "the items that you ignore", "wanted": "the wanted items"}
+    return " and ".join(
+        f"{percent(share)} of {kinds[kind]}" for kind, share in dropped.items() if share is not None
+    )
 
 
 def _target(target: Figures) -> str:
     return f"Target for {visible(target['concept'])}, {target['measure']} at least {percent(target['least'])}"
 
 
-def _pace(model: Model, price: float) -> str:
-    milliseconds = speed(model, price)["milliseconds"]
-    return "" if milliseconds is None else f" ({milliseconds:,.0f} ms an item)"
+def _compute(model: Model, price: float) -> str:
+    milliseconds, share = speed(model, price)["milliseconds"], f"{price:.0%} of running every stage"
+    return share if milliseconds is None else f"{milliseconds:,.0f} ms an item on one core, {share}"
 
 
 def print_description(model: Model) -> None:
     """The result of `describe`, in words and tables."""
     facts = describe(model)
-    print(
-        f"A model of {facts['kind']} items (format {facts['format']}), trained on {facts['items']:,} labelled ones "
-        f"in {len(facts['leaves']):,} leaves with seed {facts['seed']}."
-    )
-    several = ", several labels an item" if facts["several_labels"] else ""
-    print(
-        f"Scoring {facts['scoring']}, strategy {facts['strategy']}, budget {facts['budget'] or 'none'}{several}."
-    )
+    several = " An item can have several labels." if facts["several_labels"] else ""
+    budget = f" Its budget is {facts['budget']}." if facts["budget"] else ""
+    print(f"A model of {_NOUNS.get(facts['kind'], facts['kind'])}: {outline(model)}.{several}{budget}")
     _print_expected(model)
     leaves = [
         (
@@ -217,17 +245,27 @@ def print_description(model: Model) -> None:
         )
         for name, leaf in facts["leaves"].items()
     ]
-    print_table(("Leaf", "Items", "Share", "Miss", "False alarm", "Precision", "Recall"), leaves)
-    nodes = [(node["name"], _gate(node["yes"]), _gate(node["no"])) for node in facts["nodes"]]
-    print_table(("Node", "Yes (threshold)", "No (threshold)"), nodes, left=3)
+    print_table(
+        ("Concept", "Examples", "Share", "Miss costs", "False alarm costs", "Precision", "Recall"), leaves
+    )
+    if len(facts["curve"]) > 1:
+        _print_curve(facts["curve"], "Photos" if facts["kind"] == "image" else "Items")
+    _print_workings(facts)
+
+
+def _print_workings(facts: Figures) -> None:
+    print(
+        f"\nHow it works inside: scoring {facts['scoring']}, strategy {facts['strategy']}, seed {facts['seed']}, "
+        f"file format {facts['format']}. See docs/views.md and docs/method-tree.md."
+    )
     stages = [
         (str(number), own["solver"], ", ".join(own["views"]), percent(own["price"]), percent(own["share"]))
         for number, own in enumerate(facts["stages"], 1)
     ]
-    print_table(("Stage", "Solver", "Views", "Price", "Items leaving"), stages, left=3)
+    print_table(("Stage", "Solver", "Views", "Compute", "Decided here"), stages, left=3)
     _print_weights(facts["stages"])
-    if len(facts["curve"]) > 1:
-        _print_curve(facts["curve"], "Photos" if facts["kind"] == "image" else "Items")
+    nodes = [(node["name"], _gate(node["yes"]), _gate(node["no"])) for node in facts["nodes"]]
+    print_table(("Node", "Yes (threshold)", "No (threshold)"), nodes, left=3)
 
 
 def _leaf_cells(leaf: Figures) -> tuple[str, ...]:
@@ -247,6 +285,7 @@ def _print_weights(stages: list[Figures]) -> None:
         (str(number), view, *(amount(parts.get(graph)) for graph in graphs))
         for number, stage in enumerate(stages, 1)
         for view, parts in stage["weights"].items()
+        if any(parts.values())
     ]
     if rows:
         print_table(("Stage", "View", *(f"Weight: {graph}" for graph in graphs)), rows, left=2)
@@ -261,4 +300,6 @@ def _print_curve(curve: list[Figures], noun: str) -> None:
         columns["Expected cost"] = [amount(point["cost"]) for point in curve]
     print_table(list(columns), zip(*columns.values(), strict=True), left=0)
     if timed:
-        print("Speeds are for one reference core, and leave out reading the files.")
+        print(
+            "`foresift tune --budget` sets one. Speeds are for one reference core, without reading the files."
+        )

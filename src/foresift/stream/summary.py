@@ -21,6 +21,7 @@ OVERSPENT = 1.2
 """Steering alone keeps the compute under this many times the budget."""
 MANY_UNFAMILIAR = 0.15
 """Tuning withholds about 1% of items like the training items, so this share means another kind of input."""
+_IN_WORDS = {"none": "none of the concepts", "unfamiliar": "unfamiliar (unlike the training data)"}
 
 
 @dataclass
@@ -138,45 +139,47 @@ def describe(summary: dict[str, Any]) -> list[str]:
             f"The first {summary['uncounted']:,} items came from an older version, and are left out below."
         )
     if statuses := {name: count for name, count in summary["statuses"].items() if count and name != "error"}:
-        lines.append(", ".join(f"{count:,} {name}" for name, count in statuses.items()) + ".")
+        lines.append(
+            ", ".join(f"{count:,} {_IN_WORDS.get(name, name)}" for name, count in statuses.items()) + "."
+        )
     if ignored := summary["statuses"]["ignored"]:
         lost = summary["wanted_among_ignored"]
         lines.append(
             f"Expect {f'about {lost:,.0f}' if lost >= 1 else 'less than 1'} wanted among the {ignored:,} ignored, "
-            "and more if this source has concepts that the model lacks."
+            "and more if they show things that the model was not trained on."
         )
     for title, key, most in (
         ("Labels", "labels", 30),
-        ("Unfamiliar by the columns", "unfamiliar_columns", 5),
+        ("Columns that made rows unfamiliar", "unfamiliar_columns", 5),
     ):
         if counts := summary[key]:
             lines.append(
-                f"{title}: {name_some((f'{name} {count:,}' for name, count in counts.items()), most)}."
+                f"{title}: {name_some((f'{name} ({count:,})' for name, count in counts.items()), most)}."
             )
     if summary["untimed"] > MANY_UNTIMED * summary["items"]:
         lines.append(
-            f"{summary['untimed']:,} of the {summary['items']:,} items have no time in their files, so they can be in "
-            "no visit or Camtrap DP package."
+            f"{summary['untimed']:,} of the {summary['items']:,} items have no time of capture, which exports of "
+            "visits and Camtrap DP need."
         )
-    if summary["compute"] is not None:
+    if summary["compute"] is not None and (summary["compute"] < 1 or summary["budget"]):
         budget = f", for a budget of {summary['budget']:.0%}" if summary["budget"] else ""
-        lines.append(f"Compute: {summary['compute']:.0%} of running every view{budget}.")
+        lines.append(f"Compute: {summary['compute']:.0%} of running every stage{budget}.")
     if summary["expected_cost"] is not None:
         if summary["budget"] and summary["compute"] > OVERSPENT * summary["budget"]:
             lines.append(
-                "Novel pictures and targets come before the budget. "
-                "`foresift tune MODEL --on SOURCE -o NEW` fits it to this source."
+                "The run went over its budget, to keep its targets or because many pictures are of a new place. "
+                "`foresift tune MODEL --on SOURCE -o NEW` fits the model to this source."
             )
         usual, new = summary["forecast"]["cost"], summary["forecast"]["new_scenes"]["cost"]
-        more = "" if new is None else f", or {new:.3f} for new scenes"
+        more = "" if new is None else f", or {new:.3f} on new sites"
         lines.append(
-            f"The model expects mistakes to cost {summary['expected_cost']:.3f} an item here. "
-            f"The forecast was {usual:.3f}{more}."
+            f"The model expects its mistakes here to cost {summary['expected_cost']:.3f} per item; the forecast was "
+            f"{usual:.3f}{more}. It cannot see mistakes that it is sure of: `foresift eval` measures those."
         )
     elif summary["compute"] is not None:
         lines.append(
-            "This model is unmeasured, so what its mistakes cost is not known. To measure it, label some items "
-            "chosen at random and give them to `foresift eval`, or use `foresift label`."
+            "This model is unmeasured, so check its results by eye, and delete nothing on its word. "
+            "`foresift label FOLDER` makes a model that learns from your corrections, and measures it."
         )
     return lines
 
@@ -192,11 +195,11 @@ def _warnings(tally: Tally, model: Model) -> list[str]:
     allowed = max(FAR_ABOVE * highest, forecast["cost_high"] or 0, forecast["new_scenes"]["cost_high"] or 0)
     if forecast["cost"] is not None and mean - 2 * error > allowed:
         signs.append(
-            f"The expected cost, {mean:.3f} an item, is far above the forecast of at most {highest:.3f}."
+            f"The expected cost, {mean:.3f} per item, is far above the forecast of at most {highest:.3f}."
         )
     judged, unfamiliar = count + tally.reused, tally.statuses["unfamiliar"]
     if unfamiliar / judged > MANY_UNFAMILIAR + 2 * math.sqrt(MANY_UNFAMILIAR * (1 - MANY_UNFAMILIAR) / count):
-        signs.append(f"{unfamiliar / judged:.0%} of the items were withheld as unfamiliar.")
+        signs.append(f"{unfamiliar / judged:.0%} of the items are unfamiliar, and got no label.")
     advice = (
         "These items differ from the training data. `foresift tune MODEL --on SOURCE -o NEW` tunes the model for "
         "them, and `foresift review MODEL SOURCE` picks those most worth labelling before you train again."

@@ -22,12 +22,10 @@ _STEPS = (
 
 def demo(
     context: Context,
-    folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to put its files.")] = Path(
-        "foresift-demo"
-    ),
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where to put its files.")] = Path("foresift-demo"),
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Train, evaluate, sort, export and stream on bundled handwritten digits, offline."""
+    """Try the main commands on handwritten digits, with no download."""
     import contextlib
     import shlex
 
@@ -63,8 +61,8 @@ def demo(
             if status := context.find_root().command.main(words, standalone_mode=False):
                 raise SystemExit(status)
     print(f"\nOpen {folder / 'report.html'} to see the report.")
-    print("With a network for the weights, your own photos need no labels:")
-    print("  foresift train --concepts fox,deer,empty --unlabelled photos/ -o m.sift")
+    print("Your own photos need no labels, only one download of 1.6 GB:")
+    print("  foresift train --concepts animal,person,empty --unlabelled photos/ -o m.sift")
 
 
 NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")

@@ -11,11 +11,15 @@ from foresift.app import options
 def export(
     verdicts: Annotated[
         list[Path],
-        Argument(metavar="VERDICTS...", help="Verdicts or events: the .jsonl or .csv that run wrote."),
+        Argument(metavar="VERDICTS", help="Verdicts or events: the .jsonl or .csv that run wrote."),
     ],
     to: Annotated[
         Literal["table", "visits", "camtrap-dp", "clips", "megadetector", "raven", "xmp"],
-        Option(help="The format."),
+        Option(
+            metavar="FORMAT",
+            help="table (a row for each item), visits (a row for each independent detection), camtrap-dp, "
+            "clips (a video of each event), megadetector (for Timelapse), raven, or xmp (keywords for digiKam).",
+        ),
     ] = "table",
     output: Annotated[
         Path | None,
@@ -23,7 +27,7 @@ def export(
             "--output",
             "-o",
             metavar="PATH",
-            help="A .csv, .xlsx or .parquet file for table and visits, a .json file for megadetector, and else a "
+            help="For table and visits, a .csv, .xlsx or .parquet file. For megadetector, a .json file. Otherwise a "
             "folder. [default: beside the verdicts; for xmp, beside each photo]",
         ),
     ] = None,
@@ -31,14 +35,16 @@ def export(
         float | None,
         Option(
             metavar="S",
-            help="The pause that parts two visits (default 1800), sequences (60), clips or Raven selections.",
+            help="A pause of over S seconds begins a new visit, sequence, clip or Raven selection. "
+            "[default: 1800 for visits, 60 for sequences, 2 for clips]",
         ),
     ] = None,
     deployments: Annotated[
         Path | None,
         Option(
             metavar="FILE",
-            help="For visits and camtrap-dp: a table with group, start, end, latitude, longitude and timezone.",
+            help="For visits and camtrap-dp: when and where each camera was out, as a table with the columns group, "
+            "start, end, latitude, longitude and timezone.",
         ),
     ] = None,
     about: Annotated[
@@ -50,7 +56,11 @@ def export(
     ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Turn verdicts into a table, visits, a Camtrap DP, clips, or files for Timelapse, Raven and digiKam."""
+    """Turn run's verdicts into a table, or files for other programs.
+
+    \b
+    foresift export verdicts.jsonl --to table -o results.xlsx
+    """
     from foresift.exports.export import export
 
     export(verdicts, to, output, gap, deployments=deployments, about=about, overwrite=overwrite)

@@ -15,16 +15,24 @@ log = logging.getLogger(__name__)
 
 
 def evaluate(
-    model: Annotated[Path, Argument(help="A model file.")],
-    data: Annotated[Path, Argument(help="Labelled data that the model was not trained on.")],
+    model: options.ModelFile,
+    data: Annotated[
+        Path,
+        Argument(
+            metavar="DATA",
+            help="Labelled data that the model was not trained on, in any form that train reads.",
+        ),
+    ],
     *,
     as_json: options.AsJson = False,
     report: Annotated[
-        Path | None, Option(metavar="FILE.html", help="Also write a report, as one self-contained page.")
+        Path | None,
+        Option(metavar="FILE.html", help="Also write a report, with plots and the worst mistakes."),
     ] = None,
     overwrite: options.Overwrite = False,
     strategies: Annotated[
-        bool, Option("--strategies", help="Set all strategies and a flat baseline side by side.")
+        bool,
+        Option("--strategies", help="Compare the ways to choose thresholds, and plain logistic regression."),
     ] = False,
     workers: options.Threads = None,
     columns: options.Columns = None,
@@ -60,10 +68,10 @@ def evaluate(
 
 
 def info(
-    model: Annotated[Path, Argument(help="A model file.")],
+    model: options.ModelFile,
     as_json: options.AsJson = False,
 ) -> None:
-    """Describe a model: its leaves, nodes, stages, view weights, and cost against speed."""
+    """Show a model's concepts, forecast and speed."""
     from foresift.api.model import load
     from foresift.app.summaries import print_description
     from foresift.app.tables import print_json
@@ -76,16 +84,19 @@ def info(
 
 
 def review(
-    model: Annotated[Path, Argument(help="A model file.")],
+    model: options.ModelFile,
     sources: Annotated[
-        list[str], Argument(metavar="SOURCE...", help="Files, folders or tables that have no labels yet.")
+        list[str], Argument(metavar="SOURCE", help="Files, folders or tables that have no labels yet.")
     ],
     *,
-    output: Annotated[Path, Option("--output", "-o", help="The sheet to write, a new .csv file.")],
-    count: Annotated[int, Option("--count", "-n", help="How many items to list.")] = 100,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE.csv", help="The sheet to write.")],
+    count: Annotated[int, Option("--count", "-n", metavar="N", help="How many items to list.")] = 100,
     blanks: Annotated[
         bool | None,
-        Option(help="List the checks that let the model discard blanks. The default while it has had none."),
+        Option(
+            help="List evenly spread photos, whose labels show which blanks are safe to drop. "
+            "[default: while a model with the concept empty has no such labels]"
+        ),
     ] = None,
     overwrite: options.Overwrite = False,
     fps: options.Fps = 2.0,
@@ -95,7 +106,10 @@ def review(
     keywords: options.Keywords = False,
     min_confidence: options.MinConfidence = None,
 ) -> None:
-    """List the items most worth labelling next, in a sheet that train takes back."""
+    """List the items most worth labelling next, in a spreadsheet.
+
+    Fill in its label column, then give it to `foresift train` after your other data.
+    """
     from foresift.api.model import load
     from foresift.review.sheet import excerpt_folder, write_review_sheet
 
@@ -122,4 +136,4 @@ def review(
         print(f"The chosen frames, windows and crops are in {folder}. Keep that folder beside the sheet.")
     print("Fill in its label column, then give it to foresift train after your other data.")
     if review.blanks:
-        print("These are evenly spread checks, which show how many blanks are safe to discard. Answer each.")
+        print("Label every row. They are evenly spread checks, which show how many blanks are safe to drop.")

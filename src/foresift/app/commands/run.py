@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import shlex
 import signal
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -19,11 +20,12 @@ log = logging.getLogger(__name__)
 
 
 def run(
-    model: Annotated[str, typer.Argument(help="A model file from train or tune.")],
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model file from train or tune.")],
     sources: Annotated[
         list[str],
         typer.Argument(
-            help="Images, videos, sounds, folders, tables, rtsp://..., redis://HOST:PORT/STREAM or "
+            metavar="SOURCE",
+            help="Files, folders or tables; a camera, rtsp://HOST/PATH; or a broker, redis://HOST:PORT/STREAM or "
             "kafka://HOST:PORT/TOPIC.",
         ),
     ],
@@ -32,40 +34,64 @@ def run(
         typer.Option(
             "--output",
             "-o",
-            metavar="SINK",
-            help="A .jsonl or .csv file, or a broker. Default: standard output.",
+            metavar="FILE",
+            help="A .jsonl or .csv file, or a broker's address. [default: standard output]",
         ),
     ] = None,
+    sort_into: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Also copy each file into DIR, under its label.")
+    ] = None,
+    copy: Annotated[bool, typer.Option("--copy", help="With --sort-into, make copies: the default.")] = False,
+    link: Annotated[bool, typer.Option("--link", help="With --sort-into, make symbolic links.")] = False,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on where an earlier run stopped, and take new files.")
     ] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an output that exists.")] = False,
-    workers: options.Processes = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Keep classifying new files in the folders.")
+    ] = False,
+    one_label: Annotated[bool, typer.Option("--one-label", help="Give at most one label per item.")] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add the scores and thresholds that led to each verdict.")
+    ] = False,
+    summary: Annotated[
+        str | None, typer.Option(metavar="FILE.json", help="Also write the closing summary as JSON.")
+    ] = None,
     fps: options.Fps = 2.0,
+    no_reuse: Annotated[
+        bool, typer.Option("--no-reuse", help="Classify every frame of video, even if nothing has changed.")
+    ] = False,
     window: Annotated[
-        float | None, typer.Option(metavar="S", help="Seconds of sound in an item. Default: the model's.")
+        float | None,
+        typer.Option(metavar="S", help="Cut sound into windows of S seconds. [default: the model's]"),
     ] = None,
     hop: Annotated[
         float | None, typer.Option(metavar="S", help="Seconds from one window of sound to the next.")
     ] = None,
-    column: options.Columns = None,
-    min_confidence: options.MinConfidence = None,
-    # Taken so that one set of layout options fits every command. A run reads no labels, and ignores these two.
-    folders: Annotated[str | None, typer.Option(hidden=True)] = None,
-    keywords: Annotated[bool, typer.Option("--keywords", hidden=True)] = False,
-    summary: Annotated[
-        str | None, typer.Option(metavar="FILE.json", help="Also write the closing summary as JSON.")
-    ] = None,
-    no_reuse: Annotated[bool, typer.Option("--no-reuse", help="Classify even unchanged frames.")] = False,
-    watch: Annotated[
-        bool, typer.Option("--watch", help="Keep classifying new files in the folders.")
-    ] = False,
-    events: Annotated[bool, typer.Option("--events", help="Write spans of time in place of frames.")] = False,
     zone: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME=X,Y,W,H", help="Classify only this part, in fractions of the picture. Repeatable."
+            metavar="NAME=X,Y,W,H",
+            help="Classify only this part of the picture, in fractions from its top left: "
+            "lawn=0,0.5,1,0.5 is the lower half. Repeatable.",
         ),
+    ] = None,
+    events: Annotated[
+        bool,
+        typer.Option(
+            "--events",
+            help="Write one line for each appearance of a label, with its start and end, in place of verdicts.",
+        ),
+    ] = False,
+    min_duration: Annotated[
+        float | None,
+        typer.Option(
+            metavar="S", help="Drop events shorter than S seconds. [default: with --notify, two frames]"
+        ),
+    ] = None,
+    cool_down: Annotated[
+        float | None,
+        typer.Option(metavar="S", help="End an event after S seconds without its label. [default: 2]"),
     ] = None,
     snapshots: Annotated[
         str | None, typer.Option(metavar="DIR", help="Save the best frame of each event there.")
@@ -76,41 +102,51 @@ def run(
             metavar="URL", help="Tell a webhook or mqtt://HOST:PORT/TOPIC when an event starts and ends."
         ),
     ] = None,
-    min_duration: Annotated[
-        float | None,
-        typer.Option(metavar="S", help="Drop shorter events. With --notify: two frames, by default."),
-    ] = None,
-    cool_down: Annotated[
-        float | None,
-        typer.Option(metavar="S", help="End an event after this long without its label. Default: 2."),
-    ] = None,
-    explain: Annotated[bool, typer.Option("--explain", help="Add each gate's score and threshold.")] = False,
-    one_label: Annotated[bool, typer.Option("--one-label", help="Give at most one label per item.")] = False,
-    sort_into: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Also copy each file into a folder per label.")
-    ] = None,
-    copy: Annotated[bool, typer.Option("--copy", help="With --sort-into, make copies: the default.")] = False,
-    link: Annotated[bool, typer.Option("--link", help="With --sort-into, make symbolic links.")] = False,
-    adapt: Annotated[bool, typer.Option("--adapt", help="Retune when the stream has moved.")] = False,
+    column: options.Columns = None,
+    min_confidence: options.MinConfidence = None,
+    # Taken so that one set of layout options fits every command. A run reads no labels, and ignores these two.
+    folders: Annotated[str | None, typer.Option(hidden=True)] = None,
+    keywords: Annotated[bool, typer.Option("--keywords", hidden=True)] = False,
+    adapt: Annotated[
+        bool, typer.Option("--adapt", help="Adjust the thresholds as concepts get more or less common.")
+    ] = False,
     feedback: Annotated[
-        str | None, typer.Option(metavar="FILE", help="With --adapt, a table of late labels: id and label.")
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="With --adapt, learn from this table of true labels, with the columns id and label.",
+        ),
     ] = None,
     metrics: Annotated[
         str | None,
-        typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics, on loopback by default."),
+        typer.Option(
+            metavar="[HOST:]PORT", help="Serve Prometheus metrics, by default to this machine only."
+        ),
     ] = None,
+    workers: options.Processes = None,
     engine: options.Engine = "local",
+    address: options.Address = None,
     placement: Annotated[
         Literal["replicas", "nodes"],
-        typer.Option(help="With Ray: the whole model in each worker, or an actor per node."),
+        typer.Option(
+            help="With --engine ray: the whole model in each worker, or one worker for each node of its tree."
+        ),
     ] = "replicas",
-    address: options.Address = None,
     pin: Annotated[
         list[str] | None,
-        typer.Option(metavar="NODE=RESOURCE", help="Keep a node's actor on machines with a Ray resource."),
+        typer.Option(
+            metavar="NODE=RESOURCE",
+            help="With --placement nodes: run a node on machines that have this Ray resource.",
+        ),
     ] = None,
 ) -> None:
-    """Classify files, cameras or broker messages, and write one verdict per item."""
+    """Classify files, cameras or broker messages with a model.
+
+    It writes a verdict for each item: each photo, frame of video, window of sound or row of a table.
+
+    \b
+    foresift run m.sift photos/ -o verdicts.jsonl --sort-into sorted/
+    """
     from foresift.sources.zones import parse_zones
     from foresift.stream.options import RunOptions
 
@@ -154,6 +190,8 @@ def run(
     except BrokenPipeError:  # As with `| head`: the reader has all that it wants.
         return
     _summarise(outcome)
+    if outcome.finished and outcome.lanes:
+        _say_where(wanted)
     if not outcome.finished and not any(lane.source.endless for lane in outcome.lanes):
         log.info("Stopped before the end.%s", " Give --resume to go on." if wanted.output else "")
         raise typer.Exit(128 + caught[0])
@@ -217,6 +255,21 @@ def _summarise(outcome: "Outcome") -> None:
         log.warning("%s", warning)
     if outcome.finished and outcome.lanes and tally.items == tally.errors:
         raise ForesiftError("No item could be read." if tally.items else "The sources hold no items.")
+
+
+def _say_where(wanted: "RunOptions") -> None:
+    """Name what was written, and the command that takes it further."""
+    from foresift.sources.live.address import is_address
+
+    if wanted.sort_into:
+        how = "Links to" if wanted.link else "Copies of"
+        log.info(
+            "%s the files are in %s, under their labels. Unsure ones are in _unlabelled.",
+            how,
+            wanted.sort_into,
+        )
+    if wanted.output and not is_address(wanted.output):
+        log.info("Wrote %s. For a spreadsheet: foresift export %s", wanted.output, shlex.quote(wanted.output))
 
 
 def _counted(count: int, noun: str) -> str:

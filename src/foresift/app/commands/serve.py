@@ -16,21 +16,31 @@ log = logging.getLogger(__name__)
 
 
 def serve(
-    model: Annotated[str, typer.Argument(help="A model file from train or tune.")],
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model file from train or tune.")],
     host: Annotated[
-        str, typer.Option(help="The address to bind. Any but loopback needs a token.")
+        str,
+        typer.Option(
+            metavar="ADDRESS", help="Where to listen. If other machines can reach it, a token is needed."
+        ),
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 takes a free one.")] = 8000,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="The port; 0 takes a free one.")
+    ] = 8000,
     token: Annotated[
         str | None,
         typer.Option(
-            envvar=TOKEN_VARIABLE, help="The bearer token that clients must send. Prefer the variable."
+            envvar=TOKEN_VARIABLE,
+            metavar="TEXT",
+            help="The bearer token that clients must send. Prefer the variable: other users can read a command line.",
         ),
     ] = None,
     workers: options.Processes = None,
     fps: options.Fps = 2.0,
     adapt: Annotated[
-        bool, typer.Option("--adapt", help="Retune when the stream has moved; take feedback.")
+        bool,
+        typer.Option(
+            "--adapt", help="Adjust the thresholds as the uploads change, and take labels at /feedback."
+        ),
     ] = False,
     engine: options.Engine = "local",
     address: options.Address = None,

@@ -17,30 +17,43 @@ if TYPE_CHECKING:
 
 def solve(
     problem: Annotated[
-        Path, typer.Argument(metavar="PROBLEM.json", help="The nodes, their curves and costs.")
+        Path,
+        typer.Argument(
+            metavar="PROBLEM.json",
+            help="The tree of classifiers, with their curves and costs. See docs/method-tree.md.",
+        ),
     ],
-    strategy: Annotated[str, typer.Option(help="exact, myopic, foresighted or centralized.")] = "exact",
+    strategy: Annotated[
+        str, typer.Option(metavar="NAME", help="exact, myopic, foresighted or centralized.")
+    ] = "exact",
     depth: Annotated[
         int | None,
-        typer.Option(min=0, help="foresighted: levels to look ahead. [default: down to the leaves]"),
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="For foresighted: how many levels to look ahead. [default: down to the leaves]",
+        ),
     ] = None,
     coalition: Annotated[
         list[str] | None,
         typer.Option(
             metavar="GATE=DEPTH|GATE=NODE,...",
-            help="foresighted: one gate's coalition, as team.yes=2 or team.yes=bat,goal. May be repeated. "
-            "The other gates take --depth, or are myopic without it.",
+            help="For foresighted: the nodes that one gate looks ahead to, as in animal.yes=2 or "
+            "animal.yes=fox,deer. Repeatable. The other gates take --depth, or are myopic without it.",
         ),
     ] = None,
     starts: Annotated[
-        int | None, typer.Option(min=1, help="centralized: random starts. [default: 20]")
+        int | None,
+        typer.Option(min=1, metavar="N", help="For centralized: how many random starts. [default: 20]"),
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, help="centralized: the seed of the starts.")] = 0,
+    seed: Annotated[
+        int, typer.Option(min=0, metavar="N", help="For centralized: the seed of the starts.")
+    ] = 0,
     engine: options.Engine = "local",
     address: options.Address = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Choose thresholds for classifiers of your own, from their DET curves."""
+    """Choose thresholds for your own classifiers, from DET curves."""
     from foresift import tuning
     from foresift.errors import UsageError
     from foresift.tuning.centralized import STARTS

@@ -12,27 +12,37 @@ from foresift.outputs import Output, never
 
 Concepts = Annotated[
     str | None,
-    Option(metavar="A,B,C", help="The concepts' names, such as fox,bird/wren. Pictures need no examples."),
+    Option(
+        metavar="A,B,C",
+        help="What to sort into, such as deer,bird/wren,empty. For pictures, names are enough.",
+    ),
 ]
-ModelOutput = Annotated[Path, Option("--output", "-o", help="The model file to write.")]
+ModelOutput = Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")]
+_LABELLED = (
+    "Labelled data: a folder with a subfolder for each concept, a table with labels, or another program's "
+    "export, such as Camtrap DP, COCO or YOLO."
+)
 
 
 def init(
     data: Annotated[
         Path,
-        Argument(
-            help="Folders that name the concepts, a sheet, or an export such as Camtrap DP, COCO or YOLO."
-        ),
+        Argument(metavar="DATA", help=_LABELLED),
     ],
     *,
-    output: Annotated[Path, Option("--output", "-o", help="The file to write.")] = Path("project.yaml"),
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")] = Path(
+        "project.yaml"
+    ),
     overwrite: options.Overwrite = False,
     columns: options.Columns = None,
     folders: options.Folders = None,
     keywords: options.Keywords = False,
     min_confidence: options.MinConfidence = None,
 ) -> None:
-    """Write a commented project file for labelled data."""
+    """Write a project file, in which you set costs and targets.
+
+    It lists the concepts of your data, and has a comment on each setting.
+    """
     from collections import Counter
 
     from foresift.project.schema import read_project
@@ -52,43 +62,52 @@ def init(
     )
     target.write(project_template(found.taxonomy, counts, list(families), layout).encode())
     print(
-        f"Wrote {output} with {len(found.taxonomy.leaves):,} leaves. Edit it, then give it to `foresift train` with -c."
+        f"Wrote {output} with {len(found.taxonomy.leaves):,} concepts. "
+        "Edit it, then give it to `foresift train` with -c."
     )
 
 
 def train(
     data: Annotated[
         list[Path] | None,
-        Argument(
-            metavar="[DATA]...",
-            help="Folders that name the concepts, a sheet, or an export such as Camtrap DP, COCO or YOLO.",
-        ),
+        Argument(metavar="DATA", help=_LABELLED),
     ] = None,
     *,
     output: ModelOutput,
     overwrite: options.Overwrite = False,
-    project: Annotated[Path | None, Option("--project", "-c", help="The project file.")] = None,
+    project: Annotated[
+        Path | None,
+        Option("--project", "-c", metavar="FILE", help="A project file, with concepts, costs and targets."),
+    ] = None,
     concepts: Concepts = None,
-    views: Annotated[str | None, Option(help="Views to use, such as light or classic,mobilenet.")] = None,
-    unlabelled: Annotated[Path | None, Option(help="More data of the same kind, without labels.")] = None,
+    unlabelled: Annotated[
+        Path | None,
+        Option(metavar="DATA", help="Items like those that you will sort, for the model to adapt to."),
+    ] = None,
+    views: options.Views = None,
     columns: options.Columns = None,
     folders: options.Folders = None,
     keywords: options.Keywords = False,
     min_confidence: options.MinConfidence = None,
     window: Annotated[
-        float | None, Option(metavar="S", help="Seconds of sound in an item. [default: to suit the calls]")
+        float | None,
+        Option(metavar="S", help="Cut sound into windows of S seconds. [default: to suit the calls]"),
     ] = None,
     hop: Annotated[float | None, Option(metavar="S", help="Seconds from one window to the next.")] = None,
-    seed: Annotated[int, Option(help="The same data and seed give the same model.")] = 0,
+    seed: Annotated[int, Option(metavar="N", help="The same data and seed give the same model.")] = 0,
     workers: options.Threads = None,
     engine: options.Engine = "local",
     address: options.Address = None,
 ) -> None:
-    """Train a model on labelled data, on the names of concepts, or on both."""
+    """Make a model from labelled data, from names alone, or both.
+
+    \b
+    foresift train labelled/ -o m.sift
+    foresift train --concepts animal,person,empty --unlabelled photos/ -o m.sift
+    """
     import foresift
-    from foresift.app.summaries import print_forecast
+    from foresift.app.summaries import outline, print_forecast, print_next_steps
     from foresift.project.schema import read_project
-    from foresift.tree import NONE
 
     options.check_model_output(output, overwrite)
     keys = options.layout_keys(columns, folders, keywords, min_confidence, over=read_project(project))
@@ -111,47 +130,62 @@ def train(
             **keys,
         )
     model.save(output)
-    solvers = [
-        solver for solver in dict.fromkeys(stage.solver for stage in model.stages) if solver != "words"
-    ]
-    how = "from the given scores" if solvers == ["given"] else f"by the {' and '.join(solvers)} solver"
-    items = round(model.trained.counts.sum())
-    learned = (
-        f"learned from {items:,} {'labels' if model.trained.several else 'items'} {how}"
-        if items and solvers
-        else "given by words"
-    )
-    leaves = sum(leaf != NONE for leaf in model.leaves)
-    print(f"Wrote {output}: {leaves:,} {'leaf' if leaves == 1 else 'leaves'}, {learned}.")
+    print(f"Wrote {output}: {outline(model)}.")
     print_forecast(model)
+    print_next_steps(model, output)
 
 
 def tune(
-    model: Annotated[Path, Argument(help="A model file.")],
+    model: options.ModelFile,
     *,
     output: ModelOutput,
     overwrite: options.Overwrite = False,
     project: Annotated[
-        Path | None, Option("--project", "-c", help="A project file, which replaces the model's own.")
+        Path | None, Option("--project", "-c", metavar="FILE", help="A project file with the new settings.")
     ] = None,
     on: Annotated[
         Path | None,
-        Option(metavar="SOURCE", help="Unlabelled items of the real stream, to tune and forecast for."),
+        Option(metavar="SOURCE", help="Adjust the model and its forecast to these unlabelled items."),
     ] = None,
-    strategy: Annotated[str | None, Option(help="auto, myopic, foresighted, centralized or exact.")] = None,
     budget: Annotated[
-        str | None, Option(help="The mean compute: a time such as 40ms, or a share of all views; 1 lifts it.")
+        str | None,
+        Option(
+            metavar="TIME",
+            help="The most compute for an average item: a time such as 40ms, or a share of the full compute "
+            "such as 0.3. 1 removes the budget.",
+        ),
     ] = None,
-    scoring: Annotated[str | None, Option(help="joint or local.")] = None,
-    depth: Annotated[int | None, Option(min=0, help="How many levels a foresighted gate looks down.")] = None,
+    strategy: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="How to choose thresholds: auto (suits most uses), myopic, foresighted, centralized or exact.",
+        ),
+    ] = None,
+    scoring: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="joint (suits most uses), or local: each node of the tree decides alone."
+        ),
+    ] = None,
+    depth: Annotated[
+        int | None,
+        Option(min=0, metavar="N", help="For foresighted: how many levels of the tree to look ahead."),
+    ] = None,
     columns: options.Columns = None,
     folders: options.Folders = None,
     keywords: options.Keywords = False,
     min_confidence: options.MinConfidence = None,
 ) -> None:
-    """Apply new costs, targets, a strategy or a budget to a model, with no labels and no training."""
+    """Give a model new costs, targets or a compute budget.
+
+    This needs no labels and no training. `foresift info` shows what each budget would cost in mistakes.
+
+    \b
+    foresift tune m.sift --budget 70ms -o fast.sift
+    """
     from foresift.api.model import load
-    from foresift.app.summaries import print_forecast
+    from foresift.app.summaries import print_forecast, print_next_steps
     from foresift.app.tables import print_table
     from foresift.project.schema import read_project
 
@@ -177,6 +211,7 @@ def tune(
     if any(key.startswith(("costs.", "shares.")) for key in changed):
         print("The costs or shares have changed, so the figures below do not compare with the earlier ones.")
     print_forecast(tuned)
+    print_next_steps(tuned, output)
 
 
 def _settings(project: dict[str, Any]) -> dict[str, str]:

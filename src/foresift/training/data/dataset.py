@@ -140,7 +140,8 @@ class Dataset:
             raise ForesiftError(f"None of the {len(self):,} files could be read.")
         computed = sum(each.computed for _, each in found)
         noun = "parts of files" if any(each.item.part.to_dict() for each in self.examples) else "files"
-        log.info("Extracted the views of %s of %s %s.", f"{computed:,}", f"{len(self):,}", noun)
+        cached = f" The cache had the features of {known:,}." if (known := len(found) - computed) > 0 else ""
+        log.info("Read %s %s.%s", f"{len(found):,}", noun, cached)
         return replace(
             self,
             examples=[example for _, each in found for example in each.examples],

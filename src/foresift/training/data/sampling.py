@@ -54,7 +54,7 @@ def with_views_that_help(data: Dataset, views: Sequence[View], seed: int, extrac
         some = extract(data[np.flatnonzero(turns < quota)], dear)  # The cache has the first half.
     whole = extract(data, cheap)
     log.info(
-        "The dear views were computed for %s of %s items, as more no longer helped.",
+        "The slow networks saw only %s of the %s items, as more examples no longer helped.",
         f"{len(some):,}",
         f"{len(whole):,}",
     )
