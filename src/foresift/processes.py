@@ -211,6 +211,7 @@ def _serve(inbox: queue.SimpleQueue[bytes], replies: IO[bytes]) -> None:
         importlib.import_module(module)
     handler, patience = pickle.loads(inbox.get())
     gc.freeze()  # What has been loaded stays, so the collector need not walk it again.
+    gc.set_threshold(20_000)  # At the usual 700 objects, it would walk each batch several times.
     while True:
         _write(replies, ("ready", None))
         pieces = handler(*pickle.loads(inbox.get()))

@@ -18,6 +18,7 @@ from functools import cache, partial
 from queue import Empty, PriorityQueue
 from typing import Any, Protocol
 
+from foresift.columnar import packed
 from foresift.errors import ForesiftError
 from foresift.model.classifying import ActivePolicy
 from foresift.model.verdict import Verdict
@@ -86,7 +87,7 @@ class LocalWorker:
         return len(items), partial(self.call, items, arguments)
 
     def call(self, items: Sequence[Item], arguments: tuple[Any, ...]) -> list[Any]:
-        (results,) = self._child.call(items, *arguments)
+        (results,) = self._child.call(packed(items), *arguments)
         return results
 
     def close(self) -> None:
@@ -258,4 +259,4 @@ def _process_cache() -> ViewCache:
 
 
 def _yield_once(handler: Handler, *arguments: Any) -> Iterator[list[Any]]:
-    yield handler(*arguments)
+    yield packed(handler(*arguments))

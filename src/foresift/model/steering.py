@@ -60,8 +60,13 @@ class Steering:
         return min(most, self._adapter.next_turn - submitted) if self._adapter else most
 
     def batch_size(self, workers: int, wanted: int) -> int:
-        """Batches no larger than this leave work for every worker among the items that may be in flight."""
-        return min(wanted, max(1, self._budget.ahead // (2 * workers))) if self._budget else wanted
+        """Batches no larger than this leave work for every worker among the items that may be in flight.
+
+        Rows are not shared out so: a batch costs as much as fifty of them, and a few workers keep up with the reader.
+        """
+        if self._budget is None or self._model.kind.tabular:
+            return wanted
+        return min(wanted, max(1, self._budget.ahead // (2 * workers)))
 
     def policy(self, submitted: int, lowered: int = 0) -> tuple[ActivePolicy, bool]:
         """The policy for the batch after the first `submitted` items, and whether overload has `lowered` it."""

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import datetime, timedelta, timezone
-from itertools import pairwise
+from itertools import compress, pairwise, repeat
+from operator import attrgetter
 from typing import Any, Literal
 
 import numpy as np
 
-from foresift.model.decision import LIKELY_ENOUGH, Beliefs, Policy, decide
+from foresift.columnar import from_columns
+from foresift.model.decision import LIKELY_ENOUGH, Beliefs, Decisions, Policy, decide
 from foresift.model.detections import as_detected
 from foresift.model.stages import MISFIT, Trained
 from foresift.sources.item import NOWHERE, WHOLE, Item, Origin, Part
@@ -34,6 +36,7 @@ _WHEN_SET = (
     "version",
     "explanation",
 )
+_optional_values = attrgetter(*_WHEN_SET)
 _DETAILS = [
     pair for pair in enumerate(Origin._fields) if pair[1] not in ("path", "group", "taken", "utc_offset")
 ]
@@ -158,23 +161,24 @@ class Verdict:
             "levels": self.levels,
             **self.origin_keys(),
         }
-        for name in _WHEN_SET:
-            if (value := getattr(self, name)) is not None:
-                record[name] = value
+        if (optional := _optional_values(self)).count(None) < len(_WHEN_SET):
+            record |= (pair for pair in zip(_WHEN_SET, optional, strict=True) if pair[1] is not None)
         return record
 
     def origin_keys(self) -> dict[str, Any]:
         """`path`, `group` and `taken` as JSON has them, and under `origin` whatever else is known."""
-        origin, taken = self.origin, self.taken
-        if taken and origin.utc_offset is not None:
+        origin = self.origin
+        if (taken := origin.taken and self.taken) and origin.utc_offset is not None:
             taken = taken.replace(tzinfo=timezone(timedelta(seconds=origin.utc_offset)))
         path = origin.path and printable(origin.path)
         keys: dict[str, Any] = {"path": path, "group": origin.group, "taken": taken and taken.isoformat()}
         details = {name: origin[place] for place, name in _DETAILS if origin[place] is not None}
         if origin.source:
             details["source"] = printable(origin.source)
-        if not (self.part.box or self.subject):  # A picture's size serves only to place a box.
-            details.pop("size", None)
+        if origin.size and not (
+            self.part.box or self.subject
+        ):  # A picture's size serves only to place a box.
+            del details["size"]
         if details:
             keys["origin"] = details
         return keys
@@ -238,56 +242,49 @@ def write_verdicts(
     ranks = np.flatnonzero(~hidden)[np.argsort(-probabilities[:, ~hidden], axis=1, kind="stable")]
     is_label = np.take_along_axis(decided.labels, ranks, axis=1)
     shown = is_label | (np.arange(ranks.shape[1]) < SHOWN_SCORES)
-    # Plain lists for the whole batch, since NumPy's overhead for each item would be most of the time.
-    orders, all_given = _chosen(ranks, shown), _chosen(ranks, is_label)
-    chances = _chosen(np.take_along_axis(probabilities, ranks, axis=1), shown)
+    # Whole columns of plain values, since NumPy's overhead for each item would be most of the time.
+    names, paths = (
+        np.array(tree.leaves, object),
+        np.array(["/".join(leaf) for leaf in trained.leaves], object),
+    )
+    chances = _chosen(rounded(np.take_along_axis(probabilities, ranks, axis=1)), shown)
+    given, unfamiliar = _chosen(paths[ranks], is_label), decided.unfamiliar.tolist()
+    concepts = [own[0] if own else _deepest(trained, decided.named[row]) for row, own in enumerate(given)]
     prices = np.array([stage.price for stage in trained.stages])[beliefs.stages] if prices is None else prices
-    expected = costs.expected_for(decided.labels, probabilities)
-    concepts, levels = list(trained.inner_concepts), _levels(trained, probabilities, ranks[:, 0])
-    verdicts = []
-    for row, item in enumerate(items):
-        order, given, unfamiliar = orders[row], all_given[row], bool(decided.unfamiliar[row])
-        if given:
-            concept = trained.leaves[given[0]]
-        else:
-            concept = max(
-                (concepts[place] for place in np.flatnonzero(decided.named[row])), key=len, default=()
-            )
-        explanation = None
-        if explain and unfamiliar and beliefs.novelty[row] == MISFIT:
-            explanation = [_step("unfamiliar", probabilities[row].max(), np.inf, False, _MISFIT)]
-        elif explain and unfamiliar:
-            explanation = [_step("unfamiliar", beliefs.novelty[row], decided.limits[row], False, _UNFAMILIAR)]
-        elif explain:
-            gates, labels = beliefs.gates[row], decided.labels[row]
-            explanation = _explain(tree, gates, policy.thresholds, decided.passed[row], labels, costs.wanted)
-        scores = zip(order, chances[row], strict=True)
-        columns = list(unusual_columns(trained.views, item.content)) if unfamiliar else []
-        verdict = Verdict(
-            item.id,
-            labels=[tree.leaves[leaf] for leaf in given],
-            concept="/".join(concept) if concept else None,
-            scores={tree.leaves[leaf]: round(probability, 6) for leaf, probability in scores},
-            stage=int(beliefs.stages[row]) + 1,
-            unfamiliar=unfamiliar,
-            part=item.part,
-            ignored=bool(decided.ignored[row]),
-            none=bool(none[row]) and not (concept or unfamiliar),
-            levels=levels[row],
-            unfamiliar_columns=columns or None,
-            explanation=explanation,
-            concepts=["/".join(trained.leaves[leaf]) for leaf in given] if len(given) > 1 else None,
-            leaf_numbers=[leaf + 1 for leaf in order] if trained.reading.kind.has_frames else None,
-            origin=item.origin,
-            trace=Trace(
-                probabilities[row],
-                decided.passed[row],
-                float(prices[row]),
-                float(expected[row]),
-                float(beliefs.novelty[row]),
-            ),
-        )
-        verdicts.append(verdict)
+    traces = {
+        "probabilities": probabilities,
+        "passed": decided.passed,
+        "price": prices.astype(float).tolist(),
+        "expected_cost": costs.expected_for(decided.labels, probabilities).tolist(),
+        "exit_novelty": beliefs.novelty.astype(float).tolist(),
+        "views": repeat({}),
+    }
+    columns: dict[str, Any] = {
+        "id": [item.id for item in items],
+        "labels": _chosen(names[ranks], is_label),
+        "concept": concepts,
+        "scores": map(dict, map(zip, _chosen(names[ranks], shown), chances)),
+        "stage": (beliefs.stages + 1).tolist(),
+        "unfamiliar": unfamiliar,
+        "part": [item.part for item in items],
+        "ignored": decided.ignored.tolist(),
+        "none": (none & ~decided.unfamiliar & [concept is None for concept in concepts]).tolist(),
+        "levels": _levels(trained, probabilities, ranks[:, 0]),
+        "unfamiliar_columns": [
+            list(unusual_columns(trained.views, item.content)) or None if is_unfamiliar else None
+            for item, is_unfamiliar in zip(items, unfamiliar, strict=True)
+        ],
+        "concepts": [own if len(own) > 1 else None for own in given],
+        "origin": [item.origin for item in items],
+        "trace": from_columns(Trace, traces),
+    }
+    if trained.reading.kind.has_frames:
+        columns["leaf_numbers"] = _chosen(ranks + 1, shown)
+    if explain:
+        columns["explanation"] = [
+            _explanation(tree, costs, policy, beliefs, decided, row) for row in range(len(items))
+        ]
+    verdicts = from_columns(Verdict, columns)
     for row in unnamed:
         own = verdicts[row]
         trace = own.trace and replace(own.trace, passed=np.zeros_like(own.trace.passed), expected_cost=0.0)
@@ -303,16 +300,34 @@ def _chosen(values: np.ndarray, mask: np.ndarray) -> list[list[Any]]:
     return [flat[start:end] for start, end in pairwise([0, *ends])]
 
 
+def rounded(values: np.ndarray) -> np.ndarray:
+    """`round(value, 6)` of each probability. NumPy's own rounding may differ where the next digits are near a half."""
+    scaled = values.astype(np.float64) * 1e6
+    whole = np.rint(scaled)
+    result, doubtful = whole / 1e6, np.abs(scaled - whole) > 0.5 - 1e-6
+    result[doubtful] = [round(value, 6) for value in values[doubtful].tolist()]
+    return result
+
+
+def _deepest(trained: Trained, named: np.ndarray) -> str | None:
+    """The path of the deepest of the inner concepts that are marked in `named`."""
+    deepest = max(compress(trained.inner_concepts, named.tolist()), key=len, default=())
+    return "/".join(deepest) or None
+
+
 def _levels(trained: Trained, probabilities: np.ndarray, likeliest: np.ndarray) -> list[dict[str, float]]:
     """For each item, the probability of each concept on the path to its `likeliest` leaf."""
     places = {concept: place for place, concept in enumerate(trained.inner_concepts)}
-    inner, levels = trained.inner_probabilities(probabilities), []
-    for row, number in enumerate(likeliest.tolist()):
+    own = probabilities[np.arange(len(likeliest)), likeliest]
+    chances, paths = rounded(np.c_[trained.inner_probabilities(probabilities), own]).tolist(), {}
+    for number in set(likeliest.tolist()):
         leaf = trained.leaves[number]
-        path = {leaf[:depth]: inner[row, places[leaf[:depth]]] for depth in range(1, len(leaf))}
-        path[leaf] = probabilities[row, number]
-        levels.append({"/".join(concept): round(float(value), 6) for concept, value in path.items()})
-    return levels
+        above = [("/".join(leaf[:depth]), places[leaf[:depth]]) for depth in range(1, len(leaf))]
+        paths[number] = [*above, ("/".join(leaf), -1)]
+    return [
+        {name: row[place] for name, place in paths[number]}
+        for number, row in zip(likeliest.tolist(), chances, strict=True)
+    ]
 
 
 _MISFIT = "stopped before the first gate: it fits none of the leaves, or is grey where the training pictures are not"
@@ -330,15 +345,16 @@ def _step(gate: str, score: float, threshold: float, passed: bool, reason: str) 
     }
 
 
-def _explain(
-    tree: BinaryTree,
-    scores: np.ndarray,
-    thresholds: np.ndarray,
-    passed: np.ndarray,
-    labels: np.ndarray,
-    wanted: np.ndarray,
+def _explanation(
+    tree: BinaryTree, costs: Costs, policy: Policy, beliefs: Beliefs, decided: Decisions, row: int
 ) -> list[dict[str, Any]]:
-    """One step for each gate that the item reached, from the root down."""
+    """One step for each gate that the item at `row` reached, from the root down."""
+    if decided.unfamiliar[row] and beliefs.novelty[row] == MISFIT:
+        return [_step("unfamiliar", beliefs.probabilities[row].max(), np.inf, False, _MISFIT)]
+    if decided.unfamiliar[row]:
+        return [_step("unfamiliar", beliefs.novelty[row], decided.limits[row], False, _UNFAMILIAR)]
+    scores, passed, labels = beliefs.gates[row], decided.passed[row], decided.labels[row]
+    thresholds, wanted = policy.thresholds, costs.wanted
     steps = []
     reached = np.r_[True, passed[tree.parent_gates[1:]]]
     for gate in np.flatnonzero(np.repeat(reached, 2)):

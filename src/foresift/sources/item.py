@@ -89,6 +89,8 @@ class Part:
 
     def to_dict(self) -> dict[str, Any]:
         """The times and the box that are set, as a verdict's JSON has them."""
+        if self.time is self.end is self.box is None:
+            return {}
         fields = {"time": self.time, "end": self.end, "box": self.box and list(self.box)}
         return {name: value for name, value in fields.items() if value is not None}
 

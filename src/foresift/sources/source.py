@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,8 +17,7 @@ Symptom = Literal["away", "blind", "frozen"]
 """What may be wrong with a camera, as one frame or one failed connection shows it."""
 
 
-@dataclass(frozen=True, slots=True)
-class Arrival:
+class Arrival(NamedTuple):
     """An item, and where its source stands once the item's verdict is written.
 
     `ends` says that the file, message or connection has no more to give. An arrival with no item only moves

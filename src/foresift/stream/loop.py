@@ -42,13 +42,14 @@ class Lane:
         self._wake = wake
         self._queue: deque[tuple[Arrival, float]] = deque()
         self._bytes = 0
-        self._room = threading.Condition()
+        self._lock = threading.Lock()
+        self._room = threading.Condition(self._lock)
         self._open = True
 
     @property
     def oldest(self) -> float | None:
         """The `time.monotonic` at which the oldest waiting arrival came, if there is one."""
-        with self._room:
+        with self._lock:
             return self._queue[0][1] if self._queue else None
 
     @property
@@ -64,18 +65,22 @@ class Lane:
         threading.Thread(target=self._fill, args=(step,), daemon=True).start()
 
     def take(self, path: str | None = None) -> Arrival | None:
-        """The oldest arrival, if there is one, and it is from `path`."""
-        with self._room:
+        """The oldest arrival, if there is one, and it is from `path`. Call `make_room` after the last of a batch."""
+        with self._lock:
             if not self._queue or path not in (None, self._queue[0][0].path):
                 return None
             taken = self._queue.popleft()[0]
             self._bytes -= _weight(taken)
-            self._room.notify()
             return taken
+
+    def make_room(self) -> None:
+        """Wake the source if it waits. For each arrival, the two threads would spend their time taking turns."""
+        with self._lock:
+            self._room.notify()
 
     def shut(self) -> None:
         """Accept no more. What a camera still has queued is dropped; other sources will give theirs again."""
-        with self._room:
+        with self._lock:
             self._open = False
             if self.source.backlog:
                 self.dropped += sum(arrival.item is not None for arrival, _ in self._queue)
@@ -96,7 +101,7 @@ class Lane:
             self._wake.set()
 
     def _put(self, arrival: Arrival) -> bool:
-        with self._room:
+        with self._lock:
             while self._open and self._is_full():
                 if self.source.backlog:
                     self._drop_oldest()
@@ -220,6 +225,7 @@ class Loop:
                 if batch is None:
                     return
                 self._fill(lane, batch)
+                lane.make_room()
                 self._step.send(batch)
                 batch.verdicts.add_done_callback(lambda _: self._wake.set())
                 self._flights.append(_Flight(lane, batch, arrived, time.monotonic()))

@@ -126,7 +126,7 @@ class ColumnView:
 
     def extract(self, batch: Sequence[Row]) -> np.ndarray:
         """Give (rows, columns): the numbers, then a flag for each flagged column, then the one-hot categories."""
-        values, encoding = np.array([self._numbers(row) for row in batch]), self.encoding
+        values, encoding = self._all_numbers(batch), self.encoding
         if encoding is None:
             return values
         empty = np.isnan(values)
@@ -154,12 +154,22 @@ class ColumnView:
             scores[place] = _FAR * (self._category(row, place) not in names)
         return {self.columns[place]: float(scores[place]) for place in np.argsort(-scores)[:_MOST_NAMED]}
 
+    def _all_numbers(self, batch: Sequence[Row]) -> np.ndarray:
+        """The `_numbers` of each row (rows, columns). Those of one table's rows are mostly taken at once."""
+        if not batch or any(row.columns is not batch[0].columns for row in batch):
+            return np.array([self._numbers(row) for row in batch])
+        values = np.array([row.values for row in batch]).take(self._places(batch[0]), axis=1)
+        values[:, list(self._categories)] = 0
+        for row in np.flatnonzero(~(np.abs(values).max(axis=1) < _LIMIT)).tolist():
+            values[row] = self._numbers(batch[row])
+        return values
+
     def _numbers(self, row: Row) -> np.ndarray:
         """Give the cells (columns,), with NaN for an empty one and 0 for a category. `ItemError` for any other text."""
         places = self._places(row)
         values = row.values[places]
         values[list(self._categories)] = 0
-        if np.abs(values).max() < _LIMIT and not self._categories:
+        if np.abs(values).max() < _LIMIT:
             return values
         lenient = self.encoding is not None and (self.encoding.may_be_empty or not self._is_empty(row))
         for place in np.flatnonzero(~(np.abs(values) < _LIMIT)):

@@ -151,7 +151,7 @@ class NumberReader:
             values = np.fromiter(map(self._parse, plain), np.float64, len(cells))
         except (ValueError, TypeError, AttributeError, OverflowError):
             return None
-        return values if np.isfinite(values).all() else None
+        return values if np.count_nonzero(np.isfinite(values)) == len(values) else None
 
     def _read_cell(self, cell: Any, column: int) -> float | str:
         if is_blank(cell):

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
 from operator import itemgetter
+from typing import NamedTuple
 
 from foresift.errors import ForesiftError, ItemError
 from foresift.sources.item import WHOLE, Item, Origin, Part, Row, check_span
@@ -36,8 +37,7 @@ _SPANS = (_SPAN, ("start", "duration"))
 _BOXES = (("x", "y", "right", "bottom"), ("x", "y", "width", "height"))
 
 
-@dataclass(frozen=True)
-class TableRow:
+class TableRow(NamedTuple):
     """An item with the rest of its row. `number` is a spreadsheet's; a broken row has no `cells`."""
 
     item: Item
@@ -199,21 +199,22 @@ class Table:
         self._check_unnamed()
         numbers = NumberReader([pick(cells) for cells in self.sample], self.separator)
         group, sequence = self.header.place("group"), self.header.place("sequence")
+        none: dict[str, str] = {}
         for count, (number, cells) in enumerate(self.rows(), 1):
             if isinstance(cells, str):
                 yield self._failed(count, number, cells)
                 continue
-            values, reasons = numbers.read(pick(cells))
-            faults = {
-                columns[index]: f"{self.name}, row {number}, column {columns[index]!r}: {reason}"
-                for index, reason in reasons.items()
-            }
-            row = Row(
-                columns, values, faults, {columns[index]: as_text(cells[places[index]]) for index in reasons}
-            )
+            (values, reasons), faults, texts = numbers.read(pick(cells)), none, none
+            if reasons:
+                faults = {
+                    columns[index]: f"{self.name}, row {number}, column {columns[index]!r}: {reason}"
+                    for index, reason in reasons.items()
+                }
+                texts = {columns[index]: as_text(cells[places[index]]) for index in reasons}
             site, burst = _text(cells, group), _text(cells, sequence)
             origin = Origin(group=site or None, sequence=burst or None, source=self.name, row=count)
-            yield TableRow(Item(self.row_id(cells, count), row, origin=origin), number, cells)
+            item = Item(self.row_id(cells, count), Row(columns, values, faults, texts), origin=origin)
+            yield TableRow(item, number, cells)
 
     def _tidy(self, grid: Grid) -> Iterator[NumberedRow]:
         """Pass over blank rows and repeats of the header, and bring each row to the header's width."""
@@ -310,9 +311,13 @@ class Table:
                     f"{self.name}: column {place + 1} holds numbers but has no name. Name it."
                 )
 
+    @cached_property
+    def _id_place(self) -> int | None:
+        return next(iter(self.header.stated("id")), None)
+
     def row_id(self, cells: Cells, count: int) -> str:
         """The id of the row with this count, from 1."""
-        own = _text(cells, next(iter(self.header.stated("id")), None)) if cells else ""
+        own = _text(cells, self._id_place) if cells else ""
         return own or (f"{self.name}#{count}" if self.layout.name_tables else str(count))
 
     def _failed(self, count: int, number: int, reason: str) -> TableRow:

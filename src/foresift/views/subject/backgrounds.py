@@ -99,7 +99,7 @@ class Backgrounds:
                 rows = list(items)
                 for place, views in self._sample(list(items.values()), cameras, look).items():
                     row = rows[place]
-                    block[row] = replace(block[row], item=replace(items[row], views=views))
+                    block[row] = block[row]._replace(item=replace(items[row], views=views))
             yield from (self._with_background(arrival, cameras) for arrival in block)
 
     def passed(self, arrival: Arrival) -> None:
@@ -147,7 +147,7 @@ class Backgrounds:
             return arrival
         self._remember(cameras, camera := cameras[name].after(arrival.item))
         background = camera.outside_burst(camera.clock) if camera.fixed else ()
-        return replace(arrival, item=replace(arrival.item, background=background), camera=camera)
+        return arrival._replace(item=replace(arrival.item, background=background), camera=camera)
 
     def _remember(self, cameras: dict[str, Camera], camera: Camera) -> None:
         if camera.alone:
