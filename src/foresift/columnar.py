@@ -34,6 +34,13 @@ def from_columns(cls: type[T], columns: Mapping[str, Iterable[Any]]) -> list[T]:
     return made
 
 
+def with_fields(instance: T, **changes: Any) -> T:
+    """`dataclasses.replace` in a fifth of the time, for a class whose `__init__` only sets its fields."""
+    changed = object.__new__(type(instance))
+    object.__setattr__(changed, "__dict__", vars(instance) | changes)
+    return changed
+
+
 def packed(values: Sequence[T]) -> Any:
     """An object that pickles quickly, and is unpickled as a list of equal values."""
     if len(values) < _FEWEST:

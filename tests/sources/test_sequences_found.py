@@ -1,11 +1,19 @@
 """Which files make one sequence."""
 
+import itertools
 from datetime import datetime, timedelta
 
 import numpy as np
 
 from foresift.sources.item import Origin
-from foresift.sources.sequences import SequenceFinder, Shot, capture_order, number_sequences, photo_indices
+from foresift.sources.sequences import (
+    SequenceFinder,
+    Shot,
+    block_means,
+    capture_order,
+    number_sequences,
+    photo_indices,
+)
 
 START = datetime(2024, 5, 1, 6, 30)
 
@@ -52,3 +60,17 @@ def test_copies_take_no_place_and_a_frozen_camera_is_still_cut():
     assert list(map(finder.place, shots)) == [0] * 4 + [1] * 8 + [2]
     assert photo_indices(shots[:4]) == [0, 0, 1, 1]
     assert photo_indices(at(second, thumbnail=scene(1)) for second in (0, 1)) == [0, 1]
+
+
+def test_scenes_are_compared_as_by_plain_means():
+    random, seen = np.random.default_rng(0), set()
+    for contrast, noise in itertools.product((3, 4, 40), (1, 20, 34, 36, 38, 80)):
+        first = random.normal(128, contrast, (96, 96))
+        pair = np.array([first, first + random.normal(0, noise, first.shape)]).clip(0, 255).astype(np.uint8)
+        halved = pair.reshape(2, 48, 2, 48, 2).mean(axis=(2, 4))
+        detail = np.abs(np.diff(halved, axis=2)).max(axis=0) > 4
+        same = detail.mean() > 0.02 and (np.abs(halved[0] - halved[1])[:, 1:] <= 12)[detail].mean() > 0.5
+        assert Shot(Origin(), pair[0]).shows_scene_of(Shot(Origin(), pair[1])) == same
+        assert np.array_equal(block_means(pair[0], 4), pair[0].reshape(24, 4, 24, 4).mean(axis=(1, 3)))
+        seen.add(bool(same))
+    assert seen == {True, False}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import os
 from collections.abc import Callable
@@ -81,6 +82,15 @@ _Device = Annotated[
         help="Where the networks run. auto takes a GPU if it is faster and gives the same results.",
     ),
 ]
+
+
+def collect_seldom() -> None:
+    """For a command that makes many small objects with no cycles, once its modules are loaded.
+
+    Python would look for cycles every 700 objects, which takes a tenth to a quarter of the time for a row or a record.
+    """
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def with_device(command: Callable[..., None]) -> Callable[..., None]:

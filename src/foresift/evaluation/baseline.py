@@ -134,9 +134,13 @@ def _cross_validate(model: Model, rows: np.ndarray, workers: int | None) -> tupl
 
 def _scaled_rows(evaluation: Evaluation, scale: SampleScale, workers: int | None) -> Iterator[np.ndarray]:
     """The replayable items' views, in order, a batch at a time."""
-    model = evaluation.model
+    model, kept = evaluation.model, evaluation.data.features
+    # What is kept of a table's rows is rounded, and they cost little to read again.
+    are_kept = not model.kind.tabular and all(view.name in kept for view in scale.views)
 
     def work(rows: list[int]) -> np.ndarray:
+        if are_kept:
+            return scale.rows({view.name: kept[view.name][rows] for view in scale.views})
         features = Features([evaluation.data.examples[row].item for row in rows], model.reading, cache)
         views = features.take(scale.views)[1]
         if features.errors:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from foresift.columnar import with_fields
+from foresift.evaluation.spool import Spool
 from foresift.model.model import Model
 from foresift.model.pooling import THUMBNAIL
 from foresift.model.step import classify_in_order
@@ -29,16 +31,18 @@ class Classified(NamedTuple):
     failures: list[Verdict]
 
 
-def classify_dataset(model: Model, data: Dataset, thorough: bool, workers: int | None) -> Classified:
+def classify_dataset(
+    model: Model, data: Dataset, thumbnails: Spool, thorough: bool, workers: int | None
+) -> Classified:
     """Classify labelled items in their order.
 
-    A video gives an item for each frame taken. The items' features are the first stage's views and, for pictures,
-    a thumbnail, by which bursts are found.
+    A video gives an item for each frame taken. The items' features are the first stage's views. Each picture that
+    was read is added to `thumbnails`, by which bursts are found.
     `thorough` also scores each item at the stages that it did not need.
     """
     model.prepare()
     views, audit = model.trained.views_of(model.stages[0]), float(thorough or len(model.stages) == 1)
-    views += [THUMBNAIL] if model.kind is THUMBNAIL.kind else []
+    keep = [*views, THUMBNAIL] if model.kind is THUMBNAIL.kind else views
 
     rows: list[int] = []
 
@@ -50,20 +54,25 @@ def classify_dataset(model: Model, data: Dataset, thorough: bool, workers: int |
             advance(1)
 
     done, vectors = list[Verdict](), {view.name: bytearray() for view in views}
+    no_views: dict[str, np.ndarray] = {}
     with closing(ViewCache()) as cache, threadpool_limits(1), progress("Evaluating", len(data)) as advance:
         for verdict in classify_in_order(
-            model, items(), audit=audit, keep=views, workers=workers, cache=cache
+            model, items(), audit=audit, keep=keep, workers=workers, cache=cache
         ):
             if trace := verdict.trace:  # Its vectors are held once, in arrays that grow in place.
                 for name, held in vectors.items():
                     held += trace.views[name].astype(np.float32).tobytes()
-                verdict = replace(verdict, trace=replace(trace, views={}, shot=None))
+                if THUMBNAIL.name in trace.views:
+                    thumbnails.append(trace.views[THUMBNAIL.name])
+                verdict = with_fields(verdict, trace=with_fields(trace, views=no_views, shot=None))
             done.append(verdict)
     good, failures = ([each for each in done if (each.error is None) == ok] for ok in (True, False))
     failed = np.array([verdict.error is not None for verdict in done], bool)
     read, unread = (data[np.array(rows, np.intp)[marks]] for marks in (~failed, failed))
     examples = [
-        replace(example, item=replace(example.item, part=verdict.part))
+        example
+        if example.item.part == verdict.part
+        else replace(example, item=replace(example.item, part=verdict.part))
         for example, verdict in zip(read.examples, good, strict=True)
     ]
     features = {

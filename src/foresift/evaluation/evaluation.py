@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from foresift.columnar import with_fields
 from foresift.errors import ForesiftError
 from foresift.evaluation.metrics import Score, micro_f1, score_concepts
 from foresift.model.model import Model
@@ -20,7 +21,7 @@ from foresift.project.meaning import leaf_costs, leaf_targets
 from foresift.training.data.dataset import Dataset
 from foresift.training.data.folds import find_units, join_groups
 from foresift.training.data.labels import Truth, mark_leaves
-from foresift.training.data.sequences import Sequences, find_sequences
+from foresift.training.data.sequences import Sequences
 from foresift.training.planning.intervals import Estimate, Sample
 from foresift.training.planning.replay import Scored, dropped_shares, leaf_rates
 from foresift.tree import NONE, Concept, Costs
@@ -33,7 +34,7 @@ _MOST_UNREAD = 0.05
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
-    """One entry in `data` and `verdicts` for each item that was read and is labelled with leaves.
+    """One entry in `data`, `verdicts` and `sequences` for each item that was read and is labelled with leaves.
 
     A video gives an entry for each frame taken. The rest is not charged for: `failures` are the error verdicts, with
     their labels in `unread`. `partial` counts the items labelled with an inner concept, `trained_on` those that the
@@ -44,6 +45,7 @@ class Evaluation:
     model: Model
     data: Dataset
     verdicts: list[Verdict]
+    sequences: Sequences
     failures: list[Verdict]
     partial: int
     unread: Sequence[Truth] = ()
@@ -176,14 +178,10 @@ class Evaluation:
         return self._leaf_rates(self.weights)
 
     @cached_property
-    def sequences(self) -> Sequences:
-        return find_sequences(self.data)
-
-    @cached_property
     def bursts(self) -> np.ndarray:
         """Numbers (items,) that near-copies share, as do the frames, windows or boxes of one file."""
         examples, classes = self.data.examples, np.unique(self.truth, axis=0, return_inverse=True)[1].ravel()
-        ungrouped = replace(self.data, examples=[replace(each, group=None) for each in examples])
+        ungrouped = replace(self.data, examples=[with_fields(each, group=None) for each in examples])
         files = [each.item.content if isinstance(each.item.content, str) else None for each in examples]
         return join_groups(find_units(ungrouped, classes, self.sequences.numbers).tolist(), files)
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import os
+import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,12 +15,13 @@ import numpy as np
 from foresift.errors import ForesiftError
 from foresift.evaluation.classifying import classify_dataset
 from foresift.evaluation.evaluation import Evaluation
+from foresift.evaluation.spool import Spool
 from foresift.model.model import Model
-from foresift.model.pooling import THUMBNAIL
 from foresift.sources.labelled import Data
 from foresift.sources.layout import BACKGROUND
 from foresift.training.data.dataset import Dataset, read_test_set
 from foresift.training.data.fingerprints import are_learned, fingerprints_of
+from foresift.training.data.sequences import find_sequences
 from foresift.training.data.spans import cut_spans
 from foresift.tree import NONE, Taxonomy
 from foresift.views.words import is_catch_all
@@ -50,16 +53,23 @@ def evaluate(model: Model, data: Data, thorough: bool, workers: int | None, **la
         )
     # The very same files are known without their pictures, and so need not be classified.
     new = fair[_unseen(model, fair, name)]
-    read, verdicts, unread, failures = classify_dataset(model, new, thorough, workers)
-    if not verdicts:
-        raise ForesiftError(f"No item in {name} could be read. {failures[0].id}: {failures[0].error}")
-    for verdict in failures[:_NAMED_ERRORS]:
-        log.warning("%s: %s", verdict.id, verdict.error)
-    rows = _unseen(model, read, name) if THUMBNAIL.name in read.features else np.arange(len(read))
+    with tempfile.TemporaryFile() as file:
+        thumbnails = Spool(file)
+        read, verdicts, unread, failures = classify_dataset(model, new, thumbnails, thorough, workers)
+        if not verdicts:
+            raise ForesiftError(f"No item in {name} could be read. {failures[0].id}: {failures[0].error}")
+        for verdict in failures[:_NAMED_ERRORS]:
+            log.warning("%s: %s", verdict.id, verdict.error)
+        rows, counted = np.arange(len(read)), read
+        if thumbnails and len(rows := _unseen(model, read, name, thumbnails)) < len(read):
+            thumbnails.keep(rows)
+            counted = _closed_up(read, rows)
+        sequences = find_sequences(counted, thumbnails, with_motion=model.trained.pooling is not None)
     return Evaluation(
         model,
-        read if len(rows) == len(read) else read[rows],
+        counted,
         [verdicts[row] for row in rows],
+        sequences,
         failures,
         partial=len(whole) - len(judged),
         unread=unread.truth,
@@ -86,11 +96,20 @@ def _in_open_world(model: Model, data: Dataset) -> tuple[Dataset, Counter[str]]:
     return replace(data, truth=truth, taxonomy=known), unnamed
 
 
-def _unseen(model: Model, data: Dataset, name: str) -> np.ndarray:
+def _closed_up(data: Dataset, rows: np.ndarray) -> Dataset:
+    """`data[rows]` for ascending rows, made by overwriting the features of `data`: a copy would double the memory."""
+    for values in data.features.values():
+        for place, row in enumerate(rows):
+            values[place] = values[row]
+    features = {name: values[: len(rows)] for name, values in data.features.items()}
+    return replace(replace(data, features={})[rows], features=features)
+
+
+def _unseen(model: Model, data: Dataset, name: str, thumbnails: Sequence[np.ndarray] = ()) -> np.ndarray:
     """The places of the items that the model has not learned. `ForesiftError` if there are none."""
     if (examples := model.trained.fingerprints) is None:
         return np.arange(len(data))
-    if (learned := are_learned(fingerprints_of(data, model.trained.columns), examples)).all():
+    if (learned := are_learned(fingerprints_of(data, model.trained.columns, thumbnails), examples)).all():
         raise ForesiftError(
             f"The model was trained on all of {name}: on the same items, on copies, or on other photos of the same "
             "bursts. That would flatter it. Give labelled data from other visits, days or sites."

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from foresift.columnar import with_fields
 from foresift.model.decision import Policy, believe, next_stages, risk
 from foresift.model.pooling import THUMBNAIL, grey_thumbnail
 from foresift.model.stages import Trained
@@ -131,4 +132,4 @@ def _unclassified(features: Features, view: View) -> list[Verdict]:
 
 def _with_trace(verdict: Verdict, **fields: Any) -> Verdict:
     assert verdict.trace is not None
-    return replace(verdict, trace=replace(verdict.trace, **fields))
+    return with_fields(verdict, trace=with_fields(verdict.trace, **fields))

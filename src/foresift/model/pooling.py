@@ -30,7 +30,7 @@ _REACH = 4
 """Neighbours on each side that have a say, each half that of the nearer one."""
 _DARK = 16
 """Added to each level before taking ratios, so that noise in the dark is no motion."""
-_SHIFTS = np.array([0, 8, 16])
+_SHIFTS = (0, 8, 16)
 MOTIONS = 4
 """The columns of `motions`."""
 
@@ -38,7 +38,8 @@ MOTIONS = 4
 def _thumbnail(picture: Picture) -> np.ndarray:
     """Three grey pixels to a number, which float32 holds exactly, so that the cache keeps a third as much."""
     grey = np.asarray(picture.image.resize((_SIDE, _SIDE), Image.Resampling.BOX).convert("L"))
-    return grey.reshape(-1, 3) @ (1 << _SHIFTS)
+    levels = grey.reshape(-1, 3).T.astype(np.int32, order="C")
+    return np.bitwise_or.reduce([own << shift for own, shift in zip(levels, _SHIFTS, strict=True)])
 
 
 THUMBNAIL = PlainView("thumbnail", PICTURES, "thumbnail", 0.0, _thumbnail, _SIDE, version=2)
@@ -47,7 +48,8 @@ THUMBNAIL = PlainView("thumbnail", PICTURES, "thumbnail", 0.0, _thumbnail, _SIDE
 
 def grey_thumbnail(vector: np.ndarray) -> np.ndarray:
     """Unpack one vector of `THUMBNAIL` into a square of grey bytes."""
-    return (vector.astype(np.int32)[:, None] >> _SHIFTS).astype(np.uint8).reshape(_SIDE, _SIDE)
+    packed = vector.astype(np.int32)
+    return np.stack([(packed >> shift).astype(np.uint8) for shift in _SHIFTS], axis=1).reshape(_SIDE, _SIDE)
 
 
 def motions(thumbnails: Sequence[np.ndarray], indices: Sequence[int]) -> np.ndarray:

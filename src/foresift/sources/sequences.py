@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from itertools import accumulate, pairwise
 from os.path import basename
 
@@ -50,11 +51,25 @@ class Shot:
         """Whether most of the detail stays in place. A plain backdrop, as behind products or on scans, has none."""
         if self.thumbnail is None or other.thumbnail is None:
             return False
-        pair, half = np.array([self.thumbnail, other.thumbnail], np.float32), len(self.thumbnail) // 2
-        pair = pair.reshape(2, half, 2, half, 2).mean(axis=(2, 4))
-        detail = np.abs(np.diff(pair, axis=2)).max(axis=0) > _DETAIL
-        same = np.abs(pair[0] - pair[1])[:, 1:] <= _UNCHANGED
-        return bool(detail.mean() > _LEAST_DETAIL and same[detail].mean() > 0.5)
+        (own, own_detail), (theirs, their_detail) = self._halved, other._halved
+        detail = own_detail | their_detail
+        same = np.abs(own - theirs)[:, 1:] <= _UNCHANGED
+        spots = np.count_nonzero(detail)
+        return bool(spots / detail.size > _LEAST_DETAIL and 2 * np.count_nonzero(same & detail) > spots)
+
+    @cached_property
+    def _halved(self) -> tuple[np.ndarray, np.ndarray]:
+        """The thumbnail at half its size, and which of its steps from left to right are detail."""
+        assert self.thumbnail is not None
+        levels = block_means(self.thumbnail, 2)
+        return levels, np.abs(levels[:, 1:] - levels[:, :-1]) > _DETAIL
+
+
+def block_means(levels: np.ndarray, side: int) -> np.ndarray:
+    """The mean of each square of `side` levels a side. NumPy's `mean` over two short axes takes four times as long."""
+    values = levels.astype(np.float64)
+    rows = sum((values[start::side] for start in range(1, side)), values[::side])
+    return sum((rows[:, start::side] for start in range(1, side)), rows[:, ::side]) / side**2
 
 
 def capture_order(shot: Shot) -> tuple[str, str, str, datetime, str]:

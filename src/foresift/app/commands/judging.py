@@ -50,6 +50,7 @@ def evaluate(
 
         Output(report, overwrite, inputs=[model, data])
     loaded = load(model)
+    options.collect_seldom()
     layout = options.layout_keys(columns, folders, keywords, min_confidence, over=loaded.project)
     evaluation = loaded.evaluate(data, thorough=strategies or bool(report), workers=workers, **layout)
     findings = write_report(evaluation, report, workers=workers, overwrite=overwrite) if report else None
@@ -114,6 +115,7 @@ def review(
     from foresift.review.sheet import excerpt_folder, write_review_sheet
 
     loaded = load(model)
+    options.collect_seldom()
     layout = options.layout_keys(columns, folders, keywords, min_confidence, over=loaded.project)
     review = write_review_sheet(
         loaded,

@@ -1,6 +1,5 @@
 """`foresift run`."""
 
-import gc
 import logging
 import os
 import shlex
@@ -205,10 +204,7 @@ def _run(wanted: "RunOptions", stopping: Callable[[], bool]) -> "Outcome":
     with head_start(workers, "foresift.model.model") as launched:
         from foresift.stream import run as streaming
 
-        # The loop makes batches of small objects with no cycles. Python would look for some every 700 objects, and so
-        # walk each batch many times: a tenth of the time that a row of features takes.
-        gc.freeze()
-        gc.set_threshold(20_000)
+        options.collect_seldom()
         return streaming.run(wanted, stopping, launched)
 
 

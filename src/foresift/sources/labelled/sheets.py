@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 from foresift.errors import ForesiftError, name_some
@@ -64,7 +64,7 @@ def lists_files(table: Table) -> bool:
 
 def read_sheet(table: Table, tabular: bool, use: Use) -> tuple[list[Example], set[int]]:
     """Give the examples of a sheet of files or, if `tabular`, of features, and the columns that have a role."""
-    rows = list(table.features() if tabular else table.files())
+    rows = list(_feature_rows(table, use) if tabular else table.files())
     for row in rows:
         if not row.cells:
             raise ForesiftError(row.item.error)
@@ -103,6 +103,22 @@ def read_sheet(table: Table, tabular: bool, use: Use) -> tuple[list[Example], se
         examples = _without_footer(examples)
     used = {place for places in roles.values() for place in places}
     return examples if tabular else merged(examples, bool(table.layout.several_labels)), used
+
+
+def _feature_rows(table: Table, use: Use) -> Iterator[TableRow]:
+    """The rows, with only those cells that may have a role. As text, a number takes eight times its memory."""
+    header = table.header
+    labels = [*header.stated("label"), *header.candidates("label")]
+    if not labels and use != "unlabelled":  # Any column may be one of one-hot labels.
+        yield from table.features()
+        return
+    places = {*labels, header.place("split"), header.place("rest"), header.named("how")}
+    for row in table.features():
+        cells = [None] * len(row.cells)
+        for place in places if cells else ():
+            if place is not None:
+                cells[place] = row.cells[place]
+        yield TableRow(row.item, row.number, cells)
 
 
 def _picked(table: Table, rows: Sequence[TableRow], roles: dict[str, list[int]]) -> list[bool]:

@@ -15,11 +15,12 @@ from functools import cache
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from foresift.cores import in_batches
 from foresift.model.fingerprints import Fingerprints
 from foresift.model.pooling import THUMBNAIL, grey_thumbnail
 from foresift.sources.item import Row
 from foresift.sources.origin import stamp_of
-from foresift.sources.sequences import GAP
+from foresift.sources.sequences import GAP, block_means
 from foresift.svm.scorer import squared_distances
 from foresift.training.data.dataset import Dataset
 
@@ -37,18 +38,24 @@ _SAME_SCENE = 0.3
 """The likeness that tells one camera's burst from two cameras that fired together, or two sheets' `sequence 1`."""
 _BURST = 4
 """How far apart the numbers in the names of one burst's files may be."""
-_PAIRS_AT_ONCE = 2_000_000
+_PAIRS_AT_ONCE = 250_000
+"""A pair takes about 40 bytes while it is compared."""
 _NUMBERED = re.compile(r"(.*?)(\d{1,15})\D*")
 
 
-def fingerprints_of(data: Dataset, columns: Sequence[str] = ()) -> Fingerprints:
-    """Take the fingerprints of items, whose features hold any thumbnails. Rows are known by these `columns`."""
-    thumbnails = data.features.get(THUMBNAIL.name, np.zeros((0, 0)))
-    edges = np.zeros((len(thumbnails), (_EDGE_SIDE - 2) ** 2), np.int8)
-    levels = np.zeros((len(thumbnails), _LEVEL_SIDE**2), np.uint8)
-    for row, vector in enumerate(thumbnails):
+def fingerprints_of(
+    data: Dataset, columns: Sequence[str] = (), thumbnails: Sequence[np.ndarray] = ()
+) -> Fingerprints:
+    """Take the fingerprints of items. Rows are known by these `columns`.
+
+    Pictures are known by their vectors of `THUMBNAIL`, which are among their features or else in `thumbnails`.
+    """
+    vectors = data.features.get(THUMBNAIL.name, thumbnails)
+    edges = np.zeros((len(vectors), (_EDGE_SIDE - 2) ** 2), np.int8)
+    levels = np.zeros((len(vectors), _LEVEL_SIDE**2), np.uint8)
+    for row, vector in enumerate(vectors):
         edges[row], levels[row] = _sketch(grey_thumbnail(vector))
-    origins = [example.item.origin for example in data.examples[: len(thumbnails)]]
+    origins = [example.item.origin for example in data.examples[: len(vectors)]]
     names = [_NUMBERED.fullmatch(os.path.splitext(os.path.basename(each.path or ""))[0]) for each in origins]
     return Fingerprints(
         keys=np.array(list(_keys(data, columns)), np.int64).reshape(-1, 2),
@@ -69,9 +76,9 @@ def _keys(data: Dataset, columns: Sequence[str]) -> Iterator[tuple[int, int]]:
     stamp = cache(stamp_of)
 
     @cache
-    def places(own: tuple[str, ...]) -> list[int]:
+    def places(own: tuple[str, ...]) -> np.ndarray:
         numbers = {name: place for place, name in enumerate(own)}
-        return [numbers[name] for name in columns if name in numbers]
+        return np.array([numbers[name] for name in columns if name in numbers], np.intp)
 
     for example, digest in zip(data.examples, data.digests or [b""] * len(data), strict=True):
         row, origin = example.item.content, example.item.origin
@@ -100,9 +107,9 @@ def _hash(*parts: object) -> int:
 
 
 def _sketch(grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    fine = grey.reshape(_EDGE_SIDE, len(grey) // _EDGE_SIDE, _EDGE_SIDE, -1).mean(axis=(1, 3))
+    fine = block_means(grey, len(grey) // _EDGE_SIDE)
     contrast = fine[1:-1, 1:-1] - (fine[2:, 1:-1] + fine[:-2, 1:-1] + fine[1:-1, 2:] + fine[1:-1, :-2]) / 4
-    coarse = fine.reshape(_LEVEL_SIDE, _EDGE_SIDE // _LEVEL_SIDE, _LEVEL_SIDE, -1).mean(axis=(1, 3))
+    coarse = block_means(fine, _EDGE_SIDE // _LEVEL_SIDE)
     return (np.sign(contrast) * (np.abs(contrast) > _FLAT)).ravel(), coarse.round().ravel()
 
 
@@ -113,7 +120,8 @@ def are_learned(items: Fingerprints, examples: Fingerprints) -> np.ndarray:
         return learned
     edges, levels = _unit_rows(examples.edges), examples.levels.astype(np.float32)
     next_by_name, close = np.zeros((2, len(learned)), bool)
-    for rows in np.array_split(np.arange(len(learned)), 1 + len(learned) * len(edges) // _PAIRS_AT_ONCE):
+    # With fewer items at once, reading the examples would take longer than comparing them.
+    for rows in in_batches(range(len(learned)), max(64, _PAIRS_AT_ONCE // len(edges))):
         likeness = _unit_rows(items.edges[rows]) @ edges.T
         apart = (
             np.sqrt(np.maximum(squared_distances(items.levels[rows].astype(np.float32), levels), 0))

@@ -188,7 +188,9 @@ def mark_leaves(truth: Sequence[Truth], leaves: Sequence[Concept]) -> np.ndarray
     numbers = {leaf: number for number, leaf in enumerate(leaves)}
     marks = np.zeros((len(truth), len(leaves)), bool)
     for row, concepts in enumerate(truth):
-        marks[row, [numbers[concept] for concept in concepts if concept in numbers]] = True
+        for concept in concepts:
+            if concept in numbers:
+                marks[row, numbers[concept]] = True
     return marks
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -38,28 +39,34 @@ class Sequences:
         return self.positions // SPACING
 
 
-def find_sequences(data: Dataset) -> Sequences:
-    """Put the photos back in the order in which they were taken, whatever folders their labels have put them in."""
+def find_sequences(
+    data: Dataset, thumbnails: Sequence[np.ndarray] = (), with_motion: bool = True
+) -> Sequences:
+    """Put the photos back in the order in which they were taken, whatever folders their labels have put them in.
+
+    Their vectors of `THUMBNAIL` are among their features or else in `thumbnails`, of which one sequence's are held
+    at a time.
+    """
     found = Sequences(np.arange(len(data)) * SPACING, np.zeros((len(data), MOTIONS)))
-    if THUMBNAIL.name not in data.features:
+    if not len(vectors := data.features.get(THUMBNAIL.name, thumbnails)):
         return found
-    thumbnails = [grey_thumbnail(vector) for vector in data.features[THUMBNAIL.name]]
-    shots = {
-        row: Shot(described(each.item).origin._replace(group=each.group), thumbnails[row])
+    origins = {
+        row: described(each.item).origin._replace(group=each.group)
         for row, each in enumerate(data.examples)
         if each.item.part == WHOLE
     }
-    order = sorted(shots, key=lambda row: capture_order(shots[row]))
+    order = sorted(origins, key=lambda row: capture_order(Shot(origins[row])))
     # Names such as fox_001 give the labels' order, in which any fixed backdrop would pass for a sequence.
     if sum(1 for _ in groupby(order, key=data.truth.__getitem__)) < 3 * len(set(data.truth)):
-        order = [row for row in order if shots[row].origin.sequence or shots[row].origin.taken]
+        order = [row for row in order if origins[row].sequence or origins[row].taken]
     finder = SequenceFinder(longest=LONGEST)
-    places = {row: finder.place(shots[row]) for row in order}
-    for _, members in groupby(order, key=lambda row: places[row]):
-        rows = list(members)
-        indices = photo_indices(shots[row] for row in rows)
+    taken = ((row, Shot(origins[row], grey_thumbnail(vectors[row]))) for row in order)
+    for _, members in groupby(taken, key=lambda member: finder.place(member[1])):
+        rows, shots = map(list, zip(*members, strict=True))
+        indices = photo_indices(shots)
         found.positions[rows] = rows[0] * SPACING + np.array(indices)
-        found.motion[rows] = motions([thumbnails[row] for row in rows], indices)
+        if with_motion:
+            found.motion[rows] = motions([shot.thumbnail for shot in shots], indices)
     return found
 
 
