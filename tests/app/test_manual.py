@@ -42,7 +42,8 @@ def test_the_readmes_commands(tmp_path):
     for words in commands(ROOT / "README.md"):
         if words[0] != "label":
             foresift_command(
-                *(word.replace("fox,badger,deer,empty", "red,green,blue") for word in words), cwd=tmp_path
+                *(word.replace("animal,person,vehicle,empty", "red,green,blue") for word in words),
+                cwd=tmp_path,
             )
     assert {path.parent.name: path.stem for path in tmp_path.glob("sorted/*/*.jpg")} == {
         name: name for name in ("red", "green", "blue")

@@ -3,6 +3,9 @@
 The stream is cut into blocks at fixed item counts, and each block gets one of the model's policies. It is chosen
 from the verdicts up to `LAG` blocks earlier, so the engine need not stand still for it, and the choice depends on
 the items alone.
+
+A run may overspend by about `SLACK` items' full price, and by `LAG` + 1 blocks more, about 3 percentage points, if it
+turns hard just before its end.
 """
 
 from __future__ import annotations
