@@ -4,7 +4,9 @@ import wave
 
 import numpy as np
 import pytest
+from scipy.signal import resample_poly
 
+import foresift
 from foresift.sources.item import Example, Item, Sound
 from foresift.sources.media.sound import decode_sound
 from foresift.training.data.rerecording import encode, rerecord
@@ -73,6 +75,30 @@ def test_the_band_ends_with_the_narrowest_concept_unless_another_calls_above_it(
             file.writeframes((decode_sound(Sound(call(own, number), RATE), rate).samples * 3e4).astype("<i2"))
         examples.append(Example(Item(path, path), ((str(own),),), ""))
     assert low < find_band(examples, 1).high < high
+
+
+@pytest.mark.parametrize("bat", [False, True])
+def test_two_concepts_that_differ_only_in_sample_rate_cannot_be_told_apart(tmp_path, bat):
+    def write(name, pitch, rate, seed):
+        """SciPy's filter falls off more gently than FFmpeg's, as a cheap recorder's does."""
+        (path := tmp_path / f"{name}{seed}.wav").parent.mkdir(parents=True, exist_ok=True)
+        with wave.open(str(path), "wb") as file:
+            file.setparams((1, 2, rate, 0, "NONE", ""))
+            file.writeframes((resample_poly(call(pitch, seed), rate, RATE) * 3e4).astype("<i2"))
+        return path
+
+    for seed in range(16):
+        write("data/low/", 2_000, 16_000, seed), write("data/high/", 2_000, RATE, 100 + seed)
+        if bat:
+            write("data/bat/", 12_000, RATE, 200 + seed)
+    model = foresift.train(tmp_path / "data", views=["mfcc", "highs"], unfamiliar=False, workers=1)
+
+    def chance(label, pitch, rate):
+        paths = [write(f"new/{pitch}-{rate}-", pitch, rate, seed) for seed in range(300, 306)]
+        return np.mean([each.scores[label] for each in model.classify(paths, workers=1)])
+
+    assert abs(chance("low", 2_000, 16_000) - chance("low", 2_000, RATE)) < 0.2
+    assert not bat or chance("bat", 12_000, RATE) > 0.8 > 0.2 > chance("bat", 2_000, RATE)
 
 
 @pytest.mark.parametrize("version", [2, 3])

@@ -20,6 +20,7 @@ from foresift.sources.kinds import PICTURES, Reading
 from foresift.sources.labelled import Data
 from foresift.sources.layout import BACKGROUND
 from foresift.training.data.augmentation import altered_views, featureless_views, jpeg_copies
+from foresift.training.data.bandwidths import swap_tops
 from foresift.training.data.copies import OUTLINE
 from foresift.training.data.dataset import Dataset, read_dataset, read_unlabelled
 from foresift.training.data.fingerprints import fingerprints_of
@@ -149,7 +150,7 @@ def _compute_views(
         more = spread_sample(more, MOST_UNLABELLED if words else 10**9, views, seed, extract)
         data, more = _with_presence_from(data, more), more.without(data)
     copies, compression = jpeg_copies(data, views, workers) if kind is PICTURES and len(data) else ([], {})
-    copies += mix_calls(data, views, project, seed, workers)
+    copies += mix_calls(data, views, project, seed, workers) + swap_tops(data, views, seed, workers)
     whole = TrainingSet(data, tuple(views), more, copies, columns, compression)
     if kind is not PICTURES or not len(data):
         return whole

@@ -72,6 +72,11 @@ def find_band(examples: Sequence[Example], workers: int | None = None) -> Band:
     return Band(max(rate, min(_LEAST_RATE, 2 * rate)), round(low), round(high))
 
 
+def file_bandwidth(item: Item, samples: np.ndarray, rate: int) -> float:
+    """The hertz at which an item's file ends, by its sample rate or its codec. It gave these `samples` at `rate`."""
+    return min([bandwidth(samples, rate), *(own / 2 for own in _rates([item]))])
+
+
 def _rates(items: Sequence[Item]) -> list[int]:
     rates = []
     for item in items:
@@ -98,8 +103,7 @@ def _measure(items: Sequence[Item], rate: int, edges: np.ndarray) -> _Measured |
             frames = frames[:: max(_FRAME // 2, len(frames) // _MOST_FRAMES)] * np.hanning(_FRAME)
             power = np.add.reduceat(np.abs(np.fft.rfft(frames)) ** 2, bins, axis=1)[:, :-1].max(axis=0)
             levels.append(10 * np.log10(power + power.max() * 1e-6 + 1e-20))
-            own_rate = min([rate, *_rates([item])])
-            bandwidths.append(min(bandwidth(samples, rate), own_rate / 2))
+            bandwidths.append(file_bandwidth(item, samples, rate))
     return _Measured(np.array(levels), 2 * _USABLE * float(np.median(bandwidths))) if levels else None
 
 

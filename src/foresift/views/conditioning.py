@@ -43,6 +43,12 @@ def bandwidth(samples: np.ndarray, rate: int) -> float:
     return _find_cliff(_usual_power(samples), rate) * rate / 2 / _STEPS
 
 
+def noise_floor(samples: np.ndarray, rate: int, hertz: float) -> float:
+    """The usual power of a sound just below this frequency."""
+    end = max(1, int(hertz / (rate / 2) * _STEPS))
+    return float(np.median(_usual_power(samples)[int(end / _CLIFF_WIDTH) : end]))
+
+
 def _remove_hum(samples: np.ndarray, rate: int) -> None:
     """Subtract, in place, a sine for each harmonic. Its amplitude may change linearly, which allows for drift."""
     frequencies = _find_hum(samples, rate)

@@ -45,10 +45,10 @@ def rerecord(samples: np.ndarray, rate: int, rng: np.random.Generator) -> np.nda
         return changed
     decoded = decode_sound(encode(changed, rate, *_CODECS[choice]), rate).samples[: len(samples)]
     decoded = np.pad(decoded, (0, len(samples) - len(decoded)))
-    return changed if _loses_the_call(changed, decoded) else decoded
+    return changed if loses_the_call(changed, decoded) else decoded
 
 
-def _loses_the_call(before: np.ndarray, after: np.ndarray) -> bool:
+def loses_the_call(before: np.ndarray, after: np.ndarray) -> bool:
     """Whether a codec cut off the range that stands highest above those below it. Then the label would be wrong."""
     from scipy.signal import welch
 
