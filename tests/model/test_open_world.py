@@ -16,7 +16,10 @@ from foresift.sources.item import Example, Item
 from foresift.sources.kinds import PICTURES, Reading
 from foresift.training.data.dataset import Dataset
 from foresift.training.fitting.fit import TrainingSet
+from foresift.training.fitting.kinship import gather_entries
+from foresift.training.fitting.words import fit_words
 from foresift.training.train import train_on
+from foresift.tree import NONE
 from foresift.views.catalogue import built_in_views
 from foresift.views.vocabulary import vocabulary
 from foresift.views.words import embed_concepts
@@ -146,6 +149,28 @@ def test_a_concept_that_fills_the_folder_is_not_shared_out_among_its_siblings():
 def test_a_few_labels_keep_the_world_open(each):
     model = fit(["fox", "badger"], labelled=["fox", "badger"] * each)
     assert said(model, "fox", "badger", "pizza", "truck") == ["fox", "badger", "none", "none"]
+
+
+@pytest.mark.parametrize(("others", "is_open"), [(["pizza", "truck"] * 20, True), ([], False)])
+def test_many_labels_keep_the_world_open_if_the_folder_holds_other_things(others, is_open):
+    model = fit(["fox", "badger"], ["fox", "badger"] * 10 + others, ["fox", "badger"] * 25)
+    assert said(model, "fox", "badger") == ["fox", "badger"]
+    assert (said(model, "pizza", "truck") == ["none", "none"]) == is_open == (len(model.leaves) == 3)
+
+
+def test_a_name_that_only_ties_with_its_look_alikes_is_held_back_unless_a_label_shows_it():
+    folder, concepts = ["grass"] * 100 + ["fox+grass"] * 20, ["fox", "badger", "empty"]
+    blurred = 0.4 * pictures(["badger"] * 40, 3) + 0.6 * pictures(["elk"] * 40, 3)
+    project = read_project({"concepts": concepts})
+    taxonomy = project.taxonomy.extended([NONE])
+    entries, rows = gather_entries(taxonomy.leaves, taxonomy, project), np.r_[pictures(folder), blurred]
+
+    def likeliest(seen):
+        words = fit_words(entries, "view", rows[:0], rows, seen=np.full(4, seen), none=3, tags=False)
+        return words.score({"view": rows})[0].argmax(axis=1)
+
+    assert np.mean(likeliest(False)[120:] == 1) < 0.2 < 0.8 < np.mean(likeliest(True)[120:] == 1)
+    assert np.mean(likeliest(False)[100:120] == 0) >= 0.9
 
 
 def test_local_scoring_does_without_none():

@@ -36,13 +36,19 @@ _USUAL_LEAD, _BY_LEAD, _BEST_PICTURES = 4.0, 0.8, 3
 """The logits by which a leaf's best pictures usually beat the background, and the part of any excess taken off."""
 _LEAST_LEAD, _MOST_STRICTER = 1.5, 2.5
 """A leaf whose best pictures lead by less may well be absent. No leaf loses more than the second."""
+_CLEAR_WIN, _BY_DOUBT = 1.8, 3.0
+"""The plain logits by which a present leaf's best pictures beat every unrelated entry, and the factor on a shortfall.
+Chosen on a camera trap's early months and a second site, with absent names added to lists of present ones."""
 _MOST_KINDS = 12
 """A leaf with more entries is broad."""
 _ROUNDS, _LEVELLING_ROUNDS = 2, 15
 
 
-def adapt(entries: Entries, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From the embeddings (items, width) of pictures, give the entries' weights (entries, width) and offsets."""
+def adapt(entries: Entries, rows: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From the embeddings (items, width) of pictures, give the entries' weights (entries, width) and offsets.
+
+    `seen` (leaves,) marks the leaves that labels have shown to be there.
+    """
     words = LOGIT_SCALE * entries.texts
     fits = rows @ words.T - entries.handicaps
     present, parts, firsts = _components(entries, fits)
@@ -56,6 +62,7 @@ def adapt(entries: Entries, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         levels[named], siblings = _level(softmax(plain), named, entries.texts[firsts[named]])
     if rest.any():
         levels[named] += softmax(plain)[:, rest].sum(axis=1).mean() ** 2 * _by_lead(plain, named, background)
+    levels[named] -= (~seen * _doubts(entries, fits + entries.handicaps))[firsts[named]]
     fixed = _WORD_WEIGHT * levels + ~named * np.where(entries.places[firsts], _OF_PLACES * rest, _OF_THINGS)
 
     logits = plain + levels
@@ -103,6 +110,21 @@ def _by_lead(logits: np.ndarray, named: np.ndarray, background: np.ndarray) -> n
         axis=0
     )
     return np.maximum(np.minimum(_BY_LEAD * (_USUAL_LEAD - leads), leads - _LEAST_LEAD), -_MOST_STRICTER)
+
+
+def _doubts(entries: Entries, logits: np.ndarray) -> np.ndarray:
+    """How far to hold back each leaf (leaves,) that may be absent, by the pictures' plain `logits` (items, entries).
+
+    Such a name only ever ties with the names of its look-alikes, and adapting would then hand it all of them. A name
+    that the vocabulary lacks is spared, since its best rival may be the same thing.
+    """
+    doubts = np.zeros(entries.leaves)
+    for leaf in range(entries.leaves if entries.coverage < 1 else 0):
+        own, rivals = entries.owners == leaf, entries.background[entries.leaves :] & ~entries.related[leaf]
+        if own.sum() > 1 and rivals.any():
+            leads = logits[:, own].max(axis=1) - logits[:, entries.leaves :][:, rivals].max(axis=1)
+            doubts[leaf] = _BY_DOUBT * (_CLEAR_WIN - np.sort(leads)[-_BEST_PICTURES:].mean())
+    return (1 - entries.coverage) * doubts.clip(0, _MOST_STRICTER)
 
 
 def _level(chances: np.ndarray, named: np.ndarray, texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

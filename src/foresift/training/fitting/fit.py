@@ -44,6 +44,8 @@ log = logging.getLogger(__name__)
 _SAMPLE_ITEMS = 3_000
 _SOME_EXAMPLES, _SMALL_SET = 20, 200
 """With fewer for a usual leaf and in all, the examples cannot show what is unfamiliar, so words must."""
+_OTHER_SHARE = 0.1
+"""The share of the unlabelled pictures, beyond that of the labelled ones, that must fit no leaf's words for `NONE`."""
 _SEVERAL_SHARE = 0.01
 """Items are taken to have several labels once this share does. Fewer double labels only count for half each."""
 
@@ -75,15 +77,52 @@ def choose_leaves(data: Dataset, views: Sequence[View], project: Project) -> tup
     return taught_leaves(data.taxonomy, data.truth)
 
 
+def _has_other(data: Dataset, project: Project) -> bool:
+    top = [leaf for leaf in data.taxonomy.leaves if len(leaf) == 1]
+    return bool(other_leaves(project, data.taxonomy, top).any())
+
+
 def _needs_none(data: Dataset, project: Project) -> bool:
     """Where words carry the model, it needs the leaf `NONE`, unless the user's own `other` does that job."""
     leaves = data.taxonomy.leaves
-    if other_leaves(project, data.taxonomy, [leaf for leaf in leaves if len(leaf) == 1]).any():
+    if _has_other(data, project):
         return False
     if len(leaves) == 1:  # Data whose labels are all the same was more likely misread.
         return project.taxonomy is not None
     usual = np.median(mark_leaves(data.truth, leaves).sum(axis=0))
     return bool(usual < FEW_EXAMPLES or (usual < _SOME_EXAMPLES and len(data) < _SMALL_SET))
+
+
+def _holds_other_things(data: TrainingSet, leaves: Sequence[Concept], project: Project) -> bool:
+    """Whether a model with enough examples still needs `NONE`, as the unlabelled pictures are often of no leaf.
+
+    It would otherwise give most of them a label. Where they are not, `NONE` would only shut the cheap stages.
+    """
+    labelled, taxonomy = data.labelled, data.labelled.taxonomy
+    if not (data.unlabelled and knows_words(data.views)) or NONE in leaves or project.scoring == "local":
+        return False
+    if has_several(labelled, project) or _has_other(labelled, project):
+        return False
+    view, marks = _dearest_with_words(data.views), mark_leaves(labelled.truth, leaves)
+    entries, rows = (
+        gather_entries((*leaves, NONE), taxonomy.extended([NONE]), project),
+        labelled.has_views([view]),
+    )
+    known = labelled.features[view][rows]
+    if not are_telling(known @ entries.texts[: len(leaves)].T, marks[rows]):
+        return False
+    words = fit_words(
+        entries, view, known, known[:0], seen=np.r_[marks.any(axis=0), False], none=len(leaves), tags=False
+    )
+    usual, found = (
+        np.mean(words.score({view: each})[0].argmax(axis=1) == len(leaves))
+        for each in (known, data.unlabelled.features[view])
+    )
+    return bool(found - usual > _OTHER_SHARE)
+
+
+def _dearest_with_words(views: Sequence[View]) -> str:
+    return next(name for name in reversed(VIEWS) if any(view.name == name for view in views))
 
 
 def blank_leaves(data: Dataset, leaves: Sequence[Concept], project: Project) -> np.ndarray:
@@ -104,6 +143,8 @@ def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = No
     with threadpool_limits(1):  # So that the model's bits do not depend on the number of cores.
         labelled, pricing = data.labelled, price_views(data.views, project)
         leaves = choose_leaves(labelled, data.views, project)
+        if _holds_other_things(data, leaves, project):
+            leaves = (*leaves, NONE)
         labelled = replace(labelled, taxonomy=labelled.taxonomy.extended(leaves))
         data, marks = replace(data, labelled=labelled), mark_leaves(labelled.truth, leaves)
         classes, weights = _classes(marks), _shot_weights(labelled)
@@ -184,7 +225,7 @@ def _words(
         return []
     labelled, offered, absent = data.labelled, {view.name for view in data.views}, np.zeros((0, 0))
     entries, tags = gather_entries(leaves, labelled.taxonomy, project), has_several(labelled, project)
-    whole = next(view for view in reversed(VIEWS) if view in offered)
+    whole = _dearest_with_words(data.views)
     rows = labelled.has_views([whole])
     if rows.any() and not are_telling(
         labelled.features[whole][rows] @ entries.texts[: len(leaves)].T, marks[rows]
@@ -200,6 +241,7 @@ def _words(
             view,
             labelled.features[view][labelled.has_views([view])] if len(labelled) else absent,
             data.unlabelled.features[view] if data.unlabelled else absent,
+            seen=marks.sum(axis=0) > 0,
             none=leaves.index(NONE) if NONE in leaves else None,
             tags=tags,
         )

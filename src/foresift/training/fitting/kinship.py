@@ -47,7 +47,8 @@ class Entries:
     The first entries are the leaves' own words, in order. An entry of no leaf has the owner `leaves`, their count.
     `rest` is the leaf, if any, that takes what no other does. `background` marks the entries of `empty`, `other`,
     `NONE` or no leaf, whose pictures need not look alike, and `places` those that name no subject. `related`
-    (leaves, vocabulary) marks what each leaf owns or is a kind of.
+    (leaves, vocabulary) marks what each leaf owns or is a kind of. `coverage` rises from 0 to 1 as the list of names
+    grows long enough to cover a folder.
     """
 
     texts: np.ndarray
@@ -57,6 +58,7 @@ class Entries:
     background: np.ndarray
     places: np.ndarray
     related: np.ndarray
+    coverage: float
 
     @property
     def leaves(self) -> int:
@@ -127,6 +129,7 @@ def gather_entries(leaves: Sequence[Concept], taxonomy: Taxonomy, project: Proje
         background=np.r_[blank | other, np.r_[blank | other, True][owners]],
         places=np.r_[blank, known.places],
         related=related | (owners == np.arange(count)[:, None]),
+        coverage=_coverage(len(matches)),
     )
 
 
@@ -142,7 +145,11 @@ def _rivals_handicaps(
     inexact = [leaf for leaf, match in matches.items() if not match.same]
     handicaps += _BY_LIKENESS * (nearness[inexact].max(axis=0, initial=_ALIKE) - _ALIKE)
     foreign = sum(map(_in_another_script, names)) / max(len(names), 1)
-    return handicaps + np.interp(len(names), _MANY_LEAVES, (0, _OF_MANY)) + _OF_ENGLISH * foreign
+    return handicaps + _OF_MANY * _coverage(len(names)) + _OF_ENGLISH * foreign
+
+
+def _coverage(names: int) -> float:
+    return float(np.interp(names, _MANY_LEAVES, (0, 1)))
 
 
 def _read_as(leaf: Concept, empty: bool, other: bool) -> Concept:

@@ -40,18 +40,26 @@ def knows_words(views: Sequence[View]) -> bool:
 
 
 def fit_words(
-    entries: Entries, view: str, labelled: np.ndarray, unlabelled: np.ndarray, *, none: int | None, tags: bool
+    entries: Entries,
+    view: str,
+    labelled: np.ndarray,
+    unlabelled: np.ndarray,
+    *,
+    seen: np.ndarray,
+    none: int | None,
+    tags: bool,
 ) -> WordScorer:
     """`labelled` and `unlabelled` hold the `view` (items, width) of the user's pictures, and may be empty.
 
-    `none` is the number of the leaf `NONE`, if there is one. With `tags`, each leaf gets log odds of its own.
+    `seen` (leaves,) marks the leaves that have examples, and `none` is the number of the leaf `NONE`, if there is one.
+    With `tags`, each leaf gets log odds of its own.
     """
     leaves, rest = entries.leaves, entries.rest
     weights, offsets = LOGIT_SCALE * entries.texts, -entries.handicaps
     if tags:
         offsets = offsets - _OF_A_TAGS_KINDS * (np.arange(len(offsets)) >= leaves)
     elif len(unlabelled):
-        weights, offsets = adapt(entries, unlabelled.astype(np.float64))
+        weights, offsets = adapt(entries, unlabelled.astype(np.float64), seen)
     order = np.argsort(entries.owners, kind="stable")
     order = order if tags else order[entries.owners[order] < leaves]
     texts = entries.texts[:leaves]
