@@ -2,7 +2,8 @@ import errno
 import fcntl
 import os
 import tempfile
-from contextlib import closing
+import time
+from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
@@ -30,18 +31,50 @@ def share(request, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("where", ["share", "local"])
-def test_a_second_holder_on_this_machine_is_refused_until_the_first_lets_go(share, where, caplog):
+def test_a_second_holder_on_this_machine_is_refused_until_the_first_lets_go(share, where):
     path = share.with_name(where) / "out.lock"
     for _ in range(2):
         with locked(path, "busy"), pytest.raises(ForesiftError, match="busy"), locked(path, "busy"):
             pass
-    assert ("another machine" in caplog.text) == (where == "share")
+    assert not list(path.parent.glob("*.lease"))
 
 
-def test_with_no_locks_anywhere_work_goes_on_and_says_so(share, monkeypatch, caplog):
+def test_with_no_locks_anywhere_a_second_holder_is_still_refused(share, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(share))
-    with locked(share / "out.lock", "busy"):
-        assert "another process" in caplog.text
+    with (
+        locked(share / "out.lock", "busy"),
+        pytest.raises(ForesiftError, match="busy"),
+        locked(share / "out.lock", "busy"),
+    ):
+        pass
+
+
+def test_another_machine_is_kept_out_while_the_holder_lives_and_a_crash_blocks_nobody_for_good(
+    share, monkeypatch
+):
+    path, lease = share / "out.lock", share / "out.lock.lease"
+    monkeypatch.setattr("foresift.locks._RENEW_SECONDS", 0.01)
+
+    @contextmanager
+    def on(machine):
+        (temporary := share.with_name(machine)).mkdir(exist_ok=True)
+        monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+        monkeypatch.setattr("socket.gethostname", lambda: machine)
+        with locked(path, "busy"):
+            yield
+
+    with on("oak"):
+        left = lease.read_bytes()
+        os.utime(lease, (0, 0))
+        while not lease.stat().st_mtime:  # The holder renews it.
+            time.sleep(0.01)
+        with pytest.raises(ForesiftError, match="busy If it has crashed"), on("elm"):
+            pass
+    for machine, age in (("oak", 0), ("elm", 100)):
+        lease.write_bytes(left)  # As a kill leaves it.
+        os.utime(lease, (time.time() - age,) * 2)
+        with on(machine):
+            assert lease.read_bytes().startswith(machine.encode())
 
 
 def test_a_database_on_a_share_takes_no_lock_and_opens_elsewhere(share):

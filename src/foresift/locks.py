@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import logging
 import os
+import socket
 import sqlite3
 import sys
 import tempfile
+import threading
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from foresift.errors import ForesiftError
 
-log = logging.getLogger(__name__)
+_LEASE_SECONDS, _RENEW_SECONDS = 90.0, 10.0
+"""How long a crashed machine keeps others out. NFS may show a file's time up to a minute late."""
 
 
 def has_locks(folder: Path) -> bool:
@@ -38,22 +41,28 @@ def has_locks(folder: Path) -> bool:
 def locked(path: Path, busy: str | None = None) -> Iterator[None]:
     """Hold the lock file `path`. If another process has it, wait, or with `busy` raise that message.
 
-    Where `path` cannot be locked, a stand-in in the temporary folder keeps out this machine's other processes.
-    A marker file would keep out other machines too, but after a crash it would keep out everyone.
+    Where `path` cannot be locked, a stand-in in the temporary folder keeps out this machine's other processes,
+    and with `busy` a lease keeps out the rest.
     """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        if has_locks(path.parent):
+            stack.enter_context(_file_lock(path, busy))
+        else:
+            name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32]
+            stand_in = Path(tempfile.gettempdir(), f"foresift-{name}.lock")
+            if stands_in := has_locks(stand_in.parent):
+                stack.enter_context(_file_lock(stand_in, busy))
+            if busy:
+                holder = f"{socket.gethostname()} {stand_in if stands_in else uuid.uuid4()}"
+                stack.enter_context(_lease(Path(f"{path}.lease"), os.fsencode(holder), busy))
+        yield
+
+
+@contextlib.contextmanager
+def _file_lock(path: Path, busy: str | None) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if not has_locks(path.parent):
-        name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32]
-        folder, path = path.parent, Path(tempfile.gettempdir(), f"foresift-{name}.lock")
-        stands_in = has_locks(path.parent)
-        if busy:
-            others = "another machine" if stands_in else "another process"
-            log.warning("%s has no file locks. Do not let %s write the same output.", folder, others)
-        if not stands_in:
-            yield
-            return
     lock = FileLock(path, thread_local=False)
     try:
         lock.acquire(timeout=0 if busy else -1)
@@ -63,6 +72,38 @@ def locked(path: Path, busy: str | None = None) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@contextlib.contextmanager
+def _lease(path: Path, holder: bytes, busy: str) -> Iterator[None]:
+    """Make the file `path` and keep it fresh. One that has lapsed is taken over, and so is this `holder`'s own."""
+    with contextlib.suppress(FileNotFoundError):
+        # A new file's time is by the server's clock, as the lease's is.
+        with tempfile.TemporaryFile(prefix=".foresift-", dir=path.parent) as probe:
+            now = os.fstat(probe.fileno()).st_mtime
+        if path.read_bytes() == holder or now - path.stat().st_mtime > _LEASE_SECONDS:
+            path.unlink()
+    try:
+        with path.open("xb") as file:
+            file.write(holder)
+    except FileExistsError:
+        raise ForesiftError(f"{busy} If it has crashed, try again in {_LEASE_SECONDS:g} seconds.") from None
+
+    def renew() -> None:
+        while not ended.wait(_RENEW_SECONDS):
+            with contextlib.suppress(OSError):
+                os.utime(path)
+
+    ended = threading.Event()
+    (renewer := threading.Thread(target=renew, name="foresift-lease", daemon=True)).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        renewer.join()
+        with contextlib.suppress(OSError):
+            if path.read_bytes() == holder:
+                path.unlink()
 
 
 def open_database(path: Path | None, **options: Any) -> sqlite3.Connection:
