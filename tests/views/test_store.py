@@ -2,6 +2,7 @@
 
 import builtins
 import shutil
+import sqlite3
 from contextlib import closing
 from dataclasses import replace
 
@@ -78,3 +79,26 @@ def test_features_share_the_store_with_a_scan(counted, tmp_path):
             assert good == [0, 1, 2, 3] and np.array_equal(rows["color"], plain.take([COLOR])[1]["color"])
             assert stored.digest(1) == plain.digest(1) and stored.digest(3) != stored.digest(0)
     assert len(calls) == 4
+
+
+def test_a_gpus_vectors_are_kept_apart(counted, tmp_path, monkeypatch):
+    (view, calls), folder = counted, write_photos(tmp_path / "photos", 2)
+    for gpu in (True, False, True, False):
+        monkeypatch.setattr("foresift.views.store.on_gpu", lambda _views, gpu=gpu: gpu)
+        scan(folder, view)
+    assert len(calls) == 4
+
+
+@pytest.mark.parametrize(("megabytes", "left"), [("1", 3), ("100", 6)])
+def test_a_full_store_drops_only_files_that_have_gone_or_changed(
+    counted, tmp_path, monkeypatch, megabytes, left
+):
+    monkeypatch.setenv("FORESIFT_CACHE_MB", megabytes)
+    (view, calls), folder = counted, write_photos(tmp_path / "photos", 5)
+    large = replace(view, function=lambda picture: np.resize(view.function(picture), 100_000))
+    scan(folder, large)
+    first, second, third, moved, _ = sorted(folder.iterdir())
+    first.unlink(), second.unlink(), third.write_bytes(jpeg("blue", 77)), moved.rename(folder / "moved.jpg")
+    assert scan(folder, large) == scan(folder, large) and len(calls) == 6
+    with closing(sqlite3.connect(tmp_path / "cache/folders-1.sqlite")) as database:
+        assert database.execute("SELECT count(*) FROM vectors").fetchone() == (left,)

@@ -24,7 +24,7 @@ WORTH_CACHING_MS = 20.0
 """A new photo takes up to 0.4 ms longer with the cache, which is 2% of this mean price."""
 _FORMAT = b"2"
 """Starts each key. Entries of format 1 have no checksum, so they are never read, and leave as the oldest."""
-_USED_BYTES = (
+USED_BYTES = (
     "SELECT (page_count - freelist_count) * page_size "
     "FROM pragma_page_count(), pragma_freelist_count(), pragma_page_size()"
 )
@@ -49,11 +49,11 @@ class ViewCache:
         megabytes = os.environ.get("FORESIFT_CACHE_MB") or str(DEFAULT_MEGABYTES)
         if not megabytes.isdecimal():
             raise UsageError(f"FORESIFT_CACHE_MB is {megabytes!r}. Give a whole number, or 0 for no cache.")
-        self._limit = int(megabytes) * 1_000_000
+        self.limit = int(megabytes) * 1_000_000
         self._path = cache_folder() / "views-1.sqlite"
         self._lock = threading.Lock()
         self._store: sqlite3.Connection | None = None
-        if self._limit:
+        if self.limit:
             with self._guarded():
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 self._open()
@@ -93,7 +93,7 @@ class ViewCache:
                 with store:
                     store.execute("BEGIN IMMEDIATE")
                     store.executemany("INSERT OR REPLACE INTO views VALUES (?, ?)", rows)
-                    while store.execute(_USED_BYTES).fetchone()[0] > self._limit:
+                    while store.execute(USED_BYTES).fetchone()[0] > self.limit:
                         if not store.execute(_DELETE_OLDEST).rowcount:
                             break
 

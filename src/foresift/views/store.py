@@ -1,7 +1,8 @@
-"""The vectors of a person's own folders, kept for good, so that a file is read once.
+"""The vectors of a person's own folders, kept for as long as their files, so that a file is read once.
 
-The cache of views is bounded, and must read a file to know it. The store drops nothing, and knows an unchanged file
-by its path, size and times. Vectors are kept under the digest of the content, so a moved file is only hashed again.
+The cache of views must read a file to know it. The store knows an unchanged file by its path, size and times. Vectors
+are kept under the digest of the content, so a moved file is only hashed again. Past the cache's size, those of files
+that have gone or changed are dropped. Below it they stay, since their drive may only be unplugged.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -25,8 +27,9 @@ from foresift.locks import open_database
 from foresift.progress import progress
 from foresift.sources.item import WHOLE, Item, Part
 from foresift.sources.kinds import Reading
-from foresift.views.cache import ViewCache, cache_folder
+from foresift.views.cache import USED_BYTES, ViewCache, cache_folder
 from foresift.views.features import Features
+from foresift.views.runtime import on_gpu
 from foresift.views.view import View
 
 log = logging.getLogger(__name__)
@@ -62,7 +65,7 @@ class VectorStore:
 
     def __init__(self) -> None:
         self._cache, self._lock = ViewCache(), threading.Lock()
-        self._path = cache_folder() / "folders-1.sqlite"
+        self._path, self._has_grown = cache_folder() / "folders-1.sqlite", False
         try:
             self._database = _open(self._path if self._cache else None)
         except sqlite3.Error as error:
@@ -70,9 +73,24 @@ class VectorStore:
             self._database = _open(None)
 
     def close(self) -> None:
+        if self._has_grown and self._cache:
+            with suppress(ForesiftError):  # The work is done, and the next that adds a file tries again.
+                self._prune()
         self._cache.close()
         with self._lock:
             self._database.close()
+
+    def _prune(self) -> None:
+        if self._run(USED_BYTES)[0][0] <= self._cache.limit:
+            return
+        last = b""
+        while rows := self._run(
+            "SELECT path, stamp FROM files WHERE path > ? ORDER BY path LIMIT ?", last, _AT_ONCE
+        ):
+            if stale := [path for path, stamp in rows if stamp != _stamp(path)]:
+                self._run(f"DELETE FROM files WHERE path IN ({','.join('?' * len(stale))})", *stale)
+            last = rows[-1][0]
+        self._run("DELETE FROM vectors WHERE digest NOT IN (SELECT digest FROM files)")
 
     def features(self, items: Sequence[Item], reading: Reading) -> Features:
         """`Features` that come from the store where it has them, and are added to it where it does not."""
@@ -162,6 +180,7 @@ class VectorStore:
         if stamp == _stamp(path):
             query = "REPLACE INTO vectors SELECT digest, ?, ?, ? FROM files WHERE path = ? AND stamp = ?"
             self._run(query, how, *record, _key(path), stamp)
+            self._has_grown = True
 
     def _run(self, query: str, *values: Any) -> list[Any]:
         try:
@@ -224,7 +243,8 @@ def _how(view: View, reading: Reading, part: Part, sampled: bool = False) -> str
     """All that shapes a file's vectors, apart from its content."""
     where = "" if part == WHOLE else f" {part.to_dict()} {reading.window}"
     frames = f" {reading.fps:g} fps" if sampled else ""
-    return f"{view.fingerprint}@{reading.size}/{reading.detail}/{reading.trim}{where}{frames}"
+    device = " on a GPU" * on_gpu([view])
+    return f"{view.fingerprint}@{reading.size}/{reading.detail}/{reading.trim}{where}{frames}{device}"
 
 
 def _block(records: Sequence[tuple[Item, _Record]]) -> Block:
