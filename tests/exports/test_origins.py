@@ -69,6 +69,20 @@ def test_a_reused_card_keeps_both_photos_and_a_renamed_folder_doubles_none(model
     assert len(cells("v.jsonl", "id")) == 6 and "counted twice: cards/Oak01/" in caplog.text
 
 
+def test_a_copy_is_no_further_visit_unless_both_its_folders_may_be_stations(model, caplog):
+    photo("cards/oak/1.JPG", "21:00:00"), photo("cards/elm/1.JPG", "22:00:00", colour="blue")
+    shutil.copytree("cards/oak", "cards/backup"), shutil.copy("cards/elm/1.JPG", "cards/elm/1 (copy).JPG")
+    classify(model, "cards")
+    visits = table(export("v.jsonl", "visits"))[["group", "photos"]].values.tolist()
+    assert visits == [["backup", "1"], ["elm", "1"], ["oak", "1"]]
+    assert "counts at both: cards/backup/1.JPG and cards/oak/1.JPG" in caplog.text
+    rows = (f"{station},2024-05-01,2024-05-09,51,0,UTC" for station in ("oak", "elm"))
+    Path("places.csv").write_text("\n".join(["group,start,end,latitude,longitude,timezone", *rows]))
+    assert list(table(export("v.jsonl", "visits", deployments="places.csv"))["group"]) == ["elm", "oak"]
+    package = export("v.jsonl", "camtrap-dp", "package", deployments="places.csv")
+    assert sorted(table(package / "media.csv")["deploymentID"]) == ["elm", "oak"]
+
+
 @pytest.mark.parametrize("source", ["logs", "logs/a.csv"])
 def test_a_mended_table_counts_once_and_keeps_its_groups(row_model, test_table, source):
     row_model.save("m.sift")

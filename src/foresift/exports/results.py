@@ -8,12 +8,12 @@ import marshal
 import os
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from foresift.errors import ForesiftError
+from foresift.errors import ForesiftError, name_some
 from foresift.exports.locating import RunFolder
 from foresift.exports.migration import Migration
 from foresift.exports.verdicts import VerdictFile
@@ -67,8 +67,11 @@ _REPEATED = """
 """
 _UNTIMED = "SELECT DISTINCT path FROM items WHERE start IS NULL AND stamp NOT NULL AND path NOT NULL"
 _COPIES = """
-    SELECT min(path) FROM items WHERE start NOT NULL AND stamp NOT NULL GROUP BY stamp HAVING min(path) < max(path)
+    SELECT stamp, start, station, path FROM items WHERE path NOT NULL AND (stamp, start) IN (
+        SELECT stamp, start FROM items GROUP BY 1, 2 HAVING min(path) < max(path)
+    ) GROUP BY stamp, start, path ORDER BY stamp, start, min(rowid)
 """
+"""The files that have the content and the time of another."""
 
 
 class Result(NamedTuple):
@@ -172,6 +175,26 @@ class Results:
         if names := self._some(_UNTIMED):
             log.warning("These files have no time, %s: %s.", consequence, names)
 
+    def name_copies(self) -> None:
+        if names := self._some(f"SELECT min(path) FROM ({_COPIES}) GROUP BY stamp"):
+            log.warning("These files have a copy, so they may be counted twice: %s.", names)
+
+    def drop_copies(self, is_listed: Callable[[str | None], object] | None) -> None:
+        """Count a file once at its station, and not at all in a folder such as `backup` if a listed station has it."""
+        dropped, doubtful = dict[tuple[str, str], str](), list[str]()
+        for _, rows in itertools.groupby(self._database.execute(_COPIES).fetchall(), lambda row: row[:2]):
+            copies = list(rows)
+            listed = [row for row in copies if is_listed and is_listed(row[2])]
+            kept = {station: path for _, _, station, path in reversed(listed or copies)}
+            dropped |= {(stamp, path): path for stamp, _, _, path in copies if path not in kept.values()}
+            doubtful += [" and ".join(sorted(kept.values()))] * (len(kept) > 1)
+        if dropped:
+            self._database.execute("CREATE INDEX by_stamp ON items (stamp, path)")
+            self._database.executemany("DELETE FROM items WHERE stamp = ? AND path = ?", dropped)
+            log.info("These files are copies, so they do not count again: %s.", name_some(dropped.values()))
+        if doubtful:
+            log.warning("Two stations have the same file, and it counts at both: %s.", name_some(doubtful, 3))
+
     def _read(self, file: VerdictFile) -> None:
         self._runs.append(run := RunFolder(file.path))
         if run.checkpoint and not run.checkpoint.finished:
@@ -221,8 +244,6 @@ class Results:
                 log.info("These files have changed, so only their later verdicts count: %s.", names)
             for query in (_REPLACED, f"SELECT rowid FROM ({_OUTDATED})", _REPEATED):
                 execute(f"DELETE FROM items WHERE rowid IN ({query})")
-        if names := self._some(_COPIES):
-            log.warning("These files have a copy, so they may be counted twice: %s.", names)
 
     def _some(self, query: str) -> str:
         """List the first few of the names that a query gives, and count the others."""

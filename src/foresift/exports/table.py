@@ -16,6 +16,7 @@ _NOTHING = [Finding(None, (), None)]
 
 def write_table(results: Results, output: Output, gap: float | None = None) -> str:
     results.find_sequences(gap)
+    results.name_copies()
     results.name_untimed("so their date is empty")
     extra = dict.fromkeys(["start", "end"] * ("time" in results.keys), NUMBER)
     extra |= dict.fromkeys(["x", "y", "width", "height"] * ("box" in results.keys), NUMBER)

@@ -56,6 +56,7 @@ def write_visits(
     """With `deployments`, a second table has every station and label, also where there was no visit."""
     table = Deployments(deployments) if deployments else None
     second = output.beside(output.path.with_stem(f"{output.path.stem}-stations")) if table else None
+    results.drop_copies(table.at if table else None)
     finder = _Finder(gap, table)
     visits = [visit for _, own in results.by_station() for visit in finder.visits(own)]
     finder.warn()
