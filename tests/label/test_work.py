@@ -71,6 +71,20 @@ def test_edits_in_a_spreadsheet_are_kept(page, photos, work):
     ]
 
 
+def test_comments_in_the_project_file_outlive_the_pages_changes(page, work):
+    (work / "project.yaml").write_text(
+        "# Oak wood\nviews: [color]\nconcepts:\n  fox:  # mostly at night\n  # seen once\n  cat:\n"
+        'descriptions: {fox: "the #1 fox"}\n# to do: owls\n'
+    )
+    for number in range(2):
+        outline(page, ("fox", "fox", "the #1 fox"), (f"hen{number}",))
+        lines = [line.strip() for line in (work / "project.yaml").read_text().splitlines()]
+        comments = sorted(line for line in lines if line.startswith("#"))
+        assert comments == ["# Oak wood", "# mostly at night", "# seen once", "# to do: owls"]
+        assert lines[lines.index("# mostly at night") + 1] == "fox:" and f"hen{number}:" in lines
+        assert read_project(work / "project.yaml").to_dict()["descriptions"]["fox"] == ["the #1 fox"]
+
+
 def test_a_table_that_cannot_be_read_is_never_overwritten(page, work):
     [card] = page.cards("folder", 1)
     (work / "labels.csv").write_text(broken := "path,label,start\na.mp4,fox,soon\n")

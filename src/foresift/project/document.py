@@ -51,19 +51,23 @@ def read_document(path: str | os.PathLike[str]) -> tuple[Any, Places]:
         raise UsageError(f"Cannot read the project file {path}: {error.strerror}.") from error
     if len(content) > MAX_BYTES:
         raise UsageError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a project file.")
-    places = Places(os.fspath(path))
     text = decode(content)
     if text is None:
         raise UsageError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    yaml = YAML(typ="safe", pure=True)
+    return parse_document(str(text), os.fspath(path))
+
+
+def parse_document(text: str, path: str) -> tuple[Any, Places]:
+    """Read the text of the YAML file that messages call `path`."""
+    places, yaml = Places(path), YAML(typ="safe", pure=True)
     yaml.max_depth = _MAX_NESTING
     try:
-        root = yaml.compose(str(text).replace("\N{NO-BREAK SPACE}", " "))
+        root = yaml.compose(text.replace("\N{NO-BREAK SPACE}", " "))
     except MaxDepthExceededError:
         raise UsageError(f"{path} is nested more than {MAX_DEPTH} levels deep, the limit.") from None
     except (YAMLError, ValueError, AssertionError, OverflowError) as error:
         mark = getattr(error, "problem_mark", None)
-        where = f"{path}, line {mark.line + 1}" if mark else os.fspath(path)
+        where = f"{path}, line {mark.line + 1}" if mark else path
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
         hint = " Indent with spaces, not tabs." if "\\t" in problem else ""
         raise UsageError(f"{where}: this is not valid YAML ({problem}).{hint}") from error

@@ -25,6 +25,7 @@ from ruamel.yaml import YAML
 from foresift.errors import ForesiftError, UsageError, name_some, suggest
 from foresift.files import write_atomically
 from foresift.locks import locked
+from foresift.project.comments import with_comments
 from foresift.project.schema import Project, read_project
 from foresift.review.editing import add_concepts, check_names, concept_of, exact_concept, taxonomy_of
 from foresift.review.folder import Folder, UnknownItem, file_id, is_reserved
@@ -32,11 +33,13 @@ from foresift.review.history import History
 from foresift.review.labels import Label, cells_of, encode_labels, read_labels
 from foresift.review.memo import Memo, Moves
 from foresift.sources.labelled.sheets import RANDOM
+from foresift.sources.tables.grids import decode
 from foresift.tree.taxonomy import Concept, split_label
 
 log = logging.getLogger(__name__)
 
-_PROJECT_NOTE = "# The labelling page rewrites this file. It keeps your edits, but not your comments.\n"
+_OLD_NOTE = "# The labelling page rewrites this file. It keeps your edits, but not your comments.\n"
+"""The first line of a project file that an earlier release wrote."""
 
 
 class UnknownConcept(ForesiftError):
@@ -166,7 +169,7 @@ class Work:
             if stamps[self.labels_file] != self._stamps.get(self.labels_file):
                 self._note_rescue(saved, merged)
             if not has_project or project is not read:
-                stamps[self.project_file] = self._write(self.project_file, _encode_project(project))
+                stamps[self.project_file] = self._write(self.project_file, self._encode(project))
             if not has_labels or merged != saved:
                 stamps[self.labels_file] = self._write(
                     self.labels_file, encode_labels(labels.values(), self.path)
@@ -300,9 +303,9 @@ class Work:
 
     def _reshape(self, project: Project, labels: dict[str, Label], memo: Memo, changes_meaning: bool) -> None:
         """Until the labels have moved, the project holds their old concepts too."""
-        self._write(self.project_file, _encode_project(add_concepts(project, _used(self.labels))))
+        self._write(self.project_file, self._encode(add_concepts(project, _used(self.labels))))
         self._save_labels(labels)
-        self._write(self.project_file, _encode_project(project))
+        self._write(self.project_file, self._encode(project))
         self.project, self.reshaped = project, self.reshaped + changes_meaning
         self.remember(**vars(memo))
 
@@ -316,7 +319,7 @@ class Work:
     def save(self, project: Project, labels: dict[str, Label] | None = None) -> None:
         with self.lock:
             if project is not self.project:
-                self._write(self.project_file, _encode_project(project))
+                self._write(self.project_file, self._encode(project))
                 self.project = project
                 self.remember()
             if labels is not None:
@@ -328,6 +331,12 @@ class Work:
             self.labels = labels
             self._history.note(labels)
 
+    def _encode(self, project: Project) -> bytes:
+        """The project's file, with the comments that it has now."""
+        YAML().dump(project.to_dict(), text := io.StringIO())
+        old = decode(self.project_file.read_bytes()) if self.project_file.exists() else None
+        return with_comments(text.getvalue(), str(old or "").removeprefix(_OLD_NOTE)).encode()
+
     def _write(self, file: Path, content: bytes) -> tuple[int, int, int] | None:
         write_atomically(file, content)
         self._stamps[file] = _stamp(file)
@@ -337,11 +346,6 @@ class Work:
 def _stamp(file: Path) -> tuple[int, int, int] | None:
     found = file.stat() if file.exists() else None
     return found and (found.st_ino, found.st_size, found.st_mtime_ns)
-
-
-def _encode_project(project: Project) -> bytes:
-    YAML().dump(project.to_dict(), text := io.StringIO())
-    return (_PROJECT_NOTE + text.getvalue()).encode()
 
 
 def _moved(label: Label, moves: Moves) -> Label:
