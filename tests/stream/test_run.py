@@ -107,6 +107,16 @@ def test_a_run_says_when_many_files_have_no_time(model, tmp_path):
     assert "no time" not in rig.call("run", model, tmp_path / "card", "--workers=1").stderr
 
 
+def test_photos_of_many_sizes_are_not_expected_to_have_a_time(model, tmp_path):
+    (tmp_path / "web").mkdir()
+    for number in range(6):
+        Image.fromarray(rig.draw("red", number)).resize((90 + number, 70)).save(
+            tmp_path / f"web/{number}.jpg"
+        )
+    said = rig.call("run", model, tmp_path / "web", "--workers=1").stderr
+    assert "6 items" in said and "no time" not in said
+
+
 def test_a_cost_within_the_forecasts_interval_raises_no_alarm(tmp_path):
     model = foresift.train(make_pictures(tmp_path / "train", 5), views="color")
     model.save(tmp_path / "m.sift")

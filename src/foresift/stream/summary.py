@@ -33,7 +33,8 @@ class Tally:
     and `cost` their expected costs. `columns` counts those that made a row unfamiliar. Of the first `uncounted`
     items, which a checkpoint of format 1 stood for, only the errors are known.
 
-    `untimed` counts the items from files that do not say when they were made.
+    `untimed` counts the items from files that do not say when they were made. Of those, `resized` differ in
+    size from the one before, which had `untimed_size`: they are from the web, and from no camera that has a clock.
     `among_ignored` sums the leaves' probabilities over the ignored items.
 
     `lag` is the seconds from the latest item's arrival to its verdict, and `overload` the steps by which the
@@ -45,6 +46,8 @@ class Tally:
     uncounted: int = 0
     errors: int = 0
     untimed: int = 0
+    resized: int = 0
+    untimed_size: list[int] = field(default_factory=list)
     reused: int = 0
     classified: int = 0
     price: float = 0.0
@@ -66,7 +69,10 @@ class Tally:
 
     def add(self, verdict: Verdict) -> None:
         self.items += 1
-        self.untimed += bool(verdict.path and not verdict.error and verdict.origin.taken is None)
+        if verdict.path and not verdict.error and verdict.origin.taken is None:
+            size = sorted(verdict.origin.size or ())
+            self.resized += bool(self.untimed and size != self.untimed_size)
+            self.untimed, self.untimed_size = self.untimed + 1, size
         self.statuses[verdict.status] += 1
         for label in verdict.labels:
             self.labels[label] += 1
@@ -111,6 +117,7 @@ def summarise(tally: Tally, model: Model) -> dict[str, Any]:
         "wanted_among_ignored": round(_wanted_among_ignored(tally, model), 1),
         "reused": tally.reused,
         "untimed": tally.untimed,
+        "untimed_from_one_device": tally.untimed - tally.resized,
         "uncounted": tally.uncounted,
         "compute": round(tally.price / count, 6) if count else None,
         "budget": model.budget,
@@ -156,7 +163,7 @@ def describe(summary: dict[str, Any]) -> list[str]:
             lines.append(
                 f"{title}: {name_some((f'{name} ({count:,})' for name, count in counts.items()), most)}."
             )
-    if summary["untimed"] > MANY_UNTIMED * summary["items"]:
+    if summary["untimed_from_one_device"] > max(MANY_UNTIMED * summary["items"], summary["untimed"] / 2):
         lines.append(
             f"{summary['untimed']:,} of the {summary['items']:,} items have no time of capture, which exports of "
             "visits and Camtrap DP need."
