@@ -17,7 +17,7 @@ from foresift.engines.ray.engine import open_ray_engine
 from foresift.engines.ray.hosts import pack_subtrees
 from foresift.engines.ray.nodes import NodeClassifier
 from foresift.errors import ForesiftError, UsageError
-from foresift.model.calibration import Presence
+from foresift.model.calibration import PerLeafOdds
 from foresift.sources.item import Item, Part
 from foresift.views.features import Features
 
@@ -54,7 +54,7 @@ def test_the_command_in_a_refusal_mends_the_model(staged_model, tmp_path, change
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"presence": Presence(np.ones(2), np.zeros(6))}, "several labels"),
+        ({"presence": PerLeafOdds(np.ones(2), np.zeros(6))}, "several labels"),
         ({"untaught": (2,)}, "fox had no examples"),
     ],
 )

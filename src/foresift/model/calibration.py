@@ -24,8 +24,8 @@ _SURE = 10.0
 
 
 @dataclass(frozen=True, eq=False)
-class Presence:
-    """For items with several labels: each leaf's log odds are `weights` @ `presence_inputs` + its `bias`.
+class PerLeafOdds:
+    """For items with several labels: each leaf's log odds are `weights` @ `per_leaf_inputs` + its `bias`.
 
     With `tags`, the word scores are log odds themselves, and serve the leaves that have no examples.
     """
@@ -70,6 +70,8 @@ class Calibration:
     """`leaf_weights` has one entry per block of leaf scores, and `bias` one per leaf.
 
     Trust is exp(-damping x `excess_novelty`). The leaves numbered in `untaught` had no examples.
+    `presence` is set if an item can have several labels. It is stored under that name, and has nothing to do with the
+    view `presence`, which `blank` reads.
     """
 
     slope: float
@@ -79,7 +81,7 @@ class Calibration:
     damping: float = 0.0
     usual_novelty: float = 1.0
     untaught: tuple[int, ...] = ()
-    presence: Presence | None = None
+    presence: PerLeafOdds | None = None
     blank: Blank | None = None
 
     @property
@@ -101,7 +103,7 @@ class Calibration:
         return np.split(scores[:, leaves - 1 : leaves * (1 + count) - 1].astype(np.float64), count, axis=1)
 
     def logits(self, tree: BinaryTree, scores: np.ndarray, novelty: np.ndarray) -> np.ndarray:
-        """The leaves' log probabilities up to a constant for each item, or their log odds under `presence`."""
+        """The leaves' log probabilities up to a constant for each item, or with several labels their log odds."""
         paths = log_paths(tree, self.local_scores(tree, scores))
         trained, *words = self.blocks(scores)
         logits = self.path_weight * paths + self.leaf_weights[0] * trained
@@ -115,7 +117,7 @@ class Calibration:
             logits = self.blank.apply(logits, words[0] if words else None, scores[:, -2:])
         if self.presence is None:
             return logits
-        inputs = presence_inputs(logits, [trained, *words])
+        inputs = per_leaf_inputs(logits, [trained, *words])
         odds = sum(weight * each for weight, each in zip(self.presence.weights, inputs, strict=True))
         return np.where(self.taught, odds + self.presence.bias, logits if self.presence.tags else inputs[0])
 
@@ -143,8 +145,8 @@ def excess_novelty(novelty: np.ndarray, usual: float) -> np.ndarray:
     return np.clip(novelty / usual - 1, -0.5, 1.0)
 
 
-def presence_inputs(logits: np.ndarray, blocks: list[np.ndarray]) -> list[np.ndarray]:
-    """What tells whether a leaf is present: its log odds if leaves excluded each other, and its own scores."""
+def per_leaf_inputs(logits: np.ndarray, blocks: list[np.ndarray]) -> list[np.ndarray]:
+    """The inputs of `PerLeafOdds`, each (items, leaves): the log odds if leaves were exclusive, and the scores."""
     chances = np.clip(softmax(logits), 1e-9, 1 - 1e-9)
     words = [block - np.ascontiguousarray(block).mean(axis=1, keepdims=True) for block in blocks[1:]]
     return [np.log(chances / (1 - chances)), blocks[0], *words]

@@ -11,11 +11,11 @@ from foresift.errors import UsageError
 from foresift.model.calibration import (
     Blank,
     Calibration,
-    Presence,
+    PerLeafOdds,
     excess_novelty,
     log_paths,
     log_total,
-    presence_inputs,
+    per_leaf_inputs,
 )
 from foresift.model.scorers import ExternalScorer
 from foresift.model.stages import HeldOut
@@ -73,7 +73,7 @@ def fit_calibration(
         calibration = _fit_blend(tree, calibration, rows, counts)
     if empty:
         calibration = replace(calibration, blank=_fit_blank(tree, calibration, rows, tuple(empty)))
-    return replace(calibration, presence=_fit_presence(tree, calibration, rows)) if several else calibration
+    return replace(calibration, presence=_fit_per_leaf(tree, calibration, rows)) if several else calibration
 
 
 def held_out_loss(tree: BinaryTree, calibration: Calibration, rows: HeldOut) -> float | None:
@@ -166,7 +166,7 @@ def _fit_blank(tree: BinaryTree, calibration: Calibration, rows: HeldOut, leaves
     return Blank(leaves, minimize(loss, means, jac=True, method="L-BFGS-B").x)
 
 
-def _fit_presence(tree: BinaryTree, calibration: Calibration, rows: HeldOut) -> Presence:
+def _fit_per_leaf(tree: BinaryTree, calibration: Calibration, rows: HeldOut) -> PerLeafOdds:
     """Fit one logistic model for all leaves, with a bias for each. It starts from leaves that exclude each other."""
     from scipy.optimize import minimize
     from scipy.special import expit
@@ -174,9 +174,9 @@ def _fit_presence(tree: BinaryTree, calibration: Calibration, rows: HeldOut) -> 
     (scores,), taught, count = rows.scores, calibration.taught, 1 + len(calibration.leaf_weights)
     start = np.r_[1.0, np.zeros(count + len(taught))]
     if not len(rows):
-        return Presence(start[:count], start[count + 1 :], calibration.has_words)
+        return PerLeafOdds(start[:count], start[count + 1 :], calibration.has_words)
     inputs = np.array(
-        presence_inputs(calibration.logits(tree, scores, rows.novelty[:, 0]), calibration.blocks(scores))
+        per_leaf_inputs(calibration.logits(tree, scores, rows.novelty[:, 0]), calibration.blocks(scores))
     )
     weights = _evidence_weights(rows)[:, None] * taught
     precision = np.r_[np.full(count + 1, 0.1), np.full(len(taught), 2.0)]
@@ -191,7 +191,7 @@ def _fit_presence(tree: BinaryTree, calibration: Calibration, rows: HeldOut) -> 
         return fit / len(rows), gradient / len(rows)
 
     best = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
-    return Presence(best[:count], best[count] + best[count + 1 :], calibration.has_words)
+    return PerLeafOdds(best[:count], best[count] + best[count + 1 :], calibration.has_words)
 
 
 def _fit_slope(tree: BinaryTree, rows: HeldOut) -> float:
