@@ -130,7 +130,10 @@ class Calibration:
         return np.stack([odds, -odds], axis=-1).reshape(len(scores), len(tree.gates))
 
     def _with_untaught(self, logits: np.ndarray, words: np.ndarray | None) -> np.ndarray:
-        """Words alone part each untaught leaf from the taught ones, or the classifiers would claim its items."""
+        """Add the leaves that have no examples to the `logits` (items, leaves), by their `words` (items, leaves).
+
+        The words alone weigh such a leaf against the taught ones together. The classifiers would claim its items.
+        """
         taught = self.taught
         if not taught.any():
             return np.zeros_like(logits) if words is None else words

@@ -162,7 +162,10 @@ def _compute_views(
 
 
 def _with_presence_from(data: Dataset, folder: Dataset) -> Dataset:
-    """Checks are far apart, and poor references for each other. They take the presence that they have in `folder`."""
+    """Give each photo of `data` the presence that it has in `folder`, if it is there.
+
+    Photos labelled on a review sheet lie far apart in time, so they are poor references for each other.
+    """
     if PRESENCE not in data.features:
         return data
     known = dict(zip(folder.digests, folder.features[PRESENCE], strict=True))

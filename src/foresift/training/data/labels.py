@@ -46,7 +46,10 @@ def implied_taxonomy(first: Sequence[Example], later: Sequence[Example] = ()) ->
 
 
 def _unrefined(taxonomy: Taxonomy, labels: Counter[Concept]) -> list[Concept]:
-    """Give the leaf `bird/other bird` where the few kinds of bird named cannot stand for all that are just `bird`."""
+    """The leaves to add, such as `bird/other bird`, for items that are labelled only `bird`.
+
+    One is needed if fewer than two kinds of bird are named, or the plain birds far outnumber the named ones.
+    """
     own: Counter[Concept] = Counter()
     for label, count in labels.items():
         with contextlib.suppress(UsageError):  # Matching reports it, with its place.

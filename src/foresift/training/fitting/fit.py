@@ -139,7 +139,7 @@ def has_several(data: Dataset, project: Project) -> bool:
 
 
 def fit(data: TrainingSet, project: Project, seed: int, workers: int | None = None) -> Trained:
-    """Train a stage for each price level whose views pay."""
+    """Train the tree and its stages on views that are already computed. Stages that add nothing are dropped."""
     with threadpool_limits(1):  # So that the model's bits do not depend on the number of cores.
         labelled, pricing = data.labelled, price_views(data.views, project)
         leaves = choose_leaves(labelled, data.views, project)

@@ -18,15 +18,16 @@ from foresift.views.words import DEFAULT_CONTEXT, as_words, embed_concepts, is_c
 # An entry's handicap is taken off its logit. Larger ones trade false labels for fewer misses. These were chosen by
 # benchmarks/open_world.py, on the mean of all its sets.
 _HANDICAP = 1.4
-"""For an entry of usual rarity."""
+"""The handicap of an entry of usual rarity that belongs to no leaf."""
 _BY_RARITY, _USUAL_RARITY = 0.25, 6.0
-"""More for each unit of `Vocabulary.rarity`: of hundreds of species, some one always fits by chance."""
+"""Added for each unit of `Vocabulary.rarity` above the usual: of hundreds of species, one always fits by chance."""
 _OF_PLACES, _AS_SETTINGS = 1.7, 1.3
-"""For a place, and more where no leaf is one or is `empty`: a car is no less a car for standing in a street."""
+"""The handicap of a place, such as "street". The second is added if no leaf is a place or `empty`, so that a car in a
+street still counts as a car."""
 _MANY_LEAVES, _OF_MANY = (5, 10), 2.85
-"""Up to this much more as the leaves grow from so many to so many: a long list of names probably covers the folder."""
+"""As the names grow from 5 to 10, up to `_OF_MANY` is added: a long list of names probably covers the folder."""
 _OF_ENGLISH = 1.5
-"""More where the names are in another script: the network fits those less well than the English vocabulary."""
+"""Added if the names are in another script, which the network matches less well than the English vocabulary."""
 _OF_KINDS = 0.5
 """For the entry of a leaf's own name. Its kinds have more, by their rarity."""
 _OF_BROADER = 1.75

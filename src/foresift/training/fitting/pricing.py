@@ -18,9 +18,10 @@ from foresift.views.view import View, with_inputs
 
 MAX_STAGES = 10
 DEAR = 50.0
-"""A built-in view of this many milliseconds is computed for no more items than it must be."""
+"""From this many milliseconds a built-in view counts as a large network, and is computed for as few items as
+possible."""
 _DETOUR = 0.15
-"""A middle level that costs this part of the last one is worth skipping."""
+"""Items may skip a middle level whose own views cost at least this share of what the last level adds."""
 TRIFLE = 5.0
 """Unless the project prices them, families under this many milliseconds share the first stage."""
 
@@ -82,7 +83,10 @@ def prior_say(view: View) -> float | None:
 
 
 def price_views(views: Sequence[View], project: Project) -> Pricing:
-    """Give each price level a stage. A price in the project replaces that of a view or of a family."""
+    """Sort the views into levels of rising price, each of which can become a stage.
+
+    A price in the project replaces that of a view or of a family.
+    """
     prices = view_prices(views, project)
     priced = {priced_views(name, views, project)[0].family for name in project.prices}
     rank = {}

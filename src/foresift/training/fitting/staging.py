@@ -1,4 +1,4 @@
-"""Fit a stage for each set of views, and keep the stages that pay."""
+"""Fit a stage for each set of views, and keep those that lower the held-out loss."""
 
 from __future__ import annotations
 
@@ -280,7 +280,10 @@ def choose_stages(
 
 
 def _gain(before: Candidate, after: Candidate) -> float:
-    """The share by which the loss falls. Where no label tells, a dearer view is trusted and the same views are not."""
+    """The share by which the held-out loss falls from `before` to `after`.
+
+    Without held-out labels it is 1 if `after` has more views, among them a new one, and otherwise 0.
+    """
     if before.loss is None or after.loss is None:
         return float(not set(after.views) <= set(before.views) and len(after.views) > len(before.views))
     return 1 - after.loss / before.loss

@@ -15,7 +15,7 @@ FREE_LOSS = 0.02
 _RATES = np.r_[0, np.geomspace(1e-3, 300, 40)]
 """The losses, in units of the mean loss, that the whole price of all views is taken to be worth."""
 _ALL_ON = NO_RISK / 2
-"""The cut-off that sends on every item but those beyond hope."""
+"""The cut-off that sends on every item except those with `NO_RISK`, which no later stage could make familiar."""
 
 Coordinate = tuple[str, int]
 """`cutoffs` or `skips`, and a stage."""

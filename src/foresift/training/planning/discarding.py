@@ -58,14 +58,18 @@ def _blank_ranges(scored: Scored, policy: Policy) -> np.ndarray:
 
 
 def _most(values: np.ndarray) -> float:
-    """The value that `_ODD_BLANKS` of new ones exceed; infinite if too few are known to say."""
+    """The value that a share `_ODD_BLANKS` of new `values` would exceed; infinite if too few are known to say."""
     ranked = np.sort(values[~np.isnan(values)])
     above = int(_ODD_BLANKS * (len(ranked) + 1))
     return float(ranked[-above]) if above else np.inf
 
 
 def _highest_cut(scored: Scored, policy: Policy) -> float:
-    """The highest stakes up to which the ignored items were `LIKELY_ENOUGH` blank, with one more wanted among them."""
+    """The highest value of `stakes` up to which items may be ignored; -inf if there is none.
+
+    Of the held-out items ignored up to it, a share `LIKELY_ENOUGH` must be blanks, even if one more wanted item were
+    among them.
+    """
     left, decided = scored.outcome(policy)
     own = stakes(scored.costs, left.probabilities)[decided.ignored]
     order = np.argsort(own, kind="stable")

@@ -1,4 +1,8 @@
-"""Choose the novelty past which an item goes on to a dearer stage, and that past which it is withheld as unfamiliar."""
+"""Choose two novelty thresholds: above one an item goes on to a later stage, and above the other it is unfamiliar.
+
+An item can be unfamiliar in two ways: its novelty, the distance from the training items, is high; or its `misfit` is,
+which means that no leaf's classifier claims it.
+"""
 
 from __future__ import annotations
 
@@ -12,25 +16,29 @@ from foresift.training.fitting.pricing import DEAR
 from foresift.training.planning.replay import Scored
 
 WITHHELD = 0.01
-"""The most of the real items that are withheld for their distance, where a miss costs no more than a false alarm."""
+"""The largest share of ordinary items that may be called unfamiliar for their novelty. It is lower for a leaf whose
+miss costs more than its false alarm."""
 OUTLYING = 0.002
-"""The most of the training items that are taken for strays when placing the outer limit."""
+"""The largest share of the training items that may be ignored as outliers when `Policy.far` is placed."""
 TOLERATED_COST = 0.03
-"""Fewer are withheld if that would raise the cost by more than this share."""
+"""Calling items unfamiliar may raise the cost by at most this share."""
 SUSPECT = 0.08
 """The share of real items that are sent on from a stage for looking novel, whatever their scores. Fewer let off-topic
 photos through MobileNet: see benchmarks/transfer.py."""
 _SPREAD_OUT = 0.42
-"""The part of a new place's novelty that the median item must have: between a shop's photos and those from the web."""
+"""Training items count as varied if their median novelty is at least this share of `Novelty.elsewhere`. One shop's
+photos lie below it, and photos from the web above."""
 _MISFITS = (0.04, 0.03, 0.02, 0.014, 0.01, 0.007, 0.005, 0.003)
-"""The shares of real items that may be withheld for fitting no leaf. Most of them would get no label anyway."""
+"""The shares of ordinary items to try calling unfamiliar for their misfit, largest first. Most of those items would get
+no label anyway."""
 _MISFIT_ITEMS = 20
-"""The mean examples of a leaf that show how well its items fit. With 5 or 10, up to 15% were withheld."""
+"""Misfit is used only if the leaves have this many examples on average. With 5 or 10, up to 15% of ordinary items were
+called unfamiliar."""
 _FEW_ITEMS = 10
 _OWN_MARGIN, _FEW_MARGIN = 1.2, 2.0
-"""Times a leaf's median novelty under which its limit never goes, and the same for a leaf of few items."""
+"""A leaf's limit is at least its median novelty times the first, or times the second if it has under `_FEW_ITEMS`."""
 _FAR_MARGIN, _FAR_ITEMS = 0.15, 30
-"""The outer limit lies past the real items by this part of their spread, plus this number over their count."""
+"""`_far` adds a margin of (`_FAR_MARGIN` + `_FAR_ITEMS` / items) times the spread of the novelty scores."""
 
 
 def with_limits(scored: Scored, policy: Policy, protected: np.ndarray) -> Policy:
@@ -64,9 +72,10 @@ def with_limits(scored: Scored, policy: Policy, protected: np.ndarray) -> Policy
 
 
 def with_suspects(scored: Scored, policy: Policy, share: float) -> Policy:
-    """Give a policy its `suspect`: the novelty that this share of the items most like the stream lie above.
+    """Set `Policy.suspect` (stages,), so that the most novel `share` of the items go on to a later stage.
 
-    A large network can judge for itself, so from its stage only what it would withhold goes on, for a second opinion.
+    It is measured on the rows most like the stream. From a stage with a large network, only the items that it would
+    call unfamiliar go on, for a second opinion.
     """
     origins = (RowKind.STREAM, RowKind.UNLABELLED, RowKind.RANDOM)
     if not (own := next((rows for origin in origins if len((rows := scored.only(origin)).items)), None)):
@@ -102,9 +111,10 @@ def has_strong_views(trained: Trained, number: int = -1) -> bool:
 
 
 def _misfit_limits(scored: Scored, policy: Policy, number: int, protected: np.ndarray) -> np.ndarray:
-    """A stage's limits (leaves,), which withhold the largest share of `_MISFITS` that costs next to nothing.
+    """The misfit (leaves,) above which stage `number` calls an item unfamiliar.
 
-    The cost is that by the truth plus that by the model's own account, as if every item left at this stage.
+    It takes the largest share in `_MISFITS` that stays within `TOLERATED_COST`. That is judged on the sum of the real
+    and the expected cost, as if every item left at this stage.
     """
     stage, costs, truth = scored.trained.stages[number], scored.costs, scored.items.truth
     never, stages = np.full(len(protected), np.inf), np.arange(len(scored.trained.stages))
@@ -174,9 +184,9 @@ def _judged(scored: Scored) -> np.ndarray:
 
 
 def _own_limits(novelty: np.ndarray, truth: np.ndarray, leaves: int) -> np.ndarray:
-    """The items of a rare or scattered leaf all lie far from their neighbours, and are no strays for that.
+    """The lowest novelty limit of each leaf (leaves,): well above its own median, and infinite if it has no items.
 
-    A leaf's limit is therefore well above its own usual novelty, and infinite if that is not known.
+    The items of a rare or scattered leaf all lie far from their neighbours, and must not be unfamiliar for that.
     """
     few = np.bincount(truth, minlength=leaves) < 2 * _FEW_ITEMS  # An item has a row for each kind of fold.
     return _medians(novelty, truth, leaves) * np.where(few, _FEW_MARGIN, _OWN_MARGIN)
@@ -190,7 +200,7 @@ def _far(novelty: np.ndarray, outlying: float) -> float:
 
 
 def _upper(novelty: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """The values that at most these shares of new items exceed; infinite where too few were seen to say."""
+    """For each of `shares`, the novelty that at most that share of new items exceed; infinite if too few were seen."""
     order = np.argsort(-novelty, kind="stable")
     above = np.cumsum(weights[order]) / (len(order) + 1)
     rank = np.searchsorted(above, shares, side="right") - 1

@@ -35,13 +35,17 @@ from foresift.views.subject.crop import SUBJECT
 log = logging.getLogger(__name__)
 
 _UNSEEN_GAIN = 0.2
-"""The part of its own expected cost that leaving early is charged, for the rare reversals that no sample shows."""
+"""An item that leaves early is charged this share of its expected cost on top. It stands for the rare items on which a
+later stage would reverse a sure answer, which a small sample does not show."""
 _OFF_TOPIC_CHANCE = 0.2
-"""The held-out items hold nothing off-topic, so one that looks novel and leaves early is charged for this chance."""
+"""The assumed chance that a novel-looking item which leaves early is off-topic and gets a false label. It cannot be
+measured, as no held-out item is off-topic."""
 _TRIFLE = 0.012
-"""Where a network's loss is tiny, a share of it would buy no speed. So it may rise by this part of a false alarm."""
+"""The rise in the loss, in false alarms per item, that counts as none. A relative allowance alone would save no compute
+where the loss is tiny."""
 _SURE_RISK = 0.1
-"""With no measurement, an item leaves early if it expects this part of a mistake. See benchmarks/subject.py."""
+"""In a model without held-out items, an item may leave early if its expected cost is under this many false alarms. See
+benchmarks/subject.py."""
 _STAGE_GAIN = 0.01
 """A middle stage must lower the loss by this share, on average over the budgets."""
 _TARGET_LOSS = 0.05
@@ -158,7 +162,10 @@ def draft_plan(
 
 
 def _with_unmeasured_exits(trained: Trained, costs: Costs, policy: Policy) -> Policy:
-    """With no item to measure on, a clear blank skips SigLIP 2, and a picture that it is sure of skips the crop."""
+    """Set the cut-offs of a model that has no held-out items.
+
+    A clear blank then skips SigLIP 2, and a picture of which SigLIP 2 is sure skips the subject's crop.
+    """
     cutoffs, mistake = policy.cutoffs.copy(), costs.false_alarm[costs.wanted].mean()
     if policy.screening is not None:
         cutoffs[policy.screening] = _SURE_RISK * mistake
@@ -255,7 +262,10 @@ def _reweighted(scored: Scored, old: Policy, new: Policy) -> Scored:
 
 
 def _cascade(scored: Scored, policy: Policy, first: int = 0) -> Cascade:
-    """An item's loss is half its real cost and half what the last stage expects, which is far less noisy."""
+    """Build the `Cascade` that chooses cut-offs for these rows and this policy.
+
+    An item's loss is half its real cost and half the cost that the last stage expects, which is far less noisy.
+    """
     if len(scored.items) > _MOST_CASCADE_ROWS:
         draws = np.random.default_rng(0).random(len(scored.items)) * len(scored.items)
         scored = scored.at((draws < _MOST_CASCADE_ROWS) | (scored.items.origin == RowKind.STREAM))
