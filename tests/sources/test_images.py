@@ -16,10 +16,12 @@ from PIL import Image, ImageOps
 from sources.media import quarter_order, quarters, write_video
 
 from foresift.errors import ItemError
+from foresift.model.pooling import THUMBNAIL
 from foresift.sources import kinds
 from foresift.sources.item import Item, Part
 from foresift.sources.media.images import decode_image, picture_size
 from foresift.sources.media.metadata import Capture, read_capture
+from foresift.views.features import Features
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:::PIL\..*")
 
@@ -304,3 +306,14 @@ def test_a_large_box_is_cut_from_a_reduced_jpeg(orientation):
     assert (reduced.size, exact.size) == ((50, 50), (50, 50))
     expected = decode_image(content, 0).crop((500, 500, 900, 900)).reduce(8)
     assert np.abs(np.asarray(reduced, int) - np.asarray(expected)).mean() < 6
+
+
+def test_small_and_detailed_boxes_share_one_decoding_and_keep_their_own_pixels(tmp_path, monkeypatch):
+    path = str(tmp_path / "a.jpg")
+    Image.fromarray(np.random.default_rng(0).integers(0, 255, (600, 800, 3), np.uint8)).save(path)
+    items = [Item(path, path, Part(box=box)) for box in ((0, 0, 200, 200), (50, 50, 500, 500))]
+    reading, decodings = kinds.Reading(kinds.PICTURES, 128, detail=448), []
+    alone = [Features([item], reading).take([THUMBNAIL])[1][THUMBNAIL.name] for item in items]
+    monkeypatch.setattr(kinds, "decode_image", lambda *given: decodings.append(given) or decode_image(*given))
+    assert np.array_equal(Features(items, reading).take([THUMBNAIL])[1][THUMBNAIL.name], np.vstack(alone))
+    assert decodings == [(path, 0)]

@@ -17,7 +17,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from foresift.cores import usable_cores
+from foresift.cores import ONE_BLAS_THREAD, usable_cores
 from foresift.model.classifying import ActivePolicy, classify_features
 from foresift.model.model import Model
 from foresift.model.pooling import LONGEST
@@ -247,8 +247,9 @@ def judge_in_order(
     track, pool, sent = Track(patient=not live), ThreadPoolExecutor(workers), deque[Batch]()
 
     def classify(batch: Sequence[Item], policy: ActivePolicy) -> list[Verdict]:
-        views = features(batch) if features else Features(batch, reading, cache)
-        return classify_features(model.trained, model.costs, policy, views, explain)
+        with ONE_BLAS_THREAD:
+            views = features(batch) if features else Features(batch, reading, cache)
+            return classify_features(model.trained, model.costs, policy, views, explain)
 
     def arrival_of(item: Item) -> Arrival:
         signature = with_signature(reading, item)[1]

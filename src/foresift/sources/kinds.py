@@ -146,8 +146,12 @@ class Reading:
             return sample_container(container, id, **self.for_frames)
         return sound.listen(container, id, self.windows)
 
-    def decode(self, items: Sequence[Item]) -> list[Any]:
-        """Give for each item what the views take, or an `ItemError`. The parts of one file share its decoding."""
+    def decode(self, items: Sequence[Item], readings: Sequence[Reading] = ()) -> list[Any]:
+        """Give for each item what the views take, or an `ItemError`. The parts of one file share its decoding.
+
+        Pictures may each have their own of `readings`, which differ from this one in `size`.
+        """
+        readings = readings or [self] * len(items)
         jobs: dict[str | bytes | int, list[int]] = {}
         for place, item in enumerate(items):
             content = item.content
@@ -158,10 +162,10 @@ class Reading:
         for key, places in jobs.items():
             try:
                 if isinstance(key, int):
-                    decoded[key] = self.kind.decode_whole(items[key].content, self)
+                    decoded[key] = self.kind.decode_whole(items[key].content, readings[key])
                 else:
-                    parts = self.kind.decode_parts(key, [items[place].part for place in places], self)
-                    decoded.update(zip(places, parts, strict=True))
+                    parts = [(items[place].part, readings[place]) for place in places]
+                    decoded.update(zip(places, self.kind.decode_parts(key, parts), strict=True))
             except ItemError as error:
                 decoded.update(dict.fromkeys(places, ItemError(str(error))))  # No traceback holds the pixels.
         return [decoded[place] for place in range(len(items))]
@@ -225,9 +229,9 @@ class Kind(ABC):
     def decode_whole(self, content: Any, reading: Reading) -> Any:
         """Give what the views take of an item's content, or raise `ItemError`."""
 
-    def decode_parts(self, content: str | bytes, parts: Sequence[Part], reading: Reading) -> list[Any]:
+    def decode_parts(self, content: str | bytes, parts: Sequence[tuple[Part, Reading]]) -> list[Any]:
         """Give what the views take of each part of a file, or an `ItemError`. It is raised for a bad file."""
-        return [self.decode_whole(content, reading)] * len(parts)
+        return [self.decode_whole(content, parts[0][1])] * len(parts)
 
     def is_one(self, array: np.ndarray) -> bool:
         """Whether an array of numbers is one item, not a stack of them."""
@@ -272,13 +276,13 @@ class _Pictures(Kind):
     def decode_whole(self, content: Any, reading: Reading) -> Picture:
         return _shrunk(decode_image(content, reading.size), reading.size)
 
-    def decode_parts(self, content: str | bytes, parts: Sequence[Part], reading: Reading) -> list[Any]:
+    def decode_parts(self, content: str | bytes, parts: Sequence[tuple[Part, Reading]]) -> list[Any]:
         """A span of a video gives its first frame."""
         still = self.is_still(content)
-        whole = picture_size(content) if still and any(part.box or part.zone for part in parts) else None
+        whole = picture_size(content) if still and any(part.box or part.zone for part, _ in parts) else None
         at_size = cache(partial(decode_image, content))
         decoded: list[Picture | ItemError] = []
-        for part in parts:
+        for part, reading in parts:
             try:
                 if not still:
                     frame = next(_frames_of_part("", content, part, reading))
@@ -352,12 +356,12 @@ class _Sounds(Kind):
     def decode_whole(self, content: Any, reading: Reading) -> Sound:
         return sound.decode_sound(content, reading.windows.rate)
 
-    def decode_parts(self, content: str | bytes, parts: Sequence[Part], reading: Reading) -> list[Any]:
+    def decode_parts(self, content: str | bytes, parts: Sequence[tuple[Part, Reading]]) -> list[Any]:
         """A point in time gives the window that starts there."""
-        starts = [part.time or 0.0 for part in parts]
+        starts, reading = [part.time or 0.0 for part, _ in parts], parts[0][1]
         spans = [
             (start, start + reading.window if part.end in (None, start) else part.end or 0.0)
-            for start, part in zip(starts, parts, strict=True)
+            for start, (part, _) in zip(starts, parts, strict=True)
         ]
         return sound.decode_spans(content, spans, reading.windows.rate)
 

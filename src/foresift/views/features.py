@@ -122,14 +122,15 @@ class Features:
     def _decode(self, rows: Sequence[int]) -> list[int]:
         """Decode these items, together, as the parts of a file share its decoding. Give the good ones."""
         new = [row for row in rows if row not in self._decoded and row not in self.errors]
-        for reading in {id(own): own for own in map(self._reading_of, new)}.values():
-            alike = [row for row in new if self._reading_of(row) is reading]
-            for row, decoded in zip(alike, reading.decode([self.items[row] for row in alike]), strict=True):
-                if isinstance(decoded, ItemError):
-                    self.errors[row] = str(decoded)
-                else:
-                    trim = reading.trim and isinstance(decoded, Picture)
-                    self._decoded[row] = without_bars(decoded) if trim else decoded
+        readings = list(map(self._reading_of, new)) if self._reading.detail else ()
+        for row, decoded in zip(
+            new, self._reading.decode([self.items[row] for row in new], readings), strict=True
+        ):
+            if isinstance(decoded, ItemError):
+                self.errors[row] = str(decoded)
+            else:
+                trim = self._reading.trim and isinstance(decoded, Picture)
+                self._decoded[row] = without_bars(decoded) if trim else decoded
         return [row for row in rows if row not in self.errors]
 
     def _reading_of(self, row: int) -> Reading:
