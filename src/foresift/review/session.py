@@ -42,7 +42,7 @@ class Session:
         dearest = [view for view in whole if view.name in last or view in worded[-1:]]
         by_default = [SUBJECT_VIEW] * (work.project.views is None and not self.folder.is_sound)
         reading, self._stop = reading_for(views + by_default, self.folder.reading), threading.Event()
-        store = VectorStore()
+        store = self._store = VectorStore()
         self.sampler = Sampler(self.folder, store, dearest, reading, self._stop)
         self.learner = Learner(work, self.sampler, self.words, self._keep)
         self.trend = Trend(work.trend_file)
@@ -64,6 +64,7 @@ class Session:
     def close(self) -> None:
         self._stop.set()
         self.results.merge()
+        self._store.prune()
 
     def _watch(self) -> None:
         pause = 0.0

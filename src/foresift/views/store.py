@@ -73,16 +73,18 @@ class VectorStore:
             self._database = _open(None)
 
     def close(self) -> None:
-        if self._has_grown and self._cache:
-            with suppress(ForesiftError):  # The work is done, and the next that adds a file tries again.
-                self._prune()
+        self.prune()
         self._cache.close()
         with self._lock:
             self._database.close()
 
-    def _prune(self) -> None:
-        if self._run(USED_BYTES)[0][0] <= self._cache.limit:
-            return
+    def prune(self) -> None:
+        """Drop the files that have gone or changed, if this store has added to a database past the cache's size."""
+        with suppress(ForesiftError):  # The work is done, and the next store that adds a file tries again.
+            if self._has_grown and self._cache and self._run(USED_BYTES)[0][0] > self._cache.limit:
+                self._drop_stale()
+
+    def _drop_stale(self) -> None:
         last = b""
         while rows := self._run(
             "SELECT path, stamp FROM files WHERE path > ? ORDER BY path LIMIT ?", last, _AT_ONCE
