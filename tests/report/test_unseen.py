@@ -7,8 +7,10 @@ import pytest
 from PIL import Image, ImageDraw
 from report import fabric
 from report.fabric import Page, read_csv, write_csv
+from sklearn.datasets import load_digits
 
 import foresift
+from foresift.training.data.rerecording import encode
 
 KINDS = {"fox": (200, 90, 30), "deer": (120, 160, 60)}
 
@@ -57,6 +59,42 @@ def test_files_copies_and_burst_mates_are_left_out_and_later_visits_are_not(came
     for nothing_new in (train, tmp_path / "small", tmp_path / "mates"):
         with pytest.raises(foresift.ForesiftError, match="was trained on all of"):
             model.evaluate(nothing_new)
+
+
+def test_other_drawings_of_the_same_digit_are_no_copies(tmp_path):
+    digits = load_digits()
+    for number, (pixels, digit) in enumerate(zip(digits.images[:600], digits.target, strict=False)):
+        (folder := tmp_path / ("train" if number % 3 else "test") / f"digit {digit}").mkdir(
+            parents=True, exist_ok=True
+        )
+        picture = Image.fromarray((255 - 15 * pixels).astype(np.uint8)).resize(
+            (64, 64), Image.Resampling.NEAREST
+        )
+        picture.save(folder / f"{number:04}.png")
+    evaluation = foresift.train(tmp_path / "train", views=["pixels"]).evaluate(tmp_path / "test")
+    assert evaluation.trained_on <= 4 and evaluation.items >= 196
+
+
+def test_a_sound_in_another_codec_is_left_out_and_other_calls_are_not(tmp_path):
+    times = np.arange(22_050) / 22_050
+
+    def write(part, seed, *coding):
+        random, kind = np.random.default_rng(seed), seed % 2
+        pitch, beat = (1 + kind) * random.uniform(900, 1100), random.uniform(3, 6)
+        samples = 0.2 * np.sin(2 * np.pi * pitch * times) * (times * beat % 1 < 0.5) + random.normal(
+            0, 0.02, len(times)
+        )
+        (folder := tmp_path / part / "ab"[kind]).mkdir(parents=True, exist_ok=True)
+        (folder / f"{part}-{seed}.{coding[1]}").write_bytes(
+            encode(samples.astype(np.float32), 22_050, *coding)
+        )
+
+    for seed in range(32):
+        write("train" if seed < 16 else "test", seed, "flac", "flac", 22_050, 0)
+    for seed in range(4):
+        write("test", seed, "libmp3lame", "mp3", 44_100, 128_000)
+    evaluation = foresift.train(tmp_path / "train", workers=1).evaluate(tmp_path / "test", workers=1)
+    assert evaluation.trained_on == 4 and [each.id[-5:] for each in evaluation.verdicts] == [".flac"] * 16
 
 
 def test_items_given_in_python(camera):

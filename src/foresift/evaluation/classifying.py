@@ -19,6 +19,7 @@ from foresift.model.verdict import Verdict
 from foresift.progress import progress
 from foresift.sources.item import Item
 from foresift.training.data.dataset import Dataset
+from foresift.training.data.sequences import run_order
 from foresift.views.cache import ViewCache
 
 
@@ -34,7 +35,7 @@ class Classified(NamedTuple):
 def classify_dataset(
     model: Model, data: Dataset, thumbnails: Spool, thorough: bool, workers: int | None
 ) -> Classified:
-    """Classify labelled items in their order.
+    """Classify labelled items, and give them in their own order.
 
     A video gives an item for each frame taken. The items' features are the first stage's views. Each picture that
     was read is added to `thumbnails`, by which bursts are found.
@@ -47,8 +48,10 @@ def classify_dataset(
     rows: list[int] = []
 
     def items() -> Iterator[Item]:
-        for row, example in enumerate(data.examples):
-            for item in model.kind.examples(example.item, model.reading):
+        # Bursts and backgrounds that follow the labels would tell the model more, or less, than a card does.
+        needs_order = model.trained.pooling is not None or model.trained.presence_view is not None
+        for row in run_order(data) if needs_order else range(len(data)):
+            for item in model.kind.examples(data.examples[row].item, model.reading):
                 rows.append(row)
                 yield item
             advance(1)
@@ -66,9 +69,13 @@ def classify_dataset(
                     thumbnails.append(trace.views[THUMBNAIL.name])
                 verdict = with_fields(verdict, trace=with_fields(trace, views=no_views, shot=None))
             done.append(verdict)
-    good, failures = ([each for each in done if (each.error is None) == ok] for ok in (True, False))
-    failed = np.array([verdict.error is not None for verdict in done], bool)
-    read, unread = (data[np.array(rows, np.intp)[marks]] for marks in (~failed, failed))
+    failed, order = (
+        np.array([verdict.error is not None for verdict in done], bool),
+        np.argsort(rows, kind="stable"),
+    )
+    parts = order[~failed[order]], order[failed[order]]
+    good, failures = ([done[place] for place in part] for part in parts)
+    read, unread = (data[np.array(rows, np.intp)[part]] for part in parts)
     examples = [
         example
         if example.item.part == verdict.part
@@ -78,4 +85,7 @@ def classify_dataset(
     features = {
         name: np.frombuffer(held, np.float32).reshape(len(good), -1) for name, held in vectors.items() if good
     }
+    if np.any(np.diff(places := (np.cumsum(~failed) - 1)[parts[0]]) < 0):
+        features = {name: values[places] for name, values in features.items()}
+        thumbnails.keep(places)
     return Classified(replace(read, examples=examples, features=features), good, unread, failures)

@@ -17,10 +17,11 @@ from foresift.evaluation.classifying import classify_dataset
 from foresift.evaluation.evaluation import Evaluation
 from foresift.evaluation.spool import Spool
 from foresift.model.model import Model
+from foresift.sources.kinds import SOUND
 from foresift.sources.labelled import Data
 from foresift.sources.layout import BACKGROUND
 from foresift.training.data.dataset import Dataset, read_test_set
-from foresift.training.data.fingerprints import are_learned, fingerprints_of
+from foresift.training.data.fingerprints import are_learned, are_recoded, fingerprints_of
 from foresift.training.data.sequences import find_sequences
 from foresift.training.data.spans import cut_spans
 from foresift.tree import NONE, Taxonomy
@@ -61,8 +62,10 @@ def evaluate(model: Model, data: Data, thorough: bool, workers: int | None, **la
         for verdict in failures[:_NAMED_ERRORS]:
             log.warning("%s: %s", verdict.id, verdict.error)
         rows, counted = np.arange(len(read)), read
-        if thumbnails and len(rows := _unseen(model, read, name, thumbnails)) < len(read):
-            thumbnails.keep(rows)
+        if (thumbnails or model.kind is SOUND) and len(rows := _unseen(model, read, name, thumbnails)) < len(
+            read
+        ):
+            thumbnails.keep(rows if thumbnails else rows[:0])
             counted = _closed_up(read, rows)
         sequences = find_sequences(counted, thumbnails, with_motion=model.trained.pooling is not None)
     return Evaluation(
@@ -109,7 +112,13 @@ def _unseen(model: Model, data: Dataset, name: str, thumbnails: Sequence[np.ndar
     """The places of the items that the model has not learned. `ForesiftError` if there are none."""
     if (examples := model.trained.fingerprints) is None:
         return np.arange(len(data))
-    if (learned := are_learned(fingerprints_of(data, model.trained.columns, thumbnails), examples)).all():
+    learned = are_learned(fingerprints_of(data, model.trained.columns, thumbnails), examples)
+    heard = {
+        view: own for view, own in model.trained.sample.items() if view in data.features and len(own) > 1
+    }
+    if model.kind is SOUND and heard:
+        learned |= are_recoded(data.features, heard)
+    if learned.all():
         raise ForesiftError(
             f"The model was trained on all of {name}: on the same items, on copies, or on other photos of the same "
             "bursts. That would flatter it. Give labelled data from other visits, days or sites."

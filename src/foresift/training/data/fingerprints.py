@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC
 from functools import cache
 
@@ -30,10 +30,14 @@ _FLAT = 0.25
 _UNRELATED_RANK = 20
 """The example at this rank of likeness is taken to be of another visit. A higher rank finds more copies of photos
 from long visits, but takes the blanks of an unchanging scene for copies of each other."""
-_SAME_MOMENT, _RECODED = 0.8, 3.0
-"""The least likeness of the edges of one moment's photos, and the RMS grey levels by which a resized copy differs."""
-_CLEAR_LEAD, _SOME_LEAD = 0.55, 0.25
-"""By what part two photos must be closer than unrelated ones: with no other sign, and if their names follow on."""
+_SAME_MOMENT, _RECODED = 0.6, 3.0
+"""The least agreement of the edges of one moment's photos, and the RMS grey levels by which a resized copy differs."""
+_COPY_LEAD, _BURST_LEAD, _SOME_LEAD = 0.55, 0.4, 0.25
+"""By what part two photos must be closer than unrelated ones: in grey levels, in edges, and if their names follow on."""
+_NAMES_TELL = 0.2
+"""Names that follow on mean bursts only if at least this share of such photos also look alike."""
+_RECODED_SOUND = 0.4
+"""The part of the way to its nearest neighbour that MP3 at 64 kbit/s moves a clip of ESC-10. Other clips lie further."""
 _SAME_SCENE = 0.3
 """The likeness that tells one camera's burst from two cameras that fired together, or two sheets' `sequence 1`."""
 _BURST = 4
@@ -119,7 +123,8 @@ def are_learned(items: Fingerprints, examples: Fingerprints) -> np.ndarray:
     if not len(items.edges) or not len(examples.edges):
         return learned
     edges, levels = _unit_rows(examples.edges), examples.levels.astype(np.float32)
-    next_by_name, close = np.zeros((2, len(learned)), bool)
+    textures = _texture(examples.edges)
+    next_by_name, next_and_alike, close = np.zeros((3, len(learned)), bool)
     # With fewer items at once, reading the examples would take longer than comparing them.
     for rows in in_batches(range(len(learned)), max(64, _PAIRS_AT_ONCE // len(edges))):
         likeness = _unit_rows(items.edges[rows]) @ edges.T
@@ -127,22 +132,43 @@ def are_learned(items: Fingerprints, examples: Fingerprints) -> np.ndarray:
             np.sqrt(np.maximum(squared_distances(items.levels[rows].astype(np.float32), levels), 0))
             / _LEVEL_SIDE
         )
-        lead, seconds = _lead(1 - likeness), np.abs(items.times[rows, None] - examples.times)
-        looks = (likeness >= _SAME_MOMENT) & (lead >= _CLEAR_LEAD) | (apart <= _RECODED) & (
-            _lead(apart) >= _CLEAR_LEAD
-        )
+        # Flat spots are no evidence, or two drawings of one digit would pass for a burst.
+        agreement = likeness * np.outer(_texture(items.edges[rows]), textures)
+        lead, seconds = _lead(1 - agreement), np.abs(items.times[rows, None] - examples.times)
+        looks = (agreement >= _SAME_MOMENT) & (lead >= _BURST_LEAD)
+        looks |= (apart <= _RECODED) & (_lead(apart) >= _COPY_LEAD)
         # A clock that stands still says nothing, and one that differs settles it.
         possible = ~(seconds > GAP)
         together = possible & (seconds > 0) & (items.cameras[rows, None] == examples.cameras)
         together |= _equal(items.sequences[rows], examples.sequences)
         named = possible & _equal(items.series[rows], examples.series)
         named &= np.abs(items.numbers[rows, None] - examples.numbers) <= _BURST
-        same = possible & looks | together & (likeness >= _SAME_SCENE) | named & (lead >= _SOME_LEAD)
-        learned[rows] |= same.any(axis=1)
+        learned[rows] |= (possible & looks | together & (likeness >= _SAME_SCENE)).any(axis=1)
+        next_and_alike[rows] = (named & (lead >= _SOME_LEAD)).any(axis=1)
         next_by_name[rows], close[rows] = named.any(axis=1), (possible & (apart <= _RECODED)).any(axis=1)
+    learned |= next_and_alike & (next_and_alike.sum() >= _NAMES_TELL * next_by_name.sum())
     # A weak sign counts where it is mostly borne out. The rest are then dark photos, or an animal fills the frame.
     borne_out = [sign for sign in (next_by_name, close) if np.sum(sign & learned) > np.sum(sign) / 2]
     return np.any([learned, *borne_out], axis=0)
+
+
+def are_recoded(items: Mapping[str, np.ndarray], examples: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Mark the sounds (items,) that lie far closer to an example than any other example does.
+
+    Both hold the same views as (rows, columns). A codec spoils a few views, so the median distance counts.
+    """
+    scales = {name: 1 / (own.std(axis=0) + 1e-6) / np.sqrt(own.shape[1]) for name, own in examples.items()}
+    centres = {name: own.mean(axis=0) for name, own in examples.items()}
+    known = {name: (own - centres[name]) * scales[name] for name, own in examples.items()}
+
+    def squares(sounds: Mapping[str, np.ndarray]) -> Iterator[np.ndarray]:
+        for rows in in_batches(range(len(next(iter(sounds.values())))), 256):
+            scaled = {name: (sounds[name][rows] - centres[name]) * scales[name] for name in known}
+            yield np.median([squared_distances(scaled[name], known[name]) for name in known], axis=0)
+
+    spacing = np.concatenate([np.partition(each, 1, axis=1)[:, 1] for each in squares(examples)])
+    spacing[spacing < 1e-4] = -np.inf  # What the examples repeat, such as silence, is of no one recording.
+    return np.concatenate([(each < _RECODED_SOUND**2 * spacing).any(axis=1) for each in squares(items)])
 
 
 def _lead(distances: np.ndarray) -> np.ndarray:
@@ -154,6 +180,11 @@ def _lead(distances: np.ndarray) -> np.ndarray:
 
 def _equal(some: np.ndarray, others: np.ndarray) -> np.ndarray:
     return (some[:, None] == others) & (others != 0)
+
+
+def _texture(signs: np.ndarray) -> np.ndarray:
+    """The root of the share of each row's spots that are not flat."""
+    return np.sqrt(np.count_nonzero(signs, axis=1) / signs.shape[1], dtype=np.float32)
 
 
 def _unit_rows(signs: np.ndarray) -> np.ndarray:

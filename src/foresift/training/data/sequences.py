@@ -11,7 +11,7 @@ import numpy as np
 from foresift.model.calibration import log_total, softmax
 from foresift.model.pooling import LONGEST, MOTIONS, SPACING, THUMBNAIL, Pooling, grey_thumbnail, motions
 from foresift.model.stages import FOLDS, HeldOut, Stage
-from foresift.sources.item import WHOLE
+from foresift.sources.item import WHOLE, Origin
 from foresift.sources.origin import described
 from foresift.sources.sequences import SequenceFinder, Shot, capture_order, photo_indices
 from foresift.training.data.dataset import Dataset
@@ -50,12 +50,8 @@ def find_sequences(
     found = Sequences(np.arange(len(data)) * SPACING, np.zeros((len(data), MOTIONS)))
     if not len(vectors := data.features.get(THUMBNAIL.name, thumbnails)):
         return found
-    origins = {
-        row: described(each.item).origin._replace(group=each.group)
-        for row, each in enumerate(data.examples)
-        if each.item.part == WHOLE
-    }
-    order = sorted(origins, key=lambda row: capture_order(Shot(origins[row])))
+    origins = _origins(data, [row for row, each in enumerate(data.examples) if each.item.part == WHOLE])
+    order = list(origins)
     # Names such as fox_001 give the labels' order, in which any fixed backdrop would pass for a sequence.
     if sum(1 for _ in groupby(order, key=data.truth.__getitem__)) < 3 * len(set(data.truth)):
         order = [row for row in order if origins[row].sequence or origins[row].taken]
@@ -68,6 +64,22 @@ def find_sequences(
         if with_motion:
             found.motion[rows] = motions([shot.thumbnail for shot in shots], indices)
     return found
+
+
+def run_order(data: Dataset) -> list[int]:
+    """The rows in the order in which a run over the cards would meet them, if they are now sorted by label."""
+    keys = [(each.group, truth) for each, truth in zip(data.examples, data.truth, strict=True)]
+    is_sorted = sum(1 for _ in groupby(keys)) == len(set(keys))
+    return list(_origins(data, range(len(data))) if is_sorted else range(len(data)))
+
+
+def _origins(data: Dataset, rows: Sequence[int]) -> dict[int, Origin]:
+    """The origins of these rows, in capture order."""
+    origins = {
+        row: described(data.examples[row].item).origin._replace(group=data.examples[row].group)
+        for row in rows
+    }
+    return dict(sorted(origins.items(), key=lambda pair: capture_order(Shot(pair[1]))))
 
 
 def fit_pooling(tree: BinaryTree, last: Stage, rows: HeldOut) -> Pooling | None:
