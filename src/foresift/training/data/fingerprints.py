@@ -33,11 +33,11 @@ from long visits, but takes the blanks of an unchanging scene for copies of each
 _SAME_MOMENT, _RECODED = 0.6, 3.0
 """The least agreement of the edges of one moment's photos, and the RMS grey levels by which a resized copy differs."""
 _COPY_LEAD, _BURST_LEAD, _SOME_LEAD = 0.55, 0.4, 0.25
-"""By what part two photos must be closer than unrelated ones: in grey levels, in edges, and if their names follow on."""
+"""By what part two photos must be closer than unrelated ones: in grey levels, in edges, and if names follow on."""
 _NAMES_TELL = 0.2
 """Names that follow on mean bursts only if at least this share of such photos also look alike."""
 _RECODED_SOUND = 0.4
-"""The part of the way to its nearest neighbour that MP3 at 64 kbit/s moves a clip of ESC-10. Other clips lie further."""
+"""MP3 at 64 kbit/s moves a clip of ESC-10 by less than this part of the way to its nearest neighbour."""
 _SAME_SCENE = 0.3
 """The likeness that tells one camera's burst from two cameras that fired together, or two sheets' `sequence 1`."""
 _BURST = 4
