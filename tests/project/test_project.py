@@ -176,3 +176,9 @@ names = st.text(min_size=1, max_size=6).filter(lambda name: name.strip() and "/"
 def test_the_template_reads_back_as_its_taxonomy(tmp_path, labels):
     taxonomy = Taxonomy.from_labels(labels)
     assert read(tmp_path, project_template(taxonomy, Counter(labels), ["classic"], {})).taxonomy == taxonomy
+
+
+def test_the_template_suggests_ignoring_the_blanks():
+    taxonomy = Taxonomy((("Empty",), ("fox",), ("wren",)))
+    text = project_template(taxonomy, Counter(), ["classic"], {})
+    assert "# Empty: ignore" in text and "# fox: {miss: 10}" in text

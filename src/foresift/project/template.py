@@ -8,21 +8,25 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from foresift.project.meaning import EMPTY_NAMES
 from foresift.tree import Concept, Taxonomy
+from foresift.tree.taxonomy import fold
 
 _SETTINGS = """
-# What mistakes cost. A concept hands its costs down, and the nearest statement wins.
-# `foresift tune` applies a change to any key below, but `context`, `descriptions` and `views`, with no data.
+# A change to the concepts, `context`, `descriptions` or `views` needs `foresift train`.
+# `foresift tune` applies any other in seconds, with no data.
+
+# What mistakes cost. A concept without costs of its own takes its parent's, or else the default.
 costs:
   default: {{miss: 1, false_alarm: 1}}
   # {first}: {{miss: 10}}    # missing one is ten times as bad as a false alarm
-  # {last}: ignore    # learned as background, never given as a label
+  # {last}: ignore    # something to discard: it is never given as a label
 
-# A least precision or recall, held with 90% confidence.
+# The lowest precision or recall that you accept. It is promised with 90% confidence, or refused.
 # targets:
 #   {first}: {{precision: 0.95}}
 
-# How common concepts are in the real stream, where that differs from the training data.
+# How common concepts are in the data that you will sort, where that differs from the training data.
 # shares:
 #   {last}: 0.8
 
@@ -30,12 +34,12 @@ costs:
 # describe any concept whose name does not say what it looks like.
 # context: a camera trap photo
 # descriptions:
-#   {last}: an empty forest with no animal
+#   {first}: a few words on what it looks like
 
 # The features to learn from.
 # views: [{views}]
 
-# A cap on the mean compute per item, as a share of computing every view.
+# A limit on the average compute per item, as a share of running every stage.
 # budget: 0.45    # or a time, such as 40ms
 
 # scoring: joint    # or local
@@ -60,13 +64,15 @@ def project_template(
     `layout` holds the keys that say how the data was read.
     """
     lines = [
-        "# The taxonomy. Nest concepts to any depth; the data's labels are matched by name.",
+        "# What to sort into. Nest concepts to any depth; the data's labels are matched by name.",
         "concepts:",
     ]
     for concept in taxonomy.concepts:
         count = f"    # {counts[concept]:,} labelled" if counts[concept] else ""
         lines.append(f"{'  ' * len(concept)}{_quoted(concept[-1])}:{count}")
     lines += [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in layout.items()]
-    first, last = (_quoted(taxonomy.name(taxonomy.leaves[index])) for index in (0, -1))
+    # The examples ignore the last leaf, which should be the blanks if there are any.
+    leaves = sorted(taxonomy.leaves, key=lambda leaf: fold(leaf[-1]) in EMPTY_NAMES)
+    first, last = (_quoted(taxonomy.name(leaves[index])) for index in (0, -1))
     settings = _SETTINGS.format(first=first, last=last, views=", ".join(map(_quoted, views)))
     return "\n".join([*lines, settings])

@@ -79,7 +79,9 @@ def retune(
         tree = BinaryTree(model.tree.nodes, tuple(map(taxonomy.name, leaves)), model.tree.feeds)
         trained = replace(trained, tree=tree, leaves=leaves)
         if leaves != model.leaves:
-            log.info("The new concepts apply to costs and roll-up. The nodes stay as they were trained.")
+            log.info(
+                "The new nesting applies to costs and to broader concepts. The classifiers stay as they were."
+            )
     if on is None:
         return apply_project(trained, project, taxonomy, model.forecast["tuned_on"])
     source = os.fspath(on)

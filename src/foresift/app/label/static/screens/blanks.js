@@ -32,7 +32,7 @@ export function open(root, signal) {
       h("option", { value: "" }, "Choose…"), leaves.map(({ path, name, blank }) => h("option", { value: path, selected: blank }, name)));
     const start = () => (select.value ? save({ ...keeping(settings.rules[""]?.recall ?? KEEP), [select.value]: { ignore: true } }) : select.focus());
     return empty("Which concept is a blank?",
-      `A few answers place the cut. You then see how many blanks can go, and how many wanted ${state.noun}s may go with them. Nothing is deleted.`,
+      `Label a sample, so that the model learns what is safe to drop. You then see how many blanks can go, and how many wanted ${state.noun}s may go with them. Nothing is deleted.`,
       select, h("button.primary", { onclick: start }, "Start"),
       !leaves.some((leaf) => leaf.blank) && h("p.hint", {}, "None fits? Add “empty” on ", h("a", { href: "#concepts" }, "Concepts"), "."));
   }

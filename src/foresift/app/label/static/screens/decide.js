@@ -63,7 +63,7 @@ function form(settings, changed) {
       h("small", {}, "A promise, with 90% confidence. Tick Ignore on what may go, such as blanks.")),
     state.price && h("label.field", {}, `Budget, in milliseconds a ${state.noun}`,
       h("input", { type: "number", min: 1, step: "any", value: settings.budget, placeholder: "None", oninput }),
-      h("small", {}, `All views take ${number(Math.round(state.price))} ms on one core. Within a budget, easy ${state.noun}s skip the dear views.`)),
+      h("small", {}, `All networks together take ${number(Math.round(state.price))} ms on one core. Within a budget, easy ${state.noun}s skip the slow networks.`)),
     h("div.scroll", {}, table));
 }
 
@@ -159,7 +159,7 @@ export async function open(root, signal) {
   fill(root,
     h("section", {},
       h("div.bar", {}, h("h1.grow", {}, "What do mistakes cost?"), back),
-      h("p.hint", {}, "A dearer miss makes the model give that label more readily. An empty cost follows the concept above. Changes are saved as you make them."),
+      h("p.hint", {}, "A higher cost of a miss makes the model give that label more readily. A cost left blank is the parent concept's. Changes are saved as you make them."),
       problem, controls),
     h("div.outcome", {}, effect));
   on("state", () => {
