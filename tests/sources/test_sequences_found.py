@@ -7,8 +7,8 @@ import numpy as np
 
 from foresift.sources.item import Origin
 from foresift.sources.sequences import (
+    Capture,
     SequenceFinder,
-    Shot,
     block_means,
     capture_order,
     number_sequences,
@@ -19,7 +19,7 @@ START = datetime(2024, 5, 1, 6, 30)
 
 
 def at(second, length=0.0, thumbnail=None, **origin):
-    return Shot(Origin(taken=START + timedelta(seconds=second), **origin), thumbnail, length)
+    return Capture(Origin(taken=START + timedelta(seconds=second), **origin), thumbnail, length)
 
 
 def scene(seed, visitor=None):
@@ -30,16 +30,16 @@ def scene(seed, visitor=None):
 
 
 def test_a_gap_counts_from_the_end_of_every_clip_so_far():
-    shots = [at(0), at(10), at(21, length=30), at(22), at(60), at(71)]
-    assert list(number_sequences(shots)) == [0, 0, 1, 1, 1, 2]
-    assert list(number_sequences(shots, gap=11)) == [0] * 6
+    captures = [at(0), at(10), at(21, length=30), at(22), at(60), at(71)]
+    assert list(number_sequences(captures)) == [0, 0, 1, 1, 1, 2]
+    assert list(number_sequences(captures, gap=11)) == [0] * 6
 
 
 def test_groups_cameras_and_stated_sequences_part_what_time_would_join():
-    shots = [
+    captures = [
         at(second, group=group, camera=camera) for second in (0, 1) for group, camera in ("nA", "nB", "sB")
     ]
-    assert list(number_sequences(sorted(shots, key=capture_order))) == [0, 0, 1, 1, 2, 2]
+    assert list(number_sequences(sorted(captures, key=capture_order))) == [0, 0, 1, 1, 2, 2]
     assert list(number_sequences([at(0, sequence="a"), at(900, sequence="a"), at(901, sequence="b")])) == [
         0,
         0,
@@ -49,16 +49,16 @@ def test_groups_cameras_and_stated_sequences_part_what_time_would_join():
 
 def test_without_a_running_clock_the_scene_decides():
     pictures = scene(0), scene(0, 5), scene(1)
-    assert list(number_sequences(Shot(Origin(), each) for each in pictures)) == [0, 0, 1]
+    assert list(number_sequences(Capture(Origin(), each) for each in pictures)) == [0, 0, 1]
     assert list(number_sequences(at(0, thumbnail=each) for each in pictures)) == [0, 0, 1]
-    assert list(number_sequences([Shot(Origin()), Shot(Origin())])) == [0, 1]
+    assert list(number_sequences([Capture(Origin()), Capture(Origin())])) == [0, 1]
 
 
 def test_copies_take_no_place_and_a_frozen_camera_is_still_cut():
     finder = SequenceFinder(longest=2)
-    shots = [Shot(Origin(), scene(0, visitor)) for visitor in (1, 1, 2, 2, *[3] * 9)]
-    assert list(map(finder.place, shots)) == [0] * 4 + [1] * 8 + [2]
-    assert photo_indices(shots[:4]) == [0, 0, 1, 1]
+    captures = [Capture(Origin(), scene(0, visitor)) for visitor in (1, 1, 2, 2, *[3] * 9)]
+    assert list(map(finder.place, captures)) == [0] * 4 + [1] * 8 + [2]
+    assert photo_indices(captures[:4]) == [0, 0, 1, 1]
     assert photo_indices(at(second, thumbnail=scene(1)) for second in (0, 1)) == [0, 1]
 
 
@@ -70,7 +70,7 @@ def test_scenes_are_compared_as_by_plain_means():
         halved = pair.reshape(2, 48, 2, 48, 2).mean(axis=(2, 4))
         detail = np.abs(np.diff(halved, axis=2)).max(axis=0) > 4
         same = detail.mean() > 0.02 and (np.abs(halved[0] - halved[1])[:, 1:] <= 12)[detail].mean() > 0.5
-        assert Shot(Origin(), pair[0]).shows_scene_of(Shot(Origin(), pair[1])) == same
+        assert Capture(Origin(), pair[0]).shows_scene_of(Capture(Origin(), pair[1])) == same
         assert np.array_equal(block_means(pair[0], 4), pair[0].reshape(24, 4, 24, 4).mean(axis=(1, 3)))
         seen.add(bool(same))
     assert seen == {True, False}

@@ -67,7 +67,7 @@ def classify_dataset(
                     held += trace.views[name].astype(np.float32).tobytes()
                 if THUMBNAIL.name in trace.views:
                     thumbnails.append(trace.views[THUMBNAIL.name])
-                verdict = with_fields(verdict, trace=with_fields(trace, views=no_views, shot=None))
+                verdict = with_fields(verdict, trace=with_fields(trace, views=no_views, capture=None))
             done.append(verdict)
     failed, order = (
         np.array([verdict.error is not None for verdict in done], bool),

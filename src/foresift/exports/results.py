@@ -21,7 +21,7 @@ from foresift.model.verdict import Verdict, origin_of
 from foresift.records import Record
 from foresift.sources.item import Origin
 from foresift.sources.origin import group_below
-from foresift.sources.sequences import SequenceFinder, Shot
+from foresift.sources.sequences import Capture, SequenceFinder
 
 log = logging.getLogger(__name__)
 
@@ -158,8 +158,8 @@ class Results:
                     if its_own and camera is None and latest:
                         finders[its_own], latest[its_own] = finders.pop(None), latest.pop(None)
                     camera = its_own or camera
-                    shot = Shot(Origin(taken=datetime.fromisoformat(start)), None, seconds)
-                    sequence = finders[camera].place(shot)
+                    capture = Capture(Origin(taken=datetime.fromisoformat(start)), None, seconds)
+                    sequence = finders[camera].place(capture)
                     if latest.get(camera, (None,))[0] != sequence:
                         latest[camera] = sequence, next(names)
                     yield number, latest[camera][1]

@@ -15,7 +15,7 @@ from foresift.model.stages import Trained
 from foresift.model.verdict import Trace, Verdict, write_verdicts
 from foresift.sources.item import Item
 from foresift.sources.origin import described
-from foresift.sources.sequences import Shot
+from foresift.sources.sequences import Capture
 from foresift.tree import Costs
 from foresift.views.features import Features
 from foresift.views.subject.crop import SubjectView, box_in_pixels
@@ -31,7 +31,7 @@ class ActivePolicy:
 
     The share `audit` of the items is also scored at the stages after the one that it leaves. Under drift,
     `version` goes into each verdict, and `priors` are the leaves' shares that the policy was chosen for.
-    `shots` asks for each photo's `Trace.shot` even if the model does not judge sequences together, and
+    `captures` asks for each photo's `Trace.capture` even if the model does not judge sequences together, and
     `keep` for these views' vectors in `Trace.views`. With `references`, nothing is classified: a verdict holds only
     the vectors there that a camera's background is made from.
     """
@@ -40,7 +40,7 @@ class ActivePolicy:
     audit: float = 0.0
     version: int | None = None
     priors: np.ndarray | None = None
-    shots: bool = False
+    captures: bool = False
     keep: tuple[View, ...] = ()
     references: bool = False
 
@@ -99,11 +99,11 @@ def classify_features(
     # An item that has its verdict keeps it, though a view that only its audit asked for has failed.
     for row in [row for row in verdicts if features.errors.pop(row, None)]:
         audits.pop(row, None)
-    if (trained.pooling or active.shots) and trained.reading.kind is THUMBNAIL.kind:
+    if (trained.pooling or active.captures) and trained.reading.kind is THUMBNAIL.kind:
         rows, views = features.take([THUMBNAIL], [row for row in verdicts if not items[row].part.to_dict()])
         for row, thumbnail in zip(rows, views[THUMBNAIL.name], strict=True):
             verdicts[row] = _with_trace(
-                verdicts[row], shot=Shot(items[row].origin, grey_thumbnail(thumbnail))
+                verdicts[row], capture=Capture(items[row].origin, grey_thumbnail(thumbnail))
             )
     if active.keep:
         rows, views = features.take(active.keep, list(verdicts))

@@ -28,14 +28,14 @@ def judge_together(model: ModelParts, policy: Policy, sequence: Sequence[Verdict
 
 def _judge_zone(model: ModelParts, policy: Policy, sequence: list[Verdict]) -> list[Verdict]:
     traces = [verdict.trace for verdict in sequence if verdict.trace]
-    shots = [trace.shot for trace in traces if trace.shot]
-    if not any(indices := photo_indices(shots)):
+    captures = [trace.capture for trace in traces if trace.capture]
+    if not any(indices := photo_indices(captures)):
         return sequence
     probabilities = np.array([trace.probabilities for trace in traces])
     stages = np.array([(verdict.stage or 1) - 1 for verdict in sequence])
     novelty, prices = np.array([(trace.exit_novelty, trace.price) for trace in traces]).T
     alone = Beliefs(stages, probabilities, model.trained.tree.gather(probabilities), novelty)
-    motion = motions([shot.thumbnail for shot in shots if shot.thumbnail is not None], indices)
+    motion = motions([capture.thumbnail for capture in captures if capture.thumbnail is not None], indices)
     beliefs = pooled(model.trained, alone, np.array(indices), motion)
     items = [Item(verdict.id, part=verdict.part, origin=verdict.origin) for verdict in sequence]
     explain = sequence[0].explanation is not None
@@ -46,7 +46,7 @@ def _judge_zone(model: ModelParts, policy: Policy, sequence: list[Verdict]) -> l
     for old, trace, new in zip(sequence, traces, written, strict=True):
         assert new.trace is not None
         kept = replace(
-            new.trace, scores=trace.scores, novelty=trace.novelty, shot=trace.shot, views=trace.views
+            new.trace, scores=trace.scores, novelty=trace.novelty, capture=trace.capture, views=trace.views
         )
         verdicts.append(
             replace(new, version=old.version, subject=old.subject, sequence=sequence[0].id, trace=kept)

@@ -28,7 +28,7 @@ from foresift.model.steering import Steering
 from foresift.model.verdict import Verdict
 from foresift.sources.decoders import with_signature
 from foresift.sources.item import Item
-from foresift.sources.sequences import SequenceFinder, Shot
+from foresift.sources.sequences import Capture, SequenceFinder
 from foresift.sources.source import Arrival
 from foresift.views.cache import ViewCache
 from foresift.views.features import Features
@@ -163,21 +163,21 @@ class OrderedStep:
         track, fresh = batch.track, iter(batch.verdicts.result())
         for arrival, reused in batch.arrivals:
             verdict = None if arrival.item is None or reused else next(fresh)
-            shot = verdict.trace.shot if verdict and verdict.trace else None
-            shot = shot if arrival.path is not None or track.patient else None
-            if not self._continues(track, shot) and track.sequence:
+            capture = verdict.trace.capture if verdict and verdict.trace else None
+            capture = capture if arrival.path is not None or track.patient else None
+            if not self._continues(track, capture) and track.sequence:
                 yield self._ended(track)
             if reused:
                 verdict = self._recalled(batch, arrival)
             else:
                 track.reuse.remember(arrival, verdict)
-            if shot is not None:
+            if capture is not None:
                 track.sequence.append(Judged(arrival, verdict))
                 track.policy = self.steering.own
             if verdict is not None:
                 self.steering.observe(verdict, batch.hasty)
                 self._ahead -= 1
-            if shot is None:
+            if capture is None:
                 yield [Judged(arrival, verdict)]
 
     def release(self, track: Track) -> list[Judged]:
@@ -199,15 +199,15 @@ class OrderedStep:
         track.sequence, track.released = [], 0
         return last
 
-    def _continues(self, track: Track, shot: Shot | None) -> bool:
+    def _continues(self, track: Track, capture: Capture | None) -> bool:
         """Whether the next arrival is a photo of the track's sequence. A photo's first zone speaks for its others."""
-        if shot is None:
+        if capture is None:
             track.finder.end()
             return False
         last = track.sequence[-1].verdict if track.sequence else None
-        if last and last.zone and last.origin == shot.origin:
+        if last and last.zone and last.origin == capture.origin:
             return True
-        return track.finder.number == track.finder.place(shot)
+        return track.finder.number == track.finder.place(capture)
 
     def _recalled(self, batch: Batch, arrival: Arrival) -> Verdict:
         """The verdict that a frame reuses. If that is an error, as from a crashed worker, it is classified itself."""
@@ -231,7 +231,7 @@ def judge_in_order(
     explain: bool = False,
     audit: float = 0.0,
     keep: Sequence[View] = (),
-    shots: bool = False,
+    captures: bool = False,
     workers: int | None = None,
     cache: ViewCache | None = None,
     features: Callable[[Sequence[Item]], Features] | None = None,
@@ -239,11 +239,11 @@ def judge_in_order(
 ) -> Generator[list[Judged], None, None]:
     """Drive the step on threads of this process, and yield what it makes final.
 
-    `audit`, `keep` and `shots` are as in `ActivePolicy`. `features` gives the views of a batch; by default they are
+    `audit`, `keep` and `captures` are as in `ActivePolicy`. `features` gives the views of a batch; by default they are
     computed, or read from `cache`. If the items come `live`, no verdict waits for an item that is slow to come.
     """
     workers, reading = workers or usable_cores(), replace(model.reading, reuse=True)
-    step = OrderedStep(model, Steering(model, audit=audit, keep=tuple(keep), shots=shots))
+    step = OrderedStep(model, Steering(model, audit=audit, keep=tuple(keep), captures=captures))
     track, pool, sent = Track(patient=not live), ThreadPoolExecutor(workers), deque[Batch]()
 
     def classify(batch: Sequence[Item], policy: ActivePolicy) -> list[Verdict]:

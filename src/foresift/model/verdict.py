@@ -18,7 +18,7 @@ from foresift.model.stages import MISFIT, Trained
 from foresift.sources.item import NOWHERE, WHOLE, Item, Origin, Part
 from foresift.sources.media.formats import printable
 from foresift.sources.media.metadata import split_zone
-from foresift.sources.sequences import Shot
+from foresift.sources.sequences import Capture
 from foresift.sources.zones import Zone
 from foresift.tree import NONE, BinaryTree, Costs
 from foresift.views.columns import unusual_columns
@@ -49,7 +49,7 @@ class Trace:
 
     `probabilities` has one entry per leaf and `passed` one per gate. `price` is the compute spent, as a share of
     the price of all views. `expected_cost` is what the model itself expects its labels to cost. For an audited
-    item, `scores` and `novelty` hold one entry for each stage. A photo has a `shot` where sequences matter.
+    item, `scores` and `novelty` hold one entry for each stage. A photo has a `capture` where sequences matter.
     `views` holds the vectors that the caller asked to keep. An unchanged frame has `reused` another's, at no price.
     """
 
@@ -58,7 +58,7 @@ class Trace:
     price: float
     expected_cost: float = 0.0
     exit_novelty: float = 0.0
-    shot: Shot | None = None
+    capture: Capture | None = None
     scores: tuple[np.ndarray, ...] = ()
     novelty: tuple[float, ...] = ()
     views: Mapping[str, np.ndarray] = field(default_factory=dict)

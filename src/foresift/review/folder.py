@@ -30,7 +30,7 @@ from foresift.sources.kinds import MAX_FRAMES, Reading, commonest_kind, is_timed
 from foresift.sources.ledger import version_of
 from foresift.sources.media.formats import printable
 from foresift.sources.origin import described, in_folder
-from foresift.sources.sequences import Shot, number_sequences
+from foresift.sources.sequences import Capture, number_sequences
 from foresift.sources.tables.cells import as_text
 from foresift.views.catalogue import kind_of
 from foresift.views.features import Features
@@ -189,7 +189,7 @@ class Folder:
             good, views = Features(near, replace(self.reading, size=THUMBNAIL.size)).take([THUMBNAIL])
             thumbnails = dict(zip(good, map(grey_thumbnail, views[THUMBNAIL.name]), strict=True))
         numbers = list(
-            number_sequences(Shot(each.origin, thumbnails.get(row)) for row, each in enumerate(near))
+            number_sequences(Capture(each.origin, thumbnails.get(row)) for row, each in enumerate(near))
         )
         own = numbers[[each.id for each in near].index(item.id)]
         return [each for each, number in zip(near, numbers, strict=True) if number == own]

@@ -116,7 +116,7 @@ class Rehearsal:
             model, refusal = decided(trained[1], project)
         items = [item for file in inputs[2] for item in folder.items_of(file, MOST_FILES // len(inputs[2]))]
         features = partial(self._store.features, reading=model.reading)
-        verdicts = list(classify_in_order(model, items, shots=True, features=features))
+        verdicts = list(classify_in_order(model, items, captures=True, features=features))
         self.last = trial = Trial(model, items, verdicts, refusal, notes, len(folder.files) / len(inputs[2]))
         return trial
 

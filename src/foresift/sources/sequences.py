@@ -31,14 +31,14 @@ _RECODED = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Shot:
+class Capture:
     """One file, with its `thumbnail` (a square of grey bytes with an even side) if known, and a clip's `seconds`."""
 
     origin: Origin
     thumbnail: np.ndarray | None = None
     seconds: float = 0.0
 
-    def repeats(self, other: Shot) -> bool:
+    def repeats(self, other: Capture) -> bool:
         """Whether the two may be copies of one photo: neither their times nor their pixels tell them apart."""
         own, theirs = self.origin, other.origin
         if self.thumbnail is None or other.thumbnail is None:
@@ -47,7 +47,7 @@ class Shot:
             return False
         return bool(np.abs(self.thumbnail.astype(np.int16) - other.thumbnail).max() <= _RECODED)
 
-    def shows_scene_of(self, other: Shot) -> bool:
+    def shows_scene_of(self, other: Capture) -> bool:
         """Whether most of the detail stays in place. A plain backdrop, as behind products or on scans, has none."""
         if self.thumbnail is None or other.thumbnail is None:
             return False
@@ -72,9 +72,9 @@ def block_means(levels: np.ndarray, side: int) -> np.ndarray:
     return sum((rows[:, start::side] for start in range(1, side)), rows[:, ::side]) / side**2
 
 
-def capture_order(shot: Shot) -> tuple[str, str, str, datetime, str]:
+def capture_order(capture: Capture) -> tuple[str, str, str, datetime, str]:
     """A sort key. Within one group the names are the camera's own, so they give the order where nothing else does."""
-    origin = shot.origin
+    origin = capture.origin
     taken = origin.taken or datetime.min
     return origin.group or "", origin.sequence or "", origin.camera or "", taken, basename(origin.path or "")
 
@@ -84,47 +84,50 @@ class SequenceFinder:
 
     def __init__(self, gap: float = GAP, longest: int | None = None) -> None:
         self._gap, self._longest = gap, longest
-        self._last: Shot | None = None
+        self._last: Capture | None = None
         self.number = -1
         """That of the latest sequence."""
         self._files = self._photos = 0
         self._overhang = 0.0  # Seconds from the last file's start until every clip so far has ended.
 
-    def place(self, shot: Shot) -> int:
+    def place(self, capture: Capture) -> int:
         """Give the number of the next file's sequence, from 0."""
         last, longest = self._last, self._longest or math.inf
-        apart = _seconds_apart(last.origin, shot.origin) if last else None
-        self._files, self._photos = self._files + 1, self._photos + (last is None or not shot.repeats(last))
+        apart = _seconds_apart(last.origin, capture.origin) if last else None
+        self._files, self._photos = (
+            self._files + 1,
+            self._photos + (last is None or not capture.repeats(last)),
+        )
         is_full = self._photos > longest or self._files > (1 + MOST_COPIES) * longest
-        if last is None or is_full or not self._follows(shot, last, apart):
+        if last is None or is_full or not self._follows(capture, last, apart):
             self.number, self._files, self._photos, self._overhang = self.number + 1, 1, 1, 0.0
-        self._last, self._overhang = shot, max(shot.seconds, self._overhang - abs(apart or 0.0))
+        self._last, self._overhang = capture, max(capture.seconds, self._overhang - abs(apart or 0.0))
         return self.number
 
     def end(self) -> None:
         """Have the next file begin a sequence."""
         self._last = None
 
-    def _follows(self, shot: Shot, last: Shot, apart: float | None) -> bool:
-        own, before = shot.origin, last.origin
+    def _follows(self, capture: Capture, last: Capture, apart: float | None) -> bool:
+        own, before = capture.origin, last.origin
         if own.group != before.group:
             return False
         if own.sequence or before.sequence:
             return own.sequence == before.sequence
         # A clock may stand still, so where there are pictures to compare, they decide between equal times.
-        if apart is not None and (apart or shot.thumbnail is None or last.thumbnail is None):
+        if apart is not None and (apart or capture.thumbnail is None or last.thumbnail is None):
             # A clip often names no camera.
             is_one_camera = own.camera == before.camera or None in (own.camera, before.camera)
             return is_one_camera and -self._gap <= apart <= self._overhang + self._gap
-        return shot.shows_scene_of(last)
+        return capture.shows_scene_of(last)
 
 
-def number_sequences(shots: Iterable[Shot], gap: float = GAP) -> Iterator[int]:
+def number_sequences(captures: Iterable[Capture], gap: float = GAP) -> Iterator[int]:
     """Give the number of each file's sequence, from 0. The files are in capture order."""
-    return map(SequenceFinder(gap).place, shots)
+    return map(SequenceFinder(gap).place, captures)
 
 
-def photo_indices(sequence: Iterable[Shot]) -> list[int]:
+def photo_indices(sequence: Iterable[Capture]) -> list[int]:
     """Count the photos of one sequence from 0. A copy has the index of its original."""
     return list(accumulate((not after.repeats(before) for before, after in pairwise(sequence)), initial=0))
 

@@ -75,7 +75,7 @@ def _of_frames(model: Model, options: RunOptions, frames: Iterable[Any]) -> Iter
 
     def every() -> Iterator[Event]:
         for final in judge_in_order(
-            model, _items(frames, reading), shots=True, workers=options.workers, live=live
+            model, _items(frames, reading), captures=True, workers=options.workers, live=live
         ):
             yield from events.take(final) + events.end_sequence()
         yield from events.finish()

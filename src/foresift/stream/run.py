@@ -184,7 +184,7 @@ def _open_recorder(
         from foresift.stream.adapting import Adapter
 
         adapter = Adapter(model, options.feedback)
-    steering = Steering(model, adapter, options.placement != "nodes", shots=options.finds_events)
+    steering = Steering(model, adapter, options.placement != "nodes", captures=options.finds_events)
     sorter = None
     if options.sort_into:
         sorter = Sorter(options.sort_into, claim.settings["--link"], options.paths, kept_concepts(model))

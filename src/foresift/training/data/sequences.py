@@ -13,7 +13,7 @@ from foresift.model.pooling import LONGEST, MOTIONS, SPACING, THUMBNAIL, Pooling
 from foresift.model.stages import FOLDS, HeldOut, Stage
 from foresift.sources.item import WHOLE, Origin
 from foresift.sources.origin import described
-from foresift.sources.sequences import SequenceFinder, Shot, capture_order, photo_indices
+from foresift.sources.sequences import Capture, SequenceFinder, capture_order, photo_indices
 from foresift.training.data.dataset import Dataset
 from foresift.tree import BinaryTree
 
@@ -56,13 +56,13 @@ def find_sequences(
     if sum(1 for _ in groupby(order, key=data.truth.__getitem__)) < 3 * len(set(data.truth)):
         order = [row for row in order if origins[row].sequence or origins[row].taken]
     finder = SequenceFinder(longest=LONGEST)
-    taken = ((row, Shot(origins[row], grey_thumbnail(vectors[row]))) for row in order)
+    taken = ((row, Capture(origins[row], grey_thumbnail(vectors[row]))) for row in order)
     for _, members in groupby(taken, key=lambda member: finder.place(member[1])):
-        rows, shots = map(list, zip(*members, strict=True))
-        indices = photo_indices(shots)
+        rows, captures = map(list, zip(*members, strict=True))
+        indices = photo_indices(captures)
         found.positions[rows] = rows[0] * SPACING + np.array(indices)
         if with_motion:
-            found.motion[rows] = motions([shot.thumbnail for shot in shots], indices)
+            found.motion[rows] = motions([capture.thumbnail for capture in captures], indices)
     return found
 
 
@@ -79,7 +79,7 @@ def _origins(data: Dataset, rows: Sequence[int]) -> dict[int, Origin]:
         row: described(data.examples[row].item).origin._replace(group=data.examples[row].group)
         for row in rows
     }
-    return dict(sorted(origins.items(), key=lambda pair: capture_order(Shot(pair[1]))))
+    return dict(sorted(origins.items(), key=lambda pair: capture_order(Capture(pair[1]))))
 
 
 def fit_pooling(tree: BinaryTree, last: Stage, rows: HeldOut) -> Pooling | None:
