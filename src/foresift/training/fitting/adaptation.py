@@ -39,6 +39,8 @@ _LEAST_LEAD, _MOST_STRICTER = 1.5, 2.5
 _CLEAR_WIN, _BY_DOUBT = 1.8, 3.0
 """The plain logits by which a present leaf's best pictures beat every unrelated entry, and the factor on a shortfall.
 Chosen on a camera trap's early months and a second site, with absent names added to lists of present ones."""
+_MOST_COVERAGE = 0.6
+"""From this `Entries.coverage` on no name is held back: in a longer list, its pictures would only go to another."""
 _MOST_KINDS = 12
 """A leaf with more entries is broad."""
 _ROUNDS, _LEVELLING_ROUNDS = 2, 15
@@ -118,13 +120,13 @@ def _doubts(entries: Entries, logits: np.ndarray) -> np.ndarray:
     Such a name only ever ties with the names of its look-alikes, and adapting would then hand it all of them. A name
     that the vocabulary lacks is spared, since its best rival may be the same thing.
     """
-    doubts = np.zeros(entries.leaves)
-    for leaf in range(entries.leaves if entries.coverage < 1 else 0):
+    doubts, say = np.zeros(entries.leaves), max(0, 1 - entries.coverage / _MOST_COVERAGE)
+    for leaf in range(entries.leaves if say else 0):
         own, rivals = entries.owners == leaf, entries.background[entries.leaves :] & ~entries.related[leaf]
         if own.sum() > 1 and rivals.any():
             leads = logits[:, own].max(axis=1) - logits[:, entries.leaves :][:, rivals].max(axis=1)
             doubts[leaf] = _BY_DOUBT * (_CLEAR_WIN - np.sort(leads)[-_BEST_PICTURES:].mean())
-    return (1 - entries.coverage) * doubts.clip(0, _MOST_STRICTER)
+    return say * doubts.clip(0, _MOST_STRICTER)
 
 
 def _level(chances: np.ndarray, named: np.ndarray, texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
