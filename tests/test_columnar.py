@@ -1,6 +1,7 @@
 """What is done for a whole batch at once gives what doing it item by item gives."""
 
 import pickle
+from contextlib import closing
 from dataclasses import fields, is_dataclass
 
 import numpy as np
@@ -10,7 +11,9 @@ import foresift
 from foresift.columnar import packed
 from foresift.errors import ItemError
 from foresift.model.verdict import rounded
+from foresift.sources.decoders import Decoders
 from foresift.sources.item import Item, Origin, Part, Row
+from foresift.sources.kinds import ROWS, Reading
 from foresift.sources.tables.cells import row_of
 from foresift.views.columns import ColumnView
 
@@ -78,3 +81,12 @@ def test_a_batch_of_rows_gives_each_rows_own_numbers():
     assert view.extract([turned])[0, 0] == (1.0 - view.encoding.centre[0]) / view.encoding.spread[0]
     with pytest.raises(ItemError, match="'12 mm'"):
         view.extract([*batch, row_of(COLUMNS, ["12 mm", 0, "r!"])])
+
+
+def test_a_decoder_gives_an_uploaded_tables_rows_as_they_are_read_here():
+    lines = (f"{n},{'' if n % 50 == 0 else n / 7}{',9' * (n == 300)}\n" for n in range(600))
+    table, reading = Item("t.csv", ("x,y\n" + "".join(lines)).encode()), Reading(ROWS)
+    with closing(Decoders(reading, 1)) as decoders:
+        sent = [item for item, _ in decoders.expand(table, skip=3)]
+    assert (len(sent), sum(item.error is not None for item in sent)) == (597, 1)
+    assert spelled(sent) == spelled(list(reading.expand(table, 3)))

@@ -216,18 +216,29 @@ def _serve(inbox: queue.SimpleQueue[bytes], replies: IO[bytes]) -> None:
         _write(replies, ("ready", None))
         pieces = handler(*pickle.loads(inbox.get()))
         while True:
-            # An orphan stuck in C code never lets `_listen` run. This timer needs no interpreter.
-            faulthandler.dump_traceback_later(2 * patience, exit=True)
+            _exit_after(2 * patience)
             piece = next(pieces, pieces)
-            faulthandler.cancel_dump_traceback_later()
+            _exit_after(0)
             if piece is pieces:
                 break
             _write(replies, ("piece", piece))
 
 
+def _exit_after(seconds: float) -> None:
+    """Set, or with 0 clear, a timer that needs no interpreter: an orphan stuck in C code never lets `_listen` run."""
+    if sys.platform != "win32":
+        signal.setitimer(signal.ITIMER_REAL, seconds)  # Its signal ends the process.
+    elif seconds:
+        faulthandler.dump_traceback_later(seconds, exit=True)  # Slower, as each use starts a thread.
+    else:
+        faulthandler.cancel_dump_traceback_later()
+
+
 def _main() -> None:
     # A service manager signals every process, and the parent needs this one to finish its batch.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if sys.platform != "win32":
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)  # The parent may ignore it.
     warnings.filterwarnings("ignore", module=r"PIL\.")  # What matters of a damaged file is in its verdict.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     for descriptor in (0, 1):  # Whatever a library prints must not get into the replies.

@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from foresift.columnar import packed
+from foresift.cores import in_batches
 from foresift.errors import ItemError
 from foresift.processes import PATIENCE, Child, ChildFailure, blame
 from foresift.sources.item import Item
@@ -42,9 +44,9 @@ class Decoders:
         with self._borrowed() as child:
             while True:
                 try:
-                    for piece in child.call(_pieces, item, skip):
-                        skip += 1
-                        yield piece
+                    for items, signatures in child.call(_messages, item, skip):
+                        skip += len(items)
+                        yield from zip(items, signatures, strict=True)
                     return
                 except ChildFailure as failure:  # One crash may be a kill from outside: go on from there.
                     failed_at, failures = skip, failures + 1 if failed_at == skip else 1
@@ -120,6 +122,13 @@ def _perform(reading: Reading, task: Callable[..., Iterator[Any]], *arguments: A
 
 def _pieces(reading: Reading, item: Item, skip: int) -> Iterator[Piece]:
     return (with_signature(reading, piece) for piece in reading.expand(item, skip))
+
+
+def _messages(reading: Reading, item: Item, skip: int) -> Iterator[tuple[Any, Any]]:
+    """The pieces as lists of items and of signatures. A message takes longer than reading ten rows, so they share."""
+    for pieces in in_batches(_pieces(reading, item, skip), reading.kind.batch if reading.kind.tabular else 1):
+        items, signatures = zip(*pieces, strict=True)
+        yield packed(items), signatures
 
 
 def _readable(reading: Reading, item: Item) -> Iterator[bool]:

@@ -1,5 +1,6 @@
 """`foresift serve`."""
 
+import gc
 import logging
 import signal
 from contextlib import ExitStack, closing, suppress
@@ -71,6 +72,7 @@ def serve(
         loop = stack.enter_context(closing(RequestLoop(loaded, pool, adapt)))
         limits = Limits(requests=max(32, 4 * pool.workers))
         server = Server(create_app(loop, decoders, token or None, limits))
+        gc.freeze()  # Walking all that is loaded, again and again, took a quarter of the time for a table.
         shown = f"[{host}]" if ":" in host else host
         log.info("Serving on http://%s:%d/ (Ctrl-C to stop)", shown, listener.getsockname()[1])
         server.run_until_signal(listener)
