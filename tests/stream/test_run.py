@@ -131,6 +131,17 @@ def test_a_cost_within_the_forecasts_interval_raises_no_alarm(tmp_path):
     assert model.forecast["cost"] == 0 and summary["expected_cost"] > 0.02 and not summary["warnings"]
 
 
+def test_a_model_that_always_expects_too_much_raises_no_alarm(row_model, test_table, tmp_path):
+    def summary(**changes):
+        forecast = row_model.forecast | {"cost": 0.001, "cost_high": 0.002} | changes
+        forecast["new_scenes"] = forecast["new_scenes"] | {"cost": None, "cost_high": None}
+        replace(row_model, forecast=forecast).save(model := str(tmp_path / "m.sift"))
+        return run(RunOptions(model, (str(test_table),), f"{model}.jsonl", overwrite=True, workers=1)).summary
+
+    assert summary(own_cost=None)["warnings"] and not (found := summary())["warnings"]
+    assert found["expected_cost"] == pytest.approx(row_model.forecast["own_cost"], rel=0.3)
+
+
 def test_one_label_keeps_a_target(row_model, test_table, tmp_path):
     model = row_model.tune(targets={"cat": {"recall": 0.95}})
     model.save(tmp_path / "m.sift")

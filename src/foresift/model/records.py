@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired
 
 import numpy as np
 from pydantic import ConfigDict, PlainSerializer, PlainValidator, TypeAdapter
@@ -83,7 +83,8 @@ class Forecast(Figures):
     """The figures for items like the training items, with those for `new_scenes` if real groups measured them.
 
     If the model was `tuned_on` a stream, both are weighted to resemble it. `curve` runs from the cheapest routes
-    through the stages to the dearest; compute beyond `free_price` gains nothing measurable.
+    through the stages to the dearest; compute beyond `free_price` gains nothing measurable. `own_cost` is what the
+    model's probabilities expect of the same items, to which a run's estimate compares. Earlier releases lack it.
     """
 
     new_scenes: Figures
@@ -93,6 +94,7 @@ class Forecast(Figures):
     model_cost: float | None
     messages: int | None
     work: dict[str, float]
+    own_cost: NotRequired[float | None]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -199,7 +199,8 @@ def _warnings(tally: Tally, model: Model) -> list[str]:
     highest = max(forecast["cost"] or 0, forecast["new_scenes"]["cost"] or 0)
     mean = tally.cost / count
     error = math.sqrt(max(tally.cost_squares / count - mean**2, 0) / (count - 1))
-    allowed = max(FAR_ABOVE * highest, forecast["cost_high"] or 0, forecast["new_scenes"]["cost_high"] or 0)
+    usual = max(highest, forecast.get("own_cost") or 0)  # A cautious model expects too much of any item.
+    allowed = max(FAR_ABOVE * usual, forecast["cost_high"] or 0, forecast["new_scenes"]["cost_high"] or 0)
     if forecast["cost"] is not None and mean - 2 * error > allowed:
         signs.append(
             f"The expected cost, {mean:.3f} per item, is far above the forecast of at most {highest:.3f}."

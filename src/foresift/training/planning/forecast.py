@@ -43,7 +43,15 @@ def forecast(plan: Plan, project: Project, tuned_on: str | None) -> Forecast:
         "model_cost": plan.tuned.model_cost,
         "messages": plan.tuned.messages,
         "work": plan.tuned.work,
+        "own_cost": _own_cost(plan.scored.only(RowKind.RANDOM), plan.policy),
     }
+
+
+def _own_cost(scored: Scored, policy: Policy) -> float | None:
+    if not len(scored.items):
+        return None
+    left, decided = scored.outcome(policy)
+    return float(np.mean(scored.weights * scored.costs.expected_for(decided.labels, left.probabilities)))
 
 
 def _only_stage(policy: Policy) -> int | None:
