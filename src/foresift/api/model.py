@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from foresift.model import model as core
 from foresift.model.inputs import as_items
+from foresift.model.model import CoreModel
 from foresift.model.step import classify_in_order
 from foresift.model.storage import read_model
 from foresift.model.verdict import Verdict
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from foresift.stream.events import Event
 
 
-class Model(core.Model):
+class Model(CoreModel):
     """Made by `foresift.train` or `foresift.load`, and never changed: `tune` returns a new one."""
 
     def classify(

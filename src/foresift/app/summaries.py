@@ -11,7 +11,7 @@ from typing import Any
 from foresift.app.tables import amount, percent, print_table, visible
 from foresift.errors import name_some
 from foresift.evaluation.description import describe, speed
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.tree import NONE
 
 Figures = Mapping[str, Any]
@@ -27,7 +27,7 @@ _LEFT_OUT = {
 }
 
 
-def outline(model: Model) -> str:
+def outline(model: CoreModel) -> str:
     """How many concepts a model has, and what it learned them from."""
     solvers = [
         solver for solver in dict.fromkeys(stage.solver for stage in model.stages) if solver != "words"
@@ -41,7 +41,7 @@ def outline(model: Model) -> str:
     return f"{concepts}, learned from {items:,} {'labels' if model.trained.several else 'items'}{how}"
 
 
-def print_next_steps(model: Model, file: Path) -> None:
+def print_next_steps(model: CoreModel, file: Path) -> None:
     """The commands that use and measure the model in `file`."""
     name = shlex.quote(str(file))
     source = "TABLE -o verdicts.csv" if model.kind.tabular else "FOLDER -o verdicts.jsonl --sort-into sorted/"
@@ -51,7 +51,7 @@ def print_next_steps(model: Model, file: Path) -> None:
         print("To make labels: foresift label FOLDER")
 
 
-def print_forecast(model: Model) -> None:
+def print_forecast(model: CoreModel) -> None:
     """What to expect of a model, and the leaves that cause the most of its cost."""
     _print_expected(model)
     weakest = sorted(model.forecast["leaves"].items(), key=lambda leaf: -leaf[1]["cost"])[:_WEAKEST]
@@ -59,7 +59,7 @@ def print_forecast(model: Model) -> None:
         _print_leaves("Costliest concepts", dict(weakest))
 
 
-def _print_expected(model: Model) -> None:
+def _print_expected(model: CoreModel) -> None:
     like, new = model.forecast, model.forecast["new_scenes"]
     if like["cost"] is None:
         print(
@@ -83,7 +83,7 @@ def _print_expected(model: Model) -> None:
         print(f"{_target(target)}: expected {percent(target['reached'])}{more}.")
 
 
-def _print_forecasts(model: Model) -> None:
+def _print_forecasts(model: CoreModel) -> None:
     like, new = model.forecast, model.forecast["new_scenes"]
     print(
         f"Expected cost {_cost(like)} on items like the training items, accuracy {percent(like['accuracy'])}."
@@ -107,14 +107,14 @@ def _print_forecasts(model: Model) -> None:
         print(f"Given by words alone, and not in the forecast: {visible(name_some(unmeasured))}.")
 
 
-def _what_mistakes_cost(model: Model) -> str:
+def _what_mistakes_cost(model: CoreModel) -> str:
     costs = model.costs
     if len(prices := {*costs.miss[costs.wanted], *costs.false_alarm[costs.wanted]}) == 1:
         return f"Each missed label and each wrong label costs {prices.pop():g}."
     return "Each missed label and each wrong label costs what your project file says."
 
 
-def print_evaluation(result: Figures, model: Model) -> None:
+def print_evaluation(result: Figures, model: CoreModel) -> None:
     """The result of `Evaluation.to_dict`, with `strategies` if they were compared."""
     f1 = f", micro F1 {amount(result['f1'])}" if model.trained.several else ""
     print(f"Cost {_cost(result)}, accuracy {result['accuracy']:.1%}{f1}, on {result['items']:,} items.")
@@ -224,12 +224,12 @@ def _target(target: Figures) -> str:
     return f"Target for {visible(target['concept'])}, {target['measure']} at least {percent(target['least'])}"
 
 
-def _compute(model: Model, price: float) -> str:
+def _compute(model: CoreModel, price: float) -> str:
     milliseconds, share = speed(model, price)["milliseconds"], f"{price:.0%} of running every stage"
     return share if milliseconds is None else f"{milliseconds:,.0f} ms an item on one core, {share}"
 
 
-def print_description(model: Model) -> None:
+def print_description(model: CoreModel) -> None:
     """The result of `describe`, in words and tables."""
     facts = describe(model)
     several = " An item can have several labels." if facts["several_labels"] else ""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from foresift.model.classifying import ActivePolicy
-    from foresift.model.model import Model
+    from foresift.model.model import CoreModel
     from foresift.model.verdict import Verdict
     from foresift.processes import Process
     from foresift.sources.item import Item
@@ -36,7 +36,7 @@ class Engine(Protocol):
 
 
 def open_engine(
-    model: Model,
+    model: CoreModel,
     name: str = "local",
     *,
     workers: int | None = None,

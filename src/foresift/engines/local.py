@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from foresift.cores import usable_cores
 from foresift.engines.pool import CachingHandler, Handler, LocalWorker, Pool
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.processes import PATIENCE, Process
 
 
@@ -31,7 +31,7 @@ class LocalEngine(Pool):
 
     def __init__(
         self,
-        model: Model,
+        model: CoreModel,
         workers: int | None = None,
         explain: bool = False,
         patience: float = PATIENCE,

@@ -19,7 +19,7 @@ from foresift.cores import in_batches, map_on_threads
 from foresift.errors import ItemError
 from foresift.evaluation.evaluation import Evaluation
 from foresift.model.decision import keep_best_label
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.training.data.copies import find_near_copies
 from foresift.training.data.folds import assign_folds, join_groups, testable
 from foresift.training.data.scaling import SampleScale
@@ -60,7 +60,7 @@ def flat_baseline(evaluation: Evaluation, workers: int | None = None) -> Baselin
 class _Regression:
     """Logistic regression of `truth` (items, leaves) on `rows` (items, columns). Each fit starts from the last."""
 
-    def __init__(self, rows: np.ndarray, truth: np.ndarray, model: Model) -> None:
+    def __init__(self, rows: np.ndarray, truth: np.ndarray, model: CoreModel) -> None:
         from sklearn.linear_model import LogisticRegression
         from sklearn.neural_network import MLPClassifier
 
@@ -101,7 +101,7 @@ class _Regression:
         )
 
 
-def _cross_validate(model: Model, rows: np.ndarray, workers: int | None) -> tuple[float, float | None]:
+def _cross_validate(model: CoreModel, rows: np.ndarray, workers: int | None) -> tuple[float, float | None]:
     """Walk from a usual C towards less log loss until it rises. Give that C, and the held-out cost there."""
     truth = model.trained.sample_truth
     classes = truth.argmax(axis=1)

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from foresift.columnar import with_fields
 from foresift.evaluation.spool import Spool
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.pooling import THUMBNAIL
 from foresift.model.step import classify_in_order
 from foresift.model.verdict import Verdict
@@ -33,7 +33,7 @@ class Classified(NamedTuple):
 
 
 def classify_dataset(
-    model: Model, data: Dataset, thumbnails: Spool, thorough: bool, workers: int | None
+    model: CoreModel, data: Dataset, thumbnails: Spool, thorough: bool, workers: int | None
 ) -> Classified:
     """Classify labelled items, and give them in their own order.
 

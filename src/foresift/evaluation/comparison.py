@@ -16,7 +16,7 @@ from foresift.errors import ItemError
 from foresift.evaluation.baseline import Baseline, flat_baseline
 from foresift.evaluation.description import speed
 from foresift.evaluation.evaluation import Evaluation
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.stages import RowKind
 from foresift.progress import progress
 from foresift.training.planning.intervals import Estimate
@@ -96,7 +96,7 @@ def compare(evaluation: Evaluation, workers: int | None = None) -> Comparison:
     )
 
 
-def _strategies(model: Model, training: Evidence) -> Iterator[tuple[str, np.ndarray, Tuned | None]]:
+def _strategies(model: CoreModel, training: Evidence) -> Iterator[tuple[str, np.ndarray, Tuned | None]]:
     """The thresholds that need no tuning, then each strategy's. Targets and capacities play no part."""
     yield "least expected cost" if training.joint else "thresholds at zero", plain_thresholds(training), None
     few = len(model.leaves) <= MAX_CENTRALIZED_LEAVES

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.records import FORMAT
 from foresift.project.schema import nest
 from foresift.tree import NONE
 
 
-def describe(model: Model) -> dict[str, Any]:
+def describe(model: CoreModel) -> dict[str, Any]:
     """Everything that `info --json` prints."""
     project, trained = model.project, model.trained
     forecast: dict[str, Any] = dict(model.forecast)
@@ -63,7 +63,7 @@ def describe(model: Model) -> dict[str, Any]:
     }
 
 
-def speed(model: Model, price: float) -> dict[str, Any]:
+def speed(model: CoreModel, price: float) -> dict[str, Any]:
     """A mean `price`, and the time that it takes one reference core. A table's prices have no unit, so give None."""
     milliseconds = None if model.kind.tabular else price * model.trained.full_price or None
     return {
@@ -73,7 +73,7 @@ def speed(model: Model, price: float) -> dict[str, Any]:
     }
 
 
-def _node(model: Model, node: int) -> dict[str, Any]:
+def _node(model: CoreModel, node: int) -> dict[str, Any]:
     tree, entry = model.tree, {}
     for gate, side in enumerate(("yes", "no"), 2 * node):
         target, threshold = tree.feeds[gate], float(model.policy.thresholds[gate])

@@ -13,7 +13,7 @@ import numpy as np
 from foresift.columnar import with_fields
 from foresift.errors import ForesiftError
 from foresift.evaluation.metrics import Score, micro_f1, score_concepts
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.records import LeafRates
 from foresift.model.stages import HeldOut
 from foresift.model.verdict import Trace, Verdict
@@ -42,7 +42,7 @@ class Evaluation:
     examples, by their labels, that are taken for none of the model's concepts.
     """
 
-    model: Model
+    model: CoreModel
     data: Dataset
     verdicts: list[Verdict]
     sequences: Sequences

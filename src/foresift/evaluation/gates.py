@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from foresift.evaluation.evaluation import Evaluation
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.tree import Concept
 
 _CURVE_POINTS = 200
@@ -42,7 +42,7 @@ class Curve:
     miss: float
 
 
-def gate_concepts(model: Model) -> list[list[Concept]]:
+def gate_concepts(model: CoreModel) -> list[list[Concept]]:
     """For each gate, the fewest concepts whose trained leaves are just those below it."""
     tree, sizes = model.tree, dict.fromkeys(model.taxonomy.concepts, 0)
     for leaf in model.leaves:
@@ -93,7 +93,7 @@ def gate_flows(evaluation: Evaluation) -> list[Flow]:
     return flows(0)
 
 
-def top_gates(model: Model) -> list[int]:
+def top_gates(model: CoreModel) -> list[int]:
     """The inner gates that lead to a wanted leaf, from the root down."""
     tree = model.tree
     wanted = tree.gather(model.costs.wanted, np.logical_or)

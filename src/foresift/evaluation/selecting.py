@@ -16,7 +16,7 @@ from foresift.errors import ForesiftError
 from foresift.evaluation.classifying import classify_dataset
 from foresift.evaluation.evaluation import Evaluation
 from foresift.evaluation.spool import Spool
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.sources.kinds import SOUND
 from foresift.sources.labelled import Data
 from foresift.sources.layout import BACKGROUND
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 _NAMED_ERRORS = 20
 
 
-def evaluate(model: Model, data: Data, thorough: bool, workers: int | None, **layout: Any) -> Evaluation:
+def evaluate(model: CoreModel, data: Data, thorough: bool, workers: int | None, **layout: Any) -> Evaluation:
     """Do `Model.evaluate`. `layout` holds project keys that say how this data is laid out."""
     name = os.fspath(data) if isinstance(data, str | os.PathLike) else "the data"
     whole = read_test_set([data], model.project.changed(**layout), model.reading, model.taxonomy)
@@ -82,7 +82,7 @@ def evaluate(model: Model, data: Data, thorough: bool, workers: int | None, **la
     )
 
 
-def _in_open_world(model: Model, data: Dataset) -> tuple[Dataset, Counter[str]]:
+def _in_open_world(model: CoreModel, data: Dataset) -> tuple[Dataset, Counter[str]]:
     """Where a model can say that an item is none of its concepts, that is the truth for those that it lacks.
 
     Give the data with that truth, and how often each such concept occurs. One below a known parent stays a miss.
@@ -108,7 +108,7 @@ def _closed_up(data: Dataset, rows: np.ndarray) -> Dataset:
     return replace(replace(data, features={})[rows], features=features)
 
 
-def _unseen(model: Model, data: Dataset, name: str, thumbnails: Sequence[np.ndarray] = ()) -> np.ndarray:
+def _unseen(model: CoreModel, data: Dataset, name: str, thumbnails: Sequence[np.ndarray] = ()) -> np.ndarray:
     """The places of the items that the model has not learned. `ForesiftError` if there are none."""
     if (examples := model.trained.fingerprints) is None:
         return np.arange(len(data))

@@ -22,7 +22,7 @@ from foresift.views.runtime import fetch_networks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model(ModelParts):
+class CoreModel(ModelParts):
     """All that running a model needs. `foresift.Model` adds the calls that users make."""
 
     stored_digest: str | None = field(default=None, init=False)
@@ -98,6 +98,6 @@ class Model(ModelParts):
         return self.stored_digest or model_digest(self)
 
 
-def load(path: str | os.PathLike[str]) -> Model:
+def load(path: str | os.PathLike[str]) -> CoreModel:
     """Open a model file, only to classify with it."""
-    return Model.of(*read_model(path))
+    return CoreModel.of(*read_model(path))

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from foresift.model.budget import Budget
 from foresift.model.classifying import ActivePolicy
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.verdict import Verdict
 
 
@@ -41,7 +41,7 @@ class Steering:
     """
 
     def __init__(
-        self, model: Model, adapter: Adapter | None = None, staged: bool = True, **asked: Any
+        self, model: CoreModel, adapter: Adapter | None = None, staged: bool = True, **asked: Any
     ) -> None:
         self.count = 0
         self.lock = threading.Lock()

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from foresift.cores import ONE_BLAS_THREAD, usable_cores
 from foresift.model.classifying import ActivePolicy, classify_features
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.pooling import LONGEST
 from foresift.model.reuse import Reuse
 from foresift.model.scorers import Views
@@ -120,7 +120,7 @@ class OrderedStep:
     The state of the step, which is that of `steering` and of each track, is whole whenever no track `holds` a verdict.
     """
 
-    def __init__(self, model: Model, steering: Steering) -> None:
+    def __init__(self, model: CoreModel, steering: Steering) -> None:
         self.model, self.steering = model, steering
         self._ahead = 0  # The items that were sent and not yet judged.
 
@@ -218,14 +218,14 @@ class OrderedStep:
         return verdict
 
 
-def classify_in_order(model: Model, items: Iterable[Item], **options: Any) -> Iterator[Verdict]:
+def classify_in_order(model: CoreModel, items: Iterable[Item], **options: Any) -> Iterator[Verdict]:
     """Yield the verdict that `run` gives for each item, in order. The `options` are those of `judge_in_order`."""
     with closing(judge_in_order(model, items, **options)) as finals:
         yield from (verdict for final in finals for _, verdict in final if verdict)
 
 
 def judge_in_order(
-    model: Model,
+    model: CoreModel,
     items: Iterable[Item],
     *,
     explain: bool = False,

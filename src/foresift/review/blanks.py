@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.verdict import Verdict
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ _RESERVE = 10
 """Things that are held for each check."""
 
 
-def lacks_cut(model: Model) -> bool:
+def lacks_cut(model: CoreModel) -> bool:
     """Whether a model of pictures knows of blanks, and no answers have shown which of them it may discard."""
     if not model.kind.has_frames:
         return False

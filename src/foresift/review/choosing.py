@@ -14,7 +14,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from foresift.errors import ForesiftError, UsageError
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.scorers import Views
 from foresift.model.step import classify_in_order
 from foresift.model.verdict import Verdict
@@ -75,7 +75,7 @@ _Listed = tuple[Item, str | None]
 
 
 def choose_for_review(
-    model: Model,
+    model: CoreModel,
     sources: Sequence[str],
     count: int,
     *,
@@ -163,7 +163,7 @@ class _CutChecks:
 
     views = ()
 
-    def __init__(self, model: Model, count: int) -> None:
+    def __init__(self, model: CoreModel, count: int) -> None:
         self._sample = SpreadSample[Pick](count, seed=int(model.trained.counts.sum()))
 
     def offer(self, pick: Pick) -> None:
@@ -179,7 +179,7 @@ class _Shortlist:
     A pick goes by a hash of its vectors. So copies count once, and the lowest hashes are a random sample.
     """
 
-    def __init__(self, model: Model, count: int) -> None:
+    def __init__(self, model: CoreModel, count: int) -> None:
         trained = model.trained
         compared = trained.sample or trained.stages[-1].views
         self.views = [

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.verdict import Verdict
 from foresift.review.folder import file_id
 from foresift.review.labels import Label
@@ -35,7 +35,7 @@ class Corrections:
 
     def __init__(
         self,
-        model: Model,
+        model: CoreModel,
         taxonomy: Taxonomy,
         labels: Mapping[str, Label],
         present: Callable[[str], str | None] = str,

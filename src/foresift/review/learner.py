@@ -14,7 +14,7 @@ import numpy as np
 
 from foresift.errors import ForesiftError, UsageError
 from foresift.evaluation.metrics import doubted_labels
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.step import classify_in_order
 from foresift.model.verdict import Verdict
 from foresift.project.schema import Project
@@ -60,7 +60,7 @@ class Round:
     rows: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     clusters: Mapping[str, Sequence[str]] = field(default_factory=dict)
     queue: Sequence[str] = ()
-    model: Model | None = None
+    model: CoreModel | None = None
     need: str = "The first views are being computed."
     taught: int = 0
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
@@ -81,7 +81,7 @@ def quick_model(
     reading: Reading,
     store: VectorStore,
     project: Project,
-) -> Model:
+) -> CoreModel:
     """Train on these views as they are, with no altered copies. The model's rows are in the order of `taught`."""
     from foresift.training.fitting.fit import TrainingSet
     from foresift.training.train import train_on
@@ -123,7 +123,7 @@ class Learner:
         self._work, self._sampler, self._words, self._learned = work, sampler, words, learned
         self._seen: object = None
         self._clustered: object = None
-        self._fitted: tuple[object, Model] | None = None
+        self._fitted: tuple[object, CoreModel] | None = None
 
     @property
     def latest(self) -> Round:

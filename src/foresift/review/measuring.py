@@ -14,7 +14,7 @@ import numpy as np
 
 from foresift.evaluation.metrics import score_concepts
 from foresift.files import write_atomically
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.verdict import Verdict
 from foresift.review.folder import is_reserved
 from foresift.review.labels import Label
@@ -45,7 +45,7 @@ def _share(hits: Sequence[bool]) -> dict[str, float] | None:
 
 
 def measure(
-    model: Model, verdicts: Mapping[str, Verdict], checks: Mapping[str, set[Concept]], costs: Costs
+    model: CoreModel, verdicts: Mapping[str, Verdict], checks: Mapping[str, set[Concept]], costs: Costs
 ) -> dict[str, Any]:
     """Figures with 95% intervals. `costs` are for all leaves of the taxonomy: one that is never given is missed."""
     leaves = model.taxonomy.leaves
@@ -69,7 +69,7 @@ def measure(
 
 
 def concept_figures(
-    model: Model,
+    model: CoreModel,
     leaves: Sequence[Concept],
     given: np.ndarray,
     truth: np.ndarray,

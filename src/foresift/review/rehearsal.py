@@ -14,7 +14,7 @@ from typing import Any
 
 from foresift.cores import map_on_threads
 from foresift.errors import ForesiftError
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.step import classify_in_order
 from foresift.model.verdict import Verdict
 from foresift.project.schema import Project
@@ -42,7 +42,7 @@ def undecided(project: Project) -> Project:
     return project.changed(**dict.fromkeys(_DECISIONS))
 
 
-def decided(model: Model, project: Project) -> tuple[Model, UnreachableTarget | None]:
+def decided(model: CoreModel, project: Project) -> tuple[CoreModel, UnreachableTarget | None]:
     """Apply the costs, targets and budget. If a target cannot be held, leave out the targets, and say why."""
     keys = {key: project.to_dict().get(key) for key in _DECISIONS}
     try:
@@ -60,7 +60,7 @@ class Trial:
     The folder has `scale` times as many files as were tried.
     """
 
-    model: Model
+    model: CoreModel
     items: Sequence[Item]
     verdicts: Sequence[Verdict]
     refusal: UnreachableTarget | None
@@ -79,10 +79,10 @@ class Rehearsal:
         self.last: Trial | None = None
         self._work, self._store, self._stop = work, store, stop
         self.busy, self._asking = threading.Lock(), threading.Lock()
-        self._trained: tuple[object, Model] | None = None
+        self._trained: tuple[object, CoreModel] | None = None
         self._job: tuple[object, Job] | None = None
 
-    def model(self, labels: Mapping[str, Label], project: Project) -> Model:
+    def model(self, labels: Mapping[str, Label], project: Project) -> CoreModel:
         """Train as `foresift train` would, unless the last model has learned from just this."""
         from foresift.training.train import train  # Its solvers would hold up the first screen.
 

@@ -20,7 +20,7 @@ from typing import Any
 
 from foresift.errors import UsageError
 from foresift.files import replace_file, replacing
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.storage import read_model
 from foresift.model.verdict import Verdict
 from foresift.project.schema import Project
@@ -67,7 +67,7 @@ class FolderResults:
         self._job: Job | None = None
         self._cancelled = threading.Event()
         self._pace: Pace | None = None
-        self._model: Model | None = None
+        self._model: CoreModel | None = None
         self._rows: tuple[object, list[ResultRow]] = (None, [])
         self._asked: object = None
         self._merged: object = None
@@ -198,7 +198,7 @@ class FolderResults:
         work = self._work
         if self._model is None:
             self._follow_folder()
-            self._model = Model.of(*read_model(work.model_file))
+            self._model = CoreModel.of(*read_model(work.model_file))
         with work.lock:
             return Corrections(self._model, taxonomy_of(work.project), work.labels, work.memo.present)
 

@@ -17,7 +17,7 @@ import numpy as np
 from foresift.cores import map_on_threads
 from foresift.errors import ItemError, UsageError
 from foresift.files import PathLike, as_paths
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.outputs import Output, never
 from foresift.progress import progress
 from foresift.records import Csv
@@ -42,7 +42,7 @@ _SLACK = 0.1
 
 
 def write_review_sheet(
-    model: Model,
+    model: CoreModel,
     sources: PathLike | Sequence[PathLike],
     path: PathLike,
     *,
@@ -120,7 +120,7 @@ def _reason(pick: Pick) -> str:
     return f"expected cost {expected_cost(pick.verdict):.2f}: {first} {chance:.0%}{rivals}"
 
 
-def _feature_rows(model: Model, picks: Sequence[Pick]) -> list[list[Any]]:
+def _feature_rows(model: CoreModel, picks: Sequence[Pick]) -> list[list[Any]]:
     """Training takes any column with a number in it for a feature, so a suggestion such as 7 gets a word."""
     used = {column for view in model.trained.views for column in cast(ColumnView, view).columns}
     columns = [column for column in model.trained.columns if column in used]
@@ -138,7 +138,9 @@ def _feature_rows(model: Model, picks: Sequence[Pick]) -> list[list[Any]]:
     return rows
 
 
-def _file_rows(model: Model, picks: Sequence[Pick], saved: dict[Pick, str], sheet: Path) -> list[list[Any]]:
+def _file_rows(
+    model: CoreModel, picks: Sequence[Pick], saved: dict[Pick, str], sheet: Path
+) -> list[list[Any]]:
     """A box keeps its picture and its numbers. A moment is listed as its excerpt, since a row with a span would
     make the rest of the file background. With no group of its own it gets its file, to stay in one fold with it.
     """
@@ -166,7 +168,9 @@ def _file_rows(model: Model, picks: Sequence[Pick], saved: dict[Pick, str], shee
     return [columns, *([row.get(name) for name in columns] for row in rows)]
 
 
-def _save_excerpts(model: Model, picks: Sequence[Pick], sheet: Path, workers: int | None) -> dict[Pick, str]:
+def _save_excerpts(
+    model: CoreModel, picks: Sequence[Pick], sheet: Path, workers: int | None
+) -> dict[Pick, str]:
     """Give a file that shows each pick that is a part. A name starts with the pick's row in a spreadsheet."""
     reading = replace(model.reading, size=0) if model.kind.has_frames else model.reading
 

@@ -16,7 +16,7 @@ from foresift.errors import ForesiftError, UsageError
 from foresift.model.calibration import softmax
 from foresift.model.classifying import ActivePolicy
 from foresift.model.decision import Policy
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.verdict import Verdict
 from foresift.project.meaning import leaf_targets
 from foresift.sources.ledger import version_of
@@ -137,7 +137,7 @@ class Adapter:
     `feedback` names a table of late labels; with `late_labels`, they come through `accept`.
     """
 
-    def __init__(self, model: Model, feedback: str | None = None, late_labels: bool = False) -> None:
+    def __init__(self, model: CoreModel, feedback: str | None = None, late_labels: bool = False) -> None:
         _check(model)
         self._model, self._feedback = model, FeedbackFile(feedback, model.taxonomy) if feedback else None
         self._policy = ActivePolicy(model.policy, AUDIT, 1, model.priors)
@@ -293,7 +293,7 @@ class Adapter:
         log.info("Thresholds version %d, after item %s: %s.", version, f"{self._count:,}", reason)
 
 
-def _check(model: Model) -> None:
+def _check(model: CoreModel) -> None:
     if model.trained.several:
         raise UsageError(
             "--adapt estimates how a stream divides among the concepts, and this model gives several labels to "

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import bdtrc, chdtri, log_softmax
 
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.verdict import Verdict
 from foresift.tree import Costs
 
@@ -105,7 +105,7 @@ def refit_calibration(
 class InputWatch:
     """Watches how many items are unfamiliar, and how novel the audited ones are in the dearest view."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: CoreModel) -> None:
         self.retraining_due = False
         self._novel = float(np.quantile(model.trained.held_out.novelty[:, -1], 1 - _NOVEL))
         self._unfamiliar: deque[bool] = deque(maxlen=1_000)

@@ -11,7 +11,7 @@ from itertools import compress, permutations
 from typing import Any, Literal
 
 from foresift.errors import UsageError
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.step import Judged
 from foresift.model.verdict import Verdict
 from foresift.project.meaning import empty_leaves, stated_concept
@@ -101,7 +101,9 @@ class EventRules:
                 raise UsageError(f"The {name} is {seconds:g}. Give 0 or more seconds.")
 
     @classmethod
-    def of(cls, model: Model, reading: Reading, snapshots: str | None = None, **timing: Any) -> EventRules:
+    def of(
+        cls, model: CoreModel, reading: Reading, snapshots: str | None = None, **timing: Any
+    ) -> EventRules:
         return cls(
             step=1 / reading.per_second,
             pictures=reading.kind.has_frames,
@@ -303,7 +305,7 @@ class Events:
         )
 
 
-def kept_concepts(model: Model) -> list[str]:
+def kept_concepts(model: CoreModel) -> list[str]:
     """The paths of the concepts that have a target."""
     concepts = (stated_concept("targets", name, model.taxonomy, "A target") for name in model.project.targets)
     return ["/".join(concept) for concept in concepts if concept]

@@ -14,7 +14,7 @@ import numpy as np
 
 from foresift.errors import ItemError, UsageError
 from foresift.model.inputs import as_items
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.step import judge_in_order
 from foresift.records import Record
 from foresift.sources.item import Item, Part
@@ -28,7 +28,7 @@ FRAMES = "frames"
 """The id and the source of a caller's frames."""
 
 
-def listen(model: Model, options: RunOptions, frames: Iterable[Any]) -> Iterator[Event]:
+def listen(model: CoreModel, options: RunOptions, frames: Iterable[Any]) -> Iterator[Event]:
     """The events of the options' sources or, if there are none, of the frames."""
     return _of_run(model, options) if options.sources else _of_frames(model, options, frames)
 
@@ -50,7 +50,7 @@ class _Handover:
         self.records.put(None)
 
 
-def _of_run(model: Model, options: RunOptions) -> Iterator[Event]:
+def _of_run(model: CoreModel, options: RunOptions) -> Iterator[Event]:
     """The run has its own thread, so a camera is read and judged while the caller is busy with an event."""
     sink, stop = _Handover(), threading.Event()
 
@@ -67,7 +67,7 @@ def _of_run(model: Model, options: RunOptions) -> Iterator[Event]:
         running.result()
 
 
-def _of_frames(model: Model, options: RunOptions, frames: Iterable[Any]) -> Iterator[Event]:
+def _of_frames(model: CoreModel, options: RunOptions, frames: Iterable[Any]) -> Iterator[Event]:
     reading = replace(model.reading, fps=options.fps, snapshots=bool(options.snapshots)).with_zones(
         options.zones
     )

@@ -15,7 +15,7 @@ from typing import Any
 from foresift.cores import usable_cores
 from foresift.engines.engine import Engine, open_engine
 from foresift.errors import ForesiftError, UsageError
-from foresift.model.model import Model, load
+from foresift.model.model import CoreModel, load
 from foresift.model.steering import Steering
 from foresift.model.step import OrderedStep
 from foresift.outputs import Output
@@ -65,7 +65,7 @@ def run(
     launched: Sequence[Process] = (),
     advance: Callable[[int], None] | None = None,
     *,
-    model: Model | None = None,
+    model: CoreModel | None = None,
     items: Sequence[Item] = (),
     sink: Sink | None = None,
 ) -> Outcome:
@@ -101,7 +101,7 @@ def run(
     return Outcome(finished, tally, summary, tally.items - earlier, time.monotonic() - began, lanes)
 
 
-def _settings(model: Model, options: RunOptions) -> dict[str, Any]:
+def _settings(model: CoreModel, options: RunOptions) -> dict[str, Any]:
     """Everything that shapes the output, and so must be the same in a resumed run."""
     return {
         "model": model.digest,
@@ -127,7 +127,7 @@ def _settings(model: Model, options: RunOptions) -> dict[str, Any]:
     }
 
 
-def _fit_to(model: Model, options: RunOptions) -> Model:
+def _fit_to(model: CoreModel, options: RunOptions) -> CoreModel:
     """Refuse the options that this model cannot serve, and give it as the others need it."""
     if options.sort_into and model.kind.tabular:
         raise UsageError(
@@ -150,7 +150,7 @@ def _fit_to(model: Model, options: RunOptions) -> Model:
 
 
 def _open_files(
-    model: Model, options: RunOptions, claim: Claim, items: Sequence[Item], stack: ExitStack
+    model: CoreModel, options: RunOptions, claim: Claim, items: Sequence[Item], stack: ExitStack
 ) -> Files:
     layout = model.reading.layout
     layout = replace(
@@ -176,7 +176,7 @@ def _open_files(
 
 
 def _open_recorder(
-    model: Model, options: RunOptions, claim: Claim, files: Files, stack: ExitStack
+    model: CoreModel, options: RunOptions, claim: Claim, files: Files, stack: ExitStack
 ) -> Recorder:
     """Open the sources and the sorted folder, and bring all to where the checkpoint left them."""
     adapter = None
@@ -211,7 +211,7 @@ def _open_recorder(
     return recorder
 
 
-def event_rules(model: Model, options: RunOptions, reading: Reading) -> EventRules:
+def event_rules(model: CoreModel, options: RunOptions, reading: Reading) -> EventRules:
     """One frame is too little to call someone for, unless the next would come over a second later."""
     least = options.min_duration
     if least is None:
@@ -248,7 +248,7 @@ def _is_finished(claim: Claim, recorder: Recorder, files: Files) -> bool:
     return not any(each.source.endless for each in recorder.channels) and not any(files.unfinished())
 
 
-def _engine(model: Model, options: RunOptions, launched: Sequence[Process]) -> Engine:
+def _engine(model: CoreModel, options: RunOptions, launched: Sequence[Process]) -> Engine:
     return open_engine(
         model,
         options.engine,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from foresift.engines.engine import Engine
 from foresift.errors import ForesiftError
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.steering import Steering
 from foresift.model.step import OrderedStep, Track
 from foresift.records import Record
@@ -66,7 +66,7 @@ class _Requests(Source):
 class RequestLoop:
     """Runs the loop in a thread of its own. Any thread may call it. The engine stays the caller's to close."""
 
-    def __init__(self, model: Model, engine: Engine, adapt: bool = False) -> None:
+    def __init__(self, model: CoreModel, engine: Engine, adapt: bool = False) -> None:
         self._engine, self._largest = engine, model.kind.batch
         self._adapter = None
         if adapt:  # It needs SciPy and the tuning code, which other servers do not load.

@@ -10,7 +10,7 @@ from typing import Any, get_args
 import numpy as np
 
 from foresift.errors import name_some
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.verdict import Status, Verdict
 
 FAR_ABOVE = 1.5
@@ -104,7 +104,7 @@ class Tally:
         self.passed, self.among_ignored = np.array(self.passed, dtype=np.int64), np.array(self.among_ignored)
 
 
-def summarise(tally: Tally, model: Model) -> dict[str, Any]:
+def summarise(tally: Tally, model: CoreModel) -> dict[str, Any]:
     """What `--summary` writes. `compute` and `expected_cost` are means over the classified items.
 
     Both are None without such items, and the cost also if no label has measured the model: it cannot know its own.
@@ -128,7 +128,7 @@ def summarise(tally: Tally, model: Model) -> dict[str, Any]:
     }
 
 
-def _wanted_among_ignored(tally: Tally, model: Model) -> float:
+def _wanted_among_ignored(tally: Tally, model: CoreModel) -> float:
     """The larger of what the model's probabilities say, and what the held-out items say of as many ignored ones."""
     wanted, counts = model.costs.wanted, []
     share = float(model.priors[wanted].sum())
@@ -191,7 +191,7 @@ def describe(summary: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _warnings(tally: Tally, model: Model) -> list[str]:
+def _warnings(tally: Tally, model: CoreModel) -> list[str]:
     """Warn only where the sign is clear by two standard errors, so that a few hard items raise no alarm."""
     count, forecast, signs = tally.classified, model.forecast, []
     if count < 2:

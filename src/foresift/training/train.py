@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from foresift.errors import UsageError
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.pooling import THUMBNAIL
 from foresift.project.meaning import leaf_costs, leaf_descriptions, leaf_shares, leaf_targets
 from foresift.project.schema import Project, ProjectLike, read_project
@@ -63,7 +63,7 @@ def train(
     workers: int | None = None,
     extract: Extract | None = None,
     **keys: Any,
-) -> Model:
+) -> CoreModel:
     """Train on a folder tree or a table, on a list of them, on pairs of an item and its label, or on names alone.
 
     An item is a path, a file's bytes or a Pillow image, and its label is a name or a list of names.
@@ -96,7 +96,7 @@ def train(
     return train_on(training_set, checked, seed, workers)
 
 
-def train_on(data: TrainingSet, project: Project, seed: int = 0, workers: int | None = None) -> Model:
+def train_on(data: TrainingSet, project: Project, seed: int = 0, workers: int | None = None) -> CoreModel:
     """Train on views that are already computed."""
     trained = prune_stages(fit(data, project, seed, workers))
     trained = replace(trained, fingerprints=fingerprints_of(data.labelled, data.columns))

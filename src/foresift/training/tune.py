@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from foresift.errors import UsageError
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.stages import Trained
 from foresift.project.meaning import leaf_costs, leaf_shares, leaf_targets, stated_concept
 from foresift.project.schema import LAYOUT_KEYS, Project, ProjectLike, read_project
@@ -28,7 +28,7 @@ _TRAINED_KEYS = ("prices", "context", "descriptions", "several_labels")
 
 def apply_project(
     trained: Trained, project: Project, taxonomy: Taxonomy, tuned_on: str | None = None
-) -> Model:
+) -> CoreModel:
     """Choose the decisions for the project's costs, shares, targets and budget."""
     leaves, taxonomy = trained.leaves, taxonomy.extended(trained.leaves)  # Training may have added NONE.
     costs = leaf_costs(project, taxonomy, leaves)
@@ -45,12 +45,19 @@ def apply_project(
         name: rule for name, rule in project.to_dict().get("targets", {}).items() if not rule.get("none")
     }
     settings = read_project(project.changed(concepts=None, targets=targets).to_dict())
-    return Model(trained, taxonomy, settings, costs, priors, plan.policy, forecast(plan, project, tuned_on))
+    return CoreModel(
+        trained, taxonomy, settings, costs, priors, plan.policy, forecast(plan, project, tuned_on)
+    )
 
 
 def retune(
-    model: Model, given: ProjectLike = None, /, *, on: str | os.PathLike[str] | None = None, **changes: Any
-) -> Model:
+    model: CoreModel,
+    given: ProjectLike = None,
+    /,
+    *,
+    on: str | os.PathLike[str] | None = None,
+    **changes: Any,
+) -> CoreModel:
     """Apply a new project, or changes to the model's own. The stream that it was tuned on stays, unless `on` is one."""
     project = (model.project if given is None else _with_promises(model, read_project(given))).changed(
         **changes
@@ -90,7 +97,7 @@ def retune(
 
 
 def support(
-    model: Model,
+    model: CoreModel,
     concept: str = WANTED,
     measure: Literal["precision", "recall"] = "recall",
     least: float = 0.95,
@@ -108,7 +115,7 @@ def support(
     ).trial.support(target)
 
 
-def _with_promises(model: Model, project: Project) -> Project:
+def _with_promises(model: CoreModel, project: Project) -> Project:
     """Add the model's targets and ignored concepts that the project does not name. `targets: {}` drops all targets."""
     taxonomy, own, stated = project.taxonomy or model.taxonomy, model.project.to_dict(), project.to_dict()
 
@@ -133,7 +140,7 @@ def _with_promises(model: Model, project: Project) -> Project:
     return project.changed(targets=targets | stated.get("targets", {}), costs=kept | stated.get("costs", {}))
 
 
-def _check_views(model: Model, project: Project) -> None:
+def _check_views(model: CoreModel, project: Project) -> None:
     own = model.project
     offered = {fold(name) for view in model.trained.views for name in (view.name, view.family)}
     asked, trained_with = ({fold(name) for name in each.views or ()} for each in (project, own))
@@ -145,7 +152,7 @@ def _check_views(model: Model, project: Project) -> None:
         log.warning("%s: tuning keeps all trained views. A budget uses fewer.", project.place("views"))
 
 
-def _same_leaves(model: Model, taxonomy: Taxonomy, place: str) -> tuple[Concept, ...]:
+def _same_leaves(model: CoreModel, taxonomy: Taxonomy, place: str) -> tuple[Concept, ...]:
     leaves = tuple(
         taxonomy.find(leaf, f"{place}, which must hold every trained leaf") for leaf in model.leaves
     )

@@ -9,20 +9,20 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from foresift.errors import UsageError, name_some, suggest
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.tuning.solver import NEGOTIATED
 
 _USE_REPLICAS = "The default placement, replicas, runs any model."
 
 
-def negotiated_strategy(model: Model) -> str | None:
+def negotiated_strategy(model: CoreModel) -> str | None:
     """The model's strategy, if node agents can negotiate it. With capacities, `auto` stands for `exact`."""
     project = model.project
     strategy = "exact" if project.capacities else project.strategy
     return strategy if strategy in NEGOTIATED else None
 
 
-def check_model(model: Model, path: str = "MODEL") -> None:
+def check_model(model: CoreModel, path: str = "MODEL") -> None:
     """Refuse a model whose decisions the nodes cannot reach by themselves, with the command that mends it."""
     project, policy = model.project, model.policy
     if model.trained.several:
@@ -61,7 +61,7 @@ def check_model(model: Model, path: str = "MODEL") -> None:
         )
 
 
-def read_pins(model: Model, texts: Sequence[str]) -> dict[str, str]:
+def read_pins(model: CoreModel, texts: Sequence[str]) -> dict[str, str]:
     """Turn the values of --pin into a resource for each node named."""
     pins: dict[str, str] = {}
     for text in texts:

@@ -16,7 +16,7 @@ from foresift.engines.ray.cluster import connect
 from foresift.engines.ray.workers import ray_pool
 from foresift.errors import UsageError
 from foresift.model.classifying import ActivePolicy
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.verdict import Verdict
 from foresift.sources.item import Item
 
@@ -38,7 +38,7 @@ class RayEngine:
 
 
 def open_ray_engine(
-    model: Model,
+    model: CoreModel,
     *,
     placement: str = "replicas",
     address: str | None = None,

@@ -25,7 +25,7 @@ from foresift.engines.ray.hosts import ActorTree, Load
 from foresift.engines.ray.workers import ray_pool
 from foresift.model.classifying import ActivePolicy
 from foresift.model.decision import believe
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.scorers import ExternalScorer, Scorer, SvmScorer, Views
 from foresift.model.stages import Trained
 from foresift.model.verdict import Verdict, write_verdicts
@@ -112,7 +112,7 @@ class Agreement:
 class NodesEngine:
     """The driver hands out curves and writes the verdicts. It keeps a batch's views until the tree answers."""
 
-    def __init__(self, model: Model, workers: int, explain: bool, pins: Mapping[str, str]) -> None:
+    def __init__(self, model: CoreModel, workers: int, explain: bool, pins: Mapping[str, str]) -> None:
         self.workers = workers
         self._model, self._explain = model, explain
         tree, names = model.tree, model.tree.nodes

@@ -9,7 +9,7 @@ from operator import itemgetter
 import numpy as np
 
 from foresift.model.decision import Beliefs, believe
-from foresift.model.model import Model
+from foresift.model.model import CoreModel
 from foresift.model.stages import HeldOut, RowKind, Trained
 from foresift.training.data.dataset import Dataset, read_unlabelled
 
@@ -20,7 +20,7 @@ _LOOSENESS = 0.005
 """The penalty on the weights' log odds. Without it, a stream unlike every held-out item would put all on one."""
 
 
-def match_stream(model: Model, source: str) -> Trained:
+def match_stream(model: CoreModel, source: str) -> Trained:
     """Add a sample of the source to the held-out rows, and weigh the labelled ones so that they look like it."""
     trained = model.trained
     found = replace(read_unlabelled(source, model.project, model.kind), reading=model.reading)
