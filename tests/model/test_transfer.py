@@ -39,6 +39,16 @@ def test_less_light_changes_no_label_but_noise_and_blank_frames_get_none(views, 
     assert "mobilenet" not in views or model.stages[-1].views == ("mobilenet",)
 
 
+def test_a_model_of_one_place_spends_its_budget_though_mobilenet_made_no_mistake_there(tmp_path):
+    rng = np.random.default_rng(0)
+    for name in ("ground", "parcel"):
+        (tmp_path / name).mkdir()
+        for number in range(25):
+            yard(name, rng).save(tmp_path / name / f"{name}_{number}.png")
+    model = foresift.train(tmp_path, views="mobilenet,dinov2:224", budget="60ms")
+    assert model.forecast["price"] * model.trained.full_price == pytest.approx(60, abs=3)
+
+
 def test_merged_siglip_has_a_stage_of_its_own_and_dinov2_joins_the_full_one():
     levels = price_views(choose_views(None, PICTURES), read_project(None)).levels
     assert [level[4:] for level in levels] == [

@@ -190,7 +190,17 @@ def test_a_budget_that_would_lose_a_leaf_given_by_words_is_refused(draw):
     assert model.tune(budget="60ms", costs={"bicycle": "ignore"}).forecast["price"] < 0.25
 
 
-def test_words_alone_meet_a_budget_with_the_merged_network():
-    model = foresift.train(concepts=NAMES, views="siglip2:merged,siglip2", budget="150ms")
-    (verdict,) = model.classify([Image.new("RGB", (64, 48), "green")])
-    assert verdict.trace.price == model.forecast["price"] == pytest.approx(130 / 380)
+@pytest.mark.parametrize("clear_share", [0.8, 0.2])
+def test_words_alone_spend_a_budget_on_the_doubtful_pictures(clear_share):
+    model = foresift.train(concepts=NAMES, views="siglip2:merged,siglip2", budget="120ms")
+    texts, rng = embed_concepts([(name,) for name in NAMES], {}), np.random.default_rng(0)
+    duals, clear = np.linalg.pinv(texts).T, rng.random(1500) < clear_share
+    fits = np.zeros((1500, 6))
+    fits[:, 0], fits[:, 1] = 0.25, np.where(clear, 0.1, rng.uniform(0.21, 0.25, 1500))
+    items = [
+        Item(str(row), views=dict.fromkeys(("siglip2:merged", "siglip2"), vector))
+        for row, vector in enumerate((fits @ duals).astype("f4"))
+    ]
+    prices = np.array([verdict.trace.price for verdict in model.classify(items)]) * 335
+    assert prices.mean() == pytest.approx(120, rel=0.05)
+    assert prices[clear] == pytest.approx(85)

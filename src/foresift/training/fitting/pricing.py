@@ -100,10 +100,11 @@ def price_views(views: Sequence[View], project: Project) -> Pricing:
     rank = {name: max(rank[each] for each in needs[name]) for name in rank}
     quick, full = SIGLIP2_MERGED.name, SIGLIP2.name
     if twins := rank.get(quick, math.inf) < rank.get(full, -math.inf):
-        # The merged form serves its own stage alone. A dear network before it would cost as much and know less, so
-        # that one joins the full form instead. See benchmarks/default_views.py.
-        dear = (view.name for view in views if view.price >= DEAR and rank[view.name] < rank[quick])
-        joining = set(dear)
+        # The merged form serves its own stage alone. Another dear network would cost as much and know less, so that
+        # one joins the full form instead. See benchmarks/default_views.py.
+        joining = {view.name for view in views if view.price >= DEAR and rank[view.name] < rank[full]} - {
+            quick
+        }
         rank |= {name: max(rank[name], rank[full]) for name in rank if joining & set(needs[name])}
     levels = [
         [

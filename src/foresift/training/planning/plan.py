@@ -26,11 +26,11 @@ from foresift.training.planning.limits import (
 )
 from foresift.training.planning.replay import Scored
 from foresift.training.planning.targets import TargetTrial, protected_leaves
+from foresift.training.planning.unmeasured import guessed_levels, with_sure_exits
 from foresift.tree import Costs, least_cost_thresholds
 from foresift.tuning.evidence import Evidence, Tuned, replay
 from foresift.tuning.targets import Target
 from foresift.tuning.thresholds import choose_thresholds
-from foresift.views.subject.crop import SUBJECT
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +43,9 @@ measured, as no held-out item is off-topic."""
 _TRIFLE = 0.012
 """The rise in the loss, in false alarms per item, that counts as none. A relative allowance alone would save no compute
 where the loss is tiny."""
-_SURE_RISK = 0.1
-"""In a model without held-out items, an item may leave early if its expected cost is under this many false alarms. See
-benchmarks/subject.py."""
+_ELSEWHERE = 0.25
+"""The false alarms that are charged for leaving at a fast view which was tested at one place only. In other shops,
+MobileNet cost this much more than the next stage, though it was the better of the two at home."""
 _STAGE_GAIN = 0.01
 """A middle stage must lower the loss by this share, on average over the budgets."""
 _TARGET_LOSS = 0.05
@@ -78,12 +78,16 @@ def tune_thresholds(evidence: Evidence, project: Project, seed: int) -> Tuned:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A policy, and the steps that led to it. There is a `cascade` if there are stages to choose between."""
+    """A policy, and the steps that led to it. There is a `cascade` if there are stages to choose between.
+
+    Where no held-out item can make one, a budget is met between the `guessed` policies, each with its price.
+    """
 
     policy: Policy
     tuned: Tuned
     cascade: Cascade | None
     trial: TargetTrial
+    guessed: Sequence[tuple[float, Policy]] = ()
 
     @property
     def scored(self) -> Scored:
@@ -151,27 +155,12 @@ def draft_plan(
     elif cascade and policy.scoring.sees_all_leaves and not targets:
         policy = cascade.free
     elif budget and budget < trained.direct_price and not len(scored.items):
-        # Nothing can place a cut-off, so every item takes the dearest stage that the budget pays for.
-        paid = np.flatnonzero(trained.path_prices[1 << np.arange(len(trained.stages))] <= budget + 1e-9)
-        policy = replace(
-            policy, cutoffs=np.where(np.arange(len(policy.cutoffs)) < paid.max(initial=0), -np.inf, np.inf)
-        )
+        levels = guessed_levels(trained, costs, policy, budget)
+        policy = [each for price, each in levels if price <= budget + 1e-9][-1]
+        return replace(_through(policy, None, scored, project, targets), guessed=levels)
     elif not len(scored.items):
-        policy = _with_unmeasured_exits(trained, costs, policy)
+        policy = with_sure_exits(trained, costs, policy)
     return _through(policy, cascade, scored, project, targets)
-
-
-def _with_unmeasured_exits(trained: Trained, costs: Costs, policy: Policy) -> Policy:
-    """Set the cut-offs of a model that has no held-out items.
-
-    A clear blank then skips SigLIP 2, and a picture of which SigLIP 2 is sure skips the subject's crop.
-    """
-    cutoffs, mistake = policy.cutoffs.copy(), costs.false_alarm[costs.wanted].mean()
-    if policy.screening is not None:
-        cutoffs[policy.screening] = _SURE_RISK * mistake
-    if SUBJECT in trained.stages[-1].views and len(cutoffs):
-        cutoffs[-1] = _SURE_RISK * mistake
-    return replace(policy, cutoffs=cutoffs, suspect=policy.limits.min(axis=1))
 
 
 def _affordable_suspects(trained: Trained, first: int, budget: float | None) -> float:
@@ -289,6 +278,7 @@ def _cascade(scored: Scored, policy: Policy, first: int = 0) -> Cascade:
     payers = kinds[-1 if origins[-1] > RowKind.SCENE else 0]
     strong = int(weak_stages(scored.trained).sum())
     varied = shows_other_places(scored)
+    loss[:, :strong] += 0 if varied else _ELSEWHERE * mistake
     trifle = _TRIFLE * mistake if varied and strong else 0.0
     return Cascade(
         risk, loss, expected, kinds, payers, scored.trained.path_prices, policy, first, strong, trifle, varied

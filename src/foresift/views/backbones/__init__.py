@@ -7,6 +7,6 @@ made 29% mistakes on the sports and MobileNet 19%.
 
 from foresift.views.backbones.dinov2 import DINOV2_112, DINOV2_154, DINOV2_224
 from foresift.views.backbones.mobilenet import MOBILENET
-from foresift.views.backbones.siglip2 import SIGLIP2, SIGLIP2_MERGED
+from foresift.views.backbones.siglip2 import SIGLIP2, SIGLIP2_MERGED, SIGLIP2_MERGED_1
 
-BACKBONES = (MOBILENET, DINOV2_112, DINOV2_154, DINOV2_224, SIGLIP2_MERGED, SIGLIP2)
+BACKBONES = (MOBILENET, DINOV2_112, DINOV2_154, DINOV2_224, SIGLIP2_MERGED_1, SIGLIP2_MERGED, SIGLIP2)

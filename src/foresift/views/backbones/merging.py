@@ -32,24 +32,27 @@ class Tokens:
         return add("Log", add("Reshape", self.sizes, [-1]))
 
 
-def merging_block(transformer: Transformer, tokens: Tokens, block: Block, merged: int) -> Tokens:
-    """Add a block that gives `merged` fewer tokens than it takes."""
+def merging_block(
+    transformer: Transformer, tokens: Tokens, block: Block, merged: int, spared: int = 0
+) -> Tokens:
+    """Add a block that gives `merged` fewer tokens than it takes. The first `spared` are never merged."""
     add = transformer.graph
     mixed, attention = transformer.plain_attention(tokens.values, block, bias=tokens.log_sizes(add))
     attended = add("Add", tokens.values, transformer.linear(mixed, block.attention_output))
     tokens = Tokens(attended, tokens.sizes, tokens.count)
     if merged:
         received = add("Gemm", add("ReduceMean", attention, [0], keepdims=0), tokens.sizes, transA=1)
-        tokens = merge(add, tokens, add("Sqrt", received), merged)
+        tokens = merge(add, tokens, add("Sqrt", received), merged, spared)
     return Tokens(transformer.feed_forward(tokens.values, block), tokens.sizes, tokens.count)
 
 
-def merge(add: Graph, tokens: Tokens, importance: str, merged: int) -> Tokens:
+def merge(add: Graph, tokens: Tokens, importance: str, merged: int, spared: int = 0) -> Tokens:
     """Average `merged` tokens at even places into their nearest at odd places. The other even ones come first.
 
+    The first `spared` tokens stay as they are, and places are counted after them.
     A pair's distance is Ward's: the squared distance times w * v / (w + v), for their `importance` (count, 1).
     """
-    evens, odds = np.arange(0, tokens.count, 2), np.arange(1, tokens.count, 2)
+    evens, odds = np.arange(spared, tokens.count, 2), np.arange(spared + 1, tokens.count, 2)
 
     def pairwise_sum(column: str) -> str:
         return add("Add", add("Gather", column, evens), add("Transpose", add("Gather", column, odds)))
@@ -63,7 +66,7 @@ def merge(add: Graph, tokens: Tokens, importance: str, merged: int) -> Tokens:
     staying = add("Cast", add("Slice", order, [merged], [len(evens)]), to=FLOAT)
     # Neighbours stay neighbours.
     staying = add.several(2, "TopK", staying, [len(evens) - merged], largest=0)[0]
-    staying = add("Gather", evens, add("Cast", staying, to=INT64))
+    staying = add("Concat", np.arange(spared), add("Gather", evens, add("Cast", staying, to=INT64)), axis=0)
     leaving_rows = add("Gather", evens, leaving)
 
     targets = add("Gather", add("ArgMin", distances, axis=1, keepdims=0), leaving)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,39 +13,53 @@ from foresift.views.backbones.backbone import Backbone, unit_length
 from foresift.views.backbones.graph import Graph
 from foresift.views.backbones.merging import Tokens, merging_block
 from foresift.views.backbones.transformer import Block, Precision, Transformer, product
-from foresift.views.backbones.weights import PublishedFile, Weights
+from foresift.views.backbones.weights import Layer, PublishedFile, Weights
 
 WIDTH = 768
 TEXT_TOKENS = 64
 """Every text is cut or padded to this length. The network was trained to attend to the padding too."""
 _HEADS = 12
 _BLOCKS = 12
-_MERGED = (0, 16, 28, 30, 26, 18, 10, 8, 6, 0, 0, 0)
-"""The tokens, of 196, that each block of `siglip2:merged` merges away, which halves the products. Of a dozen such
-schedules, it kept training photos of sports, groceries and a camera trap nearest to their full vectors."""
+_GRID = 14
+"""The network was trained on this many patches a side."""
+_REGISTERS = ((3, 13), (0, 1), (10, 13), (11, 13), (2, 0), (2, 13), (0, 13), (13, 1))
+"""The rows and columns of the tokens in which the network gathers the whole picture, whatever it shows there. They
+draw two fifths of the head's attention, and a smaller grid that lacks them loses half its cosine to the full vector."""
+_MERGED = (0, 0, 0, 5, 8, 8, 8, 6, 4, 4, 2, 0)
+"""The tokens, of 89, that each block of `siglip2:merged` merges away. The size and this schedule were chosen by the
+cross-validated cost under budgets. See benchmarks/default_views.py."""
 
 
 def build_graph(
     weights: Weights, size: int, precision: Precision = "int8 by token", merged: Sequence[int] = ()
 ) -> bytes:
-    """Build the picture tower, with `merged` tokens fewer after each block. Its output is (1, 768)."""
+    """Build the picture tower, with `merged` tokens fewer after each block. Its output is (1, 768).
+
+    A picture under 224 pixels takes the middle of the grid, and the registers come before it with no patch.
+    """
     add, tower = Graph(), weights.under("vision_model")
     transformer = Transformer(add, _HEADS, "FastGelu", precision)
     kernel, bias = tower.layer("embeddings.patch_embedding")
-    half = np.full(3, 0.5, np.float32)
+    half, side = np.full(3, 0.5, np.float32), size // kernel.shape[-1]
+    positions = (tower["embeddings.position_embedding.weight"] + bias).reshape(_GRID, _GRID, WIDTH)
+    middle, registers = slice((_GRID - side) // 2, (_GRID + side) // 2), _REGISTERS * (side < _GRID)
     patches = transformer.embed_patches(size, kernel, mean=half, spread=half)
-    tokens = add("Add", patches, tower["embeddings.position_embedding.weight"] + bias)
+    tokens = add("Add", patches, positions[middle, middle].reshape(-1, WIDTH))
+    if registers:
+        tokens = add("Concat", np.array([positions[place] for place in registers]), tokens, axis=0)
     log_sizes = None
     if merged:
-        left = Tokens.of(add, tokens, (size // kernel.shape[-1]) ** 2)
+        left = Tokens.of(add, tokens, len(registers) + side**2)
         for number, count in enumerate(merged):
-            left = merging_block(transformer, left, _block(tower, number), count)
+            left = merging_block(transformer, left, _block(tower, number), count, spared=len(registers))
         tokens, log_sizes = left.values, left.log_sizes(add)
     else:
         for number in range(_BLOCKS):
             tokens = transformer.block(tokens, _block(tower, number))
     tokens = transformer.norm(tokens, tower.layer("post_layernorm"))
-    pooled = _pool(transformer, tokens, log_sizes, tower.under("head"))
+    # In float32 the head's weights would take a fortieth of the small picture's time.
+    linear = transformer.linear if registers else transformer.float_linear
+    pooled = _pool(transformer, linear, tokens, log_sizes, tower.under("head"))
     return add.serialize("picture", (size, size, 3), pooled)
 
 
@@ -77,13 +91,19 @@ def _block(tower: Weights, number: int) -> Block:
     )
 
 
-def _pool(transformer: Transformer, tokens: str, log_sizes: str | None, head: Weights) -> str:
-    """Add the head, in float32: one learnt query attends to the tokens, and an MLP follows.
+def _pool(
+    transformer: Transformer,
+    linear: Callable[[str, Layer], str],
+    tokens: str,
+    log_sizes: str | None,
+    head: Weights,
+) -> str:
+    """Add the head, with its `linear` layers: one learnt query attends to the tokens, and an MLP follows.
 
     The query is a constant, so it is folded into the keys' matrix, and each attention head averages the tokens
     before it projects them. That gives the same vector with a thirtieth of the products.
     """
-    add, linear = transformer.graph, transformer.float_linear
+    add = transformer.graph
     to_query, to_keys, to_values = head["attention.in_proj_weight"].reshape(3, _HEADS, -1, WIDTH)
     query_bias, _, value_bias = head["attention.in_proj_bias"].reshape(3, _HEADS, -1)
     query = product("hdi,i->hd", to_query, head["probe"][0, 0]) + query_bias
@@ -117,14 +137,23 @@ SIGLIP2 = Backbone(
     price=250.0,
     build_for_gpu=partial(build_graph, precision="gpu"),
 )
-SIGLIP2_MERGED = replace(
-    SIGLIP2,
-    name="siglip2:merged",
-    build=partial(build_graph, precision="int8 by token after GELU", merged=_MERGED),
-    price=130.0,
-    build_for_gpu=partial(build_graph, precision="gpu", merged=_MERGED),
-)
+
+
+def _merged(size: int, merged: Sequence[int], price: float, version: int) -> Backbone:
+    return replace(
+        SIGLIP2,
+        name="siglip2:merged",
+        size=size,
+        build=partial(build_graph, precision="int8 by token after GELU", merged=merged),
+        price=price,
+        version=version,
+        build_for_gpu=partial(build_graph, precision="gpu", merged=merged),
+    )
+
+
+SIGLIP2_MERGED = _merged(144, _MERGED, price=85.0, version=2)
 """Its vectors lie in the same space, so words can score them too."""
+SIGLIP2_MERGED_1 = _merged(224, (0, 16, 28, 30, 26, 18, 10, 8, 6, 0, 0, 0), price=130.0, version=1)
 TOKENIZER = replace(
     SIGLIP2.weights,
     name="tokenizer.json",
