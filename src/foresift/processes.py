@@ -24,7 +24,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any
 
 from foresift.errors import ForesiftError
@@ -32,9 +32,12 @@ from foresift.errors import ForesiftError
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+"""Each picture reads all of a network's weights. On huge pages, where Linux has them, a run is about 3% faster."""
 PATIENCE = 30.0
 """Seconds without an answer after which a child counts as hung."""
 _START_PATIENCE = 300.0  # Imports and a large model can be slow on a busy machine or a network disk.
+_LARGE_BYTES = 2**18
 
 
 class ChildFailure(Exception):
@@ -60,7 +63,10 @@ class Process:
             [sys.executable, "-P", "-m", __name__, *modules],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env=_HUGE_PAGES
+            | os.environ
+            | ONE_THREAD
+            | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             process_group=0 if os.name == "posix" else None,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
@@ -80,7 +86,7 @@ class Process:
     def receive(self, patience: float) -> tuple[str, Any]:
         with self._within(patience):
             message = _read(self._replies)
-        kind, value = pickle.loads(message)
+        kind, value = unpack(message)
         if kind == "refused":
             raise ForesiftError(value)
         if kind == "failed":
@@ -183,22 +189,41 @@ def head_start(count: int, module: str) -> Iterator[list[Process]]:
             process.end()
 
 
+def pack(message: object) -> list[Any]:
+    """Give a pickle, and after it the memory of each large array, uncopied: copies of a model slow every start."""
+    large: list[pickle.PickleBuffer] = []
+
+    def is_in_band(buffer: pickle.PickleBuffer) -> bool:
+        if memoryview(buffer).nbytes < _LARGE_BYTES:
+            return True
+        large.append(buffer)
+        return False
+
+    return [pickle.PickleBuffer(pickle.dumps(message, 5, buffer_callback=is_in_band)), *large]
+
+
+def unpack(parts: Sequence[Any]) -> Any:
+    return pickle.loads(parts[0], buffers=parts[1:])
+
+
 def _write(pipe: IO[bytes], message: object) -> None:
-    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    pipe.write(len(data).to_bytes(8, "big"))
-    pipe.write(data)
+    for part in pack(message):
+        pipe.write(part.raw().nbytes.to_bytes(8, "big"))
+        pipe.write(part.raw())
+    pipe.write(bytes(8))
     pipe.flush()
 
 
-def _read(pipe: IO[bytes]) -> bytes:
-    header = pipe.read(8)
-    length = int.from_bytes(header, "big")
-    if len(header) < 8 or len(data := pipe.read(length)) < length:
-        raise EOFError
-    return data
+def _read(pipe: IO[bytes]) -> list[bytearray]:
+    def exactly(length: int) -> bytearray:
+        if pipe.readinto(data := bytearray(length)) < length:  # type: ignore[attr-defined]
+            raise EOFError
+        return data
+
+    return [exactly(length) for length in iter(lambda: int.from_bytes(exactly(8), "big"), 0)]
 
 
-def _listen(pipe: IO[bytes], inbox: queue.SimpleQueue[bytes]) -> None:
+def _listen(pipe: IO[bytes], inbox: queue.SimpleQueue[list[bytearray]]) -> None:
     try:
         while True:
             inbox.put(_read(pipe))
@@ -206,15 +231,15 @@ def _listen(pipe: IO[bytes], inbox: queue.SimpleQueue[bytes]) -> None:
         os._exit(0)
 
 
-def _serve(inbox: queue.SimpleQueue[bytes], replies: IO[bytes]) -> None:
+def _serve(inbox: queue.SimpleQueue[list[bytearray]], replies: IO[bytes]) -> None:
     for module in sys.argv[1:]:
         importlib.import_module(module)
-    handler, patience = pickle.loads(inbox.get())
+    handler, patience = unpack(inbox.get())
     gc.freeze()  # What has been loaded stays, so the collector need not walk it again.
     gc.set_threshold(20_000)  # At the usual 700 objects, it would walk each batch several times.
     while True:
         _write(replies, ("ready", None))
-        pieces = handler(*pickle.loads(inbox.get()))
+        pieces = handler(*unpack(inbox.get()))
         while True:
             _exit_after(2 * patience)
             piece = next(pieces, pieces)
@@ -243,7 +268,7 @@ def _main() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     for descriptor in (0, 1):  # Whatever a library prints must not get into the replies.
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
-    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    inbox: queue.SimpleQueue[list[bytearray]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
     try:
         _serve(inbox, replies)

@@ -18,7 +18,7 @@ from foresift.views.backbones.backbone import cached_graph
 from foresift.views.backbones.graph import FLOAT, Graph
 from foresift.views.backbones.transformer import quantize
 from foresift.views.backbones.weights import Weights
-from foresift.views.catalogue import built_in_views, choose_views
+from foresift.views.catalogue import built_in_views, choose_views, restore_view
 from foresift.views.runtime import Network
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -57,7 +57,9 @@ def test_whole_vectors_stay_as_stored_models_know_them(name, distance):
     """In int8, another processor's last bits of float32 move some roundings, and the vector a little."""
     picture = Picture(Image.fromarray(np.tile(pattern(224), (1, 2, 1))[:200, :330]))
     stored = np.load(FIXTURES / "backbones-version-1.npz")[name]
-    assert np.linalg.norm(built_in_views()[name].extract([picture])[0] - stored) < distance
+    assert (
+        np.linalg.norm(restore_view({"fingerprint": f"{name}/1"}).extract([picture])[0] - stored) < distance
+    )
 
 
 def test_light_is_the_defaults_without_siglip2():

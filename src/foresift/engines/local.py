@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
@@ -10,7 +9,7 @@ from typing import Any, cast
 from foresift.cores import usable_cores
 from foresift.engines.pool import CachingHandler, Handler, LocalWorker, Pool
 from foresift.model.model import CoreModel
-from foresift.processes import PATIENCE, Process
+from foresift.processes import PATIENCE, Process, pack, unpack
 
 
 class _Pickled:
@@ -20,10 +19,10 @@ class _Pickled:
     """
 
     def __init__(self, function: Handler) -> None:
-        self._data = pickle.dumps(function, pickle.HIGHEST_PROTOCOL)
+        self._parts = pack(function)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (self._data,)
+        return unpack, (self._parts,)
 
 
 class LocalEngine(Pool):

@@ -6,7 +6,17 @@ made 29% mistakes on the sports and MobileNet 19%.
 """
 
 from foresift.views.backbones.dinov2 import DINOV2_112, DINOV2_154, DINOV2_224
-from foresift.views.backbones.mobilenet import MOBILENET
+from foresift.views.backbones.mobilenet import MOBILENET, MOBILENET_1
 from foresift.views.backbones.siglip2 import SIGLIP2, SIGLIP2_MERGED, SIGLIP2_MERGED_1
 
-BACKBONES = (MOBILENET, DINOV2_112, DINOV2_154, DINOV2_224, SIGLIP2_MERGED_1, SIGLIP2_MERGED, SIGLIP2)
+BACKBONES = (
+    MOBILENET_1,
+    MOBILENET,
+    DINOV2_112,
+    DINOV2_154,
+    DINOV2_224,
+    SIGLIP2_MERGED_1,
+    SIGLIP2_MERGED,
+    SIGLIP2,
+)
+"""An older version of a view comes before the newer, and stays for the models that use it."""

@@ -5,6 +5,7 @@ In int8 it was slower on the reference core (9.6 ms against 8.0), at a cosine of
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -73,7 +74,7 @@ def _finish(output: np.ndarray) -> np.ndarray:
     return unit_length((np.sign(output) * np.sqrt(np.abs(output))).ravel())
 
 
-MOBILENET = Backbone(
+MOBILENET_1 = Backbone(
     name="mobilenet",
     weights=PublishedFile(
         "timm/mobilenetv3_large_100.ra_in1k",
@@ -87,3 +88,5 @@ MOBILENET = Backbone(
     finish=_finish,
     price=10.0,
 )
+MOBILENET = replace(MOBILENET_1, resampling=Image.Resampling.HAMMING, version=2)
+"""Bicubic resizing takes a third as long as this network. Hamming's saves two fifths of that, at the same cost."""
