@@ -124,9 +124,9 @@ def prepare(name: str, options: argparse.Namespace, kept: Path) -> dict[str, dic
 def time_baseline(peer: str, kept: Path, sample: Sequence[Path], scratch: Path) -> Callable[[int], Measured]:
     """Time a baseline, and give what it would take for any number of photos."""
     graph, few = built_in_views()[flat_baseline.NETWORKS[peer][0]].network.fetch(), _CHUNK * usable_cores()
-    start, whole = (
+    _, start, whole = (  # The first run only brings the graph's file into memory.
         measure(BASELINE, graph, kept / f"{peer}.npz", link(paths, scratch), scratch / "peer.jsonl")
-        for paths in (sample[:few], sample)
+        for paths in (sample[:few], sample[:few], sample)
     )
     each = (whole.seconds - start.seconds) / (len(sample) - few)
     return lambda count: replace(whole, seconds=whole.seconds + each * (count - len(sample)))
@@ -245,9 +245,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--sets", nargs="+", choices=list(SETS), default=list(SETS))
-    parser.add_argument("--budgets", nargs="*", default=["70ms", "48ms", "27ms"])
+    parser.add_argument("--budgets", nargs="*", default=["70ms", "47ms", "28ms"])
     parser.add_argument("--count", type=int, default=2640, help="the sports photos of a timed run")
-    parser.add_argument("--sample", type=int, default=160, help="about how many photos time a baseline")
+    parser.add_argument("--sample", type=int, default=480, help="about how many photos time a baseline")
     parser.add_argument("--keep", type=Path, help="where models and costs are kept; empty it after a change")
     parser.add_argument("--prepare", action="store_true", help="fill that folder, and time nothing")
     parser.add_argument("--plot", type=Path, help="where to draw cost against throughput")

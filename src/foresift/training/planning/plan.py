@@ -40,7 +40,7 @@ later stage would reverse a sure answer, which a small sample does not show."""
 _OFF_TOPIC_CHANCE = 0.2
 """The assumed chance that a novel-looking item which leaves early is off-topic and gets a false label. It cannot be
 measured, as no held-out item is off-topic."""
-_TRIFLE = 0.012
+_TRIFLE = 0.008
 """The rise in the loss, in false alarms per item, that counts as none. A relative allowance alone would save no compute
 where the loss is tiny."""
 _ELSEWHERE = 0.25
