@@ -11,7 +11,6 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -25,23 +24,17 @@ from foresift.evaluation.evaluation import Evaluation
 from foresift.sources.item import Example, Item
 from foresift.sources.kinds import PICTURES, Reading
 from foresift.sources.labelled import read_labelled
-from foresift.views.backbones import BACKBONES
-from foresift.views.backbones.backbone import BackboneView
 from foresift.views.cache import ViewCache
+from foresift.views.catalogue import built_in_views
 from foresift.views.features import Features
 
 
 class Baseline:
     """A baseline that is fitted to `train`, and has judged the photos of `test`."""
 
-    def __init__(self, name: str, train: Path, test: Path, int8: bool = False) -> None:
+    def __init__(self, name: str, train: Path, test: Path) -> None:
         network, self._width = flat_baseline.NETWORKS[name]
-        (backbone,) = (each for each in BACKBONES if each.name == network)
-        if not int8:
-            backbone = replace(
-                backbone, name=f"{network}-float32", build=partial(backbone.build, precision="float32")
-            )
-        self._view = BackboneView(backbone)
+        self._view = built_in_views()[network]
         taught = self._embed(read_labelled(train).examples)
         labels = ["/".join(example.labels[0]) for example, _ in taught]
         self.head = flat_baseline.fit_head(np.array([vector for _, vector in taught]), labels)

@@ -11,7 +11,7 @@ from harness import print_table
 
 import foresift
 
-BUDGETS = ("35ms", "55ms", "100ms", "160ms", None)
+BUDGETS = ("30ms", "50ms", "100ms", None)
 
 
 def main(train: str, *lists: str) -> None:

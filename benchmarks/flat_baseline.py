@@ -1,8 +1,8 @@
 """The baselines: one network's embedding at 224 px, logistic regression, and the least-expected-cost rule.
 
 The flat baseline uses DINOv2-small's class token, and the strong baseline SigLIP 2's pooled embedding. Both borrow
-foresift's ONNX graphs, in float32 unless told otherwise, so they have the same fused attention and shortened last
-layers. As a program it labels a folder with one single-threaded process per core:
+foresift's int8 ONNX graphs, so they have the same fused attention and shortened last layers.
+As a program it labels a folder with one single-threaded process per core:
 
     python benchmarks/flat_baseline.py GRAPH.onnx HEAD.npz FOLDER OUT.jsonl
     python benchmarks/flat_baseline.py --decode SIZE FOLDER

@@ -116,8 +116,9 @@ def few(trial: Trial) -> None:
 
 
 def every(trial: Trial) -> None:
-    """All concepts are named, by the project file or by their bare names. Each mistake costs 1."""
-    project = read_project(trial.arguments.project or {"concepts": trial.names})
+    """All concepts are named, by the project file or as the labels have them. Each mistake costs 1."""
+    paths = sorted({"/".join(concept) for concepts in trial.data.truth for concept in concepts})
+    project = read_project(trial.arguments.project or {"concepts": paths})
     names = sorted({*trial.names, *(leaf[-1] for leaf in project.taxonomy.leaves)})
     truth, rows = trial.truth(names), []
     ways = {"Plain zero-shot": softmax(trial.zero_shot(names), axis=1) > 0.5}

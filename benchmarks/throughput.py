@@ -101,9 +101,7 @@ def prepare(name: str, options: argparse.Namespace, kept: Path) -> dict[str, dic
         return json.loads(record.read_text())
     kept.mkdir(parents=True, exist_ok=True)
     train, test = (options.data / name / part for part in SETS[name])
-    baselines = {
-        peer: Baseline(peer, train, test, int8=True) for peer in (STRONG, FLAT)[: 1 + (name == "sports")]
-    }
+    baselines = {peer: Baseline(peer, train, test) for peer in (STRONG, FLAT)[: 1 + (name == "sports")]}
     for peer, baseline in baselines.items():
         np.savez(kept / f"{peer}.npz", **baseline.head)
     costs = {}

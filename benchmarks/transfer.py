@@ -28,7 +28,7 @@ LEFT_OF_THE_ROAD = (0, 120, 256, 376)
 
 
 def cost_rows(name: str, model: foresift.Model, train: Path, test: Path) -> list[tuple[str, ...]]:
-    baseline, rows = Baseline("Strong baseline", train, test, int8=True), []
+    baseline, rows = Baseline("Strong baseline", train, test), []
     for budget in (None, "55ms", "35ms") if name == "sports" else (None,):
         result = (model.tune(budget=budget) if budget else model).evaluate(test)
         known, new = baseline.known(result), model.forecast["new_scenes"]

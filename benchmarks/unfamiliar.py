@@ -1,8 +1,8 @@
 """How many real photos are withheld, and how many of a concept that training lacked, or of nothing at all.
 
-python benchmarks/unfamiliar.py TRAIN TEST [--views VIEWS] [--context TEXT]
+python benchmarks/unfamiliar.py TRAIN TEST [--views VIEWS] [--context TEXT] [--every N]
 
-Each concept with 20 test photos or more is left out of training in turn, its name too.
+Each concept with 20 test photos or more is left out of training in turn, its name too. `--every 3` takes a third.
 """
 
 from __future__ import annotations
@@ -32,6 +32,7 @@ def main() -> None:
     parser.add_argument("test", type=Path)
     parser.add_argument("--views")
     parser.add_argument("--context")
+    parser.add_argument("--every", type=int, default=1)
     options = parser.parse_args()
     photos, counts = photos_of(options.train), Counter(label for _, label in photos_of(options.test))
     never = set(counts) - {label for _, label in photos}
@@ -40,7 +41,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for concept in sorted(
             name for name in counts if counts[name] >= 20 and name not in {"empty", *never}
-        ):
+        )[:: options.every]:
             sheet = write_sheet(
                 Path(scratch, "fewer.csv"), (photo for photo in photos if photo[1] != concept)
             )
