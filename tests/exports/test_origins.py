@@ -83,6 +83,32 @@ def test_a_copy_is_no_further_visit_unless_both_its_folders_may_be_stations(mode
     assert sorted(table(package / "media.csv")["deploymentID"]) == ["elm", "oak"]
 
 
+def test_a_backup_of_a_listed_station_adds_no_visit(model):
+    photo("cards/oak/1.JPG", "21:00:00"), shutil.copytree("cards", "backup")
+    photo("cards/oak/2.JPG", "21:01:00"), photo("cards/elm/1.JPG", "22:00:00")
+    classify(model, "backup", "cards")
+    rows = (f"{station},2024-05-01,2024-05-09,51,0,UTC" for station in ("oak", "elm"))
+    Path("places.csv").write_text("\n".join(["group,start,end,latitude,longitude,timezone", *rows]))
+    visits = table(export("v.jsonl", "visits", deployments="places.csv"))
+    assert visits[["group", "photos"]].values.tolist() == [["cards/elm", "1"], ["cards/oak", "2"]]
+    package = export("v.jsonl", "camtrap-dp", "package", deployments="places.csv")
+    assert sorted(table(package / "media.csv")["deploymentID"]) == ["elm", "oak", "oak"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [({"status": "ignored"}, {"stage": None}), ({"status": "error", "error": "Crashed.", "stage": None}, {})],
+    ids=["a person's label", "an error"],
+)
+def test_of_two_copies_the_better_verdict_counts(first, second):
+    about = {"origin": {"stamp": "same"}}
+    written(
+        placed("oak/1 (copy).JPG", "oak", "2024-05-01T21:00:00", **about, **first),
+        placed("oak/1.JPG", "oak", "2024-05-01T21:00:00", "fox", **about, **second),
+    )
+    assert table(export("v.jsonl", "visits"))[["label", "photos"]].values.tolist() == [["fox", "1"]]
+
+
 @pytest.mark.parametrize("source", ["logs", "logs/a.csv"])
 def test_a_mended_table_counts_once_and_keeps_its_groups(row_model, test_table, source):
     row_model.save("m.sift")

@@ -60,7 +60,7 @@ def write_camtrap(
     package = _Package(
         Deployments(deployments, ("latitude", "longitude", "timezone")), read_about(about), output.path
     )
-    results.drop_copies(package.deployments.at)
+    results.drop_copies(package.deployments.station)
     results.find_sequences(gap)
     with ExitStack() as stack:
         descriptor = stack.enter_context(output.writing("datapackage.json"))

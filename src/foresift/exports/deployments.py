@@ -96,6 +96,10 @@ class Deployments:
         names = [group or "", *reversed((group or "").split("/"))]
         return next(filter(None, (self._by_group.get(fold(name)) for name in names)), [])
 
+    def station(self, group: str | None) -> str | None:
+        """The name that the table has for a group, if it lists it."""
+        return own[0].name if (own := self.at(group)) else None
+
     def of(self, group: str | None, verdict: Verdict) -> tuple[Deployment | None, bool]:
         """The station's deployment that is nearest in time, and whether the item lies within it."""
         nearest = min(self.at(group), key=lambda each: each.seconds_outside(verdict), default=None)

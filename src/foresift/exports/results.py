@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import logging
 import marshal
+import math
 import os
 import sqlite3
 from collections import defaultdict
@@ -66,12 +67,14 @@ _REPEATED = """
     WHERE old.rowid < number
 """
 _UNTIMED = "SELECT DISTINCT path FROM items WHERE start IS NULL AND stamp NOT NULL AND path NOT NULL"
-_COPIES = """
-    SELECT stamp, start, station, path FROM items WHERE path NOT NULL AND (stamp, start) IN (
-        SELECT stamp, start FROM items GROUP BY 1, 2 HAVING min(path) < max(path)
-    ) GROUP BY stamp, start, path ORDER BY stamp, start, min(rowid)
+_COPIED = "SELECT stamp, start, min(path) AS path FROM items GROUP BY 1, 2 HAVING min(path) < max(path)"
+_COPIES = f"""
+    SELECT stamp, start, station, path FROM items JOIN records ON records.rowid = items.rowid
+    WHERE path NOT NULL AND (stamp, start) IN (SELECT stamp, start FROM ({_COPIED})) GROUP BY stamp, start, path
+    ORDER BY stamp, start, sum(weight(record)) DESC, items_at(station) DESC, min(items.rowid)
 """
-"""The files that have the content and the time of another."""
+"""The files that have the content and the time of another, the one to keep first. Between equal verdicts, that is the
+one in the fuller group, so that a partial backup does not split a visit."""
 
 
 class Result(NamedTuple):
@@ -176,16 +179,24 @@ class Results:
             log.warning("These files have no time, %s: %s.", consequence, names)
 
     def name_copies(self) -> None:
-        if names := self._some(f"SELECT min(path) FROM ({_COPIES}) GROUP BY stamp"):
+        copied = f"SELECT DISTINCT path FROM ({_COPIED}) WHERE stamp NOT NULL AND start NOT NULL"
+        if names := self._some(copied):
             log.warning("These files have a copy, so they may be counted twice: %s.", names)
 
-    def drop_copies(self, is_listed: Callable[[str | None], object] | None) -> None:
-        """Count a file once at its station, and not at all in a folder such as `backup` if a listed station has it."""
+    def drop_copies(self, listed_as: Callable[[str | None], str | None] | None) -> None:
+        """Count a file once at its station, and not at all in a folder such as `backup` if a listed station has it.
+
+        `listed_as` names a group's station, which `cards/oak` and `backup/oak` share.
+        """
+        sizes = dict(self._database.execute("SELECT station, count(*) FROM items GROUP BY 1").fetchall())
+        self._database.create_function("items_at", 1, sizes.get)
+        self._database.create_function("weight", 1, _weight)
         dropped, doubtful = dict[tuple[str, str], str](), list[str]()
         for _, rows in itertools.groupby(self._database.execute(_COPIES).fetchall(), lambda row: row[:2]):
             copies = list(rows)
-            listed = [row for row in copies if is_listed and is_listed(row[2])]
-            kept = {station: path for _, _, station, path in reversed(listed or copies)}
+            places = [(group, path) for _, _, group, path in copies]
+            listed = [(name, path) for group, path in places if listed_as and (name := listed_as(group))]
+            kept = dict(reversed(listed or places))
             dropped |= {(stamp, path): path for stamp, _, _, path in copies if path not in kept.values()}
             doubtful += [" and ".join(sorted(kept.values()))] * (len(kept) > 1)
         if dropped:
@@ -276,3 +287,9 @@ class Results:
             yield Result(
                 verdict, station, sequence or verdict.sequence, self._runs[run], record.get("photos") or 1
             )
+
+
+def _weight(stored: bytes) -> float:
+    """What is lost with a record: the photos that it stands for, or a person's label, which has no stage."""
+    record = marshal.loads(stored)
+    return 0 if record.get("error") else (record.get("photos") or 1) if record.get("stage") else math.inf

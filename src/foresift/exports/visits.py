@@ -56,7 +56,7 @@ def write_visits(
     """With `deployments`, a second table has every station and label, also where there was no visit."""
     table = Deployments(deployments) if deployments else None
     second = output.beside(output.path.with_stem(f"{output.path.stem}-stations")) if table else None
-    results.drop_copies(table.at if table else None)
+    results.drop_copies(table.station if table else None)
     finder = _Finder(gap, table)
     visits = [visit for _, own in results.by_station() for visit in finder.visits(own)]
     finder.warn()
@@ -66,8 +66,8 @@ def write_visits(
         return f"Wrote {len(visits):,} visits to {output.path}."
     stations = {(row[0], row[1]): row for row in _stations(visits, table)}
     for row, visit in zip(rows, visits, strict=True):
-        own = table.at(visit.group)
-        row += stations[own[0].name, visit.label][3:] if own else (None, None)
+        station = table.station(visit.group)
+        row += stations[station, visit.label][3:] if station else (None, None)
         row.append(visit.deployment and visit.deployment.id)
     write_sheet(output, _VISITS | _EFFORT | {"deployment": TEXT}, rows)
     write_sheet(second, {"group": TEXT, "label": TEXT, "visits": COUNT} | _EFFORT, stations.values())
