@@ -49,6 +49,17 @@ def test_with_no_locks_anywhere_a_second_holder_is_still_refused(share, monkeypa
         pass
 
 
+def test_two_machines_of_one_name_are_told_apart(share, monkeypatch):
+    """Every Raspberry Pi has the same name and temporary folder at first, but not the same files in that."""
+    monkeypatch.setattr("socket.gethostname", lambda: "raspberrypi")
+    (temporary := share.with_name("tmp")).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    with locked(share / "out.lock", "busy"):
+        temporary.rename(share.with_name("the first machine's tmp")), temporary.mkdir()
+        with pytest.raises(ForesiftError, match="busy If it has crashed"), locked(share / "out.lock", "busy"):
+            pass
+
+
 def test_another_machine_is_kept_out_while_the_holder_lives_and_a_crash_blocks_nobody_for_good(
     share, monkeypatch
 ):

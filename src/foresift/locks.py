@@ -54,9 +54,16 @@ def locked(path: Path, busy: str | None = None) -> Iterator[None]:
             if stands_in := has_locks(stand_in.parent):
                 stack.enter_context(_file_lock(stand_in, busy))
             if busy:
-                holder = f"{socket.gethostname()} {stand_in if stands_in else uuid.uuid4()}"
+                holder = f"{socket.gethostname()} {_token(stand_in) if stands_in else uuid.uuid4()}"
                 stack.enter_context(_lease(Path(f"{path}.lease"), os.fsencode(holder), busy))
         yield
+
+
+def _token(stand_in: Path) -> str:
+    """Tells the holders of this stand-in from those on a machine of the same name, such as `raspberrypi`."""
+    if not (file := stand_in.with_suffix(".token")).exists():
+        file.write_text(str(uuid.uuid4()), "ascii")
+    return file.read_text("ascii") or str(uuid.uuid4())
 
 
 @contextlib.contextmanager
