@@ -102,3 +102,23 @@ def test_a_full_store_drops_only_files_that_have_gone_or_changed(
     assert scan(folder, large) == scan(folder, large) and len(calls) == 6
     with closing(sqlite3.connect(tmp_path / "cache/folders-1.sqlite")) as database:
         assert database.execute("SELECT count(*) FROM vectors").fetchone() == (left,)
+
+
+@pytest.mark.parametrize("change", ["unplugged", "unmounted", "permissions"])
+def test_a_full_store_keeps_the_files_that_may_come_back(counted, tmp_path, monkeypatch, change):
+    monkeypatch.setenv("FORESIFT_CACHE_MB", "1")
+    (view, calls), drive = counted, write_photos(tmp_path / "drive", 3)
+    large = replace(view, function=lambda picture: np.resize(view.function(picture), 100_000))
+    scan(drive, large)
+    if change == "permissions":
+        for file in drive.iterdir():
+            file.chmod(0o444)
+    else:
+        drive.rename(tmp_path / "away")
+    if change == "unmounted":
+        drive.mkdir()
+    (other := tmp_path / "other").mkdir(), (other / "new.jpg").write_bytes(jpeg("blue", 77))
+    scan(other, large)
+    if change != "permissions":
+        (tmp_path / "away").replace(drive)
+    assert len(scan(drive, large)) == 3 and len(calls) == 4

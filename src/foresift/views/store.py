@@ -2,7 +2,7 @@
 
 The cache of views must read a file to know it. The store knows an unchanged file by its path, size and times. Vectors
 are kept under the digest of the content, so a moved file is only hashed again. Past the cache's size, those of files
-that have gone or changed are dropped. Below it they stay, since their drive may only be unplugged.
+that were deleted or rewritten are dropped. Those of a whole folder that has gone stay: its drive may only be unplugged.
 """
 
 from __future__ import annotations
@@ -79,7 +79,7 @@ class VectorStore:
             self._database.close()
 
     def prune(self) -> None:
-        """Drop the files that have gone or changed, if this store has added to a database past the cache's size."""
+        """Drop deleted and rewritten files, if this store has added to a database past the cache's size."""
         with suppress(ForesiftError):  # The work is done, and the next store that adds a file tries again.
             if self._has_grown and self._cache and self._run(USED_BYTES)[0][0] > self._cache.limit:
                 self._drop_stale()
@@ -89,7 +89,7 @@ class VectorStore:
         while rows := self._run(
             "SELECT path, stamp FROM files WHERE path > ? ORDER BY path LIMIT ?", last, _AT_ONCE
         ):
-            if stale := [path for path, stamp in rows if stamp != _stamp(path)]:
+            if stale := [path for path, stamp in rows if _is_stale(path, stamp)]:
                 self._run(f"DELETE FROM files WHERE path IN ({','.join('?' * len(stale))})", *stale)
             last = rows[-1][0]
         self._run("DELETE FROM vectors WHERE digest NOT IN (SELECT digest FROM files)")
@@ -239,6 +239,17 @@ def _stamp(path: str | bytes) -> str | None:
     except (OSError, ValueError):
         return None
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _is_stale(path: bytes, stamp: str | None) -> bool:
+    """Whether a file was rewritten, or has left a folder that holds others. An empty one may be a mount point."""
+    if now := _stamp(path):
+        return now.split()[:2] != (stamp or "").split()[:2]  # A new owner or mode changes only the last time.
+    try:
+        with os.scandir(os.path.dirname(path)) as entries:
+            return any(entries)
+    except (OSError, ValueError):
+        return False
 
 
 def _how(view: View, reading: Reading, part: Part, sampled: bool = False) -> str:
