@@ -71,10 +71,12 @@ def test_edits_in_a_spreadsheet_are_kept(page, photos, work):
     ]
 
 
-def test_comments_in_the_project_file_outlive_the_pages_changes(page, work):
+@pytest.mark.parametrize("newline", ["\n", "\r"])
+def test_comments_in_the_project_file_outlive_the_pages_changes(page, work, newline):
     (work / "project.yaml").write_text(
         "# Oak wood\nviews: [color]\nconcepts:\n  fox:  # mostly at night\n  # seen once\n  cat:\n"
-        'descriptions: {fox: "the #1 fox"}\n# to do: owls\n'
+        'descriptions: {fox: "the #1 fox"}\n# to do: owls\n',
+        newline=newline,
     )
     for number in range(2):
         outline(page, ("fox", "fox", "the #1 fox"), (f"hen{number}",))

@@ -17,7 +17,8 @@ _COMMENT = re.compile(r"(?<!\S)#.*")
 def with_comments(new: str, old: str) -> str:
     """Put each comment of `old` above the key that it stood beside or above, or above its nearest parent in `new`.
 
-    Both are valid YAML, and `new` is in block style. Comments whose top key has gone come last.
+    Both are valid YAML whose lines end in `\\n`, and `new` is in block style.
+    Comments whose top key has gone come last.
     """
     keys = {line: where for where, line in reversed(_key_lines(old).items())}
     starts, lines, above = sorted(keys), _key_lines(new), defaultdict(list)
@@ -28,7 +29,7 @@ def with_comments(new: str, old: str) -> str:
             where = where[:-1]
         above[lines.get(where)].append(comment)
     written = []
-    for number, line in enumerate(new.splitlines(), 1):
+    for number, line in enumerate(new.removesuffix("\n").split("\n"), 1):
         indent = line[: len(line) - len(line.lstrip())]
         written += [*(indent + comment for comment in above[number]), line]
     return "".join(f"{line}\n" for line in (*written, *above[None]))

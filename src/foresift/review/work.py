@@ -335,7 +335,8 @@ class Work:
         """The project's file, with the comments that it has now."""
         YAML().dump(project.to_dict(), text := io.StringIO())
         old = decode(self.project_file.read_bytes()) if self.project_file.exists() else None
-        return with_comments(text.getvalue(), str(old or "").removeprefix(_OLD_NOTE)).encode()
+        lines = io.StringIO(str(old or ""), newline=None).read()
+        return with_comments(text.getvalue(), lines.removeprefix(_OLD_NOTE)).encode()
 
     def _write(self, file: Path, content: bytes) -> tuple[int, int, int] | None:
         write_atomically(file, content)
