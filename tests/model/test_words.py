@@ -9,6 +9,7 @@ from PIL import Image
 from samples import foresift_command, make_pictures, write_table
 
 import foresift
+from foresift.app.summaries import print_forecast
 from foresift.model.classifying import ActivePolicy, classify_features
 from foresift.project.schema import read_project
 from foresift.sources.item import Example, Item
@@ -191,7 +192,7 @@ def test_a_budget_that_would_lose_a_leaf_given_by_words_is_refused(draw):
 
 
 @pytest.mark.parametrize("clear_share", [0.8, 0.2])
-def test_words_alone_spend_a_budget_on_the_doubtful_pictures(clear_share):
+def test_words_alone_spend_a_budget_on_the_doubtful_pictures(clear_share, capsys):
     model = foresift.train(concepts=NAMES, views="siglip2:merged,siglip2", budget="120ms")
     texts, rng = embed_concepts([(name,) for name in NAMES], {}), np.random.default_rng(0)
     duals, clear = np.linalg.pinv(texts).T, rng.random(1500) < clear_share
@@ -204,3 +205,5 @@ def test_words_alone_spend_a_budget_on_the_doubtful_pictures(clear_share):
     prices = np.array([verdict.trace.price for verdict in model.classify(items)]) * 335
     assert prices.mean() == pytest.approx(120, rel=0.05)
     assert prices[clear] == pytest.approx(85)
+    print_forecast(model)
+    assert "at most 120 ms" in capsys.readouterr().out

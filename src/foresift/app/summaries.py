@@ -70,8 +70,10 @@ def _print_expected(model: CoreModel) -> None:
         _print_forecasts(model)
     if len(model.stages) > 1:
         more = "" if new["cost"] is None else f"; {new['price']:.0%} on new sites"
-        most = "" if len(model.trained.held_out) else "at most "
-        print(f"Expected compute: {most}{_compute(model, like['price'])}{more}.")
+        most, price = "", like["price"]
+        if not len(model.trained.held_out):  # A run then spends all of a budget that it has a use for.
+            most, price = "at most ", max(price, min(model.budget or 0, like["free_price"]))
+        print(f"Expected compute: {most}{_compute(model, price)}{more}.")
     if like["cost"] is not None and (dropped := like["dropped"]):
         other = new["dropped"] if new["items"] else None
         more = f"; on new sites {percent(other['ignored'])} and {percent(other['wanted'])}" if other else ""
