@@ -12,6 +12,7 @@ import logging
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
+from functools import reduce
 from unittest.mock import patch
 
 import numpy as np
@@ -117,8 +118,10 @@ def few(trial: Trial) -> None:
 
 def every(trial: Trial) -> None:
     """All concepts are named, by the project file or as the labels have them. Each mistake costs 1."""
-    paths = sorted({"/".join(concept) for concepts in trial.data.truth for concept in concepts})
-    project = read_project(trial.arguments.project or {"concepts": paths})
+    concepts: dict[str, dict] = {}
+    for concept in sorted({concept for own in trial.data.truth for concept in own}):
+        reduce(lambda parent, name: parent.setdefault(name, {}), concept, concepts)
+    project = read_project(trial.arguments.project or {"concepts": concepts})
     names = sorted({*trial.names, *(leaf[-1] for leaf in project.taxonomy.leaves)})
     truth, rows = trial.truth(names), []
     ways = {"Plain zero-shot": softmax(trial.zero_shot(names), axis=1) > 0.5}

@@ -12,7 +12,9 @@ from foresift.model.stages import Stage
 
 
 def threads():
-    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+    """An oracle of other tests, SCS, brings a BLAS that was built with no threads."""
+    libraries = (each for each in threadpool_info() if each.get("threading_layer") != "disabled")
+    return {each["num_threads"] for each in libraries if each["user_api"] == "blas"}
 
 
 @pytest.fixture

@@ -106,7 +106,7 @@ def test_hand_edits_lose_nothing_and_slips_are_named(tab, taught, work):
         (
             project,
             good[project] + "costs:\n  bleu: ignore\n",
-            "project.yaml, line 9: the taxonomy has no concept 'bleu'",
+            f"project.yaml, line {len(good[project].splitlines()) + 2}: the taxonomy has no concept 'bleu'",
         ),
     ):
         file.write_text(slip)
