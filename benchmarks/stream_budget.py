@@ -24,7 +24,10 @@ from foresift.views.cache import ViewCache
 def figures(test: Evaluation, order: np.ndarray, verdicts: list[Verdict]) -> tuple[str, str]:
     """The mean compute and cost."""
     cost = replace(test, verdicts=verdicts, data=test.data[order]).item_costs.mean()
-    return f"{np.mean([verdict.trace.price for verdict in verdicts]):.3f}", f"{cost:.3f}"
+    return (
+        f"{np.mean([verdict.trace.price for verdict in verdicts]) * test.model.trained.full_price:.0f} ms",
+        f"{cost:.3f}",
+    )
 
 
 def main(model_file: str, data: str, *budgets: str) -> None:
@@ -33,8 +36,8 @@ def main(model_file: str, data: str, *budgets: str) -> None:
         "Own order": np.arange(test.items),
         "Shuffled": np.random.default_rng(0).permutation(test.items),
     }
-    for budget in budgets or ("0.1", "0.2"):
-        model = test.model.tune(budget=float(budget))
+    for budget in budgets or ("30ms", "50ms"):
+        model = test.model.tune(budget=budget)
         model = replace(model, trained=replace(model.trained, pooling=None))
         for name, order in orders.items():
             items = [test.data.examples[index].item for index in order]

@@ -243,7 +243,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--sets", nargs="+", choices=list(SETS), default=list(SETS))
-    parser.add_argument("--budgets", nargs="*", default=["70ms", "47ms", "28ms"])
+    parser.add_argument("--budgets", nargs="*", default=["60ms", "50ms", "28ms"])
     parser.add_argument("--count", type=int, default=2640, help="the sports photos of a timed run")
     parser.add_argument("--sample", type=int, default=480, help="about how many photos time a baseline")
     parser.add_argument("--keep", type=Path, help="where models and costs are kept; empty it after a change")

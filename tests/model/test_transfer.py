@@ -5,9 +5,11 @@ import pytest
 from PIL import Image, ImageEnhance
 
 import foresift
+from foresift.model.decision import Policy
 from foresift.project.schema import read_project
 from foresift.sources.kinds import PICTURES
 from foresift.training.fitting.pricing import price_views
+from foresift.training.planning.cascade import Cascade, follow
 from foresift.views.catalogue import choose_views
 
 
@@ -39,14 +41,23 @@ def test_less_light_changes_no_label_but_noise_and_blank_frames_get_none(views, 
     assert "mobilenet" not in views or model.stages[-1].views == ("mobilenet",)
 
 
-def test_a_model_of_one_place_spends_its_budget_though_mobilenet_made_no_mistake_there(tmp_path):
-    rng = np.random.default_rng(0)
-    for name in ("ground", "parcel"):
-        (tmp_path / name).mkdir()
-        for number in range(25):
-            yard(name, rng).save(tmp_path / name / f"{name}_{number}.png")
-    model = foresift.train(tmp_path, views="mobilenet,dinov2:224", budget="60ms")
-    assert model.forecast["price"] * model.trained.full_price == pytest.approx(60, abs=3)
+@pytest.mark.parametrize(
+    ("varied", "budget", "floor", "first"),
+    [(True, 0.5, 0.1, 0), (False, 0.1, 0.1, 0), (False, 0.5, 0, 0), (False, 0.5, 0.1, 1)],
+)
+def test_a_fast_stage_of_one_place_is_skipped_where_that_loses_little(varied, budget, floor, first):
+    """On these held-out items the first stage is better than the second, as MobileNet can be at home."""
+    risk, weights, never = (
+        np.random.default_rng(0).random((200, 2)),
+        np.full(200, 1 / 200),
+        np.full(3, np.inf),
+    )
+    loss = floor + np.c_[0.2 * risk[:, 0], 0.25 * risk[:, 1], np.zeros(200)]
+    prices = (np.arange(8)[:, None] >> np.arange(3) & 1) @ [0.02, 0.2, 0.78]
+    policy = Policy(np.zeros(2), -never[1:], never[:, None], never, never, np.zeros(2), skips=never[1:])
+    cascade = Cascade(risk, loss, loss, weights[None], weights, prices, policy, strong=1, varied=varied)
+    chosen = cascade.for_budget(budget).within(budget)
+    assert follow(risk, chosen)[0].min() == first and cascade.measure(chosen)[1] <= budget
 
 
 def test_merged_siglip_has_a_stage_of_its_own_and_dinov2_joins_the_full_one():

@@ -12,6 +12,9 @@ from foresift.model.decision import NO_RISK, SUSPECT_RISK, Policy, next_stages
 
 FREE_LOSS = 0.02
 """With no budget, compute is saved while no measure of the loss rises by this share. See benchmarks/transfer.py."""
+_CAUTION = 1.5
+"""A budget skips the stages that were tested at one place only, if the loss there is then at most this many times as
+high. In other shops MobileNet cost ten times as much as at home, and the last stage three times."""
 _RATES = np.r_[0, np.geomspace(1e-3, 300, 40)]
 """The losses, in units of the mean loss, that the whole price of all views is taken to be worth."""
 _ALL_ON = NO_RISK / 2
@@ -66,8 +69,8 @@ class Cascade:
     @cached_property
     def free(self) -> Policy:
         """The cheapest policy that loses nothing measurable on any kind of item."""
-        if not self.varied and self.first < self.strong:
-            return replace(self, first=self.strong).free
+        if self._cautious:
+            return self._cautious.free
         rows = np.arange(len(self.risk))
 
         def losses(policy: Policy) -> np.ndarray:
@@ -87,6 +90,13 @@ class Cascade:
         # The frontier can have gaps, so the prices down to its next point are tried too.
         below = self._frontier_prices[self._frontier_prices < price].max(initial=0)
         return cheapest((best, *map(self.best_at, np.linspace(below, price, 8)[1:-1])))
+
+    def for_budget(self, budget: float) -> Cascade:
+        """This cascade or, if the budget can afford that, its stages from the first strong one on."""
+        if not self._cautious or budget < self.path_prices[1 << self.strong]:
+            return self
+        own, cautious = (self.measure(each.within(budget))[0] for each in (self, self._cautious))
+        return self._cautious if cautious <= _CAUTION * own else self
 
     def within(self, budget: float) -> Policy:
         """The policy of least loss whose mean price is at most `budget`, or else the cheapest there is."""
@@ -116,6 +126,11 @@ class Cascade:
                 if losses.min() < least:
                     best, least = _with(policy, coordinate, choices[losses.argmin()]), losses.min()
         return best
+
+    @cached_property
+    def _cautious(self) -> Cascade | None:
+        """This cascade from its first strong stage on, if the stages before have been tested at one place only."""
+        return replace(self, first=self.strong) if not self.varied and self.first < self.strong else None
 
     @cached_property
     def _weights(self) -> np.ndarray:

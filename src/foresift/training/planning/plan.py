@@ -43,9 +43,6 @@ measured, as no held-out item is off-topic."""
 _TRIFLE = 0.008
 """The rise in the loss, in false alarms per item, that counts as none. A relative allowance alone would save no compute
 where the loss is tiny."""
-_ELSEWHERE = 0.25
-"""The false alarms that are charged for leaving at a fast view which was tested at one place only. In other shops,
-MobileNet cost this much more than the next stage, though it was the better of the two at home."""
 _STAGE_GAIN = 0.01
 """A middle stage must lower the loss by this share, on average over the budgets."""
 _TARGET_LOSS = 0.05
@@ -151,6 +148,7 @@ def draft_plan(
         _cascade(scored, policy, first) if len(trained.stages) > first + 1 and len(scored.items) else None
     )
     if cascade and budget:
+        cascade = cascade.for_budget(budget)
         policy = cascade.within(budget)
     elif cascade and policy.scoring.sees_all_leaves and not targets:
         policy = cascade.free
@@ -278,7 +276,6 @@ def _cascade(scored: Scored, policy: Policy, first: int = 0) -> Cascade:
     payers = kinds[-1 if origins[-1] > RowKind.SCENE else 0]
     strong = int(weak_stages(scored.trained).sum())
     varied = shows_other_places(scored)
-    loss[:, :strong] += 0 if varied else _ELSEWHERE * mistake
     trifle = _TRIFLE * mistake if varied and strong else 0.0
     return Cascade(
         risk, loss, expected, kinds, payers, scored.trained.path_prices, policy, first, strong, trifle, varied
