@@ -4,12 +4,12 @@ import wave
 
 import numpy as np
 import pytest
-from scipy.signal import resample_poly
+from scipy.signal import resample_poly, welch
 
 import foresift
 from foresift.sources.item import Example, Item, Sound
 from foresift.sources.media.sound import decode_sound
-from foresift.training.data.rerecording import encode, rerecord
+from foresift.training.data.rerecording import _spectrum, encode, rerecord
 from foresift.views.band import Band, find_band
 from foresift.views.conditioning import bandwidth, condition
 from foresift.views.sound import SoundView, restore_sound_view
@@ -115,3 +115,9 @@ def test_a_rerecorded_call_keeps_its_length_and_pitch(rate):
         copy = rerecord(samples, rate, rng)
         assert (copy.shape, copy.dtype) == (samples.shape, np.float32)
         assert np.abs(np.fft.rfft(copy)).argmax() == 3_200
+
+
+def test_the_spectrum_that_finds_a_lost_call_is_scipys():
+    samples = np.random.default_rng(0).normal(size=5000).cumsum()
+    ratios = _spectrum(samples) / welch(samples, nperseg=64)[1][1:]
+    assert ratios == pytest.approx(ratios[0])

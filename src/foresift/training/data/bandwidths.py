@@ -12,11 +12,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 
-from foresift.cores import map_on_threads
-from foresift.errors import ItemError
+from foresift.cores import in_batches, map_on_threads
 from foresift.progress import progress
 from foresift.sources.item import Item, Sound
 from foresift.sources.kinds import SOUND
@@ -38,6 +38,8 @@ _NARROW = 0.9
 _MOST_SOUNDS, _LEAST_EACH, _MOST_SAMPLES = 150, 3, 250_000
 """About this many sounds, shared among the concepts and cut to this length, are measured and lend their tops."""
 _SIGNIFICANCE = 0.01
+_SPANS_AT_ONCE = 16
+"""Neighbouring spans of one file share its decoding."""
 _TRIES = 8
 """Lenders that are tried for one sound, since one whose call lies in its top cannot lend it."""
 
@@ -54,18 +56,17 @@ def swap_tops(data: Dataset, views: Sequence[View], seed: int, workers: int | No
         return []
     rate, rows = data.reading.windows.rate, _sample(data)
 
-    def read(row: int, most: int | None = None) -> _Recording | None:
-        item = data.examples[row].item
-        try:
-            samples = SOUND.decode(item, data.reading).samples
-        except ItemError:  # The file has gone since it was read.
-            return None
-        return (
-            _Recording(samples[:most].copy(), file_bandwidth(item, samples, rate)) if samples.any() else None
-        )
+    def read(rows: Sequence[int], most: int | None = None) -> dict[int, _Recording]:
+        """Silent sounds are left out, and those whose files have gone."""
+        items = [data.examples[row].item for row in rows]
+        return {
+            row: _Recording(sound.samples[:most].copy(), file_bandwidth(item, sound.samples, rate))
+            for row, item, sound in zip(rows, items, data.reading.decode(items), strict=True)
+            if isinstance(sound, Sound) and sound.samples.any()
+        }
 
-    found = zip(rows, map_on_threads(lambda row: read(row, _MOST_SAMPLES), rows, workers), strict=True)
-    if not (pool := {row: each for row, each in found if each}):
+    found = map_on_threads(lambda row: read([row], _MOST_SAMPLES), rows, workers)
+    if not (pool := {row: each for own in found for row, each in own.items()}):
         return []
     bandwidths = np.array([each.bandwidth for each in pool.values()])
     limit = _NARROW * np.quantile(bandwidths, 0.9)
@@ -78,9 +79,7 @@ def swap_tops(data: Dataset, views: Sequence[View], seed: int, workers: int | No
     for each in pool.values():
         lenders[each.bandwidth < limit].append(each)
 
-    def copy(row: int) -> dict[str, np.ndarray] | None:
-        if (own := read(row)) is None:
-            return None
+    def copy(row: int, own: _Recording) -> dict[str, np.ndarray] | None:
         others = lenders[own.bandwidth >= limit]
         order = np.random.default_rng([seed, row]).permutation(len(others))[:_TRIES]
         tries = (_with_top_of(own, others[place], rate) for place in order)
@@ -89,11 +88,16 @@ def swap_tops(data: Dataset, views: Sequence[View], seed: int, workers: int | No
         good, features = Features([Item("", Sound(samples, rate))], data.reading, cache).take(views)
         return features if good else None
 
-    made = {}
+    def copies(rows: Sequence[int]) -> dict[int, dict[str, np.ndarray]]:
+        return {row: features for row, own in read(rows).items() if (features := copy(row, own))}
+
+    files = groupby(range(len(data)), lambda row: data.examples[row].item.path or row)
+    batches = [batch for _, own in files for batch in in_batches(own, _SPANS_AT_ONCE)]
+    made: dict[int, dict[str, np.ndarray]] = {}
     with closing(ViewCache()) as cache, progress("Evening out bandwidths", len(data)) as advance:
-        for row, features in enumerate(map_on_threads(copy, range(len(data)), workers)):
-            made.update({row: features} if features else {})
-            advance(1)
+        for batch, own in zip(batches, map_on_threads(copies, batches, workers), strict=True):
+            made |= own
+            advance(len(batch))
     if not made:
         return []
     originals = np.array(list(made))
