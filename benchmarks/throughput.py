@@ -203,7 +203,7 @@ def plot(curve: list[Point], others: list[Point], path: Path) -> None:
     )
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(framealpha=1, loc="upper left")
+    axes.legend(framealpha=1, loc="lower left")
     figure.savefig(path, dpi=120)
 
 
