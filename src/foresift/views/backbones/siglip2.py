@@ -27,7 +27,7 @@ _REGISTERS = ((3, 13), (0, 1), (10, 13), (11, 13), (2, 0), (2, 13), (0, 13), (13
 draw two fifths of the head's attention, and a smaller grid that lacks them loses half its cosine to the full vector."""
 _MERGED = (0, 0, 0, 5, 8, 8, 8, 6, 4, 4, 2, 0)
 """The tokens, of 89, that each block of `siglip2:merged` merges away. The size and this schedule were chosen by the
-cross-validated cost under budgets. See benchmarks/default_views.py."""
+sports' cross-validated cost under budgets. See benchmarks/default_views.py."""
 
 
 def build_graph(
