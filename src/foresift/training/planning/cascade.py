@@ -46,7 +46,7 @@ class Cascade:
     sum to 1. `path_prices` is as in `Trained`, and `policy` is the one whose cut-offs are to be chosen.
     Every item skips the stages before the `first`. From those before the first `strong` one, an item that looks
     novel goes on whatever the budget. A rise in the loss by `trifle` counts as none. Unless the items
-    are `varied` enough to show other places, only a budget makes any leave before the `strong` stage.
+    are `varied` enough to show other places, only a small budget makes any leave before the `strong` stage.
     """
 
     risk: np.ndarray
@@ -92,7 +92,11 @@ class Cascade:
         return cheapest((best, *map(self.best_at, np.linspace(below, price, 8)[1:-1])))
 
     def for_budget(self, budget: float) -> Cascade:
-        """This cascade or, if the budget can afford that, its stages from the first strong one on."""
+        """The cascade in which to meet a budget.
+
+        Fast stages that were tested at one place only may be sure and wrong elsewhere. They are left out if the budget
+        pays for the `strong` stage on every item, and the held-out loss stays within `_CAUTION`.
+        """
         if not self._cautious or budget < self.path_prices[1 << self.strong]:
             return self
         own, cautious = (self.measure(each.within(budget))[0] for each in (self, self._cautious))

@@ -32,7 +32,10 @@ def forecast(plan: Plan, project: Project, tuned_on: str | None) -> Forecast:
         usual["price"] = plan.cascade.measure(plan.policy)[1]
         usual["stage_shares"] = np.bincount(stages, plan.cascade.payers, len(plan.policy.far)).tolist()
     elif plan.guessed:
-        usual["price"], usual["stage_shares"] = _guessed_spending(plan)
+        level = next(
+            each for each in plan.guessed if np.array_equal(each.policy.cutoffs, plan.policy.cutoffs)
+        )
+        usual["price"], usual["stage_shares"] = level.price, level.stage_shares
     elif (stage := _only_stage(plan.policy)) is not None:
         usual["price"] = float(plan.scored.trained.path_prices[1 << stage])
         usual["stage_shares"] = np.eye(len(plan.policy.far))[stage].tolist()
@@ -55,15 +58,6 @@ def _own_cost(scored: Scored, policy: Policy) -> float | None:
         return None
     left, decided = scored.outcome(policy)
     return float(np.mean(scored.weights * scored.costs.expected_for(decided.labels, left.probabilities)))
-
-
-def _guessed_spending(plan: Plan) -> tuple[float, list[float]]:
-    """The price of a policy that was guessed, and the share of the items that it lets leave at each stage."""
-    prices, cutoffs = plan.scored.trained.path_prices, plan.policy.cutoffs
-    price = next(price for price, each in plan.guessed if np.array_equal(each.cutoffs, cutoffs))
-    first, stages = int(np.argmax(cutoffs > -np.inf)), np.eye(len(cutoffs) + 1)
-    going_on = (price - prices[1 << first]) / (prices[3 << first] - prices[1 << first])
-    return price, ((1 - going_on) * stages[first] + going_on * stages[first + 1]).tolist()
 
 
 def _only_stage(policy: Policy) -> int | None:
@@ -146,7 +140,9 @@ def _curve(plan: Plan) -> list[CurvePoint]:
         priced += [(cascade.measure(each)[1], each) for each in (plan.policy, *others)]
         priced = [(price, each) for price, each in priced if price >= own or plan.trial.hold_under(each)]
     elif plan.guessed:
-        priced += [(price, each) for price, each in plan.guessed if price < scored.trained.direct_price]
+        priced += [
+            (each.price, each.policy) for each in plan.guessed if each.price < scored.trained.direct_price
+        ]
     elif (stage := _only_stage(plan.policy)) is not None:
         priced.append((float(scored.trained.path_prices[1 << stage]), plan.policy))
     points: dict[float, CurvePoint] = {}

@@ -26,7 +26,7 @@ from foresift.training.planning.limits import (
 )
 from foresift.training.planning.replay import Scored
 from foresift.training.planning.targets import TargetTrial, protected_leaves
-from foresift.training.planning.unmeasured import guessed_levels, with_sure_exits
+from foresift.training.planning.unmeasured import GuessedLevel, guessed_levels, with_sure_exits
 from foresift.tree import Costs, least_cost_thresholds
 from foresift.tuning.evidence import Evidence, Tuned, replay
 from foresift.tuning.targets import Target
@@ -77,14 +77,14 @@ def tune_thresholds(evidence: Evidence, project: Project, seed: int) -> Tuned:
 class Plan:
     """A policy, and the steps that led to it. There is a `cascade` if there are stages to choose between.
 
-    Where no held-out item can make one, a budget is met between the `guessed` policies, each with its price.
+    A model with no held-out items has no cascade, and meets a budget by its `guessed` levels.
     """
 
     policy: Policy
     tuned: Tuned
     cascade: Cascade | None
     trial: TargetTrial
-    guessed: Sequence[tuple[float, Policy]] = ()
+    guessed: Sequence[GuessedLevel] = ()
 
     @property
     def scored(self) -> Scored:
@@ -154,7 +154,7 @@ def draft_plan(
         policy = cascade.free
     elif budget and budget < trained.direct_price and not len(scored.items):
         levels = guessed_levels(trained, costs, policy, budget)
-        policy = [each for price, each in levels if price <= budget + 1e-9][-1]
+        policy = [each.policy for each in levels if each.price <= budget + 1e-9][-1]
         return replace(_through(policy, None, scored, project, targets), guessed=levels)
     elif not len(scored.items):
         policy = with_sure_exits(trained, costs, policy)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,25 +30,30 @@ def with_sure_exits(trained: Trained, costs: Costs, policy: Policy) -> Policy:
     return replace(policy, cutoffs=cutoffs, suspect=policy.limits.min(axis=1))
 
 
-def guessed_levels(
-    trained: Trained, costs: Costs, policy: Policy, budget: float
-) -> list[tuple[float, Policy]]:
-    """Policies for a run to steer between, with guessed prices that rise. The first is exact, and within the budget.
+@dataclass(frozen=True, eq=False)
+class GuessedLevel:
+    """A policy, with a guess at its mean `price` and at the share of the items that leave at each stage."""
 
-    Every item takes the dearest stage that the budget pays for, and more and more of them go on to the next.
+    policy: Policy
+    price: float
+    stage_shares: list[float]
+
+
+def guessed_levels(trained: Trained, costs: Costs, policy: Policy, budget: float) -> list[GuessedLevel]:
+    """The levels that a run steers between to meet a budget, cheapest first.
+
+    Every item takes the dearest stage that the budget pays for. At the first level all leave there, so its price is
+    exact. At each later level, more of them go on to the next stage.
     """
     numbers, prices = np.arange(len(policy.cutoffs)), trained.path_prices
     first = int(np.flatnonzero(prices[1 << numbers] <= budget + 1e-9).max(initial=0))
-    least, most = prices[1 << first], prices[3 << first]
-    policy, others = (
-        replace(policy, suspect=policy.limits.min(axis=1)),
-        np.where(numbers < first, -np.inf, np.inf),
-    )
-    cutoffs = np.r_[np.inf, _CUTOFFS * costs.false_alarm[costs.wanted].mean()]
-    return [
-        (
-            float(least + share * (most - least)),
-            replace(policy, cutoffs=np.where(numbers == first, cutoff, others)),
-        )
-        for share, cutoff in zip(np.r_[0, _SHARES], cutoffs, strict=True)
-    ]
+    alone, with_next = prices[1 << first], prices[3 << first]
+    mistake, levels = costs.false_alarm[costs.wanted].mean(), []
+    for going_on, cutoff in zip(np.r_[0, _SHARES], np.r_[np.inf, _CUTOFFS * mistake], strict=True):
+        cutoffs = np.where(numbers < first, -np.inf, np.inf)
+        cutoffs[first] = cutoff
+        shares = np.zeros(len(trained.stages))
+        shares[first : first + 2] = 1 - going_on, going_on
+        own = replace(policy, cutoffs=cutoffs, suspect=policy.limits.min(axis=1))
+        levels.append(GuessedLevel(own, float(alone + going_on * (with_next - alone)), shares.tolist()))
+    return levels

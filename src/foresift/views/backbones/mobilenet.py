@@ -89,4 +89,5 @@ MOBILENET_1 = Backbone(
     price=10.0,
 )
 MOBILENET = replace(MOBILENET_1, resampling=Image.Resampling.HAMMING, version=2)
-"""Bicubic resizing takes a third as long as this network. Hamming's saves two fifths of that, at the same cost."""
+"""Bicubic resizing takes a third as long as this network. Hamming's filter saves two fifths of that, and
+made as few mistakes in cross-validation on sports, groceries and a camera trap."""
